@@ -1,0 +1,54 @@
+cmake_minimum_required(VERSION 3.25)
+project(tensorgraft VERSION 0.1.0 LANGUAGES CXX)
+
+option(TENSORGRAFT_TESTS "Build the C++ tests" OFF)
+option(TENSORGRAFT_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# g++ 12 reports overlaps that cannot happen inside std::string's operator+.
+add_compile_options(-Wall -Wextra -ffunction-sections $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>
+                    $<$<BOOL:${TENSORGRAFT_WERROR}>:-Werror>)
+add_link_options(-Wl,--gc-sections)
+
+include(cmake/dependencies.cmake)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
+list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
+add_library(tensorgraft STATIC ${library_sources})
+target_include_directories(tensorgraft PUBLIC include PRIVATE src)
+target_link_libraries(tensorgraft PRIVATE tensorgraft_dependencies)
+
+file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+add_executable(tensorgraft_program ${program_sources})
+set_target_properties(tensorgraft_program PROPERTIES OUTPUT_NAME tensorgraft)
+target_include_directories(tensorgraft_program PRIVATE src)
+target_compile_definitions(tensorgraft_program PRIVATE TENSORGRAFT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tensorgraft_program PRIVATE tensorgraft tensorgraft_dependencies)
+# Loading the shared C++ library would be a large part of the time that `ls` takes.
+target_link_options(tensorgraft_program PRIVATE -static-libstdc++ -static-libgcc)
+
+if(SKBUILD)
+  install(TARGETS tensorgraft_program DESTINATION "${SKBUILD_SCRIPTS_DIR}")
+else()
+  install(TARGETS tensorgraft_program)
+endif()
+
+if(TENSORGRAFT_TESTS)
+  find_package(GTest REQUIRED)
+  file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
+  add_executable(tensorgraft_tests ${test_sources})
+  target_include_directories(tensorgraft_tests PRIVATE src)
+  target_compile_options(tensorgraft_tests PRIVATE -O1)
+  target_link_libraries(tensorgraft_tests PRIVATE tensorgraft tensorgraft_dependencies
+                                                  GTest::gtest_main)
+endif()

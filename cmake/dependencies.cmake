@@ -1,0 +1,36 @@
+# Finds the third-party libraries, and names the Debian package of each one that is missing.
+# Static archives come first, so that what we build runs where no such package is installed.
+
+add_library(tensorgraft_dependencies INTERFACE)
+set(missing_packages "")
+
+macro(require_package package header)
+  find_path(${package}_INCLUDE_DIR ${header})
+  set(found ${${package}_INCLUDE_DIR})
+  if(found AND ${ARGC} GREATER 2)
+    find_library(${package}_LIBRARY NAMES lib${ARGV2}.a ${ARGV2})
+    set(found ${${package}_LIBRARY})
+    target_link_libraries(tensorgraft_dependencies INTERFACE ${found})
+  endif()
+  if(found)
+    target_include_directories(tensorgraft_dependencies SYSTEM INTERFACE ${${package}_INCLUDE_DIR})
+  else()
+    string(APPEND missing_packages " ${package}")
+  endif()
+endmacro()
+
+require_package(libcli11-dev CLI/CLI.hpp)
+require_package(libfmt-dev fmt/core.h)
+require_package(libprotozero-dev protozero/pbf_reader.hpp)
+require_package(nlohmann-json3-dev nlohmann/json.hpp)
+require_package(libpcre2-dev pcre2.h pcre2-8)
+require_package(libsnappy-dev snappy.h snappy)
+require_package(libssl-dev openssl/sha.h crypto)
+
+if(missing_packages)
+  message(FATAL_ERROR "Some libraries are missing. On Debian or Ubuntu, run:\n"
+                      "  apt-get install${missing_packages}")
+endif()
+
+find_package(Threads REQUIRED)
+target_link_libraries(tensorgraft_dependencies INTERFACE Threads::Threads)

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "tensorgraft/checkpoint.h"
+#include "tensorgraft/job.h"
+
+namespace tensorgraft {
+
+/// Opens whatever a user would type: a file, a TensorFlow prefix or one of its files, a training
+/// directory, a SavedModel, a Hugging Face folder, or a spec. Content decides the format.
+/// Reads the index only, and throws when a file that it names is missing or too short.
+Checkpoint open(const std::string& path);
+
+/// How to write tied names in a format that cannot alias.
+enum class Ties : std::uint8_t {
+  as_stored,  ///< A copy for every stored name; implied names stay implied.
+  copy,       ///< A copy for every name, implied ones too.
+  record,     ///< One copy, with the other names in the metadata where the format has any.
+};
+
+/// From "copy" or "record". Throws invalid_argument.
+Ties parse_ties(std::string_view name);
+
+struct SaveOptions {
+  /// "tf" or "safetensors". Empty: that of a telling extension, else the checkpoint's own.
+  std::string format{};
+  /// Starts a new data file rather than pass this size. 0: one file.
+  std::uint64_t shard_size = 0;
+  Ties ties = Ties::as_stored;
+  /// Replace an existing output, which may be the very checkpoint being saved.
+  bool force = false;
+  /// Flush to the disk before publishing.
+  bool sync = true;
+  /// Make every check that needs no tensor bytes, and write nothing.
+  bool dry_run = false;
+  JobOptions job{};
+};
+
+struct SaveResult {
+  std::string format;
+  /// What to give to open(), or to the framework.
+  std::string path;
+  std::vector<std::string> files;
+  std::uint64_t tensors = 0;
+  std::uint64_t bytes = 0;
+  /// What the format could not hold, and casts that overflowed.
+  std::vector<std::string> notes;
+};
+
+/// Writes the checkpoint, whole or not at all. Every stored checksum that the values depend on is
+/// checked first. Equal inputs give equal bytes.
+SaveResult save(const Checkpoint& checkpoint, const std::string& path,
+                const SaveOptions& options = {});
+
+/// Completes a save() to `path` that a crash cut short within its final renames, and tells whether
+/// there was one. save() does this by itself; call it first when `path` is also to be opened.
+bool complete_interrupted_save(const std::string& path);
+
+}  // namespace tensorgraft

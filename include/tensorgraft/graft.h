@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tensorgraft/checkpoint.h"
+#include "tensorgraft/edit.h"
+#include "tensorgraft/inspect.h"
+#include "tensorgraft/job.h"
+
+namespace tensorgraft {
+
+/// One line of a map. Either name may end in `:0` or hold `/part_N`.
+struct NamePair {
+  std::string target;
+  std::string source;
+  /// Where it was written, for errors.
+  std::string location{};
+};
+
+/// Reads lines of `target_name source_name`.
+std::vector<NamePair> read_name_map(const std::string& path);
+
+/// Globs are matched against the target's names; one that matches nothing is a not_found error.
+struct GraftOptions {
+  /// Applied to the source first.
+  std::vector<Edit> edits{};
+  /// Other names match as they are.
+  std::vector<NamePair> map{};
+  std::vector<std::string> exclude{};
+  std::vector<std::string> only{};
+  /// Restore only what `map` lists.
+  bool listed_only = false;
+  /// Tensors that may differ in size: the leading indices of each axis are kept.
+  std::vector<std::string> resize{};
+  /// `zeros`, `init` or `mean`, each with an optional `GLOB=` in front. The last glob that matches
+  /// wins, then the last bare one.
+  std::vector<std::string> fill{};
+  bool include_global_step = false;
+  /// Accept `missing` and `mismatch`.
+  bool partial = false;
+  /// Values are read only to learn whether two sources of one tied group are equal.
+  JobOptions job{};
+};
+
+enum class GraftStatus : std::uint8_t { restored, resized, kept, missing, mismatch };
+
+std::string_view name_of(GraftStatus status);
+
+/// What happens to one tensor of the target.
+struct GraftedTensor {
+  std::string name;
+  GraftStatus status;
+  /// The source tensor that it was paired with, by its name after the edits.
+  std::optional<std::string> source;
+  /// Why, for people. Empty for a plain copy.
+  std::string detail;
+};
+
+/// The plan of a warm start. Immutable and cheap to copy.
+class Graft {
+ public:
+  /// Plans TARGET with SOURCE's values in it. An incomplete plan is no error: see ok().
+  Graft(const Checkpoint& source, const Checkpoint& target, const GraftOptions& options = {});
+
+  /// In the target's order, without bookkeeping.
+  const std::vector<GraftedTensor>& tensors() const;
+  /// Source tensors that nothing came from.
+  const std::vector<std::string>& unused() const;
+  /// Tensors of a spec that have no source, and so are not in the result.
+  const std::vector<std::string>& left_out() const;
+  const std::vector<std::string>& warnings() const;
+  /// The share of the target's weight elements that come from the source.
+  double coverage() const;
+
+  /// False when nothing is restored, or, unless `partial`, when anything is missing or mismatched.
+  bool ok() const;
+  /// Why not, in one line. Empty when ok().
+  const std::string& objection() const;
+  /// The result, to save() or read; a cast that overflows then throws.
+  /// Throws invalid_argument, with the report, unless ok().
+  Checkpoint result() const;
+
+  /// Short when all is well. Otherwise grouped by cause, with the flags that would settle each.
+  std::string render(Rendering rendering) const;
+
+ private:
+  struct State;
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace tensorgraft

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace tensorgraft {
+
+struct Progress {
+  std::uint64_t done_bytes = 0;
+  std::uint64_t total_bytes = 0;
+};
+
+/// What a call that touches tensor bytes may use. Its threads end before the call returns.
+struct JobOptions {
+  /// 0 means one for each core. Results never depend on it.
+  unsigned threads = 0;
+  /// For the data buffers of all threads together. Threads and blocks shrink to fit.
+  std::uint64_t max_memory = std::uint64_t{64} << 20;
+  /// Called on the calling thread, about 20 times a second. Throw from it to cancel the job:
+  /// the exception reaches the caller, and no output is left behind.
+  std::function<void(const Progress&)> on_progress;
+};
+
+}  // namespace tensorgraft

@@ -1,0 +1,13 @@
+#pragma once
+
+// The whole public API.
+#include "tensorgraft/checkpoint.h"
+#include "tensorgraft/dtype.h"
+#include "tensorgraft/edit.h"
+#include "tensorgraft/error.h"
+#include "tensorgraft/files.h"
+#include "tensorgraft/graft.h"
+#include "tensorgraft/inspect.h"
+#include "tensorgraft/job.h"
+#include "tensorgraft/shape.h"
+#include "tensorgraft/tensor.h"

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace tensorgraft {
+
+/// `*` matches any text, separators included, and `?` one character. Nothing else is special.
+bool glob_matches(std::string_view glob, std::string_view name);
+
+/// Orders runs of digits by value: layer2 before layer10.
+bool natural_less(std::string_view a, std::string_view b);
+
+std::string_view last_segment(std::string_view name, char separator);
+/// All before the last separator; empty when there is none.
+std::string_view parent_of(std::string_view name, char separator);
+/// The rest of `name` after `node` and a separator, if it lies below that node.
+std::optional<std::string_view> below(std::string_view name, std::string_view node, char separator);
+/// `node`, a separator and `rest`; an empty node is the root.
+std::string child_of(std::string_view node, std::string_view rest, char separator);
+
+/// "layer_12" as {"layer_", "12"}. The second is empty when the text ends in no digit.
+std::pair<std::string_view, std::string_view> split_trailing_number(std::string_view text);
+
+/// Finds the few names most like one that was not found.
+class Nearest {
+ public:
+  explicit Nearest(std::string_view wanted, std::size_t most = 3);
+
+  void consider(std::string_view candidate);
+
+  /// Best first. Leaves out names that have little in common with the wanted one.
+  std::vector<std::string> names() const;
+  /// "Did you mean 'a' or 'b'?", or empty.
+  std::string hint() const;
+
+ private:
+  std::string wanted_;
+  std::size_t most_;
+  std::vector<std::pair<std::size_t, std::string>> best_;
+  std::vector<std::size_t> row_;
+};
+
+}  // namespace tensorgraft

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensorgraft {
+
+/// The length of the valid UTF-8 character that `text` starts with, or 0.
+std::size_t utf8_length(std::string_view text);
+/// The code point of one whole, valid character.
+char32_t utf8_decode(std::string_view character);
+void append_utf8(std::string& text, char32_t code_point);
+bool is_utf8(std::string_view text);
+
+/// `text` with control characters, direction overrides and stray bytes escaped, so that it stays
+/// text in a terminal.
+std::string printable(std::string_view text);
+/// printable(), in single quotes.
+std::string in_quotes(std::string_view text);
+/// A word that a shell passes on as it is, for commands that we suggest.
+std::string shell_word(std::string_view text);
+/// The columns that printable text takes in a terminal.
+std::size_t display_width(std::string_view text);
+
+std::string lowercase(std::string_view text);
+std::string_view trimmed(std::string_view text);
+std::vector<std::string_view> split(std::string_view text, char separator);
+std::string joined(std::span<const std::string> items, std::string_view separator);
+
+inline bool contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+inline bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
+/// Empty unless all of `text` is a decimal number that fits.
+std::optional<std::uint64_t> parse_unsigned(std::string_view text);
+
+/// "1 tensor", "1,024 tensors"
+std::string counted(std::uint64_t count, std::string_view noun);
+/// "'a', 'b', 'c' and 4 more"
+std::string some_of(std::span<const std::string> names, std::size_t most = 3);
+
+}  // namespace tensorgraft

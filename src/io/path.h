@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "io/file_system.h"
+
+namespace tensorgraft {
+
+/// A place in a file system, spelled as the user spelled it.
+class Path {
+ public:
+  explicit Path(std::string text, FileSystem& files = local_file_system());
+
+  const std::string& text() const { return text_; }
+  FileSystem& files() const { return *files_; }
+
+  /// The last component.
+  std::string name() const;
+  Path parent() const;
+  /// An absolute `name` replaces the path.
+  Path child(std::string_view name) const;
+  Path sibling(std::string_view name) const { return parent().child(name); }
+  Path plus(std::string_view suffix) const;
+
+  bool exists() const { return files_->type(text_) != FileType::missing; }
+  bool is_file() const { return files_->type(text_) == FileType::file; }
+  bool is_directory() const { return files_->type(text_) == FileType::directory; }
+  /// Whether an output at this path goes into a directory: it is one, or it ends in a slash.
+  bool means_directory() const { return text_.ends_with('/') || is_directory(); }
+  std::vector<std::string> list() const { return files_->list(text_); }
+  SourcePtr open() const { return files_->open(text_); }
+
+ private:
+  std::string text_;
+  FileSystem* files_;
+};
+
+/// Whether a name from a file can only mean an entry of the directory that it is joined to.
+bool is_plain_file_name(std::string_view name);
+
+}  // namespace tensorgraft

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "base/bytes.h"
+
+namespace tensorgraft {
+
+/// Bytes to read at any offset, from any thread.
+class Source {
+ public:
+  Source(std::string name, std::uint64_t size) : name_(std::move(name)), size_(size) {}
+  Source(const Source&) = delete;
+  Source& operator=(const Source&) = delete;
+  virtual ~Source() = default;
+
+  /// What errors call it.
+  const std::string& name() const { return name_; }
+  std::uint64_t size() const { return size_; }
+
+  /// Throws data_loss, saying how many bytes are missing, unless the range lies inside.
+  void require(std::uint64_t offset, std::uint64_t size) const;
+  /// Fills all of `out` or throws.
+  void read(std::uint64_t offset, MutableBytes out) const;
+  /// Checks the range before it allocates, so `size` may come from a file.
+  std::string read_string(std::uint64_t offset, std::uint64_t size) const;
+
+  /// Throws data_loss when the bytes may have changed since the source was opened.
+  virtual void check_unchanged() const {}
+
+ private:
+  /// The range is inside and not empty.
+  virtual void read_inside(std::uint64_t offset, MutableBytes out) const = 0;
+
+  std::string name_;
+  std::uint64_t size_;
+};
+
+using SourcePtr = std::shared_ptr<const Source>;
+
+struct SourceRange {
+  SourcePtr source;
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+};
+
+SourcePtr memory_source(std::string name, std::string bytes);
+
+/// A new file of known size, whose parts any thread may write in any order.
+class Sink {
+ public:
+  Sink() = default;
+  Sink(const Sink&) = delete;
+  Sink& operator=(const Sink&) = delete;
+  virtual ~Sink() = default;
+
+  virtual void write(std::uint64_t offset, Bytes bytes) = 0;
+  /// Reports any error that the writes deferred. With `sync`, the bytes are then on the disk.
+  virtual void close(bool sync) = 0;
+};
+
+}  // namespace tensorgraft

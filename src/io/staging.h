@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "io/path.h"
+
+namespace tensorgraft {
+
+/// When a file of an output moves into place.
+enum class Stage : char {
+  data = 'd',
+  index = 'i',    ///< What a reader opens first. While it is away, the checkpoint is closed.
+  pointer = 'p',  ///< Shared with other checkpoints, so it is replaced last, in one step.
+};
+
+/// Builds the files of one output in a hidden directory beside it, then switches to them so that
+/// no reader opens a mixture. Whatever is not committed is removed again.
+///
+/// A switch of several files first writes a journal, and every step after that can be repeated.
+/// So after a crash both versions are on disk, and the next writer completes the switch.
+class Staging {
+ public:
+  /// `name` tells outputs in one directory apart. Makes missing directories, shuts out other
+  /// writers, and completes or clears what a killed one left.
+  Staging(Path directory, const std::string& name, bool sync);
+  Staging(const Staging&) = delete;
+  Staging& operator=(const Staging&) = delete;
+  ~Staging();
+
+  bool completed_earlier_switch() const { return completed_earlier_switch_; }
+
+  /// The caller closes the sink before commit().
+  std::unique_ptr<Sink> create(const std::string& file, std::uint64_t size, Stage stage);
+
+  /// `old_files`, index first, are those of the checkpoint being replaced.
+  void commit(const std::vector<std::string>& old_files);
+
+  /// The staging directories in `directory` that hold an unfinished switch.
+  static std::vector<Path> interrupted_in(const Path& directory);
+  /// Completes the switch in one of those. False when its writer is alive, and at work on it.
+  static bool complete(const Path& staging_directory);
+
+ private:
+  struct Journal;
+
+  void lock();
+  void make_directories(const Path& directory);
+  void replay(const Journal& journal);
+  void clear();
+  void release() noexcept;
+
+  Path directory_;
+  Path root_;
+  bool sync_;
+  FileLock lock_;
+  std::vector<Path> made_directories_;
+  std::vector<std::pair<Stage, std::string>> files_;
+  bool completed_earlier_switch_ = false;
+};
+
+}  // namespace tensorgraft

@@ -1,0 +1,108 @@
+#include "io/text_file.h"
+
+#include <optional>
+
+#include "base/errors.h"
+#include "base/text.h"
+
+namespace tensorgraft {
+namespace {
+
+std::string from_utf16(std::string_view bytes, bool big_endian) {
+  const auto unit = [&](std::size_t at) -> char32_t {
+    const auto value = load<std::uint16_t>(&bytes[at]);
+    return big_endian ? __builtin_bswap16(value) : value;
+  };
+  std::string text;
+  for (std::size_t at = 0; at + 2 <= bytes.size(); at += 2) {
+    char32_t c = unit(at);
+    if (c >> 10 == 0xd800 >> 10 && at + 4 <= bytes.size()) {
+      at += 2;
+      c = 0x10000 + ((c & 0x3ff) << 10) + (unit(at) & 0x3ff);
+    }
+    append_utf8(text, c);
+  }
+  return text;
+}
+
+/// Takes the white space that `line` starts with, no-break spaces from a web page included.
+bool take_space(std::string_view& line, std::string_view separators) {
+  constexpr std::string_view no_break_space = "\xc2\xa0";
+  const std::size_t before = line.size();
+  while (!line.empty()) {
+    if (line.starts_with(no_break_space)) {
+      line.remove_prefix(no_break_space.size());
+    } else if (contains(" \t\f\v", line.substr(0, 1)) || contains(separators, line.substr(0, 1))) {
+      line.remove_prefix(1);
+    } else {
+      break;
+    }
+  }
+  return line.size() < before;
+}
+
+std::string take_word(std::string_view& line, std::string_view separators) {
+  std::string word;
+  char quote = 0;
+  while (!line.empty() && (quote != 0 || !take_space(line, separators))) {
+    const char c = line[0];
+    line.remove_prefix(1);
+    const std::string_view escapable = quote == 0 ? " \t\"'#\\" : "\"\\";
+    if (c == '\\' && quote != '\'' && !line.empty() && contains(escapable, line.substr(0, 1))) {
+      word += line[0];
+      line.remove_prefix(1);
+    } else if (quote == 0 && (c == '"' || c == '\'')) {
+      quote = c;
+    } else if (quote != 0 && c == quote) {
+      quote = 0;
+    } else {
+      word += c;
+    }
+  }
+  if (quote != 0) throw invalid_argument("the quote {} is never closed", quote);
+  return word;
+}
+
+}  // namespace
+
+std::string decode_text(std::string_view bytes) {
+  std::string wide;
+  if (bytes.size() >= 2) {
+    const bool little = bytes.starts_with("\xff\xfe") || (bytes[0] != 0 && bytes[1] == 0);
+    const bool big = bytes.starts_with("\xfe\xff") || (bytes[0] == 0 && bytes[1] != 0);
+    if (little || big) bytes = wide = from_utf16(bytes, big);
+  }
+  while (bytes.starts_with("\xef\xbb\xbf")) bytes.remove_prefix(3);
+  // Old DOS tools end a file with Ctrl-Z.
+  if (bytes.ends_with('\x1a')) bytes.remove_suffix(1);
+  std::string text;
+  text.reserve(bytes.size());
+  for (std::size_t end = 0; (end = bytes.find('\r')) != std::string_view::npos;) {
+    text += bytes.substr(0, end);
+    bytes.remove_prefix(end + 1);
+    if (!bytes.starts_with('\n')) text += '\n';
+  }
+  return text += bytes;
+}
+
+std::string read_text(const Source& source) {
+  return decode_text(source.read_string(0, source.size()));
+}
+
+std::vector<WordLine> split_word_lines(std::string_view text, const std::string& file,
+                                       std::string_view separators) {
+  std::vector<WordLine> lines;
+  std::size_t number = 0;
+  for (std::string_view line : split(text, '\n')) {
+    WordLine parsed{formatted("{}:{}", file, ++number), {}};
+    take_space(line, separators);
+    while (!line.empty() && line[0] != '#') {
+      parsed.words.push_back(
+          within_file(parsed.location, [&] { return take_word(line, separators); }));
+    }
+    if (!parsed.words.empty()) lines.push_back(std::move(parsed));
+  }
+  return lines;
+}
+
+}  // namespace tensorgraft

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "io/source.h"
+
+namespace tensorgraft {
+
+/// Text as people save it, made plain: UTF-8 without a byte-order mark, with "\n" line ends.
+/// UTF-16 is recognised with or without a mark.
+std::string decode_text(std::string_view bytes);
+
+std::string read_text(const Source& source);
+
+/// One line that holds more than a comment.
+struct WordLine {
+  /// "file:line", for errors.
+  std::string location;
+  std::vector<std::string> words;
+};
+
+/// Splits each line into words as a shell would, with quotes and `#` comments. Unlike in a shell,
+/// a backslash that escapes nothing stays, so `\d` and `\1` need no quotes.
+/// Each character of `separators` parts words as a space does.
+std::vector<WordLine> split_word_lines(std::string_view text, const std::string& file,
+                                       std::string_view separators = "");
+
+}  // namespace tensorgraft

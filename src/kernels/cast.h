@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "tensorgraft/dtype.h"
+
+namespace tensorgraft {
+
+/// Converts `count` values between floating dtypes, rounding once, to nearest even. A NaN keeps
+/// only its sign. Returns how many values were out of range, and so became Inf, or NaN in a type
+/// without Inf. The buffers need no alignment and must not overlap.
+std::uint64_t cast_floats(DType from, const std::byte* in, DType to, std::byte* out,
+                          std::size_t count);
+
+/// The plain form, one value at a time. cast_floats() gives the same bits on every machine.
+std::uint64_t cast_floats_reference(DType from, const std::byte* in, DType to, std::byte* out,
+                                    std::size_t count);
+
+}  // namespace tensorgraft

@@ -1,0 +1,159 @@
+#include "kernels/copy.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+namespace tensorgraft {
+namespace {
+
+/// `Width` is the cell's size where the compiler should know it, or else 0.
+template <std::size_t Width>
+void copy_cells(const std::byte* from, std::byte* to, CopyAxis outer, CopyAxis inner,
+                std::size_t width) {
+  for (std::int64_t i = 0; i < outer.size; ++i, from += outer.from, to += outer.to) {
+    for (std::int64_t j = 0; j < inner.size; ++j) {
+      std::memcpy(to + (j * inner.to), from + (j * inner.from), Width != 0 ? Width : width);
+    }
+  }
+}
+
+#ifdef __x86_64__
+
+/// Transposes a square of 16 bytes a side, by interleaving its rows once for each halving.
+template <std::size_t Width>
+void transpose_square(const std::byte* from, std::int64_t from_stride, std::byte* to,
+                      std::int64_t to_stride) {
+  constexpr int side = 16 / Width;
+  __m128i rows[side];  // NOLINT(modernize-avoid-c-arrays): std::array would drop the alignment.
+  __m128i next[side];  // NOLINT(modernize-avoid-c-arrays)
+#pragma GCC unroll 8
+  for (int i = 0; i < side; ++i) rows[i] = load<__m128i>(from + (i * from_stride));
+#pragma GCC unroll 3
+  for (int span = side; span > 1; span /= 2) {
+#pragma GCC unroll 4
+    for (std::size_t i = 0; i < side / 2; ++i) {
+      const __m128i a = rows[i];
+      const __m128i b = rows[i + (side / 2)];
+      next[2 * i] = Width == 2 ? _mm_unpacklo_epi16(a, b) : _mm_unpacklo_epi32(a, b);
+      next[(2 * i) + 1] = Width == 2 ? _mm_unpackhi_epi16(a, b) : _mm_unpackhi_epi32(a, b);
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < side; ++i) rows[i] = next[i];
+  }
+#pragma GCC unroll 8
+  for (int i = 0; i < side; ++i) store(to + (i * to_stride), rows[i]);
+}
+
+#endif
+
+/// Copies one tile in which `inner` runs along the destination.
+template <std::size_t Width>
+void copy_tile(const std::byte* from, std::byte* to, CopyAxis outer, CopyAxis inner,
+               std::size_t width) {
+#ifdef __x86_64__
+  if constexpr (Width == 2 || Width == 4) {
+    constexpr std::int64_t side = 16 / Width;
+    if (outer.from == Width && inner.to == Width && outer.size % side == 0 &&
+        inner.size % side == 0) {
+      for (std::int64_t i = 0; i < outer.size; i += side) {
+        for (std::int64_t j = 0; j < inner.size; j += side) {
+          transpose_square<Width>(from + (i * outer.from) + (j * inner.from), inner.from,
+                                  to + (i * outer.to) + (j * inner.to), outer.to);
+        }
+      }
+      return;
+    }
+  }
+#endif
+  copy_cells<Width>(from, to, outer, inner, width);
+}
+
+template <std::size_t Width>
+void copy_plane(const std::byte* from, std::byte* to, CopyAxis outer, CopyAxis inner,
+                std::size_t width) {
+  constexpr std::int64_t tile_rows = 16;
+  constexpr std::int64_t tile_columns = 128;
+  for (std::int64_t j = 0; j < inner.size; j += tile_columns) {
+    for (std::int64_t i = 0; i < outer.size; i += tile_rows) {
+      copy_tile<Width>(from + (i * outer.from) + (j * inner.from),
+                       to + (i * outer.to) + (j * inner.to),
+                       {std::min(tile_rows, outer.size - i), outer.from, outer.to},
+                       {std::min(tile_columns, inner.size - j), inner.from, inner.to}, width);
+    }
+  }
+}
+
+/// Loops over all but the last two axes, which make the planes.
+void copy_planes(const std::byte* from, std::byte* to, std::span<const CopyAxis> axes,
+                 std::size_t width) {
+  if (axes.size() > 2) {
+    for (std::int64_t i = 0; i < axes[0].size; ++i) {
+      copy_planes(from + (i * axes[0].from), to + (i * axes[0].to), axes.subspan(1), width);
+    }
+    return;
+  }
+  auto* copy = copy_plane<0>;
+  if (width == 1) copy = copy_plane<1>;
+  if (width == 2) copy = copy_plane<2>;
+  if (width == 4) copy = copy_plane<4>;
+  if (width == 8) copy = copy_plane<8>;
+  copy(from, to, axes[0], axes[1], width);
+}
+
+template <typename Word>
+void swap_words(MutableBytes values, Word (*swap)(Word)) {
+  for (std::size_t i = 0; i + sizeof(Word) <= values.size(); i += sizeof(Word)) {
+    store(&values[i], swap(load<Word>(&values[i])));
+  }
+}
+
+}  // namespace
+
+std::vector<CopyAxis> copy_axes(const Shape& size, const Shape& from, const Shape& to) {
+  std::vector<CopyAxis> axes;
+  for (std::size_t axis = 0; axis < size.size(); ++axis) {
+    if (size[axis] != 1) axes.push_back({size[axis], from[axis], to[axis]});
+  }
+  std::ranges::sort(axes, std::greater(), [](const CopyAxis& axis) {
+    return std::pair(std::abs(axis.from), std::abs(axis.to));
+  });
+  for (std::size_t i = axes.size(); i-- > 1;) {
+    CopyAxis& outer = axes[i - 1];
+    const CopyAxis inner = axes[i];
+    if (outer.from == inner.from * inner.size && outer.to == inner.to * inner.size) {
+      outer = {outer.size * inner.size, inner.from, inner.to};
+      axes.erase(axes.begin() + static_cast<std::ptrdiff_t>(i));
+    }
+  }
+  return axes;
+}
+
+void copy_strided(const std::byte* from, std::byte* to, std::span<const CopyAxis> axes,
+                  std::size_t width) {
+  std::vector<CopyAxis> loops(axes.begin(), axes.end());
+  // An axis that is dense on both sides just makes the cell wider.
+  const auto cell = static_cast<std::int64_t>(width);
+  if (!loops.empty() && loops.back().from == cell && loops.back().to == cell) {
+    width *= loops.back().size;
+    loops.pop_back();
+  }
+  // The plane is the source's innermost axis by the destination's.
+  const auto innermost = std::ranges::min_element(
+      loops, std::less(), [](const CopyAxis& axis) { return std::abs(axis.to); });
+  if (innermost != loops.end()) std::rotate(innermost, innermost + 1, loops.end());
+  while (loops.size() < 2) loops.insert(loops.begin(), {1, 0, 0});
+  copy_planes(from, to, loops, width);
+}
+
+void swap_byte_order(MutableBytes values, DType dtype) {
+  const int width = info(dtype).cell_bytes / (info(dtype).kind == DTypeKind::complex ? 2 : 1);
+  if (width == 2) swap_words<std::uint16_t>(values, [](auto w) { return __builtin_bswap16(w); });
+  if (width == 4) swap_words<std::uint32_t>(values, [](auto w) { return __builtin_bswap32(w); });
+  if (width == 8) swap_words<std::uint64_t>(values, [](auto w) { return __builtin_bswap64(w); });
+}
+
+}  // namespace tensorgraft

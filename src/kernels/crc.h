@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/bytes.h"
+
+namespace tensorgraft {
+
+enum class CrcKind : std::uint8_t {
+  crc32c,  ///< Castagnoli's, in TensorFlow.
+};
+
+/// Carries on from `crc`, the checksum of the bytes before.
+std::uint32_t crc_of(CrcKind kind, Bytes bytes, std::uint32_t crc = 0);
+
+/// What a piece with checksum `crc` adds to the checksum of a whole in which `bytes_after` follow
+/// it. The whole's checksum is the XOR of its pieces' shares, so they may come in any order.
+std::uint32_t crc_share(CrcKind kind, std::uint32_t crc, std::uint64_t bytes_after);
+
+/// The plain form of CRC-32C, which the hardware one is tested against.
+std::uint32_t crc32c_reference(Bytes bytes, std::uint32_t crc = 0);
+
+}  // namespace tensorgraft

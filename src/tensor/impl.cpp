@@ -1,0 +1,53 @@
+#include "tensor/impl.h"
+
+#include "base/errors.h"
+
+namespace tensorgraft {
+namespace {
+
+Error no_values() { return invalid_argument("it has a dtype and a shape but no values"); }
+
+}  // namespace
+
+TensorImpl::TensorImpl(DType dtype, Shape shape) : dtype_(dtype), shape_(std::move(shape)) {
+  check_shape(dtype_, shape_);
+  if (!is_packed(dtype_)) return;
+  const int cell_elements = info(dtype_).cell_elements;
+  Shape cells = shape_.back() % cell_elements == 0 ? shape_ : Shape{element_count(shape_)};
+  cells.back() /= cell_elements;
+  packed_cells_ = std::make_unique<const Shape>(std::move(cells));
+}
+
+std::uint64_t TensorImpl::bytes() const { return element_count(cells()) * cell_bytes(); }
+
+void TensorImpl::read(const Box& /*box*/, const Window& /*out*/, Worker& /*worker*/) const {
+  throw no_values();
+}
+
+std::unique_ptr<StringReader> TensorImpl::strings(Worker& /*worker*/) const { throw no_values(); }
+
+Box box_of_cells(const TensorImpl& tensor, const Box& box) {
+  if (!lies_within(box, tensor.shape())) {
+    throw invalid_argument("{} is not within shape {}", to_string(box), to_string(tensor.shape()));
+  }
+  if (!is_packed(tensor.dtype())) return box;
+  if (box.size == tensor.shape()) return whole(tensor.cells());
+  const int cell_elements = info(tensor.dtype()).cell_elements;
+  for (const std::int64_t bound : {box.start.back(), box.size.back(), tensor.shape().back()}) {
+    if (bound % cell_elements != 0) {
+      throw invalid_argument("{} is stored in groups of {} values, which {} would cut through",
+                             name_of(tensor.dtype()), cell_elements, to_string(box));
+    }
+  }
+  Box cells = box;
+  cells.start.back() /= cell_elements;
+  cells.size.back() /= cell_elements;
+  return cells;
+}
+
+void read_dense(const TensorImpl& tensor, const Box& box, std::byte* out, Worker& worker) {
+  if (element_count(box.size) == 0) return;
+  tensor.read(box, {out, dense_strides(box.size, tensor.cell_bytes())}, worker);
+}
+
+}  // namespace tensorgraft

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "base/box.h"
+#include "tensor/extent.h"
+#include "tensorgraft/tensor.h"
+
+namespace tensorgraft {
+
+class Worker;
+
+/// Where the cells of a box go: the first one's address, and a stride in bytes for each axis.
+struct Window {
+  std::byte* data;
+  Shape strides;
+
+  Window at(const Shape& index) const { return {data + offset_of(index, strides), strides}; }
+};
+
+/// How a tensor reads best.
+struct Access {
+  /// One thread should read it from first to last.
+  bool in_order = false;
+  /// A block's bytes lie far apart, as in a transpose, so blocks should be as large as can be.
+  bool scattered = false;
+};
+
+/// Yields the elements of a string or variant tensor in C order. The checksum is checked by the
+/// time the last one is out.
+class StringReader {
+ public:
+  StringReader() = default;
+  StringReader(const StringReader&) = delete;
+  StringReader& operator=(const StringReader&) = delete;
+  virtual ~StringReader() = default;
+
+  /// Valid until the next call.
+  virtual std::string_view next() = 0;
+};
+
+/// A kind of lazy tensor. Immutable: all that a read needs to remember belongs to its job.
+/// This base has no values, and so is the tensor of a spec.
+class TensorImpl {
+ public:
+  TensorImpl(DType dtype, Shape shape);
+  TensorImpl(const TensorImpl&) = delete;
+  TensorImpl& operator=(const TensorImpl&) = delete;
+  virtual ~TensorImpl() = default;
+
+  DType dtype() const { return dtype_; }
+  const Shape& shape() const { return shape_; }
+  /// The shape in cells, in which boxes are given. It differs from shape() only for packed dtypes:
+  /// the last axis is shorter or, where rows share a cell, there is only one axis.
+  const Shape& cells() const { return packed_cells_ ? *packed_cells_ : shape_; }
+  std::int64_t cell_bytes() const { return info(dtype_).cell_bytes; }
+
+  virtual std::uint64_t bytes() const;
+  virtual bool has_values() const { return false; }
+  virtual Access access() const { return {}; }
+
+  /// For fixed-width dtypes. The box is inside and not empty.
+  virtual void read(const Box& box, const Window& out, Worker& worker) const;
+  /// For strings and variants. The reader must not outlive the tensor.
+  virtual std::unique_ptr<StringReader> strings(Worker& worker) const;
+
+  /// The extent whose bytes are exactly this tensor's, so that its checksum can be reused.
+  virtual const Extent* run() const { return nullptr; }
+  /// An existing tensor that is exactly this box, if there is one.
+  virtual std::optional<Tensor> part(const Box& /*box*/) const { return std::nullopt; }
+
+ private:
+  DType dtype_;
+  Shape shape_;
+  std::unique_ptr<const Shape> packed_cells_;
+};
+
+/// A tensor whose values come from one other.
+class DerivedTensor : public TensorImpl {
+ public:
+  DerivedTensor(DType dtype, Shape shape, Tensor source)
+      : TensorImpl(dtype, std::move(shape)), source_(std::move(source)) {}
+
+  bool has_values() const override { return source().has_values(); }
+  Access access() const override { return source().access(); }
+
+ protected:
+  const TensorImpl& source() const { return source_.impl(); }
+
+ private:
+  Tensor source_;
+};
+
+template <typename Impl, typename... Args>
+Tensor make_tensor(Args&&... arguments) {
+  return Tensor(std::make_shared<const Impl>(std::forward<Args>(arguments)...));
+}
+
+inline bool holds_strings(DType dtype) { return info(dtype).kind == DTypeKind::bytes; }
+inline bool is_floating(DType dtype) { return info(dtype).kind == DTypeKind::floating; }
+inline bool is_packed(DType dtype) { return info(dtype).cell_elements > 1; }
+
+/// A box of elements as a box of cells. Throws invalid_argument unless it lies inside the tensor
+/// and cuts through no cell.
+Box box_of_cells(const TensorImpl& tensor, const Box& box);
+
+/// Reads a box into C order at `out`.
+void read_dense(const TensorImpl& tensor, const Box& box, std::byte* out, Worker& worker);
+
+}  // namespace tensorgraft

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "tensor/impl.h"
+
+// The kinds of lazy tensor. They compose, and making one reads nothing.
+
+namespace tensorgraft {
+
+/// Where a stored tensor's cells lie in its extent. Offset and strides count cells.
+struct Layout {
+  std::int64_t offset = 0;
+  /// Empty means C order. None may be negative.
+  Shape strides{};
+  bool big_endian = false;
+};
+
+/// Throws data_loss when the tensor would reach past the extent.
+Tensor stored(DType dtype, Shape shape, ExtentPtr extent, Layout layout = {});
+
+/// Zero bytes, or empty strings.
+Tensor zeros(DType dtype, const Shape& shape);
+
+/// The part of `source` in a box of elements.
+Tensor slice(const Tensor& source, const Box& box);
+
+struct Piece {
+  Shape start;
+  Tensor tensor;
+};
+
+/// Other tensors laid side by side. Throws data_loss unless they cover `shape` exactly once.
+Tensor mosaic(DType dtype, Shape shape, std::vector<Piece> pieces);
+
+/// Makes `count` cells at `out` from as many at `in`, both dense.
+using CellFunction =
+    std::function<void(const std::byte* in, std::byte* out, std::size_t count, Worker& worker)>;
+
+Tensor map_cells(const Tensor& source, DType dtype, CellFunction function);
+
+/// From one floating dtype to another. Overflows are counted by the worker, or thrown.
+Tensor cast(const Tensor& source, DType dtype, Overflow overflow);
+
+/// The mean of a floating tensor along `axis`, repeated `length` times along that axis.
+Tensor mean_along(const Tensor& source, std::size_t axis, std::int64_t length);
+
+}  // namespace tensorgraft

@@ -1,0 +1,65 @@
+#include <algorithm>
+
+#include "base/errors.h"
+#include "kernels/cast.h"
+#include "kernels/copy.h"
+#include "tensor/engine.h"
+#include "tensor/kinds.h"
+
+namespace tensorgraft {
+namespace {
+
+class MappedTensor final : public DerivedTensor {
+ public:
+  MappedTensor(const Tensor& source, DType dtype, CellFunction function)
+      : DerivedTensor(dtype, source.shape(), source), function_(std::move(function)) {}
+
+  void read(const Box& box, const Window& out, Worker& worker) const override {
+    const std::int64_t widest = std::max(cell_bytes(), source().cell_bytes());
+    const Worker::Scratch in(worker, access());
+    const BlockGrid grid(box.size, static_cast<std::int64_t>(in.size()) / widest);
+    for (std::int64_t i = 0; i < grid.count(); ++i) {
+      const Box block = grid.block(i);
+      read_dense(source(), shifted_by(block, box.start), in.data(), worker);
+      map(in.data(), block.size, out.at(block.start), worker);
+    }
+  }
+
+ private:
+  void map(const std::byte* in, const Shape& size, const Window& out, Worker& worker) const {
+    const auto axes = copy_axes(size, dense_strides(size, cell_bytes()), out.strides);
+    if (axes.empty() || (axes.size() == 1 && axes[0].to == cell_bytes())) {
+      function_(in, out.data, element_count(size), worker);
+      return;
+    }
+    const Worker::Scratch mapped(worker, access());
+    function_(in, mapped.data(), element_count(size), worker);
+    copy_strided(mapped.data(), out.data, axes, cell_bytes());
+  }
+
+  CellFunction function_;
+};
+
+}  // namespace
+
+Tensor map_cells(const Tensor& source, DType dtype, CellFunction function) {
+  return make_tensor<MappedTensor>(source, dtype, std::move(function));
+}
+
+Tensor cast(const Tensor& source, DType dtype, Overflow overflow) {
+  const DType from = source.dtype();
+  if (from == dtype) return source;
+  return map_cells(source, dtype,
+                   [=](const std::byte* in, std::byte* out, std::size_t count, Worker& worker) {
+                     const std::uint64_t overflows = cast_floats(from, in, dtype, out, count);
+                     if (overflows > 0 && overflow == Overflow::fail) {
+                       throw invalid_argument(
+                           "the cast from {} to {} overflows: some values are too large for "
+                           "it. Use a wider dtype, or --exclude this tensor",
+                           name_of(from), name_of(dtype));
+                     }
+                     worker.overflows += overflows;
+                   });
+}
+
+}  // namespace tensorgraft

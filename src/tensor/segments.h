@@ -1,0 +1,76 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "tensor/engine.h"
+
+namespace tensorgraft {
+
+/// A checksum that is known once its segment has been written.
+struct PendingCrc {
+  CrcKind kind;
+  std::atomic<std::uint32_t> value = 0;
+};
+
+/// For each tensor by name, how many of its values a cast made infinite.
+using Overflows = std::map<std::string, std::uint64_t>;
+
+/// The content of one output file, as segments from first to last. A format's writer only appends
+/// them and never seeks; write() then delivers them in parallel.
+class Segments {
+ public:
+  using Emit = std::function<void(Bytes)>;
+
+  std::uint64_t size() const { return size_; }
+
+  void add_literal(std::string bytes);
+
+  /// The bytes of a fixed-width tensor. `name` is for reports and must outlive the segments.
+  void add_tensor(const Tensor& tensor, std::string_view name);
+  /// The same, with their checksum. A stored one is reused, since the job verifies it.
+  std::shared_ptr<const PendingCrc> add_tensor(const Tensor& tensor, std::string_view name,
+                                               CrcKind kind);
+
+  /// Bytes that one task emits in order, such as encoded strings.
+  void add_stream(std::uint64_t size, std::function<void(const Emit&, Worker&)> produce);
+  /// A copy of a whole file.
+  void add_copy(const SourcePtr& source);
+
+  /// Bytes made after all other segments of this and earlier files, so they may use checksums.
+  void add_computed(std::uint64_t size, std::function<std::string()> compute);
+
+  /// Does not verify what was read: the caller does so once, for the whole job.
+  void write(Sink& sink, Engine& engine, Overflows& overflows) const;
+
+ private:
+  class Writing;
+
+  struct TensorBytes {
+    Tensor tensor;
+    std::string_view name;
+    /// Null when no checksum is to be computed.
+    std::shared_ptr<PendingCrc> crc;
+  };
+  using Stream = std::function<void(const Emit&, Worker&)>;
+  using Computed = std::function<std::string()>;
+
+  struct Segment {
+    std::uint64_t offset;
+    std::uint64_t size;
+    std::variant<std::string, TensorBytes, Stream, Computed> content;
+  };
+
+  void add(std::uint64_t size, decltype(Segment::content) content);
+
+  std::vector<Segment> segments_;
+  std::uint64_t size_ = 0;
+};
+
+}  // namespace tensorgraft

@@ -1,0 +1,65 @@
+#include "tensor/engine.h"
+#include "tensor/kinds.h"
+
+namespace tensorgraft {
+namespace {
+
+/// Passes over the source's other elements, those after the box too, so that its checksum is seen.
+class SliceReader final : public StringReader {
+ public:
+  SliceReader(const TensorImpl& source, const Box& box, Worker& worker)
+      : source_(source.strings(worker)),
+        box_(box),
+        strides_(dense_strides(source.shape(), 1)),
+        total_(element_count(source.shape())),
+        index_(box.size.size()) {}
+
+  std::string_view next() override {
+    skip_to(offset_of(box_.start, strides_) + offset_of(index_, strides_));
+    element_ = source_->next();
+    ++position_;
+    if (!advance(index_, box_.size)) skip_to(total_);
+    return element_;
+  }
+
+ private:
+  void skip_to(std::int64_t position) {
+    for (; position_ < position; ++position_) source_->next();
+  }
+
+  std::unique_ptr<StringReader> source_;
+  const Box& box_;
+  Shape strides_;
+  std::int64_t total_;
+  Shape index_;
+  std::int64_t position_ = 0;
+  std::string element_;
+};
+
+class SliceTensor final : public DerivedTensor {
+ public:
+  SliceTensor(const Tensor& source, Shape shape, Box cells)
+      : DerivedTensor(source.dtype(), std::move(shape), source), box_(std::move(cells)) {}
+
+  void read(const Box& box, const Window& out, Worker& worker) const override {
+    source().read(shifted_by(box, box_.start), out, worker);
+  }
+
+  std::unique_ptr<StringReader> strings(Worker& worker) const override {
+    return std::make_unique<SliceReader>(source(), box_, worker);
+  }
+
+ private:
+  Box box_;
+};
+
+}  // namespace
+
+Tensor slice(const Tensor& source, const Box& box) {
+  Box cells = box_of_cells(source.impl(), box);
+  if (box.size == source.shape()) return source;
+  if (std::optional<Tensor> part = source.impl().part(cells)) return *part;
+  return make_tensor<SliceTensor>(source, box.size, std::move(cells));
+}
+
+}  // namespace tensorgraft

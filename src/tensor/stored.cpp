@@ -1,0 +1,138 @@
+#include <algorithm>
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "kernels/copy.h"
+#include "tensor/engine.h"
+#include "tensor/kinds.h"
+
+namespace tensorgraft {
+namespace {
+
+/// Reading through a gap this small is cheaper than another system call.
+constexpr std::int64_t bridged_gap_bytes = 2048;
+
+class StoredTensor final : public TensorImpl {
+ public:
+  StoredTensor(DType dtype, Shape shape, ExtentPtr extent, Layout layout)
+      : TensorImpl(dtype, std::move(shape)),
+        extent_(std::move(extent)),
+        layout_(std::move(layout)) {
+    if (element_count(cells()) == 0) layout_ = {};
+    check_reach();
+    // The stride of an axis of size 1 means nothing, and may be anything.
+    const Shape dense = dense_strides(cells(), 1);
+    for (std::size_t axis = 0; axis < layout_.strides.size(); ++axis) {
+      if (cells()[axis] == 1) layout_.strides[axis] = dense[axis];
+    }
+    if (layout_.strides == dense) layout_.strides = Shape();
+  }
+
+  bool has_values() const override { return true; }
+
+  Access access() const override {
+    return {.in_order = static_cast<bool>(extent_->decoder), .scattered = !layout_.strides.empty()};
+  }
+
+  const Extent* run() const override {
+    const bool plain = layout_.strides.empty() && !layout_.big_endian;
+    return plain && bytes() == extent_->range.size ? extent_.get() : nullptr;
+  }
+
+  void read(const Box& box, const Window& out, Worker& worker) const override {
+    Shape strides = layout_.strides.empty() ? dense_strides(cells(), 1) : layout_.strides;
+    for (std::int64_t& stride : strides) stride *= cell_bytes();
+    gather((layout_.offset * cell_bytes()) + offset_of(box.start, strides),
+           copy_axes(box.size, strides, out.strides), out.data, worker);
+  }
+
+ private:
+  void check_reach() const {
+    if (element_count(cells()) == 0) return;
+    const bool dense = layout_.strides.empty();
+    bool valid = layout_.offset >= 0 && (dense || layout_.strides.size() == cells().size());
+    std::uint64_t end =
+        static_cast<std::uint64_t>(layout_.offset) + (dense ? element_count(cells()) : 1);
+    for (std::size_t axis = 0; valid && axis < layout_.strides.size(); ++axis) {
+      std::uint64_t span = 0;
+      valid = layout_.strides[axis] >= 0 &&
+              !__builtin_mul_overflow(cells()[axis] - 1, layout_.strides[axis], &span) &&
+              !__builtin_add_overflow(end, span, &end);
+    }
+    if (!valid || end > extent_->range.size / cell_bytes()) {
+      throw data_loss("{} {} does not fit in the {} stored for it", name_of(dtype()),
+                      to_string(shape()), counted(extent_->range.size, "byte"));
+    }
+  }
+
+  void read_run(std::int64_t offset, MutableBytes out, Worker& worker) const {
+    worker.read(extent_, offset, out);
+    if (layout_.big_endian) swap_byte_order(out, dtype());
+  }
+
+  /// Reads the runs that hold the cells into scratch memory, in the order they are stored, and
+  /// copies the cells out from there. Halves the work until the runs fit.
+  void gather(std::int64_t offset, std::vector<CopyAxis> axes, std::byte* out,
+              Worker& worker) const {
+    const std::int64_t width = cell_bytes();
+    if (axes.empty() || (axes.size() == 1 && axes[0].from == width && axes[0].to == width)) {
+      const auto size = static_cast<std::size_t>(width * (axes.empty() ? 1 : axes[0].size));
+      read_run(offset, {out, size}, worker);
+      return;
+    }
+
+    std::size_t outer = axes.size();
+    std::int64_t run_bytes = width;
+    for (; outer > 0 && axes[outer - 1].from <= run_bytes + bridged_gap_bytes; --outer) {
+      run_bytes += (axes[outer - 1].size - 1) * axes[outer - 1].from;
+    }
+    Shape runs;
+    Shape run_strides;
+    for (const CopyAxis& axis : std::span(axes).first(outer)) {
+      runs.push_back(axis.size);
+      run_strides.push_back(axis.from);
+    }
+    // Runs whose pitch is a power of two would all compete for the same lines of the cache.
+    const std::int64_t pitch = run_bytes + (outer > 0 && run_bytes % 512 == 0 ? 64 : 0);
+    if (element_count(runs) > static_cast<std::int64_t>(worker.scratch_bytes()) / pitch) {
+      gather_halves(offset, std::move(axes), out, worker);
+      return;
+    }
+
+    const Worker::Scratch scratch(worker);
+    Shape index(outer);
+    std::byte* next = scratch.data();
+    do {
+      read_run(offset + offset_of(index, run_strides), {next, static_cast<std::size_t>(run_bytes)},
+               worker);
+      next += pitch;
+    } while (advance(index, runs));
+    const Shape packed = dense_strides(runs, pitch);
+    for (std::size_t axis = 0; axis < outer; ++axis) axes[axis].from = packed[axis];
+    copy_strided(scratch.data(), out, axes, width);
+  }
+
+  void gather_halves(std::int64_t offset, std::vector<CopyAxis> axes, std::byte* out,
+                     Worker& worker) const {
+    const CopyAxis cut = axes[0];
+    // A power of two keeps the halves in whole tiles.
+    const auto half = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(cut.size - 1));
+    for (const auto& [start, size] :
+         {std::pair<std::int64_t, std::int64_t>(0, half), std::pair(half, cut.size - half)}) {
+      axes[0].size = size;
+      gather(offset + (start * cut.from), {axes.begin() + (size == 1 ? 1 : 0), axes.end()},
+             out + (start * cut.to), worker);
+    }
+  }
+
+  ExtentPtr extent_;
+  Layout layout_;
+};
+
+}  // namespace
+
+Tensor stored(DType dtype, Shape shape, ExtentPtr extent, Layout layout) {
+  return make_tensor<StoredTensor>(dtype, std::move(shape), std::move(extent), std::move(layout));
+}
+
+}  // namespace tensorgraft

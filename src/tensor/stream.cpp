@@ -1,0 +1,89 @@
+#include "tensor/stream.h"
+
+#include <algorithm>
+#include <atomic>
+
+namespace tensorgraft {
+namespace {
+
+void read_block(const ReadRequest& request, const Box& block, Worker& worker) {
+  const std::int64_t width = request.tensor->cell_bytes();
+  const Window all{request.out, dense_strides(request.box.size, width)};
+  request.tensor->read(shifted_by(block, request.box.start), all.at(block.start), worker);
+  worker.advance(element_count(block.size) * width);
+}
+
+bool same_strings(const TensorImpl& a, const TensorImpl& b, Worker& worker) {
+  const std::unique_ptr<StringReader> others = b.strings(worker);
+  bool same = true;
+  for_each_string(a, worker, [&](std::string_view element) { same &= element == others->next(); });
+  return same;
+}
+
+}  // namespace
+
+void for_each_block(const TensorImpl& tensor, Worker& worker,
+                    const std::function<void(Bytes)>& consume) {
+  const MutableBytes buffer = worker.buffer(tensor.access());
+  const BlockGrid grid(tensor.cells(), std::ssize(buffer) / tensor.cell_bytes());
+  for (std::int64_t i = 0; i < grid.count(); ++i) {
+    const Box block = grid.block(i);
+    const Bytes bytes = buffer.first(element_count(block.size) * tensor.cell_bytes());
+    read_dense(tensor, block, buffer.data(), worker);
+    consume(bytes);
+    worker.advance(bytes.size());
+  }
+}
+
+void for_each_string(const TensorImpl& tensor, Worker& worker,
+                     const std::function<void(std::string_view)>& consume) {
+  const std::unique_ptr<StringReader> reader = tensor.strings(worker);
+  for (std::int64_t left = element_count(tensor.shape()); left > 0; --left) {
+    consume(reader->next());
+    if (left % 1024 == 0) worker.advance(0);
+  }
+}
+
+void read_all(std::span<const ReadRequest> requests, Engine& engine) {
+  std::size_t current = 0;
+  std::int64_t next_block = 0;
+  engine.run([&]() -> Engine::Task {
+    for (; current < requests.size(); ++current, next_block = 0) {
+      const ReadRequest& request = requests[current];
+      BlockGrid grid = engine.blocks_of(*request.tensor, request.box.size);
+      if (next_block == grid.count()) continue;
+      const std::int64_t first = next_block;
+      next_block = request.tensor->access().in_order ? grid.count() : first + 1;
+      return [&request, grid = std::move(grid), first, end = next_block](Worker& worker) {
+        for (std::int64_t i = first; i < end; ++i) read_block(request, grid.block(i), worker);
+      };
+    }
+    return {};
+  });
+}
+
+bool same_values(const Tensor& a, const Tensor& b, const JobOptions& job) {
+  if (a.dtype() != b.dtype() || a.shape() != b.shape()) return false;
+  if (&a.impl() == &b.impl()) return true;
+  Engine engine(job, a.bytes());
+  if (holds_strings(a.dtype())) return same_strings(a.impl(), b.impl(), engine.worker());
+
+  const std::int64_t width = a.impl().cell_bytes();
+  const BlockGrid grid(a.impl().cells(),
+                       static_cast<std::int64_t>(engine.block_bytes({})) / 2 / width);
+  std::atomic<bool> same = true;
+  engine.run(grid.count(), [&](std::size_t i, Worker& worker) {
+    if (!same) return;
+    const Box block = grid.block(static_cast<std::int64_t>(i));
+    const std::size_t size = element_count(block.size) * width;
+    std::byte* first = worker.buffer({}).data();
+    read_dense(a.impl(), block, first, worker);
+    read_dense(b.impl(), block, first + size, worker);
+    if (std::memcmp(first, first + size, size) != 0) same = false;
+    worker.advance(size);
+  });
+  engine.verify();
+  return same;
+}
+
+}  // namespace tensorgraft
