@@ -1,0 +1,203 @@
+#include <algorithm>
+#include <set>
+
+#include "base/errors.h"
+#include "base/names.h"
+#include "base/text.h"
+#include "containers/json.h"
+#include "formats/huggingface/folder.h"
+#include "io/text_file.h"
+
+namespace tensorgraft::huggingface {
+namespace {
+
+/// Files that describe the model but hold no weights: configuration, tokenizer, code and notices.
+bool is_side_file(std::string_view name) {
+  constexpr std::array extensions{"json", "txt", "model", "tiktoken", "jinja", "md",
+                                  "py",   "spm", "bpe",   "codes",    "vocab"};
+  if (name.starts_with('.') || name.ends_with(".index.json")) return false;
+  return name.starts_with("LICENSE") || name.starts_with("tokenizer.model") ||
+         std::ranges::count(extensions, last_segment(name, '.')) > 0;
+}
+
+std::optional<Path> weights_in(const Path& folder) {
+  for (const WeightNames& names : all_weight_names) {
+    for (const std::string& name : {names.single(), names.index()}) {
+      if (folder.child(name).is_file()) return folder.child(name);
+    }
+  }
+  return std::nullopt;
+}
+
+bool is_index(const Candidate& candidate) {
+  const std::string head = decode_text(candidate.head);
+  return trimmed(head).starts_with('{') &&
+         (contains(head, "\"weight_map\"") || candidate.path.name().ends_with(".index.json"));
+}
+
+std::optional<Path> locate(const Candidate& candidate) {
+  if (candidate.type != FileType::directory) {
+    return is_index(candidate) ? std::optional(candidate.path) : std::nullopt;
+  }
+  if (weights_in(candidate.path)) return candidate.path;
+  // Other libraries have stems of their own, such as diffusion_pytorch_model.
+  for (const WeightNames& names : all_weight_names) {
+    std::vector<std::string> indexes = candidate.path.list();
+    std::erase_if(indexes, [&](const std::string& name) {
+      return !name.ends_with(std::string(names.extension) + ".index.json");
+    });
+    if (indexes.size() == 1) return candidate.path.child(indexes[0]);
+  }
+  return std::nullopt;
+}
+
+struct Model {
+  std::vector<Entry> entries;
+  Traits traits;
+};
+
+Model model_of(const Checkpoint& checkpoint) {
+  return {{checkpoint.all_entries().begin(), checkpoint.all_entries().end()}, checkpoint.traits()};
+}
+
+Checkpoint open_shard(const Path& index, const std::string& name, const std::string& tensor) {
+  if (!is_plain_file_name(name)) {
+    throw data_loss("the index names {}, which is not a file of its own folder", in_quotes(name))
+        .in_tensor(tensor);
+  }
+  const Path path = index.sibling(name);
+  if (!path.is_file()) {
+    throw not_found("this shard is missing, though {} names it. Copy or download it",
+                    printable(index.name()))
+        .in_file(path.text())
+        .in_tensor(tensor);
+  }
+  if (is_index(Candidate(path))) throw data_loss("{} is an index, not a shard", in_quotes(name));
+  return open_file(path);
+}
+
+void add_shard(Model& model, const Checkpoint& shard) {
+  std::uint32_t ties_before = 0;
+  if (std::ranges::any_of(shard.all_entries(), &Entry::tie)) {
+    for (const Entry& entry : model.entries) ties_before = std::max(ties_before, entry.tie);
+  }
+  for (Entry entry : shard.all_entries()) {
+    if (entry.tie != 0) entry.tie += ties_before;
+    model.entries.push_back(std::move(entry));
+  }
+  const Traits& traits = shard.traits();
+  model.traits.format = traits.format;
+  model.traits.description = traits.description;
+  model.traits.metadata.insert(traits.metadata.begin(), traits.metadata.end());
+  model.traits.notes.insert(model.traits.notes.end(), traits.notes.begin(), traits.notes.end());
+}
+
+Model open_shards(const Candidate& index) {
+  std::map<std::string, std::vector<std::string>> names_by_shard;
+  std::map<std::string, std::string> shard_of;
+  for (const auto& [tensor, shard] : read_weight_map(*index.file)) {
+    names_by_shard[shard].push_back(tensor);
+    shard_of[tensor] = shard;
+  }
+  const auto disagreement = [&](const Checkpoint& shard, const std::string& tensor,
+                                const std::string& how) {
+    return data_loss("the shard disagrees with {}: {}. They may be from different saves",
+                     printable(index.path.name()), how)
+        .in_file(shard.traits().path)
+        .in_tensor(tensor);
+  };
+
+  Model model;
+  for (const auto& [file, names] : names_by_shard) {
+    const Checkpoint shard = open_shard(index.path, file, names.front());
+    for (const std::string& name : names) {
+      if (shard.find(name) == nullptr) throw disagreement(shard, name, "it lacks this tensor");
+    }
+    std::vector<std::string> unlisted;
+    for (const Entry& entry : shard.entries()) {
+      const auto [listed, added] = shard_of.emplace(entry.name, file);
+      if (listed->second != file) {
+        throw disagreement(shard, entry.name,
+                           "this tensor belongs in " + in_quotes(listed->second));
+      }
+      if (added) unlisted.push_back(entry.name);
+    }
+    add_shard(model, shard);
+    if (!unlisted.empty()) {
+      model.traits.notes.push_back(formatted(
+          "{} also holds {}, which the index does not list; included, as transformers does",
+          printable(file), some_of(unlisted)));
+    }
+  }
+  return model;
+}
+
+bool config_ties_embeddings(const Path& config) {
+  const Json root = Json::parse(read_text(*config.open()));
+  if (const Json* flag = root.find("tie_word_embeddings")) return flag->boolean();
+  // Older configs leave out what is true by default.
+  const Json* architectures = root.find("architectures");
+  return architectures != nullptr && std::ranges::any_of(architectures->array(), [](const Json& a) {
+           return a.string().ends_with("LMHeadModel") || a.string().ends_with("ForCausalLM");
+         });
+}
+
+/// save_pretrained leaves a tied output layer out, and only the config tells of it.
+void imply_output_layer(Model& model, const Path& config) {
+  constexpr std::string_view output_layer = "lm_head.weight";
+  constexpr std::array embeddings{"embed_tokens", "wte", "word_embeddings", "shared", "embed_in"};
+  std::vector<Entry*> found;
+  std::uint32_t last_tie = 0;
+  for (Entry& entry : model.entries) {
+    if (entry.name.ends_with(output_layer)) return;
+    last_tie = std::max(last_tie, entry.tie);
+    if (entry.name.ends_with(".weight") &&
+        std::ranges::count(embeddings, last_segment(parent_of(entry.name, '.'), '.')) > 0) {
+      found.push_back(&entry);
+    }
+  }
+  if (found.size() != 1 || !config.is_file()) return;
+  try {
+    if (!config_ties_embeddings(config)) return;
+  } catch (const Error& error) {
+    model.traits.notes.push_back(
+        formatted("{} is not read for tied weights: {}", printable(config.text()), error.cause()));
+    return;
+  }
+  if (found[0]->tie == 0) found[0]->tie = last_tie + 1;
+  Entry alias = *found[0];
+  alias.name = alias.origin = output_layer;
+  alias.implied = true;
+  model.entries.push_back(std::move(alias));
+}
+
+Checkpoint open(const Candidate& located) {
+  const Candidate weights(weights_in(located.path).value_or(located.path));
+  const Path folder = weights.path.parent();
+  Model model = within_file(weights.path.text(), [&] {
+    return is_index(weights) ? open_shards(weights) : model_of(open_file(weights.path));
+  });
+  model.traits.path = located.path.text();
+  model.traits.description = formatted("Hugging Face folder, {}", model.traits.description);
+  for (const std::string& name : folder.list()) {
+    if (is_side_file(name) && folder.child(name).is_file()) {
+      model.traits.side_files.push_back(folder.child(name).text());
+    }
+  }
+  imply_output_layer(model, folder.child(config_name));
+  return Checkpoint(std::move(model.entries), std::move(model.traits));
+}
+
+}  // namespace
+
+std::vector<std::pair<std::string, std::string>> read_weight_map(const Source& index) {
+  std::vector<std::pair<std::string, std::string>> pairs;
+  const Json root = Json::parse(read_text(index));
+  for (const Json& item : root.at("weight_map").object())
+    pairs.emplace_back(item.key(), item.string());
+  return pairs;
+}
+
+FormatReader reader() { return {locate, open}; }
+
+}  // namespace tensorgraft::huggingface

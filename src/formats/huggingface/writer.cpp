@@ -1,0 +1,124 @@
+#include <algorithm>
+#include <map>
+
+#include "base/errors.h"
+#include "base/json_writer.h"
+#include "base/text.h"
+#include "formats/huggingface/folder.h"
+#include "formats/shards.h"
+#include "tensor/lookup.h"
+
+namespace tensorgraft::huggingface {
+namespace {
+
+/// Tied names that are not stored go with the tensor that is.
+std::vector<Checkpoint> cut_into_shards(const Checkpoint& checkpoint, const SaveOptions& options) {
+  // With a config, transformers ties the weights by itself, and expects no record of it.
+  const bool record_ties =
+      options.ties == Ties::record ||
+      std::ranges::none_of(checkpoint.traits().side_files,
+                           [](const auto& file) { return Path(file).name() == config_name; });
+  std::vector<std::vector<Entry>> groups(1);
+  std::uint64_t held = 0;
+  for (const Entry& entry : checkpoint.entries()) {
+    if (overfills_shard(held, entry.tensor.bytes(), options.shard_size)) {
+      groups.emplace_back();
+      held = 0;
+    }
+    held += entry.tensor.bytes();
+    groups.back().push_back(entry);
+    if (!record_ties || repeats_a_tie(checkpoint, entry)) continue;
+    for (const Entry* tied : checkpoint.tied_to(entry)) {
+      if (tied->implied) groups.back().push_back(*tied);
+    }
+  }
+  // Each file of a folder is a flat dictionary of tensors, so none has extras.
+  const Traits traits{.format = checkpoint.traits().format,
+                      .metadata = checkpoint.traits().metadata};
+  std::vector<Checkpoint> shards;
+  shards.reserve(groups.size());
+  for (std::vector<Entry>& group : groups) shards.emplace_back(std::move(group), traits);
+  return shards;
+}
+
+std::string index_of(std::span<const Checkpoint> shards, std::span<const OutputFile> files) {
+  std::map<std::string_view, std::string_view> weight_map;
+  std::uint64_t bytes = 0;
+  for (std::size_t i = 0; i < shards.size(); ++i) {
+    for (const Entry& entry : shards[i].entries()) {
+      weight_map.emplace(entry.name, files[i].name);
+      bytes += entry.tensor.bytes();
+    }
+  }
+  JsonWriter json;
+  json.begin_object().key("metadata").begin_object().key("total_size").integer(bytes).end();
+  json.key("weight_map").begin_object();
+  for (const auto& [name, file] : weight_map) json.key(name).string(file);
+  return json.end().end().finish();
+}
+
+/// The single file, or the index and the shards, of the weights that are there now.
+std::vector<std::string> old_weights(const Path& folder, const WeightNames& names) {
+  std::vector<std::string> old;
+  for (const std::string& name : {names.single(), names.index()}) {
+    if (folder.child(name).is_file()) old.push_back(name);
+  }
+  for (const std::string_view name : folder.list()) {
+    if (!name.ends_with(names.extension)) continue;
+    const auto shard = ShardName::parse(name.substr(0, name.size() - names.extension.size()));
+    if (shard && shard->stem == names.stem) old.emplace_back(name);
+  }
+  return old;
+}
+
+void note_shadowing(const Path& folder, const WeightNames& names, WritePlan& plan) {
+  for (const WeightNames& other : all_weight_names) {
+    if (other.stem == names.stem) return;
+    const std::vector<std::string> old = old_weights(folder, other);
+    if (old.empty()) continue;
+    plan.notes.push_back(formatted(
+        "the folder also holds {}, which loaders prefer to these weights", in_quotes(old.front())));
+  }
+}
+
+}  // namespace
+
+Destination file_or_folder(const Path& path, const Checkpoint& /*checkpoint*/,
+                           const SaveOptions& options) {
+  if (options.shard_size > 0 || path.means_directory()) return {path, "model", true};
+  return {path.parent(), path.name()};
+}
+
+WritePlan plan_files(const Checkpoint& checkpoint, const Destination& destination,
+                     const SaveOptions& options, const WeightNames& names, LayOut lay_out) {
+  WritePlan plan;
+  const FileContext context{destination.is_folder, options, plan};
+  if (!destination.is_folder) {
+    plan.files.push_back({destination.name, Stage::index, lay_out(checkpoint, context)});
+    return plan;
+  }
+
+  plan.parts = cut_into_shards(checkpoint, options);
+  const std::size_t count = plan.parts.size();
+  if (count == 1) {
+    plan.files.push_back({names.single(), Stage::index, lay_out(plan.parts[0], context)});
+  } else {
+    for (std::size_t i = 0; i < count; ++i) {
+      plan.files.push_back(
+          {ShardName{std::string(names.stem), i + 1, count}.text() += names.extension, Stage::data,
+           lay_out(plan.parts[i], context)});
+    }
+    std::string index = index_of(plan.parts, plan.files);
+    plan.files.push_back({names.index(), Stage::index});
+    plan.files.back().segments.add_literal(std::move(index));
+  }
+  for (const std::string& file : checkpoint.traits().side_files) {
+    plan.files.push_back({Path(file).name(), Stage::data});
+    plan.files.back().segments.add_copy(Path(file).open());
+  }
+  plan.old_files = old_weights(destination.directory, names);
+  note_shadowing(destination.directory, names, plan);
+  return plan;
+}
+
+}  // namespace tensorgraft::huggingface

@@ -1,0 +1,170 @@
+#include <algorithm>
+#include <array>
+#include <unordered_map>
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "containers/json.h"
+#include "formats/roles.h"
+#include "formats/safetensors/safetensors.h"
+#include "tensor/kinds.h"
+
+namespace tensorgraft::safetensors {
+namespace {
+
+constexpr std::uint64_t length_bytes = 8;
+
+struct Placed {
+  std::uint64_t begin;
+  std::uint64_t end;
+  std::size_t entry;
+
+  auto operator<=>(const Placed&) const = default;
+};
+
+class Header {
+ public:
+  Header(SourcePtr file, std::uint64_t data_start)
+      : file_(std::move(file)), data_start_(data_start) {}
+
+  void add(const Json& item) {
+    const std::string& dtype_name = item.at("dtype").string();
+    const auto known = std::ranges::find(stored_dtypes(), dtype_name, &StoredDType::name);
+    if (known == stored_dtypes().end())
+      throw unimplemented("unknown dtype {}", in_quotes(dtype_name));
+    const Shape offsets = item.at("data_offsets").integers();
+    if (offsets.size() != 2 || offsets[0] < 0 || offsets[1] < offsets[0]) {
+      throw data_loss("the header is damaged: its offsets are {}", to_string(offsets));
+    }
+    const Placed place{data_start_ + offsets[0], data_start_ + offsets[1], entries_.size()};
+    const std::uint64_t size = place.end - place.begin;
+    const Tensor tensor =
+        stored(known->dtype, item.at("shape").integers(),
+               std::make_shared<const Extent>(Extent{{file_, place.begin, size}, item.key()}));
+    if (tensor.bytes() != size) {
+      throw data_loss("the header is damaged: {} {} takes {} bytes, not {}", dtype_name,
+                      to_string(tensor.shape()), tensor.bytes(), size);
+    }
+    places_.push_back(place);
+    entries_.push_back({.name = item.key(), .tensor = tensor, .origin = item.key()});
+  }
+
+  /// In the order of their data, which they must cover exactly.
+  std::vector<Entry> finish() {
+    const bool in_order = std::ranges::is_sorted(places_);
+    if (!in_order) std::ranges::sort(places_);
+    std::uint64_t end = data_start_;
+    for (const Placed& place : places_) {
+      within_tensor(entries_[place.entry].name, [&] {
+        if (place.begin != end) {
+          throw data_loss("the header is damaged: the data should start at byte {}, not {}", end,
+                          place.begin);
+        }
+        file_->require(place.begin, place.end - place.begin);
+      });
+      end = place.end;
+    }
+    if (end != file_->size()) {
+      throw data_loss("the file is damaged: no tensor accounts for its last {}",
+                      counted(file_->size() - end, "byte"));
+    }
+    if (in_order) return std::move(entries_);
+    std::vector<Entry> ordered;
+    ordered.reserve(entries_.size());
+    for (const Placed& place : places_) ordered.push_back(std::move(entries_[place.entry]));
+    return ordered;
+  }
+
+ private:
+  SourcePtr file_;
+  std::uint64_t data_start_;
+  std::vector<Entry> entries_;
+  std::vector<Placed> places_;
+};
+
+/// save_model records a tied name that it leaves out as `"left.out": "kept.name"`.
+void take_ties(std::map<std::string, std::string>& metadata, std::vector<Entry>& entries) {
+  if (metadata.size() == metadata.count("format")) return;
+  std::unordered_map<std::string, std::size_t> stored;
+  for (std::size_t i = 0; i < entries.size(); ++i) stored.emplace(entries[i].name, i);
+  std::erase_if(metadata, [&](const auto& item) {
+    const auto& [name, kept_name] = item;
+    const auto kept = stored.find(kept_name);
+    if (name == "format" || kept == stored.end() || stored.contains(name)) return false;
+    entries[kept->second].tie = static_cast<std::uint32_t>(kept->second + 1);
+    Entry alias = entries[kept->second];
+    alias.name = alias.origin = name;
+    alias.implied = true;
+    entries.push_back(std::move(alias));
+    return true;
+  });
+}
+
+/// The format has no magic number: a length far below 2^40, and then an object.
+std::optional<Path> locate(const Candidate& candidate) {
+  const std::string_view head = candidate.head;
+  if (head.size() <= length_bytes || load<std::uint64_t>(head.data()) >> 40 != 0 ||
+      !trimmed(head.substr(length_bytes)).starts_with('{')) {
+    return std::nullopt;
+  }
+  return candidate.path;
+}
+
+Checkpoint open(const Candidate& located) {
+  const auto length = load<std::uint64_t>(located.head.data());
+  located.file->require(length_bytes, length);
+  if (length > header_limit) {
+    throw limit_exceeded("the header has {} bytes; safetensors allows {}", length, header_limit);
+  }
+  Header header(located.file, length_bytes + length);
+  const Json rest = Json::parse(located.file->read_string(length_bytes, length),
+                                [&](const Json& value, const Json& /*parent*/, std::size_t depth) {
+                                  if (depth != 1 || value.key() == metadata_key) return false;
+                                  within_tensor(value.key(), [&] { header.add(value); });
+                                  return true;
+                                });
+  std::vector<Entry> entries = header.finish();
+  infer_roles_from_names(entries);
+  Traits traits{.format = std::string(format_name),
+                .description = "safetensors",
+                .path = located.path.text()};
+  if (const Json* metadata = rest.find(metadata_key)) {
+    for (const Json& item : metadata->object()) traits.metadata[item.key()] = item.string();
+  }
+  take_ties(traits.metadata, entries);
+  return Checkpoint(std::move(entries), std::move(traits));
+}
+
+}  // namespace
+
+std::span<const StoredDType> stored_dtypes() {
+  static constexpr auto dtypes = std::to_array<StoredDType>({
+      {"U64", DType::uint64},
+      {"I64", DType::int64},
+      {"F64", DType::float64},
+      {"C64", DType::complex64},
+      {"F32", DType::float32},
+      {"U32", DType::uint32},
+      {"I32", DType::int32},
+      {"BF16", DType::bfloat16},
+      {"F16", DType::float16},
+      {"U16", DType::uint16},
+      {"I16", DType::int16},
+      {"F8_E5M2FNUZ", DType::float8_e5m2fnuz},
+      {"F8_E4M3FNUZ", DType::float8_e4m3fnuz},
+      {"F8_E8M0", DType::float8_e8m0fnu},
+      {"F8_E4M3", DType::float8_e4m3fn},
+      {"F8_E5M2", DType::float8_e5m2},
+      {"I8", DType::int8},
+      {"U8", DType::uint8},
+      {"F6_E3M2", DType::float6_e3m2fn},
+      {"F6_E2M3", DType::float6_e2m3fn},
+      {"F4", DType::float4_e2m1fn},
+      {"BOOL", DType::boolean},
+  });
+  return dtypes;
+}
+
+FormatReader reader() { return {locate, open}; }
+
+}  // namespace tensorgraft::safetensors

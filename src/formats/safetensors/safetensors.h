@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "formats/format.h"
+
+namespace tensorgraft::safetensors {
+
+inline constexpr std::string_view format_name = "safetensors";
+inline constexpr std::string_view metadata_key = "__metadata__";
+/// The reference library refuses a larger header.
+inline constexpr std::uint64_t header_limit = 100'000'000;
+
+struct StoredDType {
+  std::string_view name;
+  DType dtype;
+};
+
+/// In the order in which the reference library lays tensors out. Wide ones come first, which keeps
+/// every tensor aligned though the format allows no gaps.
+std::span<const StoredDType> stored_dtypes();
+
+FormatReader reader();
+FormatWriter writer();
+
+}  // namespace tensorgraft::safetensors

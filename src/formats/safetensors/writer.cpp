@@ -1,0 +1,106 @@
+#include <algorithm>
+
+#include "base/errors.h"
+#include "base/json_writer.h"
+#include "base/text.h"
+#include "formats/huggingface/folder.h"
+#include "formats/safetensors/safetensors.h"
+
+namespace tensorgraft::safetensors {
+namespace {
+
+const StoredDType* find_dtype(DType dtype) {
+  const auto found = std::ranges::find(stored_dtypes(), dtype, &StoredDType::dtype);
+  return found == stored_dtypes().end() ? nullptr : &*found;
+}
+
+bool holds(DType dtype) { return find_dtype(dtype) != nullptr; }
+
+void check_name(const std::string& name) {
+  if (name == metadata_key || !is_utf8(name)) {
+    throw invalid_argument("safetensors cannot hold this name. Rename it with --move or --sub")
+        .in_tensor(name);
+  }
+}
+
+std::map<std::string, std::string> metadata_of(const Checkpoint& checkpoint, bool in_folder) {
+  std::map<std::string, std::string> metadata = checkpoint.traits().metadata;
+  // Older versions of transformers refuse a file without it.
+  if (in_folder || (metadata.empty() && checkpoint.traits().format != format_name)) {
+    metadata.emplace("format", "pt");
+  }
+  for (const Entry& entry : checkpoint.all_entries()) {
+    if (entry.implied) metadata[entry.name] = checkpoint.tied_to(entry).front()->name;
+  }
+  for (const auto& [key, value] : metadata) {
+    if (!is_utf8(key) || !is_utf8(value)) {
+      throw invalid_argument("the metadata {} is not UTF-8", in_quotes(key));
+    }
+  }
+  return metadata;
+}
+
+std::string header_of(std::span<const Entry* const> entries,
+                      const std::map<std::string, std::string>& metadata) {
+  JsonWriter json(0);
+  json.begin_object();
+  if (!metadata.empty()) {
+    json.key(metadata_key).begin_object();
+    for (const auto& [key, value] : metadata) json.key(key).string(value);
+    json.end();
+  }
+  std::uint64_t end = 0;
+  for (const Entry* entry : entries) {
+    check_name(entry->name);
+    json.key(entry->name).begin_object();
+    json.key("dtype").string(find_dtype(entry->tensor.dtype())->name);
+    json.key("shape").integers(entry->tensor.shape());
+    json.key("data_offsets").begin_array().integer(end);
+    end += entry->tensor.bytes();
+    json.integer(end).end().end();
+  }
+  std::string header = json.end().finish();
+  header.resize((header.size() + 7) / 8 * 8, ' ');
+  if (header.size() > header_limit) {
+    throw limit_exceeded(
+        "the header for {} would take {} bytes, and the safetensors library reads "
+        "at most {}. Spread them over several files with a smaller --shard-size",
+        counted(entries.size(), "tensor"), header.size(), header_limit);
+  }
+  return header;
+}
+
+Segments lay_out(const Checkpoint& checkpoint, const huggingface::FileContext& context) {
+  std::vector<const Entry*> entries;
+  for (const Entry& entry : checkpoint.entries()) entries.push_back(&entry);
+  // Wide cells first keeps every tensor aligned. Within a width the order stays.
+  std::ranges::stable_sort(entries, std::greater(), [](const Entry* entry) {
+    const auto width = static_cast<unsigned>(info(entry->tensor.dtype()).cell_bytes);
+    return std::countr_zero(width);
+  });
+  std::string header = header_of(entries, metadata_of(checkpoint, context.in_folder));
+  Segments segments;
+  segments.add_literal(encoded<std::uint64_t>(header.size()));
+  segments.add_literal(std::move(header));
+  for (const Entry* entry : entries) segments.add_tensor(entry->tensor, entry->name);
+  return segments;
+}
+
+WritePlan plan(const Checkpoint& checkpoint, const Destination& destination,
+               const SaveOptions& options) {
+  return huggingface::plan_files(checkpoint, destination, options, huggingface::safetensors_names,
+                                 lay_out);
+}
+
+}  // namespace
+
+FormatWriter writer() {
+  return {.name = format_name,
+          .extensions = {".safetensors"},
+          .holds = holds,
+          .holds_metadata = true,
+          .destination = huggingface::file_or_folder,
+          .plan = plan};
+}
+
+}  // namespace tensorgraft::safetensors

@@ -1,0 +1,138 @@
+#include <algorithm>
+#include <set>
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "formats/fit.h"
+#include "formats/format.h"
+#include "tensor/extras.h"
+
+namespace tensorgraft {
+namespace {
+
+const FormatWriter& choose_writer(const Checkpoint& checkpoint, const Path& path,
+                                  const std::string& requested) {
+  const std::span<const FormatWriter> writers = format_writers();
+  if (!requested.empty()) {
+    const auto named = std::ranges::find(writers, requested, &FormatWriter::name);
+    if (named != writers.end()) return *named;
+    std::vector<std::string> names;
+    for (const FormatWriter& writer : writers) names.emplace_back(writer.name);
+    throw invalid_argument("cannot write the format {}; choose from {}", in_quotes(requested),
+                           joined(names, ", "));
+  }
+  for (const FormatWriter& writer : writers) {
+    for (const std::string_view extension : writer.extensions) {
+      if (lowercase(path.name()).ends_with(extension)) return writer;
+    }
+  }
+  const auto own = std::ranges::find(writers, checkpoint.traits().format, &FormatWriter::name);
+  return own != writers.end() ? *own : writers.front();
+}
+
+/// The files that the output displaces, index first. Throws unless it may.
+std::vector<std::string> displaced_files(const WritePlan& plan, const Path& directory, bool force) {
+  std::vector<std::string> displaced = plan.old_files;
+  const std::set<std::string> listed(displaced.begin(), displaced.end());
+  for (const OutputFile& file : plan.files) {
+    const Path path = directory.child(file.name);
+    if (path.is_directory()) throw already_exists("a directory is in the way").in_file(path.text());
+    if (file.stage != Stage::pointer && path.exists() && !listed.contains(file.name)) {
+      displaced.push_back(file.name);
+    }
+  }
+  if (!displaced.empty() && !force) {
+    throw already_exists("the output exists already. Add --force to replace it")
+        .in_file(directory.child(displaced.front()).text());
+  }
+  return displaced;
+}
+
+void require_space(Path directory, std::uint64_t bytes) {
+  while (!directory.exists()) directory = directory.parent();
+  const std::optional<std::uint64_t> free = directory.files().free_space(directory.text());
+  if (free && *free < bytes) {
+    throw io_error("not enough space: the output needs {} and {} is free", human_bytes(bytes),
+                   human_bytes(*free))
+        .in_file(directory.text());
+  }
+}
+
+void note_what_stays_behind(const Checkpoint& checkpoint, const Destination& destination,
+                            const WritePlan& plan, std::vector<std::string>& notes) {
+  const Traits& traits = checkpoint.traits();
+  if (traits.extras && !plan.carries_extras) {
+    for (const std::string& lost : traits.extras->contents()) notes.push_back("left out: " + lost);
+  }
+  if (!traits.side_files.empty() && !destination.is_folder) {
+    std::vector<std::string> names;
+    for (const std::string& file : traits.side_files) names.push_back(Path(file).name());
+    notes.push_back("not copied, as the output is no model folder: " + some_of(names));
+  }
+}
+
+Overflows write_files(const WritePlan& plan, Staging& staging, std::uint64_t bytes,
+                      const SaveOptions& options) {
+  Engine engine(options.job, bytes);
+  Overflows overflows;
+  for (const OutputFile& file : plan.files) {
+    const std::unique_ptr<Sink> sink = staging.create(file.name, file.segments.size(), file.stage);
+    file.segments.write(*sink, engine, overflows);
+    sink->close(options.sync);
+  }
+  engine.verify();
+  // The last chance to cancel: flushing may have taken long.
+  if (options.job.on_progress) options.job.on_progress({bytes, bytes});
+  return overflows;
+}
+
+std::string describe(const Overflows& overflows) {
+  std::uint64_t total = 0;
+  std::vector<std::string> names;
+  for (const auto& [name, count] : overflows) {
+    names.push_back(name);
+    total += count;
+  }
+  return formatted("overflow: the cast turned {} into Inf (NaN in a dtype without Inf), in {}",
+                   counted(total, "value"), some_of(names, 10));
+}
+
+}  // namespace
+
+SaveResult save(const Checkpoint& checkpoint, const std::string& path, const SaveOptions& options) {
+  const Path where(path);
+  const FormatWriter& writer = choose_writer(checkpoint, where, options.format);
+  SaveResult result;
+  result.format = writer.name;
+  const Checkpoint fitted = fit_to_format(checkpoint, writer, options.ties, result.notes);
+  const Destination destination = writer.destination(where, fitted, options);
+  const Path& directory = destination.directory;
+
+  // Lock before looking at what is there.
+  std::optional<Staging> staging;
+  if (!options.dry_run) staging.emplace(directory, destination.name, options.sync);
+  if (staging && staging->completed_earlier_switch()) {
+    result.notes.emplace_back("completed an earlier write here that was cut short");
+  }
+  const WritePlan plan = writer.plan(fitted, destination, options);
+  const std::vector<std::string> displaced = displaced_files(plan, directory, options.force);
+
+  result.path = (destination.is_folder ? directory : directory.child(destination.name)).text();
+  result.tensors = fitted.entries().size();
+  for (const OutputFile& file : plan.files) {
+    result.files.push_back(directory.child(file.name).text());
+    result.bytes += file.segments.size();
+  }
+  result.notes.insert(result.notes.end(), plan.notes.begin(), plan.notes.end());
+  note_what_stays_behind(fitted, destination, plan, result.notes);
+  require_space(directory, result.bytes);
+  if (!staging) return result;
+
+  const Overflows overflows = write_files(plan, *staging, result.bytes, options);
+  if (!overflows.empty()) result.notes.push_back(describe(overflows));
+  staging->commit(displaced);
+  return result;
+}
+
+}  // namespace tensorgraft

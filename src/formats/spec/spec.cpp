@@ -1,0 +1,163 @@
+#include "formats/spec/spec.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "containers/json.h"
+#include "formats/roles.h"
+#include "io/text_file.h"
+#include "tensor/kinds.h"
+
+namespace tensorgraft::spec {
+namespace {
+
+std::string string_or_empty(const Json& object, std::string_view key) {
+  const Json* member = object.find(key);
+  return member != nullptr ? member->string() : "";
+}
+
+Role parse_role(const std::string& name) {
+  for (const Role role :
+       {Role::weight, Role::slot, Role::optimizer, Role::step, Role::bookkeeping}) {
+    if (name_of(role) == name) return role;
+  }
+  throw data_loss("unknown role {}", in_quotes(name));
+}
+
+std::vector<Partition> parse_partitions(const Json& list, const Tensor& tensor) {
+  std::vector<Partition> partitions;
+  std::vector<Piece> pieces;
+  for (const Json& item : list.array()) {
+    Partition partition{{item.at("start").integers(), item.at("shape").integers()}};
+    if (const Json* axes = item.find("whole_axes")) {
+      for (const std::int64_t axis : axes->integers()) {
+        if (axis < 0 || axis >= std::ssize(tensor.shape()) ||
+            axis >= std::ssize(partition.box.size) ||
+            partition.box.size[axis] != tensor.shape()[axis]) {
+          throw data_loss("a partition does not span axis {}", axis);
+        }
+        partition.whole_axes |= std::uint64_t{1} << axis;
+      }
+    }
+    pieces.push_back({partition.box.start, Tensor::spec(tensor.dtype(), partition.box.size)});
+    partitions.push_back(std::move(partition));
+  }
+  // Only for its check that the parts cover the shape.
+  if (!pieces.empty()) mosaic(tensor.dtype(), tensor.shape(), std::move(pieces));
+  return partitions;
+}
+
+class Reading {
+ public:
+  void add(const Json& item) {
+    const std::string& name = item.at("name").string();
+    within_tensor(name, [&] {
+      Entry entry{.name = name,
+                  .tensor = Tensor::spec(parse_dtype(item.at("dtype").string()),
+                                         item.at("shape").integers()),
+                  .origin = name};
+      if (const Json* list = item.find("partitions")) {
+        entry.partitions = parse_partitions(*list, entry.tensor);
+      }
+      if (const Json* tie = item.find("tie")) entry.tie = tie_number(*tie, entry.tensor);
+      if (const Json* role = item.find("role")) {
+        stated_.push_back({entries_.size(), parse_role(role->string()),
+                           string_or_empty(item, "variable"), string_or_empty(item, "slot")});
+      }
+      entries_.push_back(std::move(entry));
+      if (const Json* names = item.find("implied_names")) add_implied(*names);
+    });
+  }
+
+  std::vector<Entry> finish() {
+    infer_roles_from_names(entries_);
+    for (StatedRole& stated : stated_) {
+      Entry& entry = entries_[stated.index];
+      entry.role = stated.role;
+      entry.variable = std::move(stated.variable);
+      entry.slot = std::move(stated.slot);
+    }
+    return std::move(entries_);
+  }
+
+ private:
+  struct StatedRole {
+    std::size_t index;
+    Role role;
+    std::string variable;
+    std::string slot;
+  };
+
+  std::uint32_t tie_number(const Json& tie, const Tensor& tensor) {
+    const auto number = static_cast<std::uint32_t>(ties_.size() + 1);
+    const auto& [known, first] = ties_.try_emplace(tie.string(), number, tensor).first->second;
+    if (first.dtype() != tensor.dtype() || first.shape() != tensor.shape()) {
+      throw data_loss("it is tied to a tensor of another dtype or shape");
+    }
+    return known;
+  }
+
+  void add_implied(const Json& names) {
+    Entry alias = entries_.back();
+    alias.implied = true;
+    for (const Json& name : names.array()) {
+      alias.name = alias.origin = name.string();
+      entries_.push_back(alias);
+    }
+  }
+
+  std::vector<Entry> entries_;
+  std::vector<StatedRole> stated_;
+  std::map<std::string, std::pair<std::uint32_t, Tensor>> ties_;
+};
+
+char separator_in(std::span<const Entry> entries) {
+  const auto using_it = [&](std::string_view separator) {
+    return std::ranges::count_if(entries,
+                                 [&](const Entry& e) { return contains(e.name, separator); });
+  };
+  const auto slashes = using_it("/");
+  return slashes > 0 && slashes >= using_it(".") ? '/' : '.';
+}
+
+std::optional<Path> locate(const Candidate& candidate) {
+  if (!trimmed(decode_text(candidate.head)).starts_with('{')) return std::nullopt;
+  return candidate.path;
+}
+
+Checkpoint open(const Candidate& located) {
+  Reading reading;
+  const Json root = Json::parse(
+      read_text(*located.file), [&](const Json& value, const Json& parent, std::size_t depth) {
+        const bool is_tensor =
+            depth == 2 && parent.key() == "tensors" && parent.type() == Json::Type::array;
+        if (is_tensor) reading.add(value);
+        return is_tensor;
+      });
+  const Json* tensors = root.find("tensors");
+  if (tensors == nullptr || tensors->type() != Json::Type::array) {
+    throw data_loss("this JSON is no checkpoint, and no spec either: it has no list of 'tensors'");
+  }
+  if (const Json* stated = root.find("version"); stated != nullptr && stated->integer() > version) {
+    throw unimplemented("the spec has version {}; upgrade tensorgraft to read it",
+                        stated->integer());
+  }
+  std::vector<Entry> entries = reading.finish();
+  const std::string separator = string_or_empty(root, "separator");
+  Traits traits{.format = string_or_empty(root, "format"),
+                .description = "spec",
+                .path = located.path.text(),
+                .separator = separator.size() == 1 ? separator[0] : separator_in(entries)};
+  if (const Json* metadata = root.find("metadata")) {
+    for (const Json& item : metadata->object()) traits.metadata[item.key()] = item.string();
+  }
+  return Checkpoint(std::move(entries), std::move(traits));
+}
+
+}  // namespace
+
+FormatReader reader() { return {locate, open, false}; }
+
+}  // namespace tensorgraft::spec

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "formats/format.h"
+
+/// The JSON that `ls --json` prints: names, dtypes and shapes without values.
+namespace tensorgraft::spec {
+
+/// Raised only when an older reader would misread the JSON.
+inline constexpr std::int64_t version = 1;
+
+FormatReader reader();
+
+}  // namespace tensorgraft::spec

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "io/path.h"
+#include "tensor/segments.h"
+#include "tensorgraft/checkpoint.h"
+
+// The V2 format: an index table and data files.
+
+namespace tensorgraft::tensorflow {
+
+/// Field numbers of BundleHeaderProto and BundleEntryProto.
+namespace header_field {
+enum : std::uint8_t { shard_count = 1, endianness, version };
+}
+namespace entry_field {
+enum : std::uint8_t { dtype = 1, shape, shard, offset, size, crc, slices };
+}
+
+/// In the order of their names, without roles.
+std::vector<Entry> read_bundle(const Path& prefix);
+
+/// A string or variant tensor as a bundle stores it. The extent's checksum is TensorFlow's, which
+/// is not one of the stored bytes.
+Tensor stored_strings(DType dtype, Shape shape, Extent extent, bool big_endian);
+
+/// The size that add_strings() takes for a tensor, found by reading it.
+std::uint64_t stored_size_of_strings(const Tensor& tensor);
+std::shared_ptr<const PendingCrc> add_strings(Segments& segments, const Tensor& tensor,
+                                              std::uint64_t size);
+
+}  // namespace tensorgraft::tensorflow

@@ -1,0 +1,152 @@
+#include <map>
+#include <unordered_map>
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "containers/protobuf.h"
+#include "containers/sstable.h"
+#include "formats/shards.h"
+#include "formats/tensorflow/bundle.h"
+#include "formats/tensorflow/protos.h"
+#include "formats/tensorflow/tensorflow.h"
+#include "tensor/kinds.h"
+
+namespace tensorgraft::tensorflow {
+namespace {
+
+struct Record {
+  explicit Record(std::string_view message) {
+    std::int64_t dtype_number = 0;
+    for (protobuf::Reader field(message); field.next();) {
+      if (field.is(entry_field::dtype)) dtype_number = field.integer();
+      if (field.is(entry_field::shape)) shape = parse_shape(field.bytes());
+      if (field.is(entry_field::shard)) shard = field.integer();
+      if (field.is(entry_field::offset)) offset = field.integer();
+      if (field.is(entry_field::size)) size = field.integer();
+      if (field.is(entry_field::crc)) masked_crc = static_cast<std::uint32_t>(field.integer());
+      if (field.is(entry_field::slices)) slices.push_back(field.bytes());
+    }
+    dtype = dtype_from_number(dtype_number);
+  }
+
+  DType dtype;
+  Shape shape;
+  std::uint64_t shard = 0;
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+  std::uint32_t masked_crc = 0;
+  std::vector<std::string_view> slices;
+};
+
+/// Takes the index's keys in order: the header, then all slices, then the names.
+class Bundle {
+ public:
+  explicit Bundle(Path prefix) : prefix_(std::move(prefix)) {}
+
+  void add(std::string_view key, std::string_view value) {
+    if (key.empty()) {
+      read_header(value);
+    } else if (key.front() == '\0') {
+      slices_.emplace(key, value);
+    } else {
+      entries_.push_back(
+          within_tensor(key, [&] { return entry_of(std::string(key), Record(value)); }));
+    }
+  }
+
+  std::vector<Entry> finish() {
+    if (!has_header_) throw data_loss("this table is no checkpoint index: it has no header");
+    return std::move(entries_);
+  }
+
+ private:
+  void read_header(std::string_view header) {
+    has_header_ = true;
+    shard_count_ = protobuf::integer_field(header, header_field::shard_count);
+    big_endian_ = protobuf::integer_field(header, header_field::endianness) == 1;
+    check_version(protobuf::bytes_field(header, header_field::version));
+  }
+
+  Entry entry_of(const std::string& name, Record record) {
+    if (record.slices.empty()) {
+      return {.name = name, .tensor = tensor_of(name, std::move(record)), .origin = name};
+    }
+    std::vector<Partition> partitions;
+    std::vector<Piece> pieces;
+    for (const std::string_view message : record.slices) {
+      const Partition& partition = partitions.emplace_back(parse_slice(message, record.shape));
+      const auto slice = slices_.find(slice_key(name, partition));
+      if (slice == slices_.end()) {
+        throw data_loss("the index lacks its slice {}", to_string(partition.box));
+      }
+      pieces.push_back({partition.box.start, tensor_of(name, Record(slice->second))});
+      if (pieces.back().tensor.shape() != partition.box.size) {
+        throw data_loss("its slice {} is stored with another shape", to_string(partition.box));
+      }
+    }
+    return {.name = name,
+            .tensor = mosaic(record.dtype, record.shape, std::move(pieces)),
+            .partitions = std::move(partitions),
+            .origin = name};
+  }
+
+  Tensor tensor_of(const std::string& name, Record record) {
+    const SourcePtr& file = shard(record.shard);
+    file->require(record.offset, record.size);
+    Extent extent{{file, record.offset, record.size},
+                  name,
+                  Checksum{CrcKind::crc32c, sstable::unmask_crc(record.masked_crc)}};
+    if (holds_strings(record.dtype)) {
+      return stored_strings(record.dtype, std::move(record.shape), std::move(extent), big_endian_);
+    }
+    Tensor tensor =
+        stored(record.dtype, std::move(record.shape),
+               std::make_shared<const Extent>(std::move(extent)), {.big_endian = big_endian_});
+    if (tensor.bytes() != record.size) {
+      throw data_loss("the index gives it {} bytes, but {} {} takes {}", record.size,
+                      name_of(tensor.dtype()), to_string(tensor.shape()), tensor.bytes());
+    }
+    return tensor;
+  }
+
+  const SourcePtr& shard(std::uint64_t number) {
+    SourcePtr& file = shards_[number];
+    if (file) return file;
+    if (number >= shard_count_) {
+      throw data_loss("the index puts it in data file {} of {}", number, shard_count_);
+    }
+    const Path path =
+        prefix_.sibling(ShardName{prefix_.name() += data_suffix, number, shard_count_}.text());
+    if (!path.is_file()) {
+      throw not_found("this data file is missing. Copy or download it beside the index")
+          .in_file(path.text());
+    }
+    return file = path.open();
+  }
+
+  Path prefix_;
+  bool has_header_ = false;
+  bool big_endian_ = false;
+  std::uint64_t shard_count_ = 0;
+  std::map<std::uint64_t, SourcePtr> shards_;
+  std::unordered_map<std::string, std::string> slices_;
+  std::vector<Entry> entries_;
+};
+
+}  // namespace
+
+std::vector<Entry> read_bundle(const Path& prefix) {
+  const Path index = prefix.plus(index_suffix);
+  return within_file(index.text(), [&] {
+    if (!index.is_file()) {
+      throw not_found(
+          "the checkpoint's index is missing, and the data means nothing without it. "
+          "Copy or download it");
+    }
+    Bundle bundle(prefix);
+    sstable::Reader(index.open()).for_each([&](auto key, auto value) { bundle.add(key, value); });
+    return bundle.finish();
+  });
+}
+
+}  // namespace tensorgraft::tensorflow

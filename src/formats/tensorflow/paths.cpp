@@ -1,0 +1,173 @@
+#include "formats/tensorflow/paths.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/errors.h"
+#include "base/names.h"
+#include "base/text.h"
+#include "containers/sstable.h"
+#include "formats/shards.h"
+#include "formats/tensorflow/state_file.h"
+#include "formats/tensorflow/tensorflow.h"
+
+namespace tensorgraft::tensorflow {
+namespace {
+
+std::optional<std::string> without_suffix(std::string_view name, std::string_view suffix) {
+  if (name.size() <= suffix.size() || !name.ends_with(suffix)) return std::nullopt;
+  return std::string(name.substr(0, name.size() - suffix.size()));
+}
+
+std::optional<std::string> prefix_of_data_file(std::string_view name) {
+  const std::optional<ShardName> shard = ShardName::parse(name);
+  return shard ? without_suffix(shard->stem, data_suffix) : std::nullopt;
+}
+
+std::vector<ShardName> shards_beside(const Path& prefix, std::string_view suffix) {
+  const std::string stem = prefix.name() += suffix;
+  std::vector<ShardName> shards;
+  for (const std::string& name : prefix.parent().list()) {
+    const std::optional<ShardName> shard = ShardName::parse(name);
+    if (shard && shard->stem == stem) shards.push_back(*shard);
+  }
+  return shards;
+}
+
+/// The first byte of a table's first value: 0x08 in a V2 index, 0x0a in a V1 file. Seen even when
+/// the file is truncated, unless its first block is compressed.
+char first_value_byte(std::string_view head) {
+  if (!head.starts_with(std::string_view("\0\0", 2))) return 0;
+  std::size_t at = 2;
+  while (at < head.size() && (head[at] & 0x80) != 0) ++at;
+  return at + 1 < head.size() && at < 8 ? head[at + 1] : '\0';
+}
+
+bool is_table(const Candidate& candidate) {
+  return candidate.file && (sstable::has_footer(*candidate.file) ||
+                            (first_value_byte(candidate.head) == 0x0a && candidate.head[2] != 0));
+}
+
+/// V1's state file and its reader name shards as `PREFIX-?????-of-00003`.
+Path without_shard_pattern(const Path& path) {
+  const std::string name = path.name();
+  for (const std::string_view pattern : {R"(-?????-of-)", "-*-of-"}) {
+    const std::size_t at = name.rfind(pattern);
+    if (at != std::string::npos && at > 0) return path.sibling(name.substr(0, at));
+  }
+  return path;
+}
+
+bool has_files(const Path& prefix) {
+  return prefix.plus(index_suffix).is_file() || !files_of(prefix).empty();
+}
+
+/// TensorFlow follows an absolute path blindly, so it finds nothing in a directory that was moved
+/// and reads the original of one that was copied. Here the files beside the state file win.
+Path follow_state_file(const Path& state_file) {
+  return within_file(state_file.text(), [&] {
+    const std::string stated = StateFile::read(*state_file.open()).latest;
+    std::string portable = stated;
+    std::ranges::replace(portable, '\\', '/');
+    std::vector<std::string> choices{Path(portable).name(), stated};
+    const bool is_below = !portable.starts_with('/') && !contains(portable, "..");
+    if (is_below) choices.insert(choices.begin(), {stated, portable});
+    for (const std::string& choice : choices) {
+      const Path prefix = without_shard_pattern(state_file.sibling(choice));
+      if (has_files(prefix)) return prefix;
+    }
+    std::vector<std::string> present;
+    for (const std::string& name : state_file.parent().list()) {
+      if (auto prefix = without_suffix(name, index_suffix)) present.push_back(*prefix);
+    }
+    std::ranges::sort(present, natural_less);
+    throw not_found("it names the checkpoint {}, whose files are missing", in_quotes(stated))
+        .with_hint(present.empty() ? ""
+                                   : "Give the path of one that is here: " + some_of(present, 6));
+  });
+}
+
+std::optional<Path> locate_in_directory(const Path& directory) {
+  if (is_saved_model(directory)) return directory.child("variables/variables");
+  if (const Path state = directory.child(state_file_name); state.is_file()) {
+    if (!is_table(Candidate(state))) return follow_state_file(state);
+  }
+  return std::nullopt;
+}
+
+std::optional<Path> locate_from_file(const Candidate& file) {
+  const std::string name = file.path.name();
+  if (const auto prefix = prefix_of_data_file(name)) return file.path.sibling(*prefix);
+  if (const auto prefix = without_suffix(name, index_suffix)) {
+    const Path path = file.path.sibling(*prefix);
+    if (is_table(file) || !shards_beside(path, data_suffix).empty()) return path;
+  }
+  if (is_table(file)) {
+    const std::optional<ShardName> shard = ShardName::parse(name);
+    return shard ? file.path.sibling(shard->stem) : file.path;
+  }
+  if (name.starts_with("saved_model.pb")) return locate_in_directory(file.path.parent());
+  if (StateFile::recognise(file.head)) return follow_state_file(file.path);
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Path> locate_prefix(const Candidate& candidate) {
+  const Path& path = candidate.path;
+  if (path.plus(index_suffix).is_file()) return path;
+  if (candidate.type == FileType::directory) return locate_in_directory(path);
+  if (candidate.type == FileType::file) return locate_from_file(candidate);
+  const Path prefix = without_shard_pattern(path);
+  return has_files(prefix) ? std::optional(prefix) : std::nullopt;
+}
+
+std::vector<Path> v1_files_of(const Path& prefix) {
+  if (prefix.plus(index_suffix).is_file()) return {};
+  if (prefix.is_file()) return {prefix};
+  const std::vector<ShardName> shards = shards_beside(prefix, "");
+  std::vector<Path> files;
+  for (std::uint64_t number = 0; !shards.empty() && number < shards[0].count; ++number) {
+    const Path file = prefix.sibling(ShardName{shards[0].stem, number, shards[0].count}.text());
+    if (!file.is_file()) {
+      throw not_found("this shard of the checkpoint is missing. Copy or download it")
+          .in_file(file.text());
+    }
+    files.push_back(file);
+  }
+  if (files.size() != shards.size()) {
+    throw invalid_argument(
+        "shards of more than one save have this prefix. Move the older ones away");
+  }
+  return files;
+}
+
+std::vector<std::string> files_of(const Path& prefix) {
+  std::vector<std::string> names;
+  if (prefix.plus(index_suffix).is_file()) names.push_back(prefix.name() += index_suffix);
+  if (prefix.is_file() && is_table(Candidate(prefix))) names.push_back(prefix.name());
+  for (const std::string_view suffix : {data_suffix, std::string_view()}) {
+    for (const ShardName& shard : shards_beside(prefix, suffix)) names.push_back(shard.text());
+  }
+  return names;
+}
+
+bool is_saved_model(const Path& directory) {
+  return directory.child("saved_model.pb").is_file() ||
+         directory.child("saved_model.pbtxt").is_file();
+}
+
+bool is_saved_model_prefix(const Path& prefix) {
+  return prefix.name() == "variables" && is_saved_model(prefix.parent().parent());
+}
+
+Path output_prefix(const Path& path, const std::string& name_in_directory) {
+  if (path.means_directory() && !path.plus(index_suffix).is_file()) {
+    return path.child(is_saved_model(path) ? "variables/variables" : name_in_directory);
+  }
+  if (const auto prefix = without_suffix(path.name(), index_suffix)) return path.sibling(*prefix);
+  if (const auto prefix = prefix_of_data_file(path.name())) return path.sibling(*prefix);
+  return without_shard_pattern(path);
+}
+
+}  // namespace tensorgraft::tensorflow

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "formats/format.h"
+
+// From what a user types to a checkpoint's prefix, and from a prefix to its files.
+
+namespace tensorgraft::tensorflow {
+
+std::optional<Path> locate_prefix(const Candidate& candidate);
+
+/// The file or the shards of a V1 checkpoint. Empty when the prefix is not one.
+std::vector<Path> v1_files_of(const Path& prefix);
+
+/// The names of all files that hold tensors for a prefix, V1 or V2, index first.
+std::vector<std::string> files_of(const Path& prefix);
+
+bool is_saved_model(const Path& directory);
+bool is_saved_model_prefix(const Path& prefix);
+
+/// Where an output goes that is given as a prefix, as one of its files, or as a directory.
+Path output_prefix(const Path& path, const std::string& name_in_directory);
+
+}  // namespace tensorgraft::tensorflow

@@ -1,0 +1,74 @@
+#include "formats/tensorflow/tensorflow.h"
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "containers/sstable.h"
+#include "formats/roles.h"
+#include "formats/shards.h"
+#include "formats/tensorflow/bundle.h"
+#include "formats/tensorflow/object_key.h"
+#include "formats/tensorflow/paths.h"
+#include "formats/tensorflow/v1.h"
+
+namespace tensorgraft::tensorflow {
+namespace {
+
+void read_object_graph(std::span<Entry> entries, TensorFlowExtras& extras) {
+  for (const Entry& entry : entries) {
+    if (entry.role != Role::bookkeeping || entry.tensor.elements() != 1) continue;
+    within_tensor(entry.name, [&] {
+      extras.object_graph = ObjectGraph::parse(entry.tensor.read_strings().front());
+    });
+  }
+  if (extras.object_graph) assign_roles(*extras.object_graph, entries);
+}
+
+Checkpoint open(const Candidate& located) {
+  const Path& prefix = located.path;
+  const std::vector<Path> v1_files = v1_files_of(prefix);
+  std::vector<Entry> entries = v1_files.empty() ? read_bundle(prefix) : read_v1(v1_files);
+  infer_roles_from_names(entries);
+
+  auto extras = std::make_shared<TensorFlowExtras>();
+  extras->base_name = prefix.name();
+  extras->in_saved_model = is_saved_model_prefix(prefix);
+  if (prefix.plus(meta_suffix).is_file()) extras->meta_graph = prefix.plus(meta_suffix);
+  extras->signature = signature_of(entries);
+  read_object_graph(entries, *extras);
+
+  std::string description = v1_files.empty() ? "TensorFlow V2" : "TensorFlow V1";
+  if (extras->in_saved_model) description = "TensorFlow SavedModel";
+  return Checkpoint(std::move(entries), {.format = std::string(format_name),
+                                         .description = std::move(description),
+                                         .path = prefix.text(),
+                                         .separator = '/',
+                                         .extras = std::move(extras)});
+}
+
+}  // namespace
+
+std::vector<std::string> TensorFlowExtras::contents() const {
+  if (in_saved_model) return {"the SavedModel's graph and assets"};
+  if (meta_graph) return {"the graph in " + in_quotes(meta_graph->name())};
+  return {};
+}
+
+std::uint64_t signature_of(std::span<const Entry> entries) {
+  std::uint64_t signature = 0;
+  for (const Entry& entry : entries) {
+    std::uint64_t hash = std::hash<std::string>()(entry.name);
+    const auto mix = [&](std::uint64_t value) {
+      hash = std::rotl(hash ^ value, 23) * 0x9e3779b97f4a7c15;
+    };
+    mix(entry.name == entry.origin ? 1 : 0);
+    mix(static_cast<std::uint64_t>(entry.tensor.dtype()));
+    mix(entry.partitions.size());
+    for (const std::int64_t size : entry.tensor.shape()) mix(size);
+    signature += hash;
+  }
+  return signature;
+}
+
+FormatReader reader() { return {locate_prefix, open}; }
+
+}  // namespace tensorgraft::tensorflow
