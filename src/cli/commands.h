@@ -1,0 +1,12 @@
+#pragma once
+
+#include "cli/command.h"
+
+namespace tensorgraft::cli {
+
+Command ls_command();
+Command tree_command();
+Command convert_command();
+Command graft_command();
+
+}  // namespace tensorgraft::cli

@@ -1,0 +1,33 @@
+#include "cli/commands.h"
+#include "cli/options.h"
+#include "cli/output.h"
+#include "cli/terminal.h"
+#include "inspect/conversion.h"
+
+namespace tensorgraft::cli {
+namespace {
+
+ExitCode convert(const Arguments& arguments) {
+  const SaveOptions options = save_options_of(arguments);
+  const std::string& output = arguments.operands[1];
+  recover(output, options);
+  const Checkpoint source = open(arguments.operands[0]);
+  const Checkpoint edited = apply_edits(source, edits_of(arguments));
+  print_notes(edited.traits().notes);
+  const SaveResult result = write(edited, output, options);
+  print_result(render_conversion(source, edited, result, options.dry_run, rendering_of(arguments)));
+  return exit_done;
+}
+
+}  // namespace
+
+Command convert_command() {
+  return {"convert",
+          "Edit a checkpoint and write it, in the same format or another",
+          {"SRC", "DST"},
+          {edit_flags(), output_flags(), common_flags()},
+          "tensorgraft convert run7/ model.safetensors --drop-optimizer --cast bf16",
+          convert};
+}
+
+}  // namespace tensorgraft::cli

@@ -1,0 +1,77 @@
+#include "tensorgraft/graft.h"
+
+#include "base/errors.h"
+#include "cli/commands.h"
+#include "cli/options.h"
+#include "cli/output.h"
+#include "cli/terminal.h"
+#include "inspect/conversion.h"
+
+namespace tensorgraft::cli {
+namespace {
+
+GraftOptions graft_options_of(const Arguments& arguments) {
+  GraftOptions options{.edits = edits_of(arguments),
+                       .exclude = arguments.all("exclude"),
+                       .only = arguments.all("only"),
+                       .listed_only = arguments.has("listed-only"),
+                       .resize = arguments.all("resize"),
+                       .fill = arguments.all("fill"),
+                       .include_global_step = arguments.has("include-global-step"),
+                       .partial = arguments.has("partial"),
+                       .job = job_of(arguments)};
+  for (const std::string& path : arguments.all("map")) {
+    for (NamePair& pair : read_name_map(path)) options.map.push_back(std::move(pair));
+  }
+  return options;
+}
+
+ExitCode graft(const Arguments& arguments) {
+  const std::optional<std::string> target = arguments.one("into");
+  if (!target)
+    throw invalid_argument("--into TARGET is missing: the new model's checkpoint, or its spec");
+  const std::optional<std::string> output = arguments.one("output");
+  const SaveOptions options = save_options_of(arguments);
+  if (output) recover(*output, options);
+  const Checkpoint source = open(arguments.operands[0]);
+  const Graft plan(source, open(*target), graft_options_of(arguments));
+
+  // A person reads the plan while the write goes on; a program gets JSON only if all went well.
+  const Rendering rendering = rendering_of(arguments);
+  if (rendering != Rendering::json) print_result(plan.render(rendering));
+  print_notes(plan.warnings(), "warning");
+  if (output && plan.ok()) {
+    const SaveResult result = write(plan.result(), *output, options);
+    if (rendering != Rendering::json) print_result(summary_of(result, options.dry_run) + "\n");
+  }
+  if (rendering == Rendering::json) print_result(plan.render(rendering));
+  if (plan.ok()) return exit_done;
+  print_error(plan.objection() + (output ? "; nothing was written" : ""));
+  return exit_negative;
+}
+
+}  // namespace
+
+Command graft_command() {
+  return {"graft",
+          "Warm-start a new model: write TARGET with SRC's values in it",
+          {"SRC"},
+          {{"Options",
+            {{"into", {"TARGET"}, "The new model: a checkpoint or a spec (required)"},
+             {"output", {"DST"}, "Where to write; without it, only the plan is printed", 'o'},
+             {"map", {"FILE"}, "Lines of `target_name source_name`"},
+             {"exclude", {"GLOB"}, "These target tensors keep their values"},
+             {"only", {"GLOB"}, "Restore only these target tensors"},
+             {"listed-only", {}, "Restore only what the map lists"},
+             {"resize", {"GLOB"}, "Where sizes differ, keep the leading indices and fill the rest"},
+             {"fill", {"[GLOB=]FILL"}, "zeros (default), init or mean"},
+             {"include-global-step", {}, "Take global_step from SRC too"},
+             {"partial", {}, "Accept missing and mismatched tensors"}}},
+           edit_flags(),
+           output_flags(),
+           common_flags()},
+          "tensorgraft graft old/ --into new/ --rename-prefix dnn/ tower/ -o warm/model.ckpt",
+          graft};
+}
+
+}  // namespace tensorgraft::cli

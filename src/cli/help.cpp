@@ -1,0 +1,44 @@
+#include "base/columns.h"
+#include "base/format.h"
+#include "cli/command.h"
+
+namespace tensorgraft::cli {
+namespace {
+
+std::string spaced(std::span<const std::string_view> words) {
+  std::string text;
+  for (const std::string_view word : words) text.append(" ").append(word);
+  return text;
+}
+
+}  // namespace
+
+std::string help_for(const Command& command) {
+  std::string text = formatted("{}\n\nUsage: tensorgraft {}{} [OPTIONS]\n", command.summary,
+                               command.name, spaced(command.operands));
+  for (const FlagGroup& group : command.groups) {
+    Columns columns({{}, {}});
+    for (const Flag& flag : group.flags) {
+      const std::string letter = flag.letter != 0 ? formatted("-{}, ", flag.letter) : "";
+      columns.add({formatted("  {}--{}{}", letter, flag.name, spaced(flag.values)),
+                   std::string(flag.help)});
+    }
+    text += formatted("\n{}:\n{}", group.title, columns.render(false));
+  }
+  return text + formatted("\nExample:\n  {}\n", command.example);
+}
+
+std::string overview() {
+  Columns columns({{}, {}});
+  for (const Command& command : commands()) {
+    columns.add({formatted("  {}", command.name), std::string(command.summary)});
+  }
+  return formatted(
+      "Move trained weights from any checkpoint into any model.\n\n"
+      "Usage: tensorgraft COMMAND ...\n\nCommands:\n{}\n"
+      "`tensorgraft COMMAND --help` tells more. Exit codes: 0 done, 1 a negative answer, 2 "
+      "trouble.\n",
+      columns.render(false));
+}
+
+}  // namespace tensorgraft::cli

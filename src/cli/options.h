@@ -1,0 +1,28 @@
+#pragma once
+
+#include <vector>
+
+#include "cli/command.h"
+#include "tensorgraft/edit.h"
+#include "tensorgraft/files.h"
+#include "tensorgraft/inspect.h"
+
+// Flags that several commands share, each group beside what it turns into.
+
+namespace tensorgraft::cli {
+
+FlagGroup common_flags();
+JobOptions job_of(const Arguments& arguments);
+Rendering rendering_of(const Arguments& arguments);
+
+FlagGroup edit_flags();
+std::vector<Edit> edits_of(const Arguments& arguments);
+
+FlagGroup output_flags();
+SaveOptions save_options_of(const Arguments& arguments);
+
+/// The value of a flag that takes a whole number from `least` on.
+std::optional<unsigned> number_of(const Arguments& arguments, std::string_view flag,
+                                  unsigned least);
+
+}  // namespace tensorgraft::cli

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graft/plan.h"
+
+namespace tensorgraft {
+
+/// Tensors that share a status and a cause. All text is printable.
+struct Finding {
+  GraftStatus status;
+  /// Slots that follow these variables are counted in.
+  std::size_t tensors;
+  /// A name, or a pattern that covers the names.
+  std::string label;
+  std::string cause;
+  /// Flags that would settle it, if we know any.
+  std::string remedy{};
+};
+
+/// All that is not a plain copy, grouped by cause, in the target's order.
+std::vector<Finding> findings_of(const Plan& plan);
+
+/// Why a tensor has its status. Empty for a plain copy.
+std::string detail_of(const Decision& decision);
+
+/// A short pattern, or a list, that stands for these names.
+std::string label_for(std::span<const std::string> names, char separator);
+
+}  // namespace tensorgraft

@@ -1,0 +1,299 @@
+#include "graft/plan.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_set>
+
+#include "base/errors.h"
+#include "base/names.h"
+#include "base/text.h"
+#include "graft/name_map.h"
+#include "tensor/lookup.h"
+#include "tensor/stream.h"
+
+namespace tensorgraft {
+namespace {
+
+struct FillRule {
+  /// Empty for the bare form.
+  std::string glob;
+  Fill fill;
+};
+
+FillRule parse_fill(std::string_view text) {
+  const std::string glob(parent_of(text, '='));
+  const std::string_view name = last_segment(text, '=');
+  if (name == "zeros") return {glob, Fill::zeros};
+  if (name == "init") return {glob, Fill::init};
+  if (name == "mean") return {glob, Fill::mean};
+  throw invalid_argument("--fill takes zeros, init or mean, not {}", in_quotes(name));
+}
+
+/// Decides on weights first, then on slots, which follow their variables, and last on the
+/// optimizer's counters, which follow the slots.
+class Planner {
+ public:
+  Planner(Plan& plan, const GraftOptions& options)
+      : plan_(plan), options_(options), map_(resolve_map(options.map, plan.source, plan.target)) {
+    require_matches(plan.target, options.exclude, "--exclude");
+    require_matches(plan.target, options.only, "--only");
+    require_matches(plan.target, options.resize, "--resize");
+    if (options.listed_only && options.map.empty()) {
+      throw invalid_argument("--listed-only needs a --map that lists something");
+    }
+    for (const std::string& text : options.fill) {
+      const FillRule& rule = fills_.emplace_back(parse_fill(text));
+      if (!rule.glob.empty()) require_matches(plan.target, {&rule.glob, 1}, "--fill");
+    }
+    std::ranges::stable_partition(fills_, [](const FillRule& rule) { return rule.glob.empty(); });
+    for (const Entry& entry : plan.source.entries()) {
+      if (entry.role == Role::slot) source_slots_.emplace(entry.variable, &entry);
+    }
+  }
+
+  void decide_all() {
+    for (Decision& decision : plan_.decisions) {
+      const Role role = decision.target->role;
+      if (role == Role::weight || role == Role::step) decide_weight(decision);
+    }
+    bool has_slots = false;
+    bool restores_slots = false;
+    for (Decision& decision : plan_.decisions) {
+      if (decision.target->role != Role::slot) continue;
+      decide_slot(decision);
+      has_slots = true;
+      restores_slots |= decision.takes_source();
+    }
+    for (Decision& decision : plan_.decisions) {
+      if (decision.target->role == Role::optimizer)
+        decide_counter(decision, has_slots, restores_slots);
+    }
+  }
+
+  std::vector<const Entry*> unused() const {
+    std::unordered_set<const Entry*> used = equal_sources_;
+    std::set<std::uint32_t> used_ties;
+    for (const Decision& decision : plan_.decisions) {
+      if (!decision.takes_source()) continue;
+      used.insert(decision.source);
+      if (decision.source->tie != 0) used_ties.insert(decision.source->tie);
+    }
+    std::vector<const Entry*> unused;
+    for (const Entry& entry : plan_.source.entries()) {
+      if (!is_bookkeeping(entry) && !used.contains(&entry) && !used_ties.contains(entry.tie)) {
+        unused.push_back(&entry);
+      }
+    }
+    return unused;
+  }
+
+ private:
+  /// An entry and those tied to it. Any of their names selects or fills them all.
+  using Names = std::vector<const Entry*>;
+
+  Names names_of(const Entry& entry) const {
+    const auto tied = plan_.target.tied_to(entry);
+    return tied.empty() ? Names{&entry} : Names(tied.begin(), tied.end());
+  }
+
+  static const std::string* match(std::span<const std::string> globs, const Names& names) {
+    for (const Entry* entry : names) {
+      if (const std::string* glob = first_match(globs, entry->name)) return glob;
+    }
+    return nullptr;
+  }
+
+  static void keep(Decision& decision, Cause cause, std::string flag = {}) {
+    decision.cause = cause;
+    decision.flag = std::move(flag);
+  }
+
+  bool keep_if_excluded(Decision& decision, const Names& names) const {
+    const std::string* glob = match(options_.exclude, names);
+    if (glob != nullptr) keep(decision, Cause::requested, "--exclude " + shell_word(*glob));
+    return glob != nullptr;
+  }
+
+  bool keep_if_not_selected(Decision& decision, const Names& names) const {
+    if (!options_.only.empty() && match(options_.only, names) == nullptr) {
+      keep(decision, Cause::requested, "--only");
+    } else if (options_.listed_only && std::ranges::none_of(names, [&](const Entry* entry) {
+                 return map_.contains(entry);
+               })) {
+      keep(decision, Cause::requested, "--listed-only");
+    }
+    return decision.cause == Cause::requested;
+  }
+
+  const Entry* source_by_name(const Entry& target) const {
+    if (const auto mapped = map_.find(&target); mapped != map_.end()) return mapped->second;
+    const Entry* source = plan_.source.find(target.name);
+    return source != nullptr && !is_bookkeeping(*source) ? source : nullptr;
+  }
+
+  Decision& decision_on(const Entry& target) const {
+    return plan_.decisions[&target - plan_.target.all_entries().data()];
+  }
+
+  void decide_weight(Decision& decision) {
+    const Entry& target = *decision.target;
+    const Names names = names_of(target);
+    if (names.front() != &target) {
+      // One decision for the group, but each name tells of its own source if it has one.
+      decision = decision_on(*names.front());
+      decision.target = &target;
+      if (decision.takes_source() && equal_sources_.contains(source_by_name(target))) {
+        decision.source = source_by_name(target);
+      }
+      return;
+    }
+    if (keep_if_excluded(decision, names)) return;
+    if (target.role == Role::step) {
+      if (!options_.include_global_step) return keep(decision, Cause::step);
+    } else if (keep_if_not_selected(decision, names)) {
+      return;
+    }
+
+    Names sources;
+    for (const Entry* name : names) {
+      const bool unlisted =
+          options_.listed_only && name->role != Role::step && !map_.contains(name);
+      if (const Entry* source = unlisted ? nullptr : source_by_name(*name))
+        sources.push_back(source);
+    }
+    if (sources.empty()) {
+      decision.status = GraftStatus::missing;
+      decision.cause = Cause::absent;
+    } else if (!are_equal(sources)) {
+      decision = {&target, sources.front(), GraftStatus::mismatch, Cause::tied_sources_differ};
+    } else {
+      pair(decision, *sources.front(), match(options_.resize, names) != nullptr, fill_for(names));
+      if (names.size() > 1 && decision.takes_source())
+        equal_sources_.insert(sources.begin(), sources.end());
+    }
+  }
+
+  /// A format without aliases holds tied weights as copies, so it is the values that count.
+  bool are_equal(const Names& sources) const {
+    const Tensor& first = sources.front()->tensor;
+    return std::ranges::all_of(std::span(sources).subspan(1), [&](const Entry* other) {
+      const Tensor& tensor = other->tensor;
+      if (other->tie != 0 && other->tie == sources.front()->tie) return true;
+      if (first.has_values() && tensor.has_values())
+        return same_values(first, tensor, options_.job);
+      return first.dtype() == tensor.dtype() && first.shape() == tensor.shape();
+    });
+  }
+
+  Fill fill_for(const Names& names) const {
+    Fill fill = Fill::zeros;
+    for (const FillRule& rule : fills_) {
+      if (rule.glob.empty() || match({&rule.glob, 1}, names) != nullptr) fill = rule.fill;
+    }
+    return fill;
+  }
+
+  void decide_slot(Decision& decision) const {
+    const Entry& target = *decision.target;
+    const Entry* variable = target.variable.empty() ? nullptr : plan_.target.find(target.variable);
+    if (variable != nullptr) decision.variable = &decision_on(*variable);
+    const Fill fill = target.tensor.has_values() ? Fill::init : Fill::zeros;
+    bool may_resize = match(options_.resize, {&target}) != nullptr;
+    if (keep_if_excluded(decision, {&target})) return;
+
+    const Decision* leader = decision.variable;
+    if (leader != nullptr) may_resize |= leader->status == GraftStatus::resized;
+    if (leader != nullptr && leader->cause == Cause::requested) {
+      return keep(decision, Cause::requested, leader->flag);
+    }
+    if (map_.contains(&target)) return pair(decision, *map_.at(&target), may_resize, fill);
+    if (leader == nullptr) return keep(decision, Cause::variable_uncertain);
+    if (leader->source == nullptr) return keep(decision, Cause::variable_not_restored);
+
+    const Entry* source = slot_of(*leader->source, target);
+    if (source == nullptr) {
+      const Entry* namesake = plan_.source.find(target.name);
+      const bool uncertain =
+          namesake != nullptr && namesake->role == Role::slot && namesake->variable.empty();
+      return keep(decision, uncertain ? Cause::variable_uncertain : Cause::optimizer_state_absent);
+    }
+    if (leader->takes_source()) return pair(decision, *source, may_resize, fill);
+    decision = {&target, source, GraftStatus::mismatch, Cause::variable_not_restored, "",
+                fill,    leader};
+  }
+
+  /// The slot of a source variable that is of the same kind as `target`.
+  const Entry* slot_of(const Entry& variable, const Entry& target) const {
+    const Entry* namesake = nullptr;
+    const auto [first, last] = source_slots_.equal_range(variable.name);
+    for (auto slot = first; slot != last; ++slot) {
+      if (slot->second->slot == target.slot) return slot->second;
+      // An edit may have renamed the optimizer, which is part of a slot's kind.
+      if (slot->second->name == target.name && slot->second->origin != target.name) {
+        namesake = slot->second;
+      }
+    }
+    return namesake;
+  }
+
+  void decide_counter(Decision& decision, bool has_slots, bool restores_slots) const {
+    const Entry& target = *decision.target;
+    if (keep_if_excluded(decision, {&target})) return;
+    if (!restores_slots && keep_if_not_selected(decision, {&target})) return;
+    const Entry* source = source_by_name(target);
+    if (source == nullptr) return keep(decision, Cause::optimizer_state_absent);
+    // Adam's step count with fresh moments would skip the bias correction that they need.
+    if (has_slots && !restores_slots && !map_.contains(&target)) {
+      return keep(decision, Cause::no_slot_restored);
+    }
+    pair(decision, *source, false, Fill::zeros);
+  }
+
+  static void pair(Decision& decision, const Entry& source, bool may_resize, Fill fill) {
+    const Tensor& from = source.tensor;
+    const Tensor& to = decision.target->tensor;
+    decision.source = &source;
+    decision.status = GraftStatus::mismatch;
+    if (from.dtype() != to.dtype() && !(is_floating(from.dtype()) && is_floating(to.dtype()))) {
+      decision.cause = Cause::dtype;
+    } else if (from.shape() == to.shape()) {
+      decision.status = GraftStatus::restored;
+    } else if (may_resize && from.shape().size() == to.shape().size() &&
+               to.dtype() != DType::variant) {
+      decision.status = GraftStatus::resized;
+      decision.fill = fill;
+    } else {
+      decision.cause = Cause::shape;
+    }
+  }
+
+  Plan& plan_;
+  const GraftOptions& options_;
+  ResolvedMap map_;
+  /// Bare rules first, so that the last match wins.
+  std::vector<FillRule> fills_;
+  /// By the name of their variable.
+  std::unordered_multimap<std::string_view, const Entry*> source_slots_;
+  /// Sources of tied groups, which are all used though one is read.
+  std::unordered_set<const Entry*> equal_sources_;
+};
+
+}  // namespace
+
+Plan::Plan(Checkpoint edited_source, Checkpoint into, const GraftOptions& options)
+    : source(std::move(edited_source)), target(std::move(into)) {
+  decisions.reserve(target.all_entries().size());
+  for (const Entry& entry : target.all_entries()) {
+    decisions.push_back({&entry});
+    if (!entry.implied && !is_bookkeeping(entry)) listed.push_back(&decisions.back());
+  }
+  Planner planner(*this, options);
+  planner.decide_all();
+  unused = planner.unused();
+}
+
+std::size_t Plan::count(GraftStatus status) const {
+  return std::ranges::count(listed, status, &Decision::status);
+}
+
+}  // namespace tensorgraft

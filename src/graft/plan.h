@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "tensorgraft/graft.h"
+
+namespace tensorgraft {
+
+enum class Fill : std::uint8_t { zeros, init, mean };
+
+/// Why a tensor is not simply restored.
+enum class Cause : std::uint8_t {
+  none,
+  requested,  ///< By the flag in Decision::flag.
+  step,
+  optimizer_state_absent,
+  variable_not_restored,
+  variable_uncertain,
+  no_slot_restored,
+  absent,
+  dtype,
+  shape,
+  tied_sources_differ,
+};
+
+/// What happens to one entry of the target.
+struct Decision {
+  const Entry* target;
+  /// Set when it is restored, resized or mismatched.
+  const Entry* source = nullptr;
+  GraftStatus status = GraftStatus::kept;
+  Cause cause = Cause::none;
+  std::string flag{};
+  Fill fill = Fill::zeros;
+  /// For a slot: the decision on its variable.
+  const Decision* variable = nullptr;
+
+  bool takes_source() const {
+    return status == GraftStatus::restored || status == GraftStatus::resized;
+  }
+};
+
+/// Pairs the entries of a target with those of a source. It points into itself, so it stays put.
+struct Plan {
+  /// `edited_source` has had the options' edits.
+  Plan(Checkpoint edited_source, Checkpoint into, const GraftOptions& options);
+  Plan(const Plan&) = delete;
+  Plan& operator=(const Plan&) = delete;
+
+  Checkpoint source;
+  Checkpoint target;
+  /// One for each of the target's all_entries(), in their order. Those on bookkeeping say nothing.
+  std::vector<Decision> decisions;
+  /// The decisions to report: on stored entries other than bookkeeping.
+  std::vector<const Decision*> listed;
+  /// Stored entries of the source from which nothing comes.
+  std::vector<const Entry*> unused;
+
+  std::size_t count(GraftStatus status) const;
+};
+
+}  // namespace tensorgraft

@@ -1,0 +1,147 @@
+#include "graft/report.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "base/columns.h"
+#include "base/format.h"
+#include "base/json_writer.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "graft/findings.h"
+
+namespace tensorgraft {
+namespace {
+
+constexpr std::size_t most_findings = 8;
+
+constexpr std::array<std::pair<GraftStatus, Color>, 5> statuses{{
+    {GraftStatus::restored, Color::green},
+    {GraftStatus::resized, Color::yellow},
+    {GraftStatus::kept, Color::none},
+    {GraftStatus::missing, Color::red},
+    {GraftStatus::mismatch, Color::red},
+}};
+
+/// Never rounds to all or nothing unless it is.
+std::string percentage(double share) {
+  const double shown = share > 0 && share < 1 ? std::clamp(share, 0.001, 0.999) : share;
+  return formatted("{:.1f}%", 100 * shown);
+}
+
+std::string heading(std::string_view title, std::size_t count, Color color, bool colored) {
+  return painted(formatted("{:<9} {}", title, with_commas(count)), color, colored) + "\n";
+}
+
+std::string section(std::span<const Finding> findings, GraftStatus status, bool colored) {
+  std::string text;
+  std::size_t shown = 0;
+  std::size_t hidden = 0;
+  for (const Finding& finding : findings) {
+    if (finding.status != status) continue;
+    if (++shown > most_findings) {
+      hidden += finding.tensors;
+      continue;
+    }
+    text += formatted("  {:>5}  {}\n         {}\n", with_commas(finding.tensors), finding.label,
+                      painted(finding.cause, Color::dim, colored));
+  }
+  if (hidden > 0)
+    text += formatted("  {:>5}  more; --json lists every tensor\n", with_commas(hidden));
+  return text;
+}
+
+/// Those that the lines on the target's tensors do not account for already.
+std::vector<std::string> unexplained(const Graft& graft, const Plan& plan) {
+  std::set<std::string_view> mismatched;
+  for (const Decision* decision : plan.listed) {
+    if (decision->source != nullptr) mismatched.insert(decision->source->name);
+  }
+  std::vector<std::string> names = graft.unused();
+  std::erase_if(names, [&](const std::string& name) {
+    return plan.target.find(name) != nullptr || mismatched.contains(name);
+  });
+  return names;
+}
+
+std::vector<std::string> remedies_of(std::span<const Finding> findings) {
+  std::vector<std::string> remedies;
+  for (const Finding& finding : findings) {
+    if (!finding.remedy.empty() && std::ranges::count(remedies, finding.remedy) == 0) {
+      remedies.push_back(finding.remedy);
+    }
+  }
+  return remedies;
+}
+
+std::string advice(const Plan& plan, std::span<const Finding> findings) {
+  const bool restores = plan.count(GraftStatus::restored) + plan.count(GraftStatus::resized) > 0;
+  std::vector<std::string> remedies = remedies_of(findings);
+  // Excluding everything settles nothing.
+  if (!restores &&
+      std::ranges::all_of(remedies, [](auto& flags) { return flags.starts_with("--exclude"); })) {
+    return "\nNothing would be restored. Make the names match with edits such as --rename-prefix, "
+           "or "
+           "with --map;\n`tensorgraft tree` shows the names of each side.\n";
+  }
+  std::string text = "\nTo settle this, check and add:\n";
+  if (remedies.empty())
+    text += "  an edit or a --map that gives these a source, or --exclude GLOB\n";
+  remedies.resize(std::min(remedies.size(), 2 * most_findings));
+  for (const std::string& remedy : remedies) text += "  " + remedy + "\n";
+  return restores ? text + "or add --partial to keep the target's values for these.\n" : text;
+}
+
+}  // namespace
+
+std::string text_report(const Graft& graft, const Plan& plan, bool colored) {
+  const std::vector<Finding> findings = findings_of(plan);
+  const std::size_t taken = plan.count(GraftStatus::restored) + plan.count(GraftStatus::resized);
+  std::string text =
+      painted(formatted("{} of {} from the source: coverage {} of the weights", with_commas(taken),
+                        counted(plan.listed.size(), "tensor"), percentage(graft.coverage())),
+              Color::bold, colored) +
+      "\n";
+  for (const auto& [status, color] : statuses) {
+    if (plan.count(status) == 0) continue;
+    text += heading(name_of(status), plan.count(status), color, colored);
+    text += section(findings, status, colored);
+  }
+  const auto list = [&](std::string_view title, std::span<const std::string> names,
+                        std::string_view why) {
+    if (names.empty()) return;
+    text += heading(title, names.size(), Color::yellow, colored);
+    text += formatted("         {}\n         {}\n", some_of(names, 4),
+                      painted(why, Color::dim, colored));
+  };
+  list("left out", graft.left_out(), "the target is a spec, which has no values to keep");
+  list("unused", unexplained(graft, plan), "in the source, with no place in the target");
+  return graft.ok() ? text : text + advice(plan, findings);
+}
+
+std::string json_report(const Graft& graft, const Plan& plan) {
+  JsonWriter json;
+  json.begin_object().key("ok").boolean(graft.ok()).key("coverage").real(graft.coverage());
+  json.key("counts").begin_object();
+  for (const auto& [status, color] : statuses)
+    json.key(name_of(status)).integer(plan.count(status));
+  json.end().key("tensors").begin_array();
+  for (const GraftedTensor& tensor : graft.tensors()) {
+    json.begin_object()
+        .key("name")
+        .string(tensor.name)
+        .key("status")
+        .string(name_of(tensor.status));
+    json.key("source");
+    tensor.source ? json.string(*tensor.source) : json.null();
+    json.key("detail").string(tensor.detail).end();
+  }
+  json.end().key("unused").strings(graft.unused()).key("left_out").strings(graft.left_out());
+  json.key("warnings").strings(graft.warnings());
+  json.key("suggestions")
+      .strings(graft.ok() ? std::vector<std::string>() : remedies_of(findings_of(plan)));
+  return json.end().finish();
+}
+
+}  // namespace tensorgraft

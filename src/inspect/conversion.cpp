@@ -1,0 +1,91 @@
+#include "inspect/conversion.h"
+
+#include <unordered_map>
+
+#include "base/columns.h"
+#include "base/format.h"
+#include "base/json_writer.h"
+#include "base/text.h"
+#include "base/units.h"
+
+namespace tensorgraft {
+namespace {
+
+/// Each entry of `before`, with what became of it, or null.
+using Fates = std::vector<std::pair<const Entry*, const Entry*>>;
+
+Fates fates_of(const Checkpoint& before, const Checkpoint& after) {
+  Fates fates;
+  for (const Entry& entry : before.all_entries()) fates.emplace_back(&entry, nullptr);
+  for (const Entry& entry : after.entries()) {
+    const Entry* source = before.find(entry.origin);
+    if (source != nullptr) fates[source - before.all_entries().data()].second = &entry;
+  }
+  std::erase_if(fates,
+                [](const auto& fate) { return fate.first->implied && fate.second == nullptr; });
+  return fates;
+}
+
+std::string as_json(const Fates& fates, const SaveResult& result, bool dry_run) {
+  JsonWriter json;
+  json.begin_object().key("format").string(result.format).key("path").string(result.path);
+  json.key("dry_run").boolean(dry_run).key("bytes").integer(result.bytes);
+  json.key("files").strings(result.files).key("notes").strings(result.notes);
+  std::vector<std::string> dropped;
+  json.key("tensors").begin_array();
+  for (const auto& [source, entry] : fates) {
+    if (entry == nullptr) {
+      dropped.push_back(source->name);
+      continue;
+    }
+    json.begin_object().key("name").string(entry->name).key("source").string(source->name);
+    json.key("dtype").string(name_of(entry->tensor.dtype()));
+    json.key("shape").integers(entry->tensor.shape()).end();
+  }
+  return json.end().key("dropped").strings(dropped).end().finish();
+}
+
+std::string as_text(const Fates& fates, const SaveResult& result, bool dry_run, bool colored) {
+  Columns changes({{false, Color::yellow}, {}, {}});
+  std::vector<std::pair<std::string, std::uint64_t>> counts{
+      {"renamed", 0}, {"cast", 0}, {"dropped", 0}};
+  const auto add = [&](std::size_t kind, std::string_view name, std::string_view outcome) {
+    ++counts[kind].second;
+    if (dry_run) changes.add({counts[kind].first, printable(name), printable(outcome)});
+  };
+  for (const auto& [source, entry] : fates) {
+    if (entry == nullptr) {
+      add(2, source->name, "");
+      continue;
+    }
+    if (entry->name != source->name) add(0, source->name, "-> " + entry->name);
+    if (entry->tensor.dtype() != source->tensor.dtype()) {
+      add(1, entry->name,
+          formatted("{} -> {}", name_of(source->tensor.dtype()), name_of(entry->tensor.dtype())));
+    }
+  }
+  std::vector<std::string> totals;
+  for (const auto& [kind, count] : counts) {
+    if (count > 0) totals.push_back(with_commas(count) + " " + kind);
+  }
+  return formatted("{}{}{}{}\n", changes.render(colored), summary_of(result, dry_run),
+                   totals.empty() ? "" : ": ", joined(totals, ", "));
+}
+
+}  // namespace
+
+std::string summary_of(const SaveResult& result, bool dry_run) {
+  return formatted("{} {} to {} ({}, {})", dry_run ? "Would write" : "Wrote",
+                   counted(result.tensors, "tensor"), printable(result.path), result.format,
+                   human_bytes(result.bytes));
+}
+
+std::string render_conversion(const Checkpoint& before, const Checkpoint& after,
+                              const SaveResult& result, bool dry_run, Rendering rendering) {
+  const Fates fates = fates_of(before, after);
+  return rendering == Rendering::json
+             ? as_json(fates, result, dry_run)
+             : as_text(fates, result, dry_run, rendering == Rendering::colored_text);
+}
+
+}  // namespace tensorgraft

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+#include "tensorgraft/files.h"
+#include "tensorgraft/inspect.h"
+
+namespace tensorgraft {
+
+/// "Wrote 46 tensors, ..."
+std::string summary_of(const SaveResult& result, bool dry_run);
+
+/// What edits made of `before`, and where that went. As text, only a dry run lists every change.
+std::string render_conversion(const Checkpoint& before, const Checkpoint& after,
+                              const SaveResult& result, bool dry_run, Rendering rendering);
+
+}  // namespace tensorgraft
