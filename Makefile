@@ -1,0 +1,47 @@
+BUILD ?= build/release
+VENV ?= build/venv
+PYTHON ?= python3
+
+export TENSORGRAFT := $(abspath $(BUILD))/tensorgraft
+
+.PHONY: build demo test lint format bench clean
+
+build:
+	@scripts/install-packages.sh build
+	@cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
+	@cmake --build $(BUILD) --parallel $(shell nproc)
+
+demo: build
+	@examples/recsys/demo.sh $(BUILD)/demo
+
+# The frameworks that judge the tests, and the linters.
+$(VENV)/.installed: requirements-dev.txt
+	@scripts/install-packages.sh build test
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --requirement requirements-dev.txt
+	@touch $@
+
+DEVELOPER_FLAGS = -DTENSORGRAFT_TESTS=ON -DTENSORGRAFT_WERROR=ON
+
+.PHONY: developer-build
+developer-build: $(VENV)/.installed
+	@scripts/install-packages.sh test
+	@$(MAKE) --no-print-directory build CMAKE_FLAGS="$(DEVELOPER_FLAGS)"
+
+test: developer-build
+	$(BUILD)/tensorgraft_tests --gtest_brief=1
+	$(VENV)/bin/python -m pytest $(PYTEST_FLAGS)
+
+lint: developer-build
+	scripts/lint.sh $(VENV)/bin $(BUILD)
+
+format: $(VENV)/.installed
+	git ls-files -co --exclude-standard '*.cpp' '*.h' | xargs $(VENV)/bin/clang-format -i
+	$(VENV)/bin/ruff check --quiet --fix-only
+	$(VENV)/bin/ruff format --quiet
+
+bench: developer-build
+	$(VENV)/bin/python -m bench $(BENCH_FLAGS)
+
+clean:
+	rm -rf build

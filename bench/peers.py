@@ -1,0 +1,22 @@
+"""What people run today. Each function imports only its own framework."""
+
+
+def tensorflow_list(prefix: str) -> None:
+    import tensorflow as tf
+
+    for name, shape in tf.train.list_variables(prefix):
+        print(name, shape)
+
+
+def tensorflow_rename(source: str, output: str, old: str, new: str) -> None:
+    """Straight from the reader to the save op, which is faster than going through variables."""
+    import tensorflow as tf
+
+    reader = tf.train.load_checkpoint(source)
+    names = sorted(reader.get_variable_to_shape_map())
+    tf.raw_ops.SaveV2(
+        prefix=output,
+        tensor_names=[new + name[len(old) :] if name.startswith(old) else name for name in names],
+        shape_and_slices=[""] * len(names),
+        tensors=[reader.get_tensor(name) for name in names],
+    )

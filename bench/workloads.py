@@ -1,0 +1,48 @@
+"""Writes the benchmark's data with the real frameworks. Each function fills one folder."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Arrays = dict[str, NDArray[np.float32]]
+
+
+def decoder_weights(separator: str) -> Arrays:
+    """291 float32 tensors, 2 GiB in all, shaped as in a decoder of 32 layers."""
+    width, hidden, vocabulary = 1024, 3456, 30_720
+    shapes: dict[str, tuple[int, ...]] = {"model.embed_tokens.weight": (vocabulary, width)}
+    for layer in range(32):
+        in_layer = {
+            **{f"self_attn.{part}_proj": (width, width) for part in "qkvo"},
+            "mlp.gate_proj": (hidden, width),
+            "mlp.up_proj": (hidden, width),
+            "mlp.down_proj": (width, hidden),
+            "input_layernorm": (width,),
+            "post_attention_layernorm": (width,),
+        }
+        shapes |= {f"model.layers.{layer}.{name}.weight": s for name, s in in_layer.items()}
+    shapes |= {"model.norm.weight": (width,), "lm_head.weight": (vocabulary, width)}
+    random = np.random.default_rng(0)
+    return {
+        name.replace(".", separator): random.random(shape, np.float32)
+        for name, shape in shapes.items()
+    }
+
+
+def save_tensorflow(prefix: str, arrays: Arrays) -> None:
+    import tensorflow as tf
+
+    tf.raw_ops.SaveV2(
+        prefix=prefix,
+        tensor_names=list(arrays),
+        shape_and_slices=[""] * len(arrays),
+        tensors=list(arrays.values()),
+    )
+
+
+def tensorflow_decoder(folder: str) -> None:
+    save_tensorflow(f"{folder}/model", decoder_weights("/"))
+
+
+def tensorflow_one_tensor(folder: str) -> None:
+    table = np.random.default_rng(0).random((1 << 23, 64), np.float32)
+    save_tensorflow(f"{folder}/model", {"model/table": table})

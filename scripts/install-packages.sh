@@ -1,0 +1,31 @@
+#!/bin/sh
+# Installs the Debian packages that are missing from the named sets: build, test.
+set -eu
+
+build="g++ cmake ninja-build libcli11-dev libfmt-dev libprotozero-dev nlohmann-json3-dev
+       libpcre2-dev libsnappy-dev libssl-dev"
+test="git libgtest-dev python3-dev python3-venv time"
+
+# Elsewhere, CMake names what it cannot find.
+command -v dpkg-query >/dev/null || exit 0
+
+missing=""
+for set in "$@"; do
+  case $set in
+    build) packages=$build ;;
+    test) packages=$test ;;
+    *) echo "unknown set: $set" >&2; exit 2 ;;
+  esac
+  for package in $packages; do
+    dpkg-query --show --showformat='${Status}' "$package" 2>/dev/null | grep -q 'ok installed' ||
+      missing="$missing $package"
+  done
+done
+[ -n "$missing" ] || exit 0
+
+echo "Installing:$missing"
+sudo=""
+[ "$(id -u)" -eq 0 ] || sudo=sudo
+$sudo apt-get update -qq
+# shellcheck disable=SC2086
+$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends $missing

@@ -1,0 +1,36 @@
+"""Runs the real program."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PROGRAM = os.environ.get("TENSORGRAFT", str(ROOT / "build/release/tensorgraft"))
+
+
+def run(*words, code=0, **options):
+    """Returns the finished process, after asserting its exit code."""
+    done = subprocess.run(
+        [PROGRAM, *map(str, words)],
+        capture_output=True,
+        encoding="utf-8",
+        timeout=120,
+        **options,
+    )
+    assert done.returncode == code, done.stdout + done.stderr
+    return done
+
+
+def run_json(*words, code=0):
+    return json.loads(run(*words, "--json", code=code).stdout)
+
+
+def error_of(*words):
+    """The message of a command that must end in trouble."""
+    return run(*words, code=2).stderr
+
+
+def listing(path, *flags):
+    """What `ls --json` says of each tensor, by name."""
+    return {tensor["name"]: tensor for tensor in run_json("ls", path, *flags)["tensors"]}
