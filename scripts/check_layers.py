@@ -14,7 +14,7 @@ LAYERS = [
     ["containers"],
     ["formats"],
     ["edit", "inspect"],
-    ["graft"],
+    ["graft", "embeddings"],
     ["cli"],
 ]
 DEPTH = {folder: depth for depth, folders in enumerate(LAYERS) for folder in folders}
