@@ -63,15 +63,15 @@ bool has_files(const Path& prefix) {
 }
 
 /// TensorFlow follows an absolute path blindly, so it finds nothing in a directory that was moved
-/// and reads the original of one that was copied. Here the files beside the state file win.
+/// and reads the original of one that was copied. Here the files beside the state file win. A
+/// relative path survives a move, so it is followed first.
 Path follow_state_file(const Path& state_file) {
   return within_file(state_file.text(), [&] {
     const std::string stated = StateFile::read(*state_file.open()).latest;
     std::string portable = stated;
     std::ranges::replace(portable, '\\', '/');
     std::vector<std::string> choices{Path(portable).name(), stated};
-    const bool is_below = !portable.starts_with('/') && !contains(portable, "..");
-    if (is_below) choices.insert(choices.begin(), {stated, portable});
+    if (!portable.starts_with('/')) choices.insert(choices.begin(), {stated, portable});
     for (const std::string& choice : choices) {
       const Path prefix = without_shard_pattern(state_file.sibling(choice));
       if (has_files(prefix)) return prefix;
