@@ -112,6 +112,10 @@ bool resize_would_settle(const Decision& decision) {
   return from.size() == to.size() && !std::ranges::is_permutation(from, to);
 }
 
+std::string status_and_cause(const Decision* decision) {
+  return std::string(name_of(decision->status)) + detail_of(*decision);
+}
+
 class Findings {
  public:
   explicit Findings(const Plan& plan) : plan_(plan), separator_(plan.target.traits().separator) {
@@ -121,16 +125,16 @@ class Findings {
   }
 
   std::vector<Finding> run() {
+    const std::vector<SuggestedRename> renames = suggest_renames(plan_);
     std::set<const Decision*> settled;
-    for (const SuggestedRename& rename : suggest_renames(plan_)) {
+    for (const SuggestedRename& rename : renames) {
       settled.insert(rename.settles.begin(), rename.settles.end());
-      add(rename.settles, formatted("the source has them under other names, such as {}",
-                                    in_quotes(rename.example_source)))
-          .remedy = rename.flags;
+      for (const Decision& outcome : rename.outcomes) sourced_.push_back(&outcome);
     }
     for (const Decision* decision : plan_.listed) {
-      if (decision->source != nullptr || settled.contains(decision)) sourced_.push_back(decision);
+      if (decision->source != nullptr) sourced_.push_back(decision);
     }
+    for (const SuggestedRename& rename : renames) add_renamed(rename);
     Group missing;
     Group others;
     for (const Decision* decision : plan_.listed) {
@@ -142,10 +146,7 @@ class Findings {
       }
     }
     add_missing(missing);
-    const auto key_of = [](const Decision* d) {
-      return std::string(name_of(d->status)) + detail_of(*d);
-    };
-    for (const Group& group : group_by(others, key_of)) add_other(group);
+    for (const Group& group : group_by(others, status_and_cause)) add_other(group);
     return std::move(findings_);
   }
 
@@ -174,16 +175,37 @@ class Findings {
         Finding{group[0]->status, group.size() + slots, std::move(label), std::move(cause)});
   }
 
+  void add_renamed(const SuggestedRename& rename) {
+    Group misfits;
+    for (const Decision& outcome : rename.outcomes) {
+      if (!outcome.takes_source()) misfits.push_back(&outcome);
+    }
+    std::string cause = formatted("the source has them under other names, such as {}",
+                                  in_quotes(rename.outcomes[0].source->name));
+    if (!misfits.empty()) cause += formatted(", {} with another shape or dtype", misfits.size());
+    Finding& finding = add(rename.settles, cause);
+    finding.remedies = {rename.flags};
+    for (const Group& group : group_by(misfits, status_and_cause)) {
+      if (finding.remedies.size() > most_explained) break;
+      finding.remedies.push_back(remedy_for_mismatch(group));
+    }
+  }
+
   void add_other(const Group& group) {
     Finding& finding = add(group, detail_of(*group[0]));
     if (finding.status != GraftStatus::mismatch || findings_.size() > 4 * most_explained) return;
+    finding.remedies = {remedy_for_mismatch(group)};
+  }
+
+  std::string remedy_for_mismatch(const Group& group) const {
     const bool resize = resize_would_settle(*group[0]);
-    finding.remedy =
-        flags_for(resize ? "--resize" : "--exclude", names_of(group), [&](const Decision& other) {
-          // Resizing does nothing to a tensor that fits.
-          if (resize) return other.cause == Cause::shape && !resize_would_settle(other);
-          return other.takes_source() || resize_would_settle(other);
-        });
+    return flags_for(resize ? "--resize" : "--exclude", names_of(group),
+                     [&](const Decision& other) {
+                       // Resizing does nothing to a tensor that fits.
+                       if (resize)
+                         return other.cause == Cause::shape && !resize_would_settle(other);
+                       return other.takes_source() || resize_would_settle(other);
+                     });
   }
 
   /// Groups by the largest node of which nothing has a source: a whole new layer, say.
@@ -211,7 +233,7 @@ class Findings {
       for (const Group& node : group_by(group, glob_of)) globs.push_back(glob_of(node[0]));
       if (globs.size() == 1 && group.size() > 1) finding.label = printable(globs[0]);
       finding.cause += nearest_to(*group[0]->target);
-      finding.remedy = flags_for("--exclude", globs, [](const Decision&) { return true; });
+      finding.remedies = {flags_for("--exclude", globs, [](const Decision&) { return true; })};
     }
   }
 
@@ -230,7 +252,7 @@ class Findings {
   }
 
   /// `flag` with the fewest globs that cover `names` and no tensor that has a source and
-  /// `is_harmed`.
+  /// `is_harmed`. Where there are too many, --partial.
   template <typename Predicate>
   std::string flags_for(std::string_view flag, const std::vector<std::string>& names,
                         const Predicate& is_harmed) const {
@@ -249,14 +271,14 @@ class Findings {
       for (std::string& glob : globs) glob = formatted("{} {}", flag, shell_word(glob));
       return joined(globs, " ");
     }
-    return "";
+    return std::string(partial_flag);
   }
 
   const Plan& plan_;
   char separator_;
   /// For a variable, how many of its slots are reported with it.
   std::map<const Decision*, std::size_t> followers_;
-  /// Those that have a source, or would after the suggested renames.
+  /// Those that have a source, and those that the suggested renames would bring about.
   Group sourced_;
   std::vector<Finding> findings_;
 };

@@ -8,6 +8,9 @@
 
 namespace tensorgraft {
 
+/// The remedy of last resort.
+inline constexpr std::string_view partial_flag = "--partial";
+
 /// Tensors that share a status and a cause. All text is printable.
 struct Finding {
   GraftStatus status;
@@ -16,8 +19,8 @@ struct Finding {
   /// A name, or a pattern that covers the names.
   std::string label;
   std::string cause;
-  /// Flags that would settle it, if we know any.
-  std::string remedy{};
+  /// Flags that together would settle it, if we looked for any.
+  std::vector<std::string> remedies{};
 };
 
 /// All that is not a plain copy, grouped by cause, in the target's order.

@@ -1,13 +1,9 @@
 #include "graft/name_map.h"
 
-#include <algorithm>
-
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
 #include "formats/tensorflow/object_key.h"
-#include "io/path.h"
-#include "io/text_file.h"
 #include "tensor/lookup.h"
 
 namespace tensorgraft {
@@ -24,31 +20,36 @@ const Entry* find_spelled(const Checkpoint& checkpoint, std::string_view name) {
   return nullptr;
 }
 
-/// Which column the header of a table gives to the target, if the line is a header.
-std::optional<std::size_t> target_column(const WordLine& line) {
-  const auto is_one_of = [](std::string word, std::initializer_list<std::string_view> titles) {
-    word = lowercase(word);
-    std::ranges::replace(word, ' ', '_');
-    if (word.ends_with("_name")) word.resize(word.size() - 5);
-    return std::ranges::count(titles, word) > 0;
-  };
-  for (const std::size_t column : {0, 1}) {
-    if (line.words.size() == 2 && is_one_of(line.words[column], {"target", "new", "to", "model"}) &&
-        is_one_of(line.words[1 - column], {"source", "old", "from", "checkpoint", "ckpt"})) {
-      return column;
-    }
-  }
-  return std::nullopt;
+/// A variable's name without the ending that tf.train.Checkpoint gives it.
+std::string_view object_path_of(std::string_view name) {
+  const bool is_object_key = name.ends_with(tensorflow::variable_suffix);
+  return name.substr(0, name.size() - (is_object_key ? tensorflow::variable_suffix.size() : 0));
 }
 
-/// A spreadsheet parts its two columns with a comma or a semicolon.
-std::vector<WordLine> split_columns(std::string_view text, const std::string& file) {
-  const auto has_two_words = [](const WordLine& line) { return line.words.size() == 2; };
-  std::vector<WordLine> cells = split_word_lines(text, file, ",;");
-  return std::ranges::all_of(cells, has_two_words) ? cells : split_word_lines(text, file);
+/// Matched by its own name, the average of a mapped variable would be that of another one.
+void follow_with_averages(ResolvedMap& map, const Checkpoint& source, const Checkpoint& target) {
+  if (map.empty()) return;
+  for (const Entry& average : target.entries()) {
+    const auto mapped = map.find(averaged_variable(target, average));
+    if (mapped == map.end() || mapped->second == nullptr) continue;
+    std::string name = average.name;
+    name.replace(0, object_path_of(mapped->first->name).size(),
+                 object_path_of(mapped->second->name));
+    map.emplace(&average, source.find(name));
+  }
 }
 
 }  // namespace
+
+const Entry* averaged_variable(const Checkpoint& checkpoint, const Entry& entry) {
+  const std::string_view path = object_path_of(entry.name);
+  if (entry.role != Role::weight || !tensorflow::is_moving_average(last_segment(path, '/'))) {
+    return nullptr;
+  }
+  const std::size_t mark = path.find(tensorflow::slot_mark);
+  if (mark == std::string_view::npos) return checkpoint.find(parent_of(path, '/'));
+  return checkpoint.find(std::string(path.substr(0, mark)) += tensorflow::variable_suffix);
+}
 
 std::string_view without_output_number(std::string_view name) {
   const auto [stem, number] = split_trailing_number(name);
@@ -62,26 +63,6 @@ std::string without_part_segments(std::string_view name) {
     if (kept.empty() || stem != "part_" || number.empty()) kept.emplace_back(segment);
   }
   return joined(kept, "/");
-}
-
-std::vector<NamePair> read_name_map(const std::string& path) {
-  if (!Path(path).is_file()) throw not_found("there is no such map file").in_file(path);
-  std::vector<WordLine> lines = split_columns(read_text(*Path(path).open()), path);
-  const std::optional<std::size_t> header = lines.empty() ? std::nullopt : target_column(lines[0]);
-  const std::size_t target = header.value_or(0);
-  std::vector<NamePair> pairs;
-  for (WordLine& line : std::span(lines).subspan(header ? 1 : 0)) {
-    if (line.words.size() != 2) {
-      throw invalid_argument(
-          "a line of a map is `target_name source_name`, but this one has {}. "
-          "Put quotes around a name with spaces",
-          counted(line.words.size(), "word"))
-          .in_file(line.location);
-    }
-    pairs.push_back({std::move(line.words[target]), std::move(line.words[1 - target]),
-                     std::move(line.location)});
-  }
-  return pairs;
 }
 
 ResolvedMap resolve_map(std::span<const NamePair> pairs, const Checkpoint& source,
@@ -108,6 +89,7 @@ ResolvedMap resolve_map(std::span<const NamePair> pairs, const Checkpoint& sourc
           .in_file(pair.location);
     }
   }
+  follow_with_averages(resolved, source, target);
   return resolved;
 }
 

@@ -14,6 +14,8 @@
 namespace tensorgraft {
 namespace {
 
+constexpr const char* listed_only_flag = "--listed-only";
+
 struct FillRule {
   /// Empty for the bare form.
   std::string glob;
@@ -96,9 +98,13 @@ class Planner {
     return tied.empty() ? Names{&entry} : Names(tied.begin(), tied.end());
   }
 
-  static const std::string* match(std::span<const std::string> globs, const Names& names) {
+  /// What selects a variable selects its moving average too.
+  const std::string* match(std::span<const std::string> globs, const Names& names) const {
     for (const Entry* entry : names) {
-      if (const std::string* glob = first_match(globs, entry->name)) return glob;
+      for (const Entry* named : {entry, averaged_variable(plan_.target, *entry)}) {
+        const std::string* glob = named != nullptr ? first_match(globs, named->name) : nullptr;
+        if (glob != nullptr) return glob;
+      }
     }
     return nullptr;
   }
@@ -120,7 +126,7 @@ class Planner {
     } else if (options_.listed_only && std::ranges::none_of(names, [&](const Entry* entry) {
                  return map_.contains(entry);
                })) {
-      keep(decision, Cause::requested, "--listed-only");
+      keep(decision, Cause::requested, listed_only_flag);
     }
     return decision.cause == Cause::requested;
   }
@@ -167,7 +173,8 @@ class Planner {
     } else if (!are_equal(sources)) {
       decision = {&target, sources.front(), GraftStatus::mismatch, Cause::tied_sources_differ};
     } else {
-      pair(decision, *sources.front(), match(options_.resize, names) != nullptr, fill_for(names));
+      pair_with(decision, *sources.front(), match(options_.resize, names) != nullptr,
+                fill_for(names));
       if (names.size() > 1 && decision.takes_source())
         equal_sources_.insert(sources.begin(), sources.end());
     }
@@ -203,10 +210,12 @@ class Planner {
 
     const Decision* leader = decision.variable;
     if (leader != nullptr) may_resize |= leader->status == GraftStatus::resized;
-    if (leader != nullptr && leader->cause == Cause::requested) {
+    const bool is_listed = map_.contains(&target);
+    if (leader != nullptr && leader->cause == Cause::requested &&
+        !(is_listed && leader->flag == listed_only_flag)) {
       return keep(decision, Cause::requested, leader->flag);
     }
-    if (map_.contains(&target)) return pair(decision, *map_.at(&target), may_resize, fill);
+    if (is_listed) return pair_with(decision, *map_.at(&target), may_resize, fill);
     if (leader == nullptr) return keep(decision, Cause::variable_uncertain);
     if (leader->source == nullptr) return keep(decision, Cause::variable_not_restored);
 
@@ -217,7 +226,7 @@ class Planner {
           namesake != nullptr && namesake->role == Role::slot && namesake->variable.empty();
       return keep(decision, uncertain ? Cause::variable_uncertain : Cause::optimizer_state_absent);
     }
-    if (leader->takes_source()) return pair(decision, *source, may_resize, fill);
+    if (leader->takes_source()) return pair_with(decision, *source, may_resize, fill);
     decision = {&target, source, GraftStatus::mismatch, Cause::variable_not_restored, "",
                 fill,    leader};
   }
@@ -246,25 +255,7 @@ class Planner {
     if (has_slots && !restores_slots && !map_.contains(&target)) {
       return keep(decision, Cause::no_slot_restored);
     }
-    pair(decision, *source, false, Fill::zeros);
-  }
-
-  static void pair(Decision& decision, const Entry& source, bool may_resize, Fill fill) {
-    const Tensor& from = source.tensor;
-    const Tensor& to = decision.target->tensor;
-    decision.source = &source;
-    decision.status = GraftStatus::mismatch;
-    if (from.dtype() != to.dtype() && !(is_floating(from.dtype()) && is_floating(to.dtype()))) {
-      decision.cause = Cause::dtype;
-    } else if (from.shape() == to.shape()) {
-      decision.status = GraftStatus::restored;
-    } else if (may_resize && from.shape().size() == to.shape().size() &&
-               to.dtype() != DType::variant) {
-      decision.status = GraftStatus::resized;
-      decision.fill = fill;
-    } else {
-      decision.cause = Cause::shape;
-    }
+    pair_with(decision, *source, false, Fill::zeros);
   }
 
   Plan& plan_;
@@ -279,6 +270,24 @@ class Planner {
 };
 
 }  // namespace
+
+void pair_with(Decision& decision, const Entry& source, bool may_resize, Fill fill) {
+  const Tensor& from = source.tensor;
+  const Tensor& to = decision.target->tensor;
+  decision.source = &source;
+  decision.status = GraftStatus::mismatch;
+  if (from.dtype() != to.dtype() && !(is_floating(from.dtype()) && is_floating(to.dtype()))) {
+    decision.cause = Cause::dtype;
+  } else if (from.shape() == to.shape()) {
+    decision.status = GraftStatus::restored;
+  } else if (may_resize && from.shape().size() == to.shape().size() &&
+             to.dtype() != DType::variant) {
+    decision.status = GraftStatus::resized;
+    decision.fill = fill;
+  } else {
+    decision.cause = Cause::shape;
+  }
+}
 
 Plan::Plan(Checkpoint edited_source, Checkpoint into, const GraftOptions& options)
     : source(std::move(edited_source)), target(std::move(into)) {

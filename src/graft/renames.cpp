@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/format.h"
 #include "base/names.h"
@@ -93,6 +94,7 @@ class Search {
         missing_.emplace(decision->target->name, decision);
       if (decision->source != nullptr) in_use_.push_back(decision->source->name);
     }
+    for (const Entry& entry : plan.source.all_entries()) all_names_.push_back(entry.name);
     for (const Entry* entry : plan.unused) {
       if (entry->role == Role::weight) unused_.push_back({entry, entry->name});
     }
@@ -148,14 +150,22 @@ class Search {
     });
   }
 
+  bool makes_names_collide(const Rule& rule) const {
+    std::unordered_set<std::string> taken;
+    return std::ranges::any_of(all_names_, [&](const std::string& name) {
+      return !taken.insert(rule.apply(name).value_or(name)).second;
+    });
+  }
+
   std::optional<Rule> best_rule_for(const Entry& target) const {
     std::optional<Rule> best;
     std::size_t best_score = 1;  // One pair alone is no pattern.
     for (const std::string& candidate : candidates_for(target)) {
       for (const Rule& rule : rules_between(candidate, target.name, separator_)) {
         const std::size_t rule_score = score(rule);
-        if (rule_score > best_score) best = rule;
-        best_score = std::max(best_score, rule_score);
+        if (rule_score <= best_score || makes_names_collide(rule)) continue;
+        best = rule;
+        best_score = rule_score;
       }
     }
     return best;
@@ -164,10 +174,12 @@ class Search {
   SuggestedRename accept(const Rule& rule) {
     SuggestedRename rename{rule.flags(), {}, {}};
     for (Unused& unused : unused_) unused.name = rule.apply(unused.name).value_or(unused.name);
+    for (std::string& name : all_names_) name = rule.apply(name).value_or(name);
     std::erase_if(unused_, [&](const Unused& unused) {
       const auto missing = missing_.find(unused.name);
       if (missing == missing_.end()) return false;
-      if (rename.settles.empty()) rename.example_source = unused.entry->name;
+      pair_with(rename.outcomes.emplace_back(Decision{missing->second->target}), *unused.entry,
+                false, Fill::zeros);
       rename.settles.push_back(missing->second);
       in_use_.push_back(unused.name);
       missing_.erase(missing);
@@ -179,6 +191,8 @@ class Search {
   const Plan& plan_;
   char separator_;
   std::unordered_map<std::string_view, const Decision*> missing_;
+  /// Those of the source, after the rules found so far.
+  std::vector<std::string> all_names_;
   std::vector<std::string> in_use_;
   std::vector<Unused> unused_;
 };

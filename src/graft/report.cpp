@@ -15,6 +15,7 @@ namespace tensorgraft {
 namespace {
 
 constexpr std::size_t most_findings = 8;
+constexpr std::size_t most_suggestions = 16;
 
 constexpr std::array<std::pair<GraftStatus, Color>, 5> statuses{{
     {GraftStatus::restored, Color::green},
@@ -65,32 +66,46 @@ std::vector<std::string> unexplained(const Graft& graft, const Plan& plan) {
   return names;
 }
 
-std::vector<std::string> remedies_of(std::span<const Finding> findings) {
-  std::vector<std::string> remedies;
+bool restores_any(const Plan& plan) {
+  return plan.count(GraftStatus::restored) + plan.count(GraftStatus::resized) > 0;
+}
+
+/// Flags that settle the graft when all are added. None when nothing would be restored even then.
+std::vector<std::string> suggestions_for(const Plan& plan, std::span<const Finding> findings) {
+  std::vector<std::string> flags;
+  bool needs_partial = false;
   for (const Finding& finding : findings) {
-    if (!finding.remedy.empty() && std::ranges::count(remedies, finding.remedy) == 0) {
-      remedies.push_back(finding.remedy);
+    if (finding.status != GraftStatus::missing && finding.status != GraftStatus::mismatch) continue;
+    needs_partial |= finding.remedies.empty();
+    for (const std::string& remedy : finding.remedies) {
+      if (std::ranges::count(flags, remedy) > 0) continue;
+      if (remedy == partial_flag || flags.size() == most_suggestions) {
+        needs_partial = true;
+      } else {
+        flags.push_back(remedy);
+      }
     }
   }
-  return remedies;
+  const auto only_excludes = [](const std::string& flag) { return flag.starts_with("--exclude"); };
+  if (!restores_any(plan) && std::ranges::all_of(flags, only_excludes)) return {};
+  if (needs_partial) flags.emplace_back(partial_flag);
+  return flags;
 }
 
 std::string advice(const Plan& plan, std::span<const Finding> findings) {
-  const bool restores = plan.count(GraftStatus::restored) + plan.count(GraftStatus::resized) > 0;
-  std::vector<std::string> remedies = remedies_of(findings);
-  // Excluding everything settles nothing.
-  if (!restores &&
-      std::ranges::all_of(remedies, [](auto& flags) { return flags.starts_with("--exclude"); })) {
+  const std::vector<std::string> flags = suggestions_for(plan, findings);
+  if (flags.empty()) {
     return "\nNothing would be restored. Make the names match with edits such as --rename-prefix, "
-           "or "
-           "with --map;\n`tensorgraft tree` shows the names of each side.\n";
+           "or with --map;\n`tensorgraft tree` shows the names of each side.\n";
   }
   std::string text = "\nTo settle this, check and add:\n";
-  if (remedies.empty())
-    text += "  an edit or a --map that gives these a source, or --exclude GLOB\n";
-  remedies.resize(std::min(remedies.size(), 2 * most_findings));
-  for (const std::string& remedy : remedies) text += "  " + remedy + "\n";
-  return restores ? text + "or add --partial to keep the target's values for these.\n" : text;
+  for (const std::string& flag : flags) text += "  " + flag + "\n";
+  if (flags.back() == partial_flag) {
+    return text +
+           "--partial keeps the target's values wherever no edit, --map or --resize helps.\n";
+  }
+  return restores_any(plan) ? text + "or add --partial to keep the target's values for these.\n"
+                            : text;
 }
 
 }  // namespace
@@ -140,7 +155,7 @@ std::string json_report(const Graft& graft, const Plan& plan) {
   json.end().key("unused").strings(graft.unused()).key("left_out").strings(graft.left_out());
   json.key("warnings").strings(graft.warnings());
   json.key("suggestions")
-      .strings(graft.ok() ? std::vector<std::string>() : remedies_of(findings_of(plan)));
+      .strings(graft.ok() ? std::vector<std::string>() : suggestions_for(plan, findings_of(plan)));
   return json.end().finish();
 }
 

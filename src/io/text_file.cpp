@@ -105,4 +105,23 @@ std::vector<WordLine> split_word_lines(std::string_view text, const std::string&
   return lines;
 }
 
+std::vector<std::string> split_cells(std::string_view line, char separator) {
+  std::vector<std::string> cells(1);
+  bool quoted = false;
+  char previous = 0;
+  for (const char c : line) {
+    if (c == '"') {
+      quoted = !quoted;
+      if (quoted && previous == '"') cells.back() += c;
+    } else if (c == separator && !quoted) {
+      cells.emplace_back();
+    } else {
+      cells.back() += c;
+    }
+    previous = c;
+  }
+  for (std::string& cell : cells) cell = std::string(trimmed(cell));
+  return cells;
+}
+
 }  // namespace tensorgraft

@@ -27,4 +27,7 @@ struct WordLine {
 std::vector<WordLine> split_word_lines(std::string_view text, const std::string& file,
                                        std::string_view separators = "");
 
+/// The cells of one row as a spreadsheet saves it, without their double quotes and outer spaces.
+std::vector<std::string> split_cells(std::string_view line, char separator);
+
 }  // namespace tensorgraft
