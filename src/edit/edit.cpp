@@ -49,14 +49,16 @@ std::vector<Edit> read_rules(const Path& path) {
 
 /// Puts the lines of rules files in their place, and joins neighbouring keeps.
 void flatten(std::span<const Edit> edits, int depth,
-             std::vector<std::pair<const Verb*, Edit>>& steps) {
+             std::vector<std::pair<const Verb*, Edit>>& steps, std::vector<std::string>& notes) {
   for (const Edit& edit : edits) {
     const Verb& verb = verb_of(edit);
     if (edit.verb == rules_verb) {
       if (depth == limits::nesting) {
         throw limit_exceeded("the rules file includes itself").in_file(edit.arguments[0]);
       }
-      flatten(read_rules(Path(edit.arguments[0])), depth + 1, steps);
+      const std::vector<Edit> rules = read_rules(Path(edit.arguments[0]));
+      if (rules.empty()) notes.push_back(in_quotes(edit.arguments[0]) + " holds no edits");
+      flatten(rules, depth + 1, steps, notes);
     } else if (edit.verb == keep_verb && !steps.empty() && steps.back().first == &verb) {
       steps.back().second.arguments.push_back(edit.arguments[0]);
     } else {
@@ -82,10 +84,10 @@ std::vector<EditSyntax> edit_syntax() {
 
 Checkpoint apply_edits(const Checkpoint& checkpoint, std::span<const Edit> edits,
                        Overflow overflow) {
-  std::vector<std::pair<const Verb*, Edit>> steps;
-  flatten(edits, 0, steps);
-  if (steps.empty()) return checkpoint;
+  if (edits.empty()) return checkpoint;
   Draft draft(checkpoint);
+  std::vector<std::pair<const Verb*, Edit>> steps;
+  flatten(edits, 0, steps, draft.traits().notes);
   for (const auto& [verb, edit] : steps) {
     try {
       verb->apply({draft, edit.arguments, overflow});

@@ -166,7 +166,8 @@ class Renderer {
       remarks += formatted("{}{} x {}", remarks.empty() ? "" : ", ", branch.repeats,
                            human_count(branch.node->totals.parameters));
     }
-    columns_.add({std::move(label), kind, human_count(branch.totals.parameters) + " params",
+    const std::uint64_t count = branch.totals.parameters;
+    columns_.add({std::move(label), kind, human_count(count) + (count == 1 ? " param " : " params"),
                   human_bytes(branch.totals.bytes), remarks});
   }
 

@@ -52,6 +52,8 @@ std::vector<Partition> parse_partitions(const Json& list, const Tensor& tensor) 
 class Reading {
  public:
   void add(const Json& item) {
+    const std::size_t position = items_++;
+    if (item.find("name") == nullptr) throw data_loss("tensors[{}] has no 'name'", position);
     const std::string& name = item.at("name").string();
     within_tensor(name, [&] {
       Entry entry{.name = name,
@@ -108,6 +110,7 @@ class Reading {
     }
   }
 
+  std::size_t items_ = 0;
   std::vector<Entry> entries_;
   std::vector<StatedRole> stated_;
   std::map<std::string, std::pair<std::uint32_t, Tensor>> ties_;
