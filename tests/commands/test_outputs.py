@@ -1,0 +1,145 @@
+"""Outputs appear whole or not at all, and depend on the inputs alone."""
+
+import json
+import os
+import signal
+import struct
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from support import tf_judge
+from support.arrays import assert_same, counting
+from support.command import PROGRAM, error_of, run
+from support.disk import snapshot
+
+W = counting(2, 3)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "convert old {}/m",
+        "convert old {}/m.safetensors --cast bf16",
+        "graft old --into new --resize t --fill mean -o {}/m --shard-size 1MB",
+    ],
+)
+def test_equal_bytes_whatever_the_threads_and_memory(words):
+    table = np.random.default_rng(1).normal(size=(3000, 300)).astype(np.float32)
+    tf_judge.save("old", {"t": tf_judge.Sliced(table, ["-:0,7", "-:7,293"]), "w": W})
+    tf_judge.save("new", {"t": tf_judge.by_rows(np.zeros((3500, 310), np.float16), 3), "w": W})
+    results = []
+    for threads, memory in [(1, "64MiB"), (4, "64MiB"), (3, "1MB"), (8, "1")]:
+        directory = f"out{threads}"
+        run(*words.format(directory).split(), "--threads", threads, "--max-memory", memory)
+        results.append(snapshot(directory))
+    assert all(result == results[0] for result in results)
+
+
+@pytest.mark.parametrize("output", ["out/m", "out/m.safetensors"])
+def test_only_force_replaces(output):
+    tf_judge.save("m", {"w": W})
+    run("convert", "m", output, "--no-sync")
+    before = snapshot()
+    assert "--force" in error_of("convert", "m", output, "--move", "w", "v")
+    assert snapshot() == before
+
+    run("convert", output, output, "--move", "w", "v", "--force")
+    assert_same((load_file if "." in output else tf_judge.load)(output), {"v": W})
+    assert snapshot().keys() == before.keys()
+
+
+def test_replacing_removes_the_old_shards_and_nothing_else():
+    tf_judge.save("m", {"a": W, "b": W})
+    run("convert", "m", "out/m", "--shard-size", "24")
+    run("convert", "m", "out/m-1")
+    run("convert", "out/m", "out/m", "--force")
+    files = {f"{name}.{end}" for name in ["m", "m-1"] for end in ["index", "data-00000-of-00001"]}
+    assert set(snapshot("out")) == {*files, "checkpoint"}
+
+
+def test_v1_becomes_v2_in_place():
+    tf_judge.save_v1("run/m", {"w": W})
+    run("convert", "run/m", "run/m", "--force")
+    assert set(snapshot("run")) == {"m.index", "m.data-00000-of-00001", "checkpoint"}
+    assert_same(tf_judge.load("run/m"), {"w": W})
+
+
+def write_sparse(path, size):
+    """One float32 tensor of `size` bytes that takes no room on the disk."""
+    header = json.dumps({"w": {"dtype": "F32", "shape": [size // 4], "data_offsets": [0, size]}})
+    Path(path).write_bytes(struct.pack("<Q", len(header)) + header.encode())
+    os.truncate(path, 8 + len(header) + size)
+
+
+def run_under(limit, words):
+    command = ["sh", "-c", f'ulimit {limit}; exec "$0" {words}', PROGRAM]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def test_memory_does_not_grow_with_a_tensor():
+    write_sparse("big", 256 << 20)
+    done = run_under("-d 65536", "convert big out --to tf --cast bf16 --threads 2 --no-sync")
+    assert done.returncode == 0, done.stderr
+    os.remove("out.data-00000-of-00001")
+
+
+def test_a_failed_write_leaves_the_earlier_output():
+    write_sparse("big", 1 << 20)
+    tf_judge.save("out/m", {"w": W})
+    before = snapshot()
+    assert run_under("-f 100", "convert big out/m --to tf --force").returncode == 2
+    assert snapshot() == before
+
+
+def test_free_space_is_checked_first():
+    tf_judge.save("m", {"w": counting(1)})
+    spec = {"tensors": [{"name": "w", "dtype": "float32", "shape": [1 << 55]}]}
+    Path("spec").write_text(json.dumps(spec))
+    assert "not enough space" in error_of(
+        "graft", "m", "--into", "spec", "--resize", "w", "-o", "a/m"
+    )
+    assert not Path("a").exists()
+
+
+def interrupt_a_write(signal_number):
+    write_sparse("big", 1 << 30)
+    words = "convert big out/m --to tf --force --cast float8_e5m2 --threads 1 --max-memory 1"
+    # A shell makes its background jobs ignore Ctrl-C.
+    with subprocess.Popen(["env", "--default-signal=INT", PROGRAM, *words.split()]) as process:
+        while not list(Path("out").glob(".*/new/*")) and process.poll() is None:
+            time.sleep(0.001)
+        process.send_signal(signal_number)
+    assert process.returncode == -signal_number
+    os.remove("big")
+
+
+@pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_leaves_the_earlier_output(signal_number):
+    tf_judge.save("out/m", {"w": W})
+    before = snapshot("out")
+    interrupt_a_write(signal_number)
+    assert snapshot("out") == before
+
+
+def test_the_next_write_clears_up_after_a_killed_one():
+    tf_judge.save("out/m", {"w": W})
+    interrupt_a_write(signal.SIGKILL)
+    run("convert", "out/m", "out/m", "--force")
+    assert_same(tf_judge.load("out/m"), {"w": W})
+    assert not list(Path("out").glob(".*"))
+
+
+def test_a_switch_that_was_cut_short_is_reported_and_completed():
+    Path("out/.m.tensorgraft").mkdir(parents=True)
+    tf_judge.save("out/.m.tensorgraft/new/m", {"w": W})
+    tf_judge.save("out/.m.tensorgraft/old/m", {"w": -W})
+    data = "m.data-00000-of-00001"
+    Path("out/.m.tensorgraft/journal").write_text(f"om.index\0o{data}\0d{data}\0im.index\0")
+    assert "cut short" in error_of("ls", "out/m")
+    run("convert", "out/m", "out/m", "--force")
+    assert_same(tf_judge.load("out/m"), {"w": W})
