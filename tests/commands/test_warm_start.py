@@ -95,6 +95,15 @@ def test_a_graph_with_new_layers_gives_a_partial_checkpoint(runs):
     assert tf.train.latest_checkpoint("warm") is None
 
 
+def test_a_graph_that_saves_more_than_variables_gives_a_partial_checkpoint():
+    with tf.Graph().as_default(), v1.Session() as session:
+        session.run(v1.get_variable("w", [2]).initializer)
+        tf.lookup.experimental.MutableHashTable(tf.int64, tf.float32, 0.0, name="table")
+        v1.train.Saver().save(session, "old/m")
+    assert "'table-keys'" in run("graft", "old", "--into", "old/m.meta", "-o", "warm/m").stderr
+    assert tf.train.latest_checkpoint("warm") is None
+
+
 def test_a_rename_leaves_the_graph_behind(runs):
     assert "no longer fits" in run("convert", runs / "old", "out/m", *FLAGS[:3]).stderr
     assert not Path("out/m.meta").exists()

@@ -1,11 +1,13 @@
 // Reads a MetaGraphDef as a spec: the variables that its default Saver saves.
 
 #include <map>
+#include <set>
 #include <unordered_map>
 
 #include "base/errors.h"
 #include "base/limits.h"
 #include "base/names.h"
+#include "base/text.h"
 #include "containers/protobuf.h"
 #include "formats/roles.h"
 #include "formats/tensorflow/protos.h"
@@ -19,6 +21,7 @@ using protobuf::bytes_field;
 using protobuf::repeated_field;
 
 constexpr std::uint32_t graph_field = 2;
+constexpr std::uint32_t saver_field = 3;
 constexpr std::uint32_t collections_field = 4;
 
 /// The value for `key` in a protobuf map.
@@ -69,8 +72,25 @@ class Variables {
     });
   }
 
+  /// The keys that a Saver restores and no variable accounts for: those of tables, or of a Saver
+  /// with its own name map.
+  std::vector<std::string> other_keys(std::string_view saver) const {
+    const std::string restore_ops =
+        child_of(parent_of(bytes_field(saver, 3), '/'), "RestoreV2", '/');
+    std::set<std::string> keys;
+    for (const auto& [name, node] : nodes_) {
+      if (!name.starts_with(restore_ops) || !name.ends_with("/tensor_names")) continue;
+      for (const std::string_view key :
+           repeated_field(bytes_field(map_value(node, 5, "value"), 8), 8)) {
+        if (!variables_.contains(std::string(key))) keys.emplace(key);
+      }
+    }
+    return {keys.begin(), keys.end()};
+  }
+
   std::vector<Entry> entries() const {
     std::vector<Entry> entries;
+    entries.reserve(variables_.size());
     for (const auto& item : variables_) {
       entries.push_back(
           within_tensor(item.first, [&] { return entry_of(item.first, item.second); }));
@@ -134,11 +154,19 @@ Checkpoint open(const Candidate& located) {
   if (extras->base_name.empty()) extras->base_name = "model.ckpt";
   extras->meta_graph = located.path;
   extras->signature = signature_of(entries);
-  return Checkpoint(std::move(entries), {.format = std::string(format_name),
-                                         .description = "spec, from a TensorFlow graph",
-                                         .path = located.path.text(),
-                                         .separator = '/',
-                                         .extras = std::move(extras)});
+  Traits traits{.format = std::string(format_name),
+                .description = "spec, from a TensorFlow graph",
+                .path = located.path.text(),
+                .separator = '/',
+                .extras = std::move(extras)};
+  if (const auto keys = variables.other_keys(bytes_field(bytes, saver_field)); !keys.empty()) {
+    traits.partial = true;
+    traits.notes.push_back(formatted(
+        "the graph also restores {}, which it does not list as variables. For a whole checkpoint, "
+        "use one that this graph saved",
+        some_of(keys)));
+  }
+  return Checkpoint(std::move(entries), std::move(traits));
 }
 
 }  // namespace

@@ -99,7 +99,7 @@ std::optional<Path> locate_from_file(const Candidate& file) {
   const std::string name = file.path.name();
   if (const auto prefix = prefix_of_data_file(name)) return file.path.sibling(*prefix);
   if (const auto prefix = without_suffix(name, index_suffix)) {
-    const Path path = file.path.sibling(*prefix);
+    Path path = file.path.sibling(*prefix);
     if (is_table(file) || !shards_beside(path, data_suffix).empty()) return path;
   }
   if (is_table(file)) {
