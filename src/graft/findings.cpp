@@ -43,7 +43,7 @@ std::string with_stars_for_numbers(std::string_view name) {
 /// What all names start with, a star, and what they all end in, cut at segments.
 std::string common_glob(std::span<const std::string> names, char separator) {
   if (names.size() == 1) return names[0];
-  const std::string numbered = with_stars_for_numbers(names[0]);
+  std::string numbered = with_stars_for_numbers(names[0]);
   if (std::ranges::all_of(names,
                           [&](auto& name) { return with_stars_for_numbers(name) == numbered; })) {
     return numbered;

@@ -7,6 +7,7 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "graft/keras_weights.h"
 #include "graft/name_map.h"
 #include "tensor/lookup.h"
 #include "tensor/stream.h"
@@ -36,7 +37,10 @@ FillRule parse_fill(std::string_view text) {
 class Planner {
  public:
   Planner(Plan& plan, const GraftOptions& options)
-      : plan_(plan), options_(options), map_(resolve_map(options.map, plan.source, plan.target)) {
+      : plan_(plan),
+        options_(options),
+        map_(resolve_map(options.map, plan.source, plan.target)),
+        keras_weights_(pair_keras_weights(plan.source, plan.target)) {
     require_matches(plan.target, options.exclude, "--exclude");
     require_matches(plan.target, options.only, "--only");
     require_matches(plan.target, options.resize, "--resize");
@@ -58,7 +62,8 @@ class Planner {
       const Role role = decision.target->role;
       if (role == Role::weight || role == Role::step) decide_weight(decision);
     }
-    bool has_slots = false;
+    // A target may lack slots only because its optimizer makes them at the first step.
+    bool has_slots = !source_slots_.empty();
     bool restores_slots = false;
     for (Decision& decision : plan_.decisions) {
       if (decision.target->role != Role::slot) continue;
@@ -70,6 +75,12 @@ class Planner {
       if (decision.target->role == Role::optimizer)
         decide_counter(decision, has_slots, restores_slots);
     }
+  }
+
+  std::size_t paired_by_graph() const {
+    return std::ranges::count_if(keras_weights_, [&](const auto& pair) {
+      return decision_on(*pair.first).source != nullptr && !map_.contains(pair.first);
+    });
   }
 
   std::vector<const Entry*> unused() const {
@@ -132,7 +143,9 @@ class Planner {
   }
 
   const Entry* source_by_name(const Entry& target) const {
-    if (const auto mapped = map_.find(&target); mapped != map_.end()) return mapped->second;
+    for (const ResolvedMap* pairs : {&map_, &keras_weights_}) {
+      if (const auto paired = pairs->find(&target); paired != pairs->end()) return paired->second;
+    }
     const Entry* source = plan_.source.find(target.name);
     return source != nullptr && !is_bookkeeping(*source) ? source : nullptr;
   }
@@ -261,6 +274,7 @@ class Planner {
   Plan& plan_;
   const GraftOptions& options_;
   ResolvedMap map_;
+  ResolvedMap keras_weights_;
   /// Bare rules first, so that the last match wins.
   std::vector<FillRule> fills_;
   /// By the name of their variable.
@@ -299,6 +313,7 @@ Plan::Plan(Checkpoint edited_source, Checkpoint into, const GraftOptions& option
   Planner planner(*this, options);
   planner.decide_all();
   unused = planner.unused();
+  paired_by_graph = planner.paired_by_graph();
 }
 
 std::size_t Plan::count(GraftStatus status) const {

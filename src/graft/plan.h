@@ -60,6 +60,8 @@ struct Plan {
   std::vector<const Decision*> listed;
   /// Stored entries of the source from which nothing comes.
   std::vector<const Entry*> unused;
+  /// How many Keras weights have a source of another name, found through the object graphs.
+  std::size_t paired_by_graph = 0;
 
   std::size_t count(GraftStatus status) const;
 };

@@ -107,7 +107,9 @@ class Search {
     std::size_t skip = 0;
     int tries = 0;
     for (const Decision* decision : plan_.listed) {
-      if (!missing_.contains(decision->target->name) || (skip > 0 && --skip > 0)) continue;
+      if (!missing_.contains(decision->target->name)) continue;
+      if (skip > 0) --skip;
+      if (skip > 0) continue;
       if (++tries > most_tries) break;
       const std::optional<Rule> rule = best_rule_for(*decision->target);
       if (rule) found.push_back(accept(*rule));

@@ -122,6 +122,12 @@ void warn_of_fresh_slots(const Plan& plan, std::vector<std::string>& warnings) {
 
 std::vector<std::string> warnings_about(const Plan& plan) {
   std::vector<std::string> warnings;
+  if (plan.paired_by_graph > 0) {
+    warnings.push_back(formatted(
+        "paired {} by place in the model and not by name, since Keras names them after their "
+        "position in the optimizer. --json lists each source",
+        counted(plan.paired_by_graph, "weight")));
+  }
   warn_of_moving_ids(plan, warnings);
   warn_of_layer_counts(plan, warnings);
   warn_of_fresh_slots(plan, warnings);

@@ -243,3 +243,12 @@ def test_tied_sources_that_differ_are_a_mismatch():
     save_file({"embed": W, "head": W + 1}, "old")
     save_file({"embed": -W}, "new", {"head": "embed"})
     assert graft(code=1).statuses == {"embed": "mismatch"}
+
+
+def test_a_slot_whose_variable_is_uncertain_is_taken_only_by_a_map():
+    slot = "optimizer/_variables/2/.ATTRIBUTES/VARIABLE_VALUE"
+    prepare({"w": W, slot: V}, {"w": -W, slot: -V}, f"{slot} {slot}")
+    outcome = graft()
+    assert outcome.values[slot].tolist() == (-V).tolist()
+    assert "uncertain" in outcome.report["tensors"][0]["detail"]
+    assert graft("--map map").values[slot].tolist() == V.tolist()

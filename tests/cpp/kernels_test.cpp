@@ -44,7 +44,7 @@ std::string edge_values(DType dtype) {
   const int width = info(dtype).cell_bytes;
   std::string values;
   for (const std::uint64_t low : {0x0, 0x1, 0x0fff, 0x1000, 0x3000, 0x7fff, 0x8000, 0x8001}) {
-    for (std::uint64_t top = 0; top < (width == 1 ? 0x100 : 0x10000); ++top) {
+    for (std::uint64_t top = 0; top < (width == 1 ? 0x100U : 0x10000U); ++top) {
       const std::uint64_t bits = width <= 2 ? top : (top << (8 * width - 16)) | low;
       values += encoded(bits).substr(0, width);
     }

@@ -3,7 +3,6 @@
 import shutil
 from pathlib import Path
 
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -185,39 +184,6 @@ def test_tables_and_iterators(through_spec):
 def test_the_halves_of_a_table_cannot_part():
     write("m", {"table": table_and_iterator()[0]})
     assert "renamed alike" in error_of("convert", "m", "out/m", "--sub", "^table(.*keys)", r"x\1")
-
-
-def keras_model(seed):
-    keras.utils.set_random_seed(seed)
-    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(4), keras.layers.Dense(2)])
-    model.compile("adam", "mse", run_eagerly=True)
-    model.train_on_batch(np.ones((1, 3)), np.ones((1, 2)))
-    return model
-
-
-def values_of(variables):
-    return [variable.numpy() for variable in variables]
-
-
-def test_keras():
-    saved, restored = keras_model(1), keras_model(2)
-    tf.train.Checkpoint(model=saved).write("m")
-    run("convert", "m", "out/m", "--move", "model", "teacher")
-    tf.train.Checkpoint(teacher=restored).read("out/m").assert_consumed()
-    np.testing.assert_equal(values_of(restored.weights), values_of(saved.weights))
-    np.testing.assert_equal(
-        values_of(restored.optimizer.variables), values_of(saved.optimizer.variables)
-    )
-
-
-def test_keras_weights_below_the_optimizer_survive_drop_optimizer():
-    saved, restored = keras_model(1), keras_model(2)
-    tf.train.Checkpoint(model=saved).write("m")
-    moments = values_of(restored.optimizer.variables)
-    run("convert", "m", "out/m", "--drop-optimizer")
-    tf.train.Checkpoint(model=restored).read("out/m").expect_partial()
-    np.testing.assert_equal(values_of(restored.weights), values_of(saved.weights))
-    np.testing.assert_equal(values_of(restored.optimizer.variables), moments)
 
 
 def test_the_graph_is_made_anew_after_another_format():

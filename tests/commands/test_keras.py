@@ -1,0 +1,100 @@
+"""Keras 3 stores a trained model's weights below its optimizer, by position."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from support.command import run, run_json
+
+
+class Tower(keras.Model):
+    """Its layers lie deep enough for the optimizer's list to be the shorter path to a weight."""
+
+    def __init__(self, names):
+        super().__init__()
+        for name in names:
+            setattr(self, name, keras.Sequential([keras.layers.Dense(3)]))
+
+    def call(self, x):
+        for block in self.layers:
+            x = block(x)
+        return x
+
+
+def model_of(seed, *, trained=True, frozen=False, names=None):
+    keras.utils.set_random_seed(seed)
+    model = Tower(names) if names else keras.Sequential([keras.layers.Dense(3) for _ in range(2)])
+    model(np.ones((1, 3)))
+    model.layers[0].trainable = not frozen
+    model.compile("adam", "mse", run_eagerly=True)
+    if trained:
+        model.train_on_batch(np.ones((1, 3)), np.ones((1, 3)))
+    return model
+
+
+def values_of(variables):
+    return [variable.numpy() for variable in variables]
+
+
+def assert_equal(actual, expected):
+    np.testing.assert_equal(values_of(actual), values_of(expected))
+
+
+def graft(old, new, *flags, old_name="model"):
+    tf.train.Checkpoint(**{old_name: old}).write("old")
+    tf.train.Checkpoint(model=new).write("new")
+    report = run_json("graft", "old", "--into", "new", "-o", "out/m", *flags)
+    tf.train.Checkpoint(model=new).read("out/m").assert_consumed()
+    return report
+
+
+def test_a_rename():
+    saved, restored = model_of(1), model_of(2)
+    tf.train.Checkpoint(model=saved).write("m")
+    run("convert", "m", "out/m", "--move", "model", "teacher")
+    tf.train.Checkpoint(teacher=restored).read("out/m").assert_consumed()
+    assert_equal(restored.weights, saved.weights)
+    assert_equal(restored.optimizer.variables, saved.optimizer.variables)
+
+
+def test_the_weights_survive_drop_optimizer():
+    saved, restored = model_of(1), model_of(2)
+    tf.train.Checkpoint(model=saved).write("m")
+    moments = values_of(restored.optimizer.variables)
+    run("convert", "m", "out/m", "--drop-optimizer")
+    tf.train.Checkpoint(model=restored).read("out/m").expect_partial()
+    assert_equal(restored.weights, saved.weights)
+    np.testing.assert_equal(values_of(restored.optimizer.variables), moments)
+
+
+@pytest.mark.parametrize("trained", [True, False])
+def test_a_graft_between_a_trained_model_and_a_fresh_one(trained):
+    old, new = model_of(1, trained=trained), model_of(2, trained=not trained)
+    steps = new.optimizer.iterations.numpy()
+    report = graft(old, new, "--move", "teacher", "model", old_name="teacher")
+    assert_equal(new.weights, old.weights)
+    assert new.optimizer.iterations.numpy() == steps
+    assert "paired 4 weights" in report["warnings"][0]
+
+
+def test_a_frozen_layer_shifts_the_positions_but_not_the_weights_or_slots():
+    old, new = model_of(1), model_of(2, frozen=True)
+    graft(old, new)
+    assert_equal(new.weights, old.weights)
+    assert_equal(new.optimizer._momentums, old.optimizer._momentums[2:])
+
+
+def test_a_new_layer_does_not_get_the_weights_that_had_its_position():
+    old, new = model_of(1, names="ac"), model_of(2, names="abc")
+    initial = values_of(new.b.weights)
+    assert graft(old, new, "--partial")["counts"]["missing"] == 2
+    np.testing.assert_equal(values_of(new.b.weights), initial)
+    assert_equal(new.a.weights + new.c.weights, old.weights)
+
+
+def test_an_edit_of_the_positions_has_the_last_word():
+    old, new = model_of(1), model_of(2)
+    first, second = (f"model/optimizer/_trainable_variables/{position}" for position in [0, 2])
+    graft(old, new, "--move", first, "t", "--move", second, first, "--move", "t", second)
+    assert_equal(new.weights[::2], old.weights[::2][::-1])
