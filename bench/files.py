@@ -53,4 +53,33 @@ def rename_one_tensor(workspace: Workspace) -> Iterator[Contest]:
     yield rename_contest(workspace, "tensorflow_one_tensor")
 
 
-JOBS = [list_tensorflow, rename_tensorflow, rename_one_tensor]
+def torch_contest(workspace: Workspace, workload: str, within: float) -> Contest:
+    source = workspace.workload(workload) / "model.pt"
+    output = workspace.output / "model.safetensors"
+    return Contest(
+        Contender("tensorgraft", [PROGRAM, "convert", source, output, "--no-sync"]),
+        [
+            Contender("torch", script("peers.torch_to_safetensors", source, output), speedup=4),
+            copy(source, workspace, within),
+        ],
+        lambda _: digests(output),
+    )
+
+
+@contextmanager
+def torch_to_safetensors(workspace: Workspace) -> Iterator[Contest]:
+    yield torch_contest(workspace, "torch_decoder", within=1.1)
+
+
+@contextmanager
+def transposed_to_safetensors(workspace: Workspace) -> Iterator[Contest]:
+    yield torch_contest(workspace, "torch_transposed", within=2)
+
+
+JOBS = [
+    list_tensorflow,
+    rename_tensorflow,
+    rename_one_tensor,
+    torch_to_safetensors,
+    transposed_to_safetensors,
+]

@@ -20,3 +20,11 @@ def tensorflow_rename(source: str, output: str, old: str, new: str) -> None:
         shape_and_slices=[""] * len(names),
         tensors=[reader.get_tensor(name) for name in names],
     )
+
+
+def torch_to_safetensors(source: str, output: str) -> None:
+    import torch
+    from safetensors.torch import save_file
+
+    tensors = torch.load(source, weights_only=True, mmap=True)
+    save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, output)

@@ -43,6 +43,27 @@ def tensorflow_decoder(folder: str) -> None:
     save_tensorflow(f"{folder}/model", decoder_weights("/"))
 
 
+def torch_decoder(folder: str) -> None:
+    import torch
+
+    weights = decoder_weights(".")
+    torch.save({name: torch.from_numpy(w) for name, w in weights.items()}, f"{folder}/model.pt")
+
+
+def torch_transposed(folder: str) -> None:
+    """Every matrix is a transposed view of its storage."""
+    import torch
+
+    weights = decoder_weights(".")
+    torch.save({name: torch.from_numpy(w.T) for name, w in weights.items()}, f"{folder}/model.pt")
+
+
+def safetensors_decoder(folder: str) -> None:
+    from safetensors.numpy import save_file
+
+    save_file(decoder_weights("."), f"{folder}/model.safetensors")
+
+
 def tensorflow_one_tensor(folder: str) -> None:
     table = np.random.default_rng(0).random((1 << 23, 64), np.float32)
     save_tensorflow(f"{folder}/model", {"model/table": table})

@@ -3,7 +3,7 @@
 set -eu
 
 build="g++ cmake ninja-build libcli11-dev libfmt-dev libprotozero-dev nlohmann-json3-dev
-       libpcre2-dev libsnappy-dev libssl-dev"
+       libdeflate-dev zlib1g-dev libpcre2-dev libsnappy-dev libssl-dev"
 test="git libgtest-dev python3-dev python3-venv time"
 
 # Elsewhere, CMake names what it cannot find.

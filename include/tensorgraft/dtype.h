@@ -15,7 +15,13 @@ enum class DType : std::uint8_t {
   float16, bfloat16, float32, float64,
   float8_e4m3fn, float8_e4m3fnuz, float8_e4m3b11fnuz, float8_e5m2, float8_e5m2fnuz, float8_e8m0fnu,
   float4_e2m1fn, float6_e2m3fn, float6_e3m2fn,  // Packed.
-  complex64, complex128,
+  float4_e2m1fn_x2,  // torch's: an element is a byte of two values.
+  complex32, complex64, complex128,
+  quint4x2, quint2x4, bits8, bits16, bits1x8, bits2x4, bits4x2,  // torch's.
+  // GGUF's blocks.
+  q4_0, q4_1, q5_0, q5_1, q8_0, q8_1, q2_k, q3_k, q4_k, q5_k, q6_k, q8_k,
+  iq1_s, iq1_m, iq2_xxs, iq2_xs, iq2_s, iq3_xxs, iq3_s, iq4_nl, iq4_xs,
+  tq1_0, tq2_0, mxfp4, nvfp4, q1_0,
   string, variant,  // No fixed width.
 };
 // clang-format on

@@ -25,11 +25,14 @@ enum class Ties : std::uint8_t {
 Ties parse_ties(std::string_view name);
 
 struct SaveOptions {
-  /// "tf" or "safetensors". Empty: that of a telling extension, else the checkpoint's own.
+  /// "tf", "torch", "safetensors" or "npz". Empty: by a telling extension, else the checkpoint's
+  /// own.
   std::string format{};
   /// Starts a new data file rather than pass this size. 0: one file.
   std::uint64_t shard_size = 0;
   Ties ties = Ties::as_stored;
+  /// For torch: leave out what `torch.load(weights_only=True)` would refuse.
+  bool weights_only = false;
   /// Replace an existing output, which may be the very checkpoint being saved.
   bool force = false;
   /// Flush to the disk before publishing.

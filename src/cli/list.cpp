@@ -1,6 +1,8 @@
+
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/terminal.h"
+#include "tensor/extras.h"
 
 namespace tensorgraft::cli {
 namespace {
@@ -11,6 +13,9 @@ ExitCode ls(const Arguments& arguments) {
                             .job = job_of(arguments)};
   const Checkpoint checkpoint = open(arguments.operands[0]);
   print_result(render_list(checkpoint, rendering_of(arguments), options));
+  if (const std::string node = weights_node_of(checkpoint); !node.empty()) {
+    print_notes({{root_hint(node)}});
+  }
   print_notes(checkpoint.traits().notes);
   return exit_done;
 }

@@ -59,17 +59,20 @@ std::vector<Edit> edits_of(const Arguments& arguments) {
 }
 
 FlagGroup output_flags() {
-  return {"Output",
-          {{"to", {"FORMAT"}, "tf or safetensors (default: by extension, else the input's)"},
-           {"shard-size", {"SIZE"}, "Write shards of at most this size, such as 5GB"},
-           {"ties", {"copy|record"}, "Store every tied name, or one with a record of the others"},
-           {"force", {}, "Replace an existing output", 'f'},
-           {"no-sync", {}, "Do not wait for the disk"},
-           {"dry-run", {}, "Say what would be written, and write nothing", 'n'}}};
+  return {
+      "Output",
+      {{"to", {"FORMAT"}, "tf, torch, safetensors or npz (default: by extension, else as input)"},
+       {"shard-size", {"SIZE"}, "Write shards of at most this size, such as 5GB"},
+       {"ties", {"copy|record"}, "Store every tied name, or one with a record of the others"},
+       {"weights-only", {}, "For torch: leave out what weights_only=True would refuse"},
+       {"force", {}, "Replace an existing output", 'f'},
+       {"no-sync", {}, "Do not wait for the disk"},
+       {"dry-run", {}, "Say what would be written, and write nothing", 'n'}}};
 }
 
 SaveOptions save_options_of(const Arguments& arguments) {
   SaveOptions options{.format = arguments.one("to").value_or(""),
+                      .weights_only = arguments.has("weights-only"),
                       .force = arguments.has("force"),
                       .sync = !arguments.has("no-sync"),
                       .dry_run = arguments.has("dry-run"),

@@ -7,6 +7,7 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "edit/substitution.h"
+#include "tensor/extras.h"
 #include "tensor/kinds.h"
 #include "tensor/lookup.h"
 
@@ -43,6 +44,9 @@ void root(const EditCall& call) {
       draft, node);
   draft.drop([&](const Entry& entry) { return !inside(entry.name); });
   draft.rename([&](std::string_view name) { return NewName(inside(name)); });
+  ExtrasPtr& extras = draft.traits().extras;
+  if (ExtrasPtr rooted = extras ? extras->rooted(draft.entries()) : nullptr)
+    extras = std::move(rooted);
 }
 
 void replace_prefix(Draft& draft, const std::string& old_prefix, const std::string& new_prefix) {
@@ -112,8 +116,12 @@ void drop(const EditCall& call) {
 }
 
 void drop_optimizer(const EditCall& call) {
-  if (call.draft.drop(is_optimizer_state) == 0) {
-    call.draft.traits().notes.emplace_back("--drop-optimizer found no optimizer tensors");
+  Traits& traits = call.draft.traits();
+  const std::size_t dropped = call.draft.drop(is_optimizer_state);
+  if (ExtrasPtr extras = traits.extras ? traits.extras->without_optimizer() : nullptr) {
+    traits.extras = std::move(extras);
+  } else if (dropped == 0) {
+    traits.notes.emplace_back("--drop-optimizer found no optimizer state");
   }
 }
 

@@ -24,8 +24,8 @@ void require_values(const Checkpoint& checkpoint) {
                                  [](const Entry& entry) { return !entry.tensor.has_values(); });
   if (names.empty()) return;
   throw invalid_argument(
-      "there are no values to write for {}. A spec serves as the target of a "
-      "graft, not as its source",
+      "there are no values to write for {}. A spec, or a tensor on torch's meta device, has only a "
+      "dtype and a shape",
       some_of(names))
       .in_file(checkpoint.traits().path);
 }
@@ -79,6 +79,13 @@ void note_losses(const Checkpoint& checkpoint, const FormatWriter& writer,
         formatted("{} cannot share storage, so these tied names get a copy each: {}. "
                   "--ties record stores one",
                   writer.name, some_of(copies)));
+  }
+  const auto scaled = names_where(
+      checkpoint.entries(), [](const Entry& entry) { return entry.tensor.impl().has_scales(); });
+  if (!scaled.empty() && !writer.holds_scales) {
+    notes.push_back(formatted(
+        "{} has no quantization parameters, so these lose their scales and zero points: {}",
+        writer.name, some_of(scaled)));
   }
   if (writer.holds_metadata) return;
   const auto implied = names_where(checkpoint.all_entries(), std::mem_fn(&Entry::implied));

@@ -69,6 +69,7 @@ struct FormatWriter {
   bool holds_aliases = false;
   bool holds_metadata = false;
   bool holds_partitions = false;
+  bool holds_scales = false;
 
   Destination (*destination)(const Path& path, const Checkpoint&, const SaveOptions&);
   /// The plan may refer to the checkpoint.

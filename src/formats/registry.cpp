@@ -1,16 +1,20 @@
 #include <array>
 
 #include "formats/format.h"
+#include "formats/gguf/gguf.h"
 #include "formats/huggingface/folder.h"
+#include "formats/numpy/numpy.h"
 #include "formats/safetensors/safetensors.h"
 #include "formats/spec/spec.h"
 #include "formats/tensorflow/tensorflow.h"
+#include "formats/torch/torch.h"
 
 namespace tensorgraft {
 
 std::span<const FormatReader> format_readers() {
   static const std::array readers{
-      huggingface::reader(), tensorflow::reader(),      safetensors::reader(),
+      huggingface::reader(), tensorflow::reader(),      torch::dcp_reader(), numpy::npz_reader(),
+      torch::reader(),       numpy::npy_reader(),       gguf::reader(),      safetensors::reader(),
       spec::reader(),        tensorflow::meta_reader(),
   };
   return readers;
@@ -18,7 +22,8 @@ std::span<const FormatReader> format_readers() {
 
 std::span<const FormatWriter> format_writers() {
   // The first is also the output for formats that are only read.
-  static const std::array writers{safetensors::writer(), tensorflow::writer()};
+  static const std::array writers{safetensors::writer(), tensorflow::writer(), torch::writer(),
+                                  numpy::npz_writer()};
   return writers;
 }
 

@@ -107,6 +107,16 @@ Role role_of_scalar(std::string_view path, DType dtype) {
              : Role::weight;
 }
 
+/// torch's optimizer state, flattened: `optimizer.state.3.exp_avg`. Whose slot it is is uncertain.
+bool is_torch_slot(std::string_view name) {
+  const std::size_t state = name.starts_with("state.") ? 0 : name.find(".state.");
+  if (state == std::string_view::npos) return false;
+  const std::string owner = lowercase(name.substr(0, state));
+  const std::string_view leaf = last_segment(name, '.');
+  return contains(owner, "optim") || owner == "opt" || leaf.starts_with("exp_avg") ||
+         leaf == "momentum_buffer";
+}
+
 class Roles {
  public:
   explicit Roles(std::span<Entry> entries) : entries_(entries) {}
@@ -183,6 +193,8 @@ void infer_roles_from_names(std::span<Entry> entries) {
   for (Entry& entry : entries) {
     if (entry.name == tensorflow::object_graph_name && entry.tensor.dtype() == DType::string) {
       entry.role = Role::bookkeeping;
+    } else if (entry.role == Role::weight && is_torch_slot(entry.name)) {
+      entry.role = Role::slot;
     } else {
       roles.assign(entry);
     }

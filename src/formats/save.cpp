@@ -87,17 +87,6 @@ Overflows write_files(const WritePlan& plan, Staging& staging, std::uint64_t byt
   return overflows;
 }
 
-std::string describe(const Overflows& overflows) {
-  std::uint64_t total = 0;
-  std::vector<std::string> names;
-  for (const auto& [name, count] : overflows) {
-    names.push_back(name);
-    total += count;
-  }
-  return formatted("overflow: the cast turned {} into Inf (NaN in a dtype without Inf), in {}",
-                   counted(total, "value"), some_of(names, 10));
-}
-
 }  // namespace
 
 SaveResult save(const Checkpoint& checkpoint, const std::string& path, const SaveOptions& options) {

@@ -105,11 +105,12 @@ std::string describe_shapes(const Decision& decision) {
 }
 
 bool resize_would_settle(const Decision& decision) {
-  if (decision.cause != Cause::shape || decision.target->tensor.dtype() == DType::variant)
+  if (decision.cause != Cause::shape ||
+      !can_resize(decision.source->tensor, decision.target->tensor))
     return false;
   const Shape& from = decision.source->tensor.shape();
   const Shape& to = decision.target->tensor.shape();
-  return from.size() == to.size() && !std::ranges::is_permutation(from, to);
+  return !std::ranges::is_permutation(from, to);
 }
 
 std::string status_and_cause(const Decision* decision) {

@@ -285,6 +285,11 @@ class Planner {
 
 }  // namespace
 
+bool can_resize(const Tensor& from, const Tensor& to) {
+  return from.shape().size() == to.shape().size() && to.dtype() != DType::variant &&
+         !from.impl().has_scales();
+}
+
 void pair_with(Decision& decision, const Entry& source, bool may_resize, Fill fill) {
   const Tensor& from = source.tensor;
   const Tensor& to = decision.target->tensor;
@@ -294,8 +299,7 @@ void pair_with(Decision& decision, const Entry& source, bool may_resize, Fill fi
     decision.cause = Cause::dtype;
   } else if (from.shape() == to.shape()) {
     decision.status = GraftStatus::restored;
-  } else if (may_resize && from.shape().size() == to.shape().size() &&
-             to.dtype() != DType::variant) {
+  } else if (may_resize && can_resize(from, to)) {
     decision.status = GraftStatus::resized;
     decision.fill = fill;
   } else {

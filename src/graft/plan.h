@@ -45,6 +45,9 @@ struct Decision {
 /// Gives a decision its source, and the status that their dtypes and shapes allow.
 void pair_with(Decision& decision, const Entry& source, bool may_resize, Fill fill);
 
+/// Not across ranks, nor where padding would have no meaning: variants, quantized tensors.
+bool can_resize(const Tensor& from, const Tensor& to);
+
 /// Pairs the entries of a target with those of a source. It points into itself, so it stays put.
 struct Plan {
   /// `edited_source` has had the options' edits.

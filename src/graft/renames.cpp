@@ -8,6 +8,7 @@
 #include "base/format.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "tensor/extras.h"
 
 namespace tensorgraft {
 namespace {
@@ -175,6 +176,14 @@ class Search {
 
   SuggestedRename accept(const Rule& rule) {
     SuggestedRename rename{rule.flags(), {}, {}};
+    // Cutting the way to a training checkpoint's weights is what --root is for.
+    const std::string node = weights_node_of(plan_.source);
+    if (in_use_.empty() && !node.empty() && rule.place == Rule::Place::start && rule.to.empty() &&
+        below(rule.from, node, separator_) && rule.from.ends_with(separator_)) {
+      rename.flags = "--root " + shell_word(parent_of(rule.from, separator_));
+      std::erase_if(unused_,
+                    [&](const Unused& unused) { return !unused.name.starts_with(rule.from); });
+    }
     for (Unused& unused : unused_) unused.name = rule.apply(unused.name).value_or(unused.name);
     for (std::string& name : all_names_) name = rule.apply(name).value_or(name);
     std::erase_if(unused_, [&](const Unused& unused) {

@@ -7,6 +7,7 @@
 #include "base/format.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "tensor/extras.h"
 #include "tensor/lookup.h"
 
 namespace tensorgraft {
@@ -127,6 +128,11 @@ std::vector<std::string> warnings_about(const Plan& plan) {
         "paired {} by place in the model and not by name, since Keras names them after their "
         "position in the optimizer. --json lists each source",
         counted(plan.paired_by_graph, "weight")));
+  }
+  const std::string node = weights_node_of(plan.source);
+  if (!node.empty() && plan.count(GraftStatus::missing) > 0 &&
+      node != weights_node_of(plan.target)) {
+    warnings.push_back("in the source, " + root_hint(node));
   }
   warn_of_moving_ids(plan, warnings);
   warn_of_layer_counts(plan, warnings);

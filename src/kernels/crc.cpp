@@ -1,5 +1,7 @@
 #include "kernels/crc.h"
 
+#include <libdeflate.h>
+
 #include <array>
 
 #ifdef __x86_64__
@@ -52,6 +54,7 @@ class Polynomial {
 };
 
 constexpr Polynomial castagnoli(0x82f63b78);
+constexpr Polynomial ieee(0xedb88320);
 
 #ifdef __x86_64__
 
@@ -105,12 +108,14 @@ std::uint32_t crc32c_reference(Bytes bytes, std::uint32_t crc) {
   return ~crc;
 }
 
-std::uint32_t crc_of(CrcKind /*kind*/, Bytes bytes, std::uint32_t crc) {
-  return crc32c(bytes, crc);
+std::uint32_t crc_of(CrcKind kind, Bytes bytes, std::uint32_t crc) {
+  if (bytes.empty()) return crc;
+  return kind == CrcKind::crc32c ? crc32c(bytes, crc)
+                                 : libdeflate_crc32(crc, bytes.data(), bytes.size());
 }
 
-std::uint32_t crc_share(CrcKind /*kind*/, std::uint32_t crc, std::uint64_t bytes_after) {
-  return castagnoli.shift(crc, bytes_after);
+std::uint32_t crc_share(CrcKind kind, std::uint32_t crc, std::uint64_t bytes_after) {
+  return (kind == CrcKind::crc32c ? castagnoli : ieee).shift(crc, bytes_after);
 }
 
 }  // namespace tensorgraft

@@ -8,6 +8,7 @@ namespace tensorgraft {
 
 enum class CrcKind : std::uint8_t {
   crc32c,  ///< Castagnoli's, in TensorFlow.
+  crc32,   ///< In zip archives.
 };
 
 /// Carries on from `crc`, the checksum of the bytes before.

@@ -87,13 +87,14 @@ void Worker::advance(std::uint64_t bytes) {
   if (this == &engine_.worker()) engine_.report_progress();
 }
 
-const std::string& Worker::once(const void* key, const std::function<std::string()>& compute) {
+const void* Worker::once_erased(const void* key,
+                                const std::function<std::shared_ptr<const void>()>& compute) {
   std::unique_lock lock(engine_.memo_mutex_);
   Engine::Memo& memo = engine_.memos_[key];
   lock.unlock();
   const std::scoped_lock computing(memo.mutex);
   if (!memo.value) memo.value = compute();
-  return *memo.value;
+  return memo.value.get();
 }
 
 Engine::Engine(const JobOptions& options, std::uint64_t total_bytes)

@@ -54,7 +54,11 @@ class Worker {
   void advance(std::uint64_t bytes);
 
   /// The result of `compute`, which runs once in the job for each `key`.
-  const std::string& once(const void* key, const std::function<std::string()>& compute);
+  template <typename T, typename Compute>
+  const T& once(const void* key, const Compute& compute) {
+    return *static_cast<const T*>(
+        once_erased(key, [&] { return std::make_shared<const T>(compute()); }));
+  }
 
   /// Casts add to it; whoever knows the tensor's name takes from it.
   std::uint64_t overflows = 0;
@@ -69,6 +73,9 @@ class Worker {
     std::unique_ptr<std::byte[]> bytes_;  // NOLINT(modernize-avoid-c-arrays)
     std::size_t size_ = 0;
   };
+
+  const void* once_erased(const void* key,
+                          const std::function<std::shared_ptr<const void>()>& compute);
 
   Engine& engine_;
   Memory buffer_;
@@ -108,7 +115,7 @@ class Engine {
 
   struct Memo {
     std::mutex mutex;
-    std::optional<std::string> value;
+    std::shared_ptr<const void> value;
   };
 
   void report_progress();

@@ -1,11 +1,15 @@
 #pragma once
 
+#include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "tensorgraft/checkpoint.h"
 
 namespace tensorgraft {
+
+using ExtrasPtr = std::shared_ptr<const Extras>;
 
 /// What a file held besides tensors. Only its own format looks inside: its writer matches the
 /// entries' origins against it, so edits need know nothing of formats.
@@ -16,8 +20,31 @@ class Extras {
   Extras& operator=(const Extras&) = delete;
   virtual ~Extras() = default;
 
-  /// What another format loses, in words that fit "X is left out".
+  /// What another format loses, in words that fit "left out: X".
   virtual std::vector<std::string> contents() const = 0;
+
+  /// The node under which a training checkpoint keeps the model, such as "state_dict"; or empty.
+  virtual std::string weights_node() const { return {}; }
+
+  // The two edits that also remove what is no tensor. Each returns null when nothing changes.
+
+  /// `entries` are those of the subtree, and have just got their new names.
+  virtual ExtrasPtr rooted(std::span<const Entry> /*entries*/) const { return nullptr; }
+  virtual ExtrasPtr without_optimizer() const { return nullptr; }
+};
+
+/// For a format that is only read: the names of its values that are no tensors.
+class UnreadValues final : public Extras {
+ public:
+  explicit UnreadValues(std::vector<std::string> names, std::string weights_node = {})
+      : names_(std::move(names)), weights_node_(std::move(weights_node)) {}
+
+  std::vector<std::string> contents() const override;
+  std::string weights_node() const override { return weights_node_; }
+
+ private:
+  std::vector<std::string> names_;
+  std::string weights_node_;
 };
 
 /// Null when the checkpoint has no extras of that type.
@@ -25,5 +52,10 @@ template <typename T>
 const T* extras_of(const Checkpoint& checkpoint) {
   return dynamic_cast<const T*>(checkpoint.traits().extras.get());
 }
+
+/// Extras::weights_node(), unless edits have since emptied that node.
+std::string weights_node_of(const Checkpoint& checkpoint);
+/// Tells the user of such a node.
+std::string root_hint(const std::string& node);
 
 }  // namespace tensorgraft

@@ -61,6 +61,8 @@ class TensorImpl {
   virtual std::uint64_t bytes() const;
   virtual bool has_values() const { return false; }
   virtual Access access() const { return {}; }
+  /// Whether its integers come with quantization parameters, which cutting or joining would lose.
+  virtual bool has_scales() const { return false; }
 
   /// For fixed-width dtypes. The box is inside and not empty.
   virtual void read(const Box& box, const Window& out, Worker& worker) const;

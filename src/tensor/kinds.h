@@ -16,6 +16,8 @@ struct Layout {
   /// Empty means C order. None may be negative.
   Shape strides{};
   bool big_endian = false;
+  /// Bytes of the extent that come before its first cell.
+  std::uint64_t header_bytes = 0;
 };
 
 /// Throws data_loss when the tensor would reach past the extent.

@@ -32,9 +32,18 @@ class MappedTensor final : public DerivedTensor {
       function_(in, out.data, element_count(size), worker);
       return;
     }
-    const Worker::Scratch mapped(worker, access());
-    function_(in, mapped.data(), element_count(size), worker);
-    copy_strided(mapped.data(), out.data, axes, cell_bytes());
+    // `in` may be the worker's one large scratch, and so hold more than this one can.
+    const Worker::Scratch mapped(worker);
+    const BlockGrid grid(size, std::ssize(mapped) / cell_bytes());
+    for (std::int64_t i = 0; i < grid.count(); ++i) {
+      const Box block = grid.block(i);
+      const std::int64_t count = element_count(block.size);
+      function_(in, mapped.data(), count, worker);
+      in += count * source().cell_bytes();
+      copy_strided(mapped.data(), out.at(block.start).data,
+                   copy_axes(block.size, dense_strides(block.size, cell_bytes()), out.strides),
+                   cell_bytes());
+    }
   }
 
   CellFunction function_;

@@ -23,7 +23,7 @@ class MeanTensor final : public DerivedTensor {
   void read(const Box& box, const Window& out, Worker& worker) const override {
     const Shape all = with_size(shape(), axis_, 1);
     if (element_count(all) <= remembered_cells) {
-      const std::string& means = worker.once(this, [&] {
+      const auto& means = worker.once<std::string>(this, [&] {
         std::string computed(element_count(all) * sizeof(double), '\0');
         compute(whole(all), mutable_bytes_of(computed).data(), worker);
         return computed;

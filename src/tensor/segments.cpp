@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "base/limits.h"
+#include "base/text.h"
 
 namespace tensorgraft {
 
@@ -129,6 +130,17 @@ class Segments::Writing {
   std::mutex overflows_mutex_;
   Overflows& overflows_;
 };
+
+std::string describe(const Overflows& overflows) {
+  std::uint64_t total = 0;
+  std::vector<std::string> names;
+  for (const auto& [name, count] : overflows) {
+    names.push_back(name);
+    total += count;
+  }
+  return formatted("overflow: the cast turned {} into Inf (NaN in a dtype without Inf), in {}",
+                   counted(total, "value"), some_of(names, 10));
+}
 
 void Segments::add(std::uint64_t size, decltype(Segment::content) content) {
   if (!fits(size_, size, limits::tensor_bytes)) throw limit_exceeded("the output is too large");

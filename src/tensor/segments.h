@@ -22,6 +22,8 @@ struct PendingCrc {
 /// For each tensor by name, how many of its values a cast made infinite.
 using Overflows = std::map<std::string, std::uint64_t>;
 
+std::string describe(const Overflows& overflows);
+
 /// The content of one output file, as segments from first to last. A format's writer only appends
 /// them and never seeks; write() then delivers them in parallel.
 class Segments {

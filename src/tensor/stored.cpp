@@ -42,7 +42,8 @@ class StoredTensor final : public TensorImpl {
   void read(const Box& box, const Window& out, Worker& worker) const override {
     Shape strides = layout_.strides.empty() ? dense_strides(cells(), 1) : layout_.strides;
     for (std::int64_t& stride : strides) stride *= cell_bytes();
-    gather((layout_.offset * cell_bytes()) + offset_of(box.start, strides),
+    gather(static_cast<std::int64_t>(layout_.header_bytes) + (layout_.offset * cell_bytes()) +
+               offset_of(box.start, strides),
            copy_axes(box.size, strides, out.strides), out.data, worker);
   }
 
@@ -59,7 +60,8 @@ class StoredTensor final : public TensorImpl {
               !__builtin_mul_overflow(cells()[axis] - 1, layout_.strides[axis], &span) &&
               !__builtin_add_overflow(end, span, &end);
     }
-    if (!valid || end > extent_->range.size / cell_bytes()) {
+    const std::uint64_t size = extent_->range.size;
+    if (!valid || end > (size - std::min(size, layout_.header_bytes)) / cell_bytes()) {
       throw data_loss("{} {} does not fit in the {} stored for it", name_of(dtype()),
                       to_string(shape()), counted(extent_->range.size, "byte"));
     }

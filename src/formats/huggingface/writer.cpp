@@ -83,9 +83,13 @@ void note_shadowing(const Path& folder, const WeightNames& names, WritePlan& pla
 
 }  // namespace
 
-Destination file_or_folder(const Path& path, const Checkpoint& /*checkpoint*/,
+Destination file_or_folder(const Path& path, const Checkpoint& checkpoint,
                            const SaveOptions& options) {
-  if (options.shard_size > 0 || path.means_directory()) return {path, "model", true};
+  // From a folder, a new name without an extension is meant as one too.
+  const bool stays_folder =
+      !checkpoint.traits().side_files.empty() && !path.is_file() && !contains(path.name(), ".");
+  if (options.shard_size > 0 || path.means_directory() || stays_folder)
+    return {path, "model", true};
   return {path.parent(), path.name()};
 }
 

@@ -1,0 +1,134 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "io/cursor.h"
+
+// Python's pickle as inert data. A class is only its name, and an object only the recipe by which
+// Python would make it. Nothing is imported or called.
+
+namespace tensorgraft::pickle {
+
+enum class Type : std::uint8_t {
+  none,
+  boolean,
+  integer,
+  real,
+  extension,  ///< A class by its number in copyreg.
+  // These have text().
+  big_integer,  ///< Little-endian two's complement.
+  text,
+  old_string,  ///< Python 2's str, which is text and bytes at once.
+  bytes,
+  bytearray,
+  global,  ///< "module\nname"
+  // These have items().
+  tuple,
+  list,
+  dict,  ///< Keys and values in turn.
+  set,
+  frozenset,
+  persistent,  ///< One item: the id of something stored outside the pickle.
+  object,      ///< One item for each Part.
+};
+
+/// The items of an object. Those that it lacks are none.
+enum Part : std::uint8_t {
+  callable,
+  maker,      ///< An integer: the Opcode that applies `callable`.
+  arguments,  ///< A tuple.
+  keywords,
+  appended,  ///< A list.
+  assigned,  ///< A dict.
+  state,
+  part_count,
+};
+
+/// A scalar, or a reference into a Document. References may be shared and may form cycles.
+/// Asking for what a value is not throws data_loss.
+class Value {
+ public:
+  Value() = default;
+  static Value of_bool(bool value) { return {Type::boolean, value ? 1 : 0}; }
+  static Value of_integer(std::int64_t value, Type type = Type::integer) { return {type, value}; }
+  static Value of_real(double value) { return {Type::real, std::bit_cast<std::int64_t>(value)}; }
+
+  Type type() const { return type_; }
+  bool is(Type type) const { return type_ == type; }
+  bool is_string() const { return is(Type::text) || is(Type::old_string); }
+  bool is_sequence() const { return is(Type::tuple) || is(Type::list); }
+  bool has_items() const { return type_ >= Type::tuple; }
+  /// The same for two references to one thing; null for a scalar.
+  const void* identity() const { return type_ >= Type::big_integer ? node_ : nullptr; }
+
+  std::int64_t integer() const;
+  double real() const;
+  const std::string& text() const;
+  std::vector<Value>& items() const;
+  Value operator[](std::size_t index) const;
+
+  /// Whether it is the class or function `module`.`name`.
+  bool is_global(std::string_view module, std::string_view name) const;
+  /// Of a global, or of an object's callable. Empty for anything else.
+  std::string_view module() const;
+  std::string_view name() const;
+
+  /// The dict itself, the items of a dict subclass, or else the attributes of an object.
+  std::optional<Value> mapping() const;
+  /// The value under a string key in mapping().
+  std::optional<Value> find(std::string_view key) const;
+  Value at(std::string_view key) const;
+
+ private:
+  friend class Document;
+  Value(Type type, std::int64_t integer) : type_(type), integer_(integer) {}
+
+  Type type_ = Type::none;
+  union {
+    std::int64_t integer_ = 0;
+    void* node_;
+  };
+};
+
+/// Owns what values refer to.
+class Document {
+ public:
+  Document() = default;
+  Document(const Document&) = delete;
+  Document& operator=(const Document&) = delete;
+
+  Value text(std::string text, Type type = Type::text);
+  Value global(std::string_view module, std::string_view name);
+  Value node(Type type, std::vector<Value> items = {});
+  /// The object `function(*arguments)`.
+  Value call(Value function, std::vector<Value> arguments);
+  /// An OrderedDict of the keys and values in `dict`.
+  Value ordered_dict(Value dict);
+
+  std::size_t node_count() const { return nodes_.size(); }
+  /// Every persistent reference made so far.
+  const std::vector<Value>& persistent() const { return persistent_; }
+
+ private:
+  std::deque<std::string> texts_;
+  std::deque<std::vector<Value>> nodes_;
+  std::vector<Value> persistent_;
+  Value ordered_dict_class_;
+};
+
+/// Reads one pickle of any protocol, and leaves the cursor just after it. Throws data_loss.
+Value parse(Cursor& cursor, Document& document);
+
+/// In protocol 2, the only one that torch's `weights_only` loader reads.
+std::string serialize(Value root);
+
+/// The content of bytes or a bytearray, however its protocol spells it.
+std::optional<std::string> bytes_in(Value value);
+
+}  // namespace tensorgraft::pickle

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "io/source.h"
+#include "tensor/extent.h"
+#include "tensor/segments.h"
+
+// Zip archives, stored or deflated, with zip64. Ours, because members are read in place.
+
+namespace tensorgraft::zip {
+
+enum Signature : std::uint32_t {
+  local_header = 0x04034b50,
+  descriptor = 0x08074b50,
+  central_header = 0x02014b50,
+  end_record = 0x06054b50,
+  end_record64 = 0x06064b50,
+  end_locator64 = 0x07064b50,
+};
+
+inline constexpr std::uint64_t local_header_bytes = 30;
+/// In a 32-bit field: the true value is in the zip64 extra field.
+inline constexpr std::uint32_t see_zip64 = 0xffffffff;
+
+bool starts_like_zip(std::string_view head);
+/// From the file's first bytes; empty if they do not tell.
+std::string_view first_member_name(std::string_view head);
+
+struct Member {
+  std::string name;
+  std::uint16_t flags;
+  std::uint16_t method;
+  std::uint32_t crc;
+  std::uint64_t stored_size;
+  std::uint64_t size;
+  std::uint64_t header_offset;
+};
+
+class Reader {
+ public:
+  /// Reads the central directory. The archive may be a part of a larger file.
+  explicit Reader(SourceRange archive);
+
+  /// Without directories, and without the litter that macOS adds.
+  const std::vector<Member>& members() const { return members_; }
+
+  /// A member's bytes, inflated on the way. A CRC of 0 counts as not recorded.
+  Extent extent(const Member& member) const;
+  /// All of a small member, checked.
+  std::string read(const Member& member) const;
+  /// At most `size` bytes from its start, unchecked.
+  std::string peek(const Member& member, std::uint64_t size) const;
+
+ private:
+  SourceRange archive_;
+  std::vector<Member> members_;
+};
+
+/// Appends an archive of stored members to `out`, which must be empty at first.
+class Writer {
+ public:
+  /// Gives a member's CRC-32 once its bytes are written.
+  using CrcOf = std::function<std::uint32_t()>;
+
+  /// Each member's data starts at a multiple of `alignment`.
+  Writer(Segments& out, std::uint64_t alignment) : out_(out), alignment_(alignment) {}
+
+  /// `append` adds the member's `size` bytes to `out`.
+  void add(std::string name, std::uint64_t size, const std::function<CrcOf()>& append);
+  void add(std::string name, std::string bytes);
+  void finish();
+
+ private:
+  struct Written {
+    std::string name;
+    std::uint64_t size;
+    std::uint64_t header_offset;
+    CrcOf crc;
+  };
+
+  static std::string directory_of(const std::vector<Written>& members, std::uint64_t offset);
+
+  Segments& out_;
+  std::uint64_t alignment_;
+  std::vector<Written> members_;
+};
+
+}  // namespace tensorgraft::zip

@@ -1,0 +1,202 @@
+#include "formats/gguf/gguf.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/errors.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "formats/shards.h"
+#include "io/cursor.h"
+#include "tensor/extras.h"
+#include "tensor/kinds.h"
+
+namespace tensorgraft::gguf {
+namespace {
+
+constexpr std::string_view magic = "GGUF";
+constexpr std::string_view suffix = ".gguf";
+
+using Numbered = std::pair<std::uint32_t, DType>;
+
+constexpr auto dtypes = std::to_array<Numbered>({
+    {0, DType::float32}, {1, DType::float16},  {2, DType::q4_0},    {3, DType::q4_1},
+    {6, DType::q5_0},    {7, DType::q5_1},     {8, DType::q8_0},    {10, DType::q2_k},
+    {11, DType::q3_k},   {12, DType::q4_k},    {13, DType::q5_k},   {14, DType::q6_k},
+    {15, DType::q8_k},   {16, DType::iq2_xxs}, {17, DType::iq2_xs}, {18, DType::iq3_xxs},
+    {19, DType::iq1_s},  {20, DType::iq4_nl},  {21, DType::iq3_s},  {22, DType::iq2_s},
+    {23, DType::iq4_xs}, {24, DType::int8},    {25, DType::int16},  {26, DType::int32},
+    {27, DType::int64},  {28, DType::float64}, {29, DType::iq1_m},  {30, DType::bfloat16},
+    {34, DType::tq1_0},  {35, DType::tq2_0},   {39, DType::mxfp4},  {40, DType::nvfp4},
+    {41, DType::q1_0},   {9, DType::q8_1},
+});
+
+// NOLINTNEXTLINE(performance-enum-size): the width is the file's.
+enum class ValueType : std::uint32_t {
+  u8,
+  i8,
+  u16,
+  i16,
+  u32,
+  i32,
+  f32,
+  boolean,
+  string,
+  array,
+  u64,
+  i64,
+  f64
+};
+
+std::string_view take_string(Cursor& cursor) { return cursor.take(cursor.fixed<std::uint64_t>()); }
+
+template <typename T>
+std::string take_number(Cursor& cursor) {
+  return formatted("{}", cursor.fixed<T>());
+}
+
+/// A value as text. Arrays, which hold whole vocabularies, are passed over.
+std::optional<std::string> take_value(Cursor& cursor, ValueType type, int depth) {
+  switch (type) {
+    case ValueType::u8: return take_number<std::uint8_t>(cursor);
+    case ValueType::i8: return take_number<std::int8_t>(cursor);
+    case ValueType::u16: return take_number<std::uint16_t>(cursor);
+    case ValueType::i16: return take_number<std::int16_t>(cursor);
+    case ValueType::u32: return take_number<std::uint32_t>(cursor);
+    case ValueType::i32: return take_number<std::int32_t>(cursor);
+    case ValueType::u64: return take_number<std::uint64_t>(cursor);
+    case ValueType::i64: return take_number<std::int64_t>(cursor);
+    case ValueType::f32: return take_number<float>(cursor);
+    case ValueType::f64: return take_number<double>(cursor);
+    case ValueType::boolean: return cursor.fixed<std::uint8_t>() != 0 ? "true" : "false";
+    case ValueType::string: return std::string(take_string(cursor));
+    case ValueType::array: {
+      if (depth == limits::nesting) throw limit_exceeded("the metadata is nested too deeply");
+      const auto element = cursor.fixed<ValueType>();
+      for (auto left = cursor.fixed<std::uint64_t>(); left > 0; --left)
+        take_value(cursor, element, depth + 1);
+      return std::nullopt;
+    }
+  }
+  throw data_loss("the metadata is damaged: {} is no type", static_cast<std::uint32_t>(type))
+      .at_offset(cursor.position());
+}
+
+struct Listed {
+  std::string name;
+  Shape shape;
+  std::uint32_t type;
+  std::uint64_t offset;
+};
+
+Listed take_tensor(Cursor& cursor) {
+  Listed listed{std::string(take_string(cursor)), {}, 0, 0};
+  const auto rank = cursor.fixed<std::uint32_t>();
+  if (rank > limits::rank) throw data_loss("its rank is given as {}", rank).in_tensor(listed.name);
+  listed.shape.resize(rank);
+  // GGUF lists the innermost axis first.
+  for (std::size_t axis = rank; axis-- > 0;) listed.shape[axis] = cursor.fixed<std::int64_t>();
+  listed.type = cursor.fixed<std::uint32_t>();
+  listed.offset = cursor.fixed<std::uint64_t>();
+  return listed;
+}
+
+Tensor tensor_of(const Listed& listed, const SourcePtr& file, std::uint64_t data_start) {
+  const auto known = std::ranges::find(dtypes, listed.type, &Numbered::first);
+  if (known == dtypes.end()) throw unimplemented("GGUF type {} is not known", listed.type);
+  const std::uint64_t size = Tensor::spec(known->second, listed.shape).bytes();
+  const std::uint64_t start = data_start + std::min(listed.offset, limits::tensor_bytes);
+  if (size > 0) file->require(start, size);
+  return stored(known->second, listed.shape,
+                std::make_shared<const Extent>(Extent{{file, start, size}, listed.name}));
+}
+
+class Model {
+ public:
+  void add_file(const SourcePtr& file) {
+    Cursor cursor({file, 0, file->size()});
+    if (cursor.take(magic.size()) != magic) throw data_loss("this is no GGUF file");
+    const auto version = cursor.fixed<std::uint32_t>();
+    if ((version & 0xffff) == 0) throw unimplemented("big-endian GGUF files cannot be read");
+    if (version != 2 && version != 3) throw unimplemented("GGUF version {} is not known", version);
+    auto tensors = cursor.fixed<std::uint64_t>();
+    const std::uint64_t alignment = add_metadata(cursor, cursor.fixed<std::uint64_t>());
+
+    std::vector<Listed> listing;
+    for (; tensors > 0; --tensors) listing.push_back(take_tensor(cursor));
+    const std::uint64_t data_start = (cursor.position() + alignment - 1) / alignment * alignment;
+    for (const Listed& listed : listing) {
+      const Tensor tensor =
+          within_tensor(listed.name, [&] { return tensor_of(listed, file, data_start); });
+      entries.push_back({.name = listed.name, .tensor = tensor, .origin = listed.name});
+    }
+  }
+
+  std::vector<Entry> entries;
+  std::map<std::string, std::string> metadata;
+  std::vector<std::string> arrays;
+  std::uint64_t split_count = 1;
+
+ private:
+  /// Returns the file's alignment.
+  std::uint64_t add_metadata(Cursor& cursor, std::uint64_t count) {
+    std::uint64_t alignment = 32;
+    for (; count > 0; --count) {
+      const std::string key(take_string(cursor));
+      const std::optional<std::string> value = take_value(cursor, cursor.fixed<ValueType>(), 0);
+      if (!value || !is_utf8(key) || !is_utf8(*value)) {
+        arrays.push_back(key);
+      } else if (key == "general.alignment") {
+        alignment = parse_unsigned(*value).value_or(0);
+      } else if (key == "split.count") {
+        split_count = parse_unsigned(*value).value_or(1);
+      } else if (!key.starts_with("split.")) {
+        metadata.emplace(key, *value);
+      }
+    }
+    if (alignment == 0 || alignment >> 32 != 0) throw data_loss("general.alignment is damaged");
+    return alignment;
+  }
+};
+
+std::optional<ShardName> shard_name_of(const Path& path) {
+  const std::string name = path.name();
+  if (!name.ends_with(suffix)) return std::nullopt;
+  return ShardName::parse(name.substr(0, name.size() - suffix.size()));
+}
+
+Path shard_path(const Path& beside, ShardName name, std::uint64_t number) {
+  name.number = number;
+  return beside.sibling(name.text() += suffix);
+}
+
+std::optional<Path> locate(const Candidate& candidate) {
+  if (!candidate.head.starts_with(magic)) return std::nullopt;
+  const std::optional<ShardName> shard = shard_name_of(candidate.path);
+  return shard ? shard_path(candidate.path, *shard, 1) : candidate.path;
+}
+
+Checkpoint open(const Candidate& located) {
+  Model model;
+  model.add_file(located.path.open());
+  const std::uint64_t count = model.split_count;
+  const std::optional<ShardName> shard = shard_name_of(located.path);
+  for (std::uint64_t number = 2; number <= count; ++number) {
+    if (!shard)
+      throw not_found("this is one of {} parts, but its name does not lead to the others", count);
+    const Path path = shard_path(located.path, *shard, number);
+    within_file(path.text(), [&] { model.add_file(path.open()); });
+  }
+  return Checkpoint(std::move(model.entries),
+                    {.format = "gguf",
+                     .description = "GGUF",
+                     .path = located.path.text(),
+                     .metadata = std::move(model.metadata),
+                     .extras = std::make_shared<UnreadValues>(std::move(model.arrays))});
+}
+
+}  // namespace
+
+FormatReader reader() { return {locate, open}; }
+
+}  // namespace tensorgraft::gguf

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "tensorgraft/dtype.h"
+#include "tensorgraft/shape.h"
+
+// NumPy's names for dtypes, and the header of a .npy file.
+
+namespace tensorgraft::numpy {
+
+inline constexpr std::string_view npy_magic = "\x93NUMPY";
+
+struct Descr {
+  DType dtype;
+  bool big_endian;
+};
+
+/// From "<f4" or "f4". Empty for what is not numeric: text, dates, records, objects.
+std::optional<Descr> parse_descr(std::string_view descr);
+/// Such as "f4". Empty for a dtype that does not survive in NumPy's files, such as bfloat16.
+std::optional<std::string_view> type_code_of(DType dtype);
+
+struct Header {
+  /// The text of a simple descr, or "records".
+  std::string descr;
+  bool fortran_order;
+  Shape shape;
+};
+
+/// Where the data starts, from the first 12 bytes of a .npy file.
+std::uint64_t header_size(std::string_view head);
+/// From all bytes before the data.
+Header parse_header(std::string_view bytes);
+
+/// All that precedes little-endian, C-order data. The dtype must have a type code.
+std::string npy_header(DType dtype, const Shape& shape);
+
+/// The strides, in cells, of an array whose first axis varies fastest.
+Shape fortran_strides(DType dtype, const Shape& shape);
+
+}  // namespace tensorgraft::numpy

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "formats/format.h"
+
+namespace tensorgraft::numpy {
+
+FormatReader npy_reader();
+FormatReader npz_reader();
+FormatWriter npz_writer();
+
+}  // namespace tensorgraft::numpy

@@ -1,0 +1,140 @@
+#include "formats/torch/archive.h"
+
+#include <algorithm>
+
+#include "base/box.h"
+#include "base/errors.h"
+#include "base/names.h"
+#include "base/text.h"
+#include "containers/zip.h"
+#include "formats/torch/dtypes.h"
+
+namespace tensorgraft::torch {
+namespace {
+
+using pickle::Value;
+
+constexpr std::string_view pickle_name = "data.pkl";
+
+/// A persistent id: ("storage", class, key, device, count), and in legacy files a window or None.
+struct StorageId {
+  explicit StorageId(Value persistent) : id(persistent[0]) {
+    if (!id.is(pickle::Type::tuple) || id[0].text() != "storage") {
+      throw data_loss("the pickle refers to something outside it that is no storage");
+    }
+  }
+
+  DType dtype() const { return dtype_of_storage_class(id[1]); }
+  std::string key() const {
+    return id[2].is_string() ? id[2].text() : std::to_string(id[2].integer());
+  }
+  std::int64_t count() const { return id[4].integer(); }
+  std::int64_t offset() const {
+    return id.items().size() > 5 && id[5].has_items() ? id[5][1].integer() : 0;
+  }
+
+  std::uint64_t bytes() const {
+    check_shape(DType::complex128, {count()});
+    return count() * info(dtype()).cell_bytes;
+  }
+
+  Value id;
+};
+
+/// Files get renamed, and re-zipped, so the top folder is wherever data.pkl is.
+const zip::Member& find_pickle(const zip::Reader& reader) {
+  const zip::Member* found = nullptr;
+  for (const zip::Member& member : reader.members()) {
+    if (last_segment(member.name, '/') != pickle_name) continue;
+    if (found == nullptr || member.name.size() < found->name.size()) found = &member;
+  }
+  if (found != nullptr) return *found;
+  std::vector<std::string> names;
+  for (const zip::Member& member : reader.members()) names.push_back(member.name);
+  throw data_loss("this zip archive is no checkpoint: it holds {}. Unpack it first",
+                  some_of(names));
+}
+
+void read_zip(const SourceRange& range, Archive& archive) {
+  const zip::Reader reader(range);
+  const zip::Member& main = find_pickle(reader);
+  const std::string folder = main.name.substr(0, main.name.size() - pickle_name.size());
+  for (const zip::Member& member : reader.members()) {
+    // Checks the header of every member: a damaged name must not hide one that matters.
+    auto extent = std::make_shared<Extent>(reader.extent(member));
+    if (!member.name.starts_with(folder)) continue;
+    std::string name = member.name.substr(folder.size());
+    if (name.starts_with("data/")) {
+      archive.extents.emplace(name.substr(5), std::move(extent));
+    } else if (name == "byteorder") {
+      archive.big_endian = reader.read(member) == "big";
+    } else if (name.starts_with("code/") && name.ends_with(".py")) {
+      std::ranges::replace(name, '/', '.');
+      archive.code.emplace(name.substr(5, name.size() - 8), reader.read(member));
+    }
+    archive.is_torchscript |= name == "constants.pkl";
+    archive.has_constants |= name.starts_with("constants/");
+  }
+  Cursor cursor({memory_source(range.source->name(), reader.read(main)), 0, main.size});
+  archive.root = pickle::parse(cursor, archive.document);
+}
+
+/// Five pickles, and then each storage as its count of elements and its bytes.
+void read_legacy(const SourceRange& range, Archive& archive) {
+  archive.is_legacy = true;
+  Cursor cursor(range);
+  // The magic number, the version and facts of the machine, which torch ignores too.
+  for (int i = 0; i < 3; ++i) pickle::parse(cursor, archive.document);
+  archive.root = pickle::parse(cursor, archive.document);
+  std::unordered_map<std::string, StorageId> ids;
+  for (const Value persistent : archive.document.persistent()) {
+    const StorageId id(persistent);
+    ids.emplace(id.key(), id);
+  }
+  const Value keys = pickle::parse(cursor, archive.document);
+  std::uint64_t offset = cursor.position();
+  for (const Value key : keys.items()) {
+    const auto id = ids.find(key.text());
+    if (id == ids.end()) throw data_loss("the file lists a storage that nothing refers to");
+    // Truncation is reported later, when there is a tensor to name.
+    if (fits(offset, 8, range.source->size()) &&
+        range.source->read_string(offset, 8) != encoded(id->second.count())) {
+      throw data_loss("the file is damaged: a storage is not of the size that its tensors say")
+          .at_offset(offset);
+    }
+    const SourceRange data{range.source, offset + 8, id->second.bytes()};
+    archive.extents.emplace(key.text(), std::make_shared<Extent>(Extent{data, ""}));
+    offset = std::min(data.offset + data.size, range.source->size() + 1);
+  }
+}
+
+}  // namespace
+
+bool starts_like_legacy_stream(std::string_view head) {
+  // The number 0x1950a86a20f9469cfc6c, in binary after a few opcodes, or as text.
+  return contains(head.substr(0, 24), "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19") ||
+         head.starts_with("L119547037146038801333356");
+}
+
+Archive::Archive(const SourceRange& range) {
+  const bool is_zip =
+      zip::starts_like_zip(Cursor(range).take(std::min<std::uint64_t>(range.size, 4)));
+  is_zip ? read_zip(range, *this) : read_legacy(range, *this);
+}
+
+Storage Archive::storage(Value persistent) const {
+  if (!persistent.is(pickle::Type::persistent)) throw data_loss("the pickle gives it no storage");
+  const StorageId id(persistent);
+  const auto found = extents.find(id.key());
+  if (found == extents.end())
+    throw data_loss("its storage {} is missing from the file", in_quotes(id.key()));
+  const SourceRange& range = found->second->range;
+  if (range.size != id.bytes()) {
+    throw data_loss("its storage has {}, and should have {}", counted(range.size, "byte"),
+                    id.bytes());
+  }
+  if (!found->second->decoder) range.source->require(range.offset, range.size);
+  return {id.dtype(), found->second, id.offset(), id.id[3].text()};
+}
+
+}  // namespace tensorgraft::torch

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+
+#include "containers/pickle.h"
+#include "tensor/extent.h"
+#include "tensorgraft/dtype.h"
+
+namespace tensorgraft::torch {
+
+/// The bytes that one or more tensors are views of.
+struct Storage {
+  DType dtype;
+  std::shared_ptr<Extent> extent;
+  /// In elements. Old files can save a window of a storage.
+  std::int64_t offset = 0;
+  /// Where it was when saved, which never changes its bytes.
+  std::string_view device;
+};
+
+/// One torch.save: an object tree, and the storages that it refers to by key.
+struct Archive {
+  /// A zip archive or a legacy stream.
+  explicit Archive(const SourceRange& range);
+
+  /// From a persistent reference in the tree. Throws unless all of the storage is in the file.
+  Storage storage(pickle::Value persistent) const;
+
+  pickle::Document document;
+  pickle::Value root;
+  bool is_legacy = false;
+  bool big_endian = false;
+  bool is_torchscript = false;
+  bool has_constants = false;
+  /// TorchScript's source text, by module name.
+  std::map<std::string, std::string, std::less<>> code;
+  std::unordered_map<std::string, std::shared_ptr<Extent>> extents;
+};
+
+bool starts_like_legacy_stream(std::string_view head);
+
+}  // namespace tensorgraft::torch

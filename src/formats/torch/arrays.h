@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "containers/pickle.h"
+#include "tensorgraft/tensor.h"
+
+// NumPy arrays inside a pickle. Their bytes are in the pickle too, and so in memory.
+
+namespace tensorgraft::torch {
+
+/// Empty unless the value is a numeric array.
+std::optional<Tensor> array_in(pickle::Value value);
+
+/// The recipe for an array of C-order `bytes`. NumPy must have the dtype.
+pickle::Value pickled_array(pickle::Document& document, DType dtype, const Shape& shape,
+                            std::string bytes);
+
+}  // namespace tensorgraft::torch

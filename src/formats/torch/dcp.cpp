@@ -1,0 +1,213 @@
+// torch.distributed.checkpoint: a pickled `.metadata`, and data files in which every chunk of a
+// tensor is a whole torch.save archive.
+
+#include <algorithm>
+#include <map>
+
+#include "base/errors.h"
+#include "base/names.h"
+#include "base/text.h"
+#include "formats/roles.h"
+#include "formats/torch/dtypes.h"
+#include "formats/torch/outline.h"
+#include "formats/torch/tensors.h"
+#include "formats/torch/torch.h"
+#include "tensor/engine.h"
+#include "tensor/kinds.h"
+
+namespace tensorgraft::torch {
+namespace {
+
+using pickle::Type;
+using pickle::Value;
+
+constexpr std::string_view metadata_name = ".metadata";
+constexpr std::string_view data_suffix = ".distcp";
+
+/// Its archive is opened only when it is read: a large run has a million of them.
+class ChunkTensor final : public TensorImpl {
+ public:
+  ChunkTensor(DType dtype, Shape shape, SourceRange range, std::string name)
+      : TensorImpl(dtype, std::move(shape)), range_(std::move(range)), name_(std::move(name)) {}
+
+  bool has_values() const override { return true; }
+
+  void read(const Box& box, const Window& out, Worker& worker) const override {
+    const auto open = [&] {
+      return within_file(range_.source->name(),
+                         [&] { return within_tensor(name_, [&] { return load(); }); });
+    };
+    // Only a chunk that is read in pieces need be remembered, for its checksum.
+    const Tensor tensor = box.size == cells() ? open() : worker.once<Tensor>(this, open);
+    tensor.impl().read(box, out, worker);
+  }
+
+ private:
+  Tensor load() const {
+    const Archive archive(range_);
+    const std::optional<FoundTensor> found = find_tensor(archive, archive.root, name_);
+    if (!found || found->tensor.dtype() != dtype() || found->tensor.shape() != shape()) {
+      throw data_loss(
+          "a chunk is not the {} {} that .metadata says. They may be from different saves",
+          name_of(dtype()), to_string(shape()));
+    }
+    return found->tensor;
+  }
+
+  SourceRange range_;
+  std::string name_;
+};
+
+/// One for all ranks, or else one for each.
+std::vector<Path> metadata_files(const Path& folder) {
+  if (folder.child(metadata_name).is_file()) return {folder.child(metadata_name)};
+  std::vector<Path> files;
+  for (const std::string& name : folder.list()) {
+    if (name.starts_with("__") && name.ends_with(metadata_name))
+      files.push_back(folder.child(name));
+  }
+  return files;
+}
+
+class Folder {
+ public:
+  explicit Folder(Path path) : path_(std::move(path)) {}
+
+  void add_metadata(const SourcePtr& file) {
+    pickle::Document document;
+    Cursor cursor({file, 0, file->size()});
+    const Value metadata = pickle::parse(cursor, document);
+    Locations locations;
+    const std::vector<Value>& stored = dict_of(metadata.at("storage_data"));
+    for (std::size_t i = 0; i < stored.size(); i += 2) {
+      const std::optional<Value> offset = stored[i].find("offset");
+      if (offset && offset->has_items())
+        locations[{stored[i].at("fqn").text(), shape_in(*offset)}] = stored[i + 1];
+    }
+    const std::vector<Value>& listed = dict_of(metadata.at("state_dict_metadata"));
+    for (std::size_t i = 0; i < listed.size(); i += 2) {
+      const std::string& name = listed[i].text();
+      if (listed[i + 1].name() == "TensorStorageMetadata") {
+        within_tensor(name, [&] { add_tensor(name, listed[i + 1], locations); });
+      } else if (std::ranges::count(others_, name) == 0) {
+        others_.push_back(name);
+      }
+    }
+  }
+
+  Checkpoint finish() {
+    std::vector<Entry> entries;
+    std::string weights_node;
+    for (const std::string& name : order_) {
+      Chunked& chunked = tensors_.at(name);
+      std::vector<Piece> pieces;
+      for (const auto& [start, tensor] : chunked.chunks) pieces.push_back({start, tensor});
+      const Tensor tensor = within_tensor(
+          name, [&] { return mosaic(chunked.dtype, chunked.shape, std::move(pieces)); });
+      entries.push_back({.name = name, .tensor = tensor, .origin = name});
+      const std::string top = name.substr(0, name.find(separator));
+      if (weights_node.empty() && top != name && is_weights_key(top)) weights_node = top;
+    }
+    infer_roles_from_names(entries);
+    // A bare model may have a child called "model" too.
+    if (others_.empty() && std::ranges::count(entries, Role::slot, &Entry::role) == 0)
+      weights_node.clear();
+    return Checkpoint(std::move(entries),
+                      {.format = "dcp",
+                       .description = "PyTorch, distributed",
+                       .path = path_.text(),
+                       .extras = std::make_shared<UnreadValues>(others_, weights_node)});
+  }
+
+ private:
+  using Locations = std::map<std::pair<std::string, Shape>, Value>;
+
+  struct Chunked {
+    DType dtype;
+    Shape shape;
+    std::map<Shape, Tensor> chunks{};
+  };
+
+  static const std::vector<Value>& dict_of(Value value) {
+    if (!value.is(Type::dict)) throw data_loss("the metadata is damaged");
+    return value.items();
+  }
+
+  void add_tensor(const std::string& name, Value listed, const Locations& locations) {
+    const Value properties = listed.at("properties")[pickle::state];
+    const DType dtype =
+        dtype_of_global(properties.is(Type::tuple) ? properties[0] : properties.at("dtype"));
+    const auto [known, is_new] =
+        tensors_.try_emplace(name, Chunked{dtype, shape_in(listed.at("size"))});
+    if (is_new) order_.push_back(name);
+    for (const Value chunk : listed.at("chunks").items()) {
+      const Box box{shape_in(chunk.at("offsets")), shape_in(chunk.at("sizes"))};
+      if (Tensor::spec(dtype, box.size).elements() == 0) continue;
+      const auto location = locations.find({name, box.start});
+      if (location == locations.end())
+        throw data_loss("the metadata does not say where {} is", to_string(box));
+      known->second.chunks.emplace(
+          box.start, make_tensor<ChunkTensor>(dtype, box.size, range_of(location->second), name));
+    }
+  }
+
+  SourceRange range_of(Value location) {
+    const std::optional<Value> transforms = location.find("transform_descriptors");
+    if (transforms && transforms->has_items() && !transforms->items().empty()) {
+      throw unimplemented("its chunks are encoded with {}, which cannot be read",
+                          in_quotes((*transforms)[0].text()));
+    }
+    const std::string& name = location.at("relative_path").text();
+    SourcePtr& file = files_[name];
+    if (!file) {
+      if (!is_plain_file_name(name))
+        throw data_loss("the metadata names {}, which is not a file of its folder",
+                        in_quotes(name));
+      const Path path = path_.child(name);
+      if (!path.is_file())
+        throw not_found("this data file is missing. Gather the files of all ranks")
+            .in_file(path.text());
+      file = path.open();
+    }
+    const SourceRange range{file, static_cast<std::uint64_t>(location.at("offset").integer()),
+                            static_cast<std::uint64_t>(location.at("length").integer())};
+    file->require(range.offset, range.size);
+    return range;
+  }
+
+  Path path_;
+  std::map<std::string, SourcePtr> files_;
+  std::map<std::string, Chunked> tensors_;
+  std::vector<std::string> order_;
+  std::vector<std::string> others_;
+};
+
+std::optional<Path> locate(const Candidate& candidate) {
+  if (candidate.type == FileType::directory) {
+    return metadata_files(candidate.path).empty() ? std::nullopt : std::optional(candidate.path);
+  }
+  const std::string name = candidate.path.name();
+  const bool belongs =
+      candidate.file && (name.ends_with(data_suffix) || name == metadata_name ||
+                         (name.starts_with("__") && name.ends_with(metadata_name)));
+  return belongs ? std::optional(candidate.path.parent()) : std::nullopt;
+}
+
+Checkpoint open(const Candidate& located) {
+  const std::vector<Path> files = metadata_files(located.path);
+  if (files.empty()) {
+    throw not_found(
+        "the distributed checkpoint has no .metadata. That hidden file is written last, "
+        "and `cp *` leaves it behind");
+  }
+  Folder folder(located.path);
+  for (const Path& file : files)
+    within_file(file.text(), [&] { folder.add_metadata(file.open()); });
+  return folder.finish();
+}
+
+}  // namespace
+
+FormatReader dcp_reader() { return {locate, open}; }
+
+}  // namespace tensorgraft::torch

@@ -1,0 +1,234 @@
+#include "formats/torch/outline.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/errors.h"
+#include "base/limits.h"
+#include "base/names.h"
+#include "base/text.h"
+#include "formats/torch/modules.h"
+#include "formats/torch/tensors.h"
+
+namespace tensorgraft::torch {
+namespace {
+
+using pickle::Type;
+using pickle::Value;
+
+bool is_one_optimizer(Value value) {
+  // Spares a state dict of a million tensors two searches.
+  constexpr std::size_t most_items = 64;
+  const std::optional<Value> dict = value.mapping();
+  return dict && dict->items().size() <= most_items && dict->find("param_groups") &&
+         dict->find("state");
+}
+
+std::optional<std::string> scalar_text(Value key) {
+  if (key.is_string()) return key.text();
+  if (key.is(Type::integer)) return std::to_string(key.integer());
+  if (key.is(Type::boolean)) return key.integer() != 0 ? "True" : "False";
+  if (key.is(Type::real)) return formatted("{}", key.real());
+  if (key.is(Type::none)) return "None";
+  return std::nullopt;
+}
+
+/// Finds every tensor, depth first. A container that is shared is walked under each of its names.
+class Walker {
+ public:
+  Walker(Outline& outline, std::vector<Entry>& entries)
+      : outline_(outline),
+        archive_(outline.archive),
+        entries_(entries),
+        work_left_(limits::pickle_steps +
+                   (limits::pickle_steps_per_node * archive_.document.node_count())) {}
+
+  void run() {
+    if (!visit(archive_.root, {"", {}, 0, 0}, Role::weight, 0))
+      outline_.places.push_back({"", archive_.root, 0, 0});
+    if (!renamed_.empty()) {
+      outline_.notes.push_back("two paths in the pickle give one name, so the later is numbered: " +
+                               some_of(renamed_));
+    }
+  }
+
+ private:
+  void spend(std::size_t name_bytes) {
+    const std::uint64_t work = 1 + (name_bytes / 16);
+    if (work > work_left_)
+      throw limit_exceeded("the pickle's shared references expand to too many names");
+    work_left_ -= work;
+  }
+
+  /// Returns whether `slot` holds any tensor. A module in it gives way to its state dict.
+  bool visit(Value& slot, Place place, Role role, int depth) {
+    if (!slot.has_items() || barren_.contains(slot.identity())) return false;
+    spend(place.name.size());
+    if (depth > limits::pickle_nesting) throw limit_exceeded("the pickle is nested too deeply");
+    if (depth == 0 && slot.is(Type::object) &&
+        find_tensor(archive_, slot, std::string(bare_tensor_name))) {
+      place.name = bare_tensor_name;
+    }
+    if (std::optional<FoundTensor> found = tensor_in(slot, place.name)) {
+      place.value = slot;
+      add_tensor(std::move(place), std::move(*found), role);
+      return true;
+    }
+    const Value value = place.value = simplified(slot);
+    if (!value.has_items() || !ancestors_.insert(value.identity()).second) return false;
+    outline_.places.push_back(std::move(place));
+    const bool found = visit_items(outline_.places.size() - 1, role, depth + 1);
+    ancestors_.erase(value.identity());
+    if (found) {
+      slot = value;
+    } else {
+      outline_.places.pop_back();
+      barren_.insert(slot.identity());
+    }
+    return found;
+  }
+
+  bool visit_items(std::size_t parent, Role role, int depth) {
+    const Value container = outline_.places[parent].value;
+    const std::string name = outline_.places[parent].name;
+    const bool is_dict = container.is(Type::dict);
+    const bool in_optimizer = is_dict && is_one_optimizer(container);
+    outline_.has_optimizer |= in_optimizer;
+    std::vector<Value>& items = container.items();
+    bool found = false;
+    if (container.is(Type::object)) {
+      for (const std::size_t part : {pickle::assigned, pickle::appended, pickle::state,
+                                     pickle::arguments, pickle::keywords}) {
+        found |= visit(items[part], {name, {}, parent, part}, role, depth);
+      }
+    }
+    if (!is_dict && !container.is_sequence()) return found;
+
+    const bool from_module = flattened_.contains(container.identity());
+    for (std::size_t i = is_dict ? 1 : 0; i < items.size(); i += is_dict ? 2 : 1) {
+      if (!items[i].has_items()) continue;
+      const std::string key = key_text(container, i);
+      // torch links an optimizer's state to its parameters by position alone.
+      const Role own = key == "state" ? Role::slot : Role::optimizer;
+      const bool holds = visit(items[i], {child_of(name, key, separator), {}, parent, i},
+                               in_optimizer ? own : role, depth);
+      found |= holds;
+      if (!holds && from_module) {
+        items.erase(items.begin() + static_cast<std::ptrdiff_t>(i - 1),
+                    items.begin() + static_cast<std::ptrdiff_t>(i + 1));
+        i -= 2;
+      }
+    }
+    if (from_module && found) ++outline_.modules;
+    return found;
+  }
+
+  /// An array is decoded once, however many names it has.
+  std::optional<FoundTensor> tensor_in(Value value, const std::string& name) {
+    if (!value.module().starts_with("numpy")) return find_tensor(archive_, value, name);
+    const auto [known, is_new] = arrays_.try_emplace(value.identity());
+    if (is_new) known->second = find_tensor(archive_, value, name);
+    return known->second;
+  }
+
+  /// The value without the spellings that would only clutter names.
+  Value simplified(Value value) {
+    if (!value.is(Type::object)) return value;
+    std::vector<Value>& arguments = value[pickle::arguments].items();
+    if (value.module() == "torch.jit._pickle" && !arguments.empty()) return arguments[0];
+    // Python 2 calls OrderedDict with a list of pairs.
+    if (value.name() == "OrderedDict" && arguments.size() == 1 && arguments[0].is(Type::list)) {
+      const Value dict = archive_.document.node(Type::dict);
+      for (const Value pair : arguments[0].items()) {
+        spend(0);
+        dict.items().insert(dict.items().end(), {pair[0], pair[1]});
+      }
+      value.items()[pickle::assigned] = dict;
+      value.items()[pickle::arguments] = archive_.document.node(Type::tuple);
+    }
+    if (const auto known = state_dicts_.find(value.identity()); known != state_dicts_.end())
+      return known->second;
+    const std::optional<Value> dict =
+        state_dict_of(archive_, value, [&](std::size_t bytes) { spend(bytes); });
+    if (!dict) return value;
+    flattened_.insert(dict->identity());
+    return state_dicts_[value.identity()] = archive_.document.ordered_dict(*dict);
+  }
+
+  void add_tensor(Place place, FoundTensor found, Role role) {
+    if (const std::size_t earlier = uses_[place.name]++; earlier > 0) {
+      std::size_t number = earlier + 1;
+      while (uses_.contains(formatted("{}#{}", place.name, number))) ++number;
+      renamed_.push_back(place.name = formatted("{}#{}", place.name, number));
+      ++uses_[place.name];
+    }
+    Entry entry{.name = place.name, .tensor = found.tensor, .role = role, .origin = place.name};
+    if (!found.identity.empty()) {
+      const auto [first, is_new] = identities_.emplace(std::move(found.identity), entries_.size());
+      if (!is_new) {
+        entry.tie = entries_[first->second].tie = static_cast<std::uint32_t>(first->second + 1);
+        entry.tensor = entries_[first->second].tensor;
+      }
+    }
+    place.tensor = entry.tensor;
+    outline_.places.push_back(std::move(place));
+    entries_.push_back(std::move(entry));
+  }
+
+  Outline& outline_;
+  Archive& archive_;
+  std::vector<Entry>& entries_;
+  std::uint64_t work_left_;
+  std::unordered_set<const void*> ancestors_;
+  /// Containers known to hold no tensor.
+  std::unordered_set<const void*> barren_;
+  std::unordered_map<const void*, std::optional<FoundTensor>> arrays_;
+  /// By module, and the dicts inside them.
+  std::unordered_map<const void*, Value> state_dicts_;
+  std::unordered_set<const void*> flattened_;
+  std::unordered_map<std::string, std::size_t> uses_;
+  std::vector<std::string> renamed_;
+  /// The first entry of each distinct tensor.
+  std::unordered_map<std::string, std::size_t> identities_;
+};
+
+}  // namespace
+
+Outline::Outline(const SourceRange& range, std::vector<Entry>& entries) : archive(range) {
+  Walker(*this, entries).run();
+  std::set<std::string> devices;
+  for (const Value persistent : archive.document.persistent()) {
+    // Also checks the storages that only unlisted tensors use.
+    const std::string_view device = archive.storage(persistent).device;
+    if (device != "cpu") devices.emplace(device);
+  }
+  other_devices.assign(devices.begin(), devices.end());
+}
+
+bool is_optimizer(Value value) {
+  if (!value.has_items()) return false;
+  if (is_one_optimizer(value)) return true;
+  if (!value.is(Type::dict) && !value.is_sequence()) return false;
+  const std::size_t step = value.is(Type::dict) ? 2 : 1;
+  for (std::size_t i = step - 1; i < value.items().size(); i += step) {
+    if (!is_one_optimizer(value[i])) return false;
+  }
+  return !value.items().empty();
+}
+
+std::string key_text(Value container, std::size_t position) {
+  if (!container.is(Type::dict)) return std::to_string(position);
+  const Value key = container[position - 1];
+  if (const std::optional<std::string> text = scalar_text(key)) return *text;
+  std::vector<std::string> texts;
+  for (const Value item : key.is(Type::tuple) ? key.items() : std::vector<Value>()) {
+    texts.push_back(scalar_text(item).value_or("?").substr(0, limits::name_bytes));
+    if (texts.size() == limits::rank) break;
+  }
+  // Any other key, such as a parameter, goes by its place.
+  return texts.empty() ? std::to_string(position / 2) : "(" + joined(texts, ", ") + ")";
+}
+
+}  // namespace tensorgraft::torch

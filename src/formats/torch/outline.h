@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "formats/torch/archive.h"
+#include "tensor/extras.h"
+
+namespace tensorgraft::torch {
+
+inline constexpr char separator = '.';
+/// The name of a tensor that is the whole file.
+inline constexpr std::string_view bare_tensor_name = "tensor";
+
+/// A tensor in the object tree, or a container on the way to one.
+struct Place {
+  /// The keys and indices that lead here. An object's parts, such as its attributes, have the
+  /// object's own name.
+  std::string name;
+  pickle::Value value;
+  std::size_t parent;
+  /// Its index among the parent's items.
+  std::size_t position;
+  std::optional<Tensor> tensor{};
+};
+
+/// Where a file's tensors are. Immutable once made.
+struct Outline {
+  /// Reads the archive and finds its tensors, which it appends to `entries`.
+  Outline(const SourceRange& range, std::vector<Entry>& entries);
+
+  Archive archive;
+  /// Parents before children. The first is the root, even if it holds no tensor.
+  std::vector<Place> places;
+  /// Whole modules, for which the tree now holds state dicts.
+  std::size_t modules = 0;
+  bool has_optimizer = false;
+  /// Such as "cuda:0".
+  std::vector<std::string> other_devices;
+  std::vector<std::string> notes;
+};
+
+/// A torch file's nesting, order and other values.
+class TorchExtras final : public Extras {
+ public:
+  explicit TorchExtras(std::shared_ptr<const Outline> outline) : outline_(std::move(outline)) {}
+
+  const Outline& outline() const { return *outline_; }
+  /// By its original name; empty for the whole tree.
+  const std::string& root() const { return root_; }
+  bool drops_optimizer() const { return drops_optimizer_; }
+
+  /// An original name as seen from the root; empty when it lies outside.
+  std::optional<std::string_view> from_root(std::string_view name) const;
+
+  std::vector<std::string> contents() const override;
+  std::string weights_node() const override;
+  ExtrasPtr rooted(std::span<const Entry> entries) const override;
+  ExtrasPtr without_optimizer() const override;
+
+ private:
+  std::shared_ptr<const Outline> outline_;
+  std::string root_;
+  bool drops_optimizer_ = false;
+};
+
+/// An optimizer or its state dict, or a list or dict of nothing else.
+bool is_optimizer(pickle::Value value);
+
+/// What a name calls the item at `position` of a dict, a list or a tuple.
+std::string key_text(pickle::Value container, std::size_t position);
+
+/// Whether a key is one that people keep a model's weights under.
+bool is_weights_key(std::string_view key);
+
+}  // namespace tensorgraft::torch

@@ -1,0 +1,37 @@
+#include "containers/zip.h"
+#include "formats/roles.h"
+#include "formats/torch/outline.h"
+#include "formats/torch/torch.h"
+
+namespace tensorgraft::torch {
+namespace {
+
+std::optional<Path> locate(const Candidate& candidate) {
+  if (!zip::starts_like_zip(candidate.head) && !starts_like_legacy_stream(candidate.head))
+    return std::nullopt;
+  return candidate.path;
+}
+
+Checkpoint open(const Candidate& located) {
+  std::vector<Entry> entries;
+  const auto outline =
+      std::make_shared<const Outline>(SourceRange{located.file, 0, located.file->size()}, entries);
+  infer_roles_from_names(entries);
+  Traits traits{.format = std::string(format_name),
+                .description = outline->archive.is_legacy ? "PyTorch, legacy" : "PyTorch",
+                .path = located.path.text(),
+                .extras = std::make_shared<TorchExtras>(outline),
+                .notes = outline->notes};
+  if (outline->archive.is_torchscript) traits.description = "TorchScript";
+  if (outline->archive.has_constants) {
+    traits.notes.emplace_back(
+        "tensors that are constants of the TorchScript code have no names, and are left out");
+  }
+  return Checkpoint(std::move(entries), std::move(traits));
+}
+
+}  // namespace
+
+FormatReader reader() { return {locate, open}; }
+
+}  // namespace tensorgraft::torch

@@ -1,0 +1,226 @@
+#include "formats/torch/tensors.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "formats/torch/arrays.h"
+#include "formats/torch/dtypes.h"
+#include "formats/torch/sparse.h"
+#include "tensor/kinds.h"
+
+namespace tensorgraft::torch {
+namespace {
+
+using pickle::Type;
+using pickle::Value;
+
+/// No true recipe has wrappers, or tensors within tensors, deeper than this.
+constexpr int deepest_recipe = 4;
+
+constexpr auto rebuilders = std::to_array<std::string_view>({
+    "_rebuild_tensor_v2",
+    "_rebuild_tensor_v3",
+    "_rebuild_tensor",
+    "_rebuild_qtensor",
+    "_rebuild_sparse_tensor",
+    "_rebuild_meta_tensor_no_storage",
+    "_rebuild_device_tensor_from_numpy",
+    "_rebuild_device_tensor_from_cpu_tensor",
+});
+
+Value optional_item(Value sequence, std::size_t index) {
+  return index < sequence.items().size() ? sequence[index] : Value();
+}
+
+bool is_true(std::optional<Value> value) {
+  return value && value->is(Type::boolean) && value->integer() != 0;
+}
+
+/// torch keeps a negation or a conjugation as a flag, and applies it only on reading.
+Tensor with_signs_flipped(const Tensor& tensor, bool negated, bool conjugated) {
+  const DTypeInfo& dtype = info(tensor.dtype());
+  const bool is_complex = dtype.kind == DTypeKind::complex;
+  if (!negated && !(conjugated && is_complex)) return tensor;
+  const std::size_t width = dtype.cell_bytes;
+  return map_cells(tensor, dtype.dtype,
+                   [=](const std::byte* in, std::byte* out, std::size_t count, Worker&) {
+                     std::memcpy(out, in, count * width);
+                     for (std::byte* cell = out; cell < out + (count * width); cell += width) {
+                       if (dtype.kind == DTypeKind::integer) {
+                         std::uint64_t value = 0;
+                         std::memcpy(&value, cell, width);
+                         std::memcpy(cell, encoded(0 - value).data(), width);
+                         continue;
+                       }
+                       if (is_complex && negated) cell[(width / 2) - 1] ^= std::byte{0x80};
+                       if (!is_complex || negated != conjugated) cell[width - 1] ^= std::byte{0x80};
+                     }
+                   });
+}
+
+class Finder {
+ public:
+  Finder(const Archive& archive, const std::string& name) : archive_(archive), name_(name) {}
+
+  std::optional<FoundTensor> find(Value value, int depth) const {
+    if (depth > deepest_recipe)
+      throw data_loss("the pickle is damaged: a tensor is made of itself");
+    const auto unique = [&](Tensor tensor) {
+      return FoundTensor{std::move(tensor), encoded(value.identity())};
+    };
+    if (std::optional<Tensor> array = array_in(value)) return unique(*array);
+    const std::optional<Recipe> recipe = Recipe::of(value);
+    if (!recipe) return std::nullopt;
+    const std::string_view function = recipe->function;
+    const Value arguments = recipe->arguments;
+    if (function == "_rebuild_tensor_v3") {
+      return view(arguments, dtype_of_global(arguments[6]), optional_item(arguments, 7));
+    }
+    if (function.starts_with("_rebuild_tensor"))
+      return view(arguments, std::nullopt, optional_item(arguments, 6));
+    if (function == "_rebuild_qtensor") return unique(quantized(arguments, depth));
+    if (function == "_rebuild_sparse_tensor") return unique(sparse(arguments, depth));
+    if (function == "_rebuild_meta_tensor_no_storage") {
+      return unique(Tensor::spec(dtype_of_global(arguments[0]), shape_in(arguments[1])));
+    }
+    // A device without storages saves through the CPU, and bfloat16 as float32.
+    const Tensor data = part(arguments[0], depth);
+    const DType dtype = dtype_of_global(arguments[1]);
+    return unique(is_floating(dtype) && is_floating(data.dtype())
+                      ? cast(data, dtype, Overflow::report)
+                      : data);
+  }
+
+ private:
+  Tensor part(Value value, int depth) const {
+    if (std::optional<FoundTensor> found = find(value, depth + 1)) return found->tensor;
+    throw data_loss("the pickle is damaged: a part of it is no tensor");
+  }
+
+  /// From (storage, offset, size, stride, ...).
+  FoundTensor view(Value arguments, std::optional<DType> stated, Value flags) const {
+    const Storage storage = archive_.storage(arguments[0]);
+    if (storage.extent->tensor.empty() && !name_.empty()) storage.extent->tensor = name_;
+    const DType dtype = stated.value_or(storage.dtype);
+    Shape shape = shape_in(arguments[2]);
+    Layout layout{0, shape_in(arguments[3]), archive_.big_endian};
+    if (layout.strides.size() != shape.size() ||
+        __builtin_add_overflow(storage.offset, arguments[1].integer(), &layout.offset)) {
+      throw data_loss("the pickle is damaged: strides {} do not go with shape {}",
+                      to_string(layout.strides), to_string(shape));
+    }
+    if (is_packed(dtype)) {
+      check_shape(dtype, shape);
+      if (layout.strides != dense_strides(shape, 1))
+        throw unimplemented("a view of {} cannot be read", name_of(dtype));
+      layout.strides.clear();
+    }
+    const bool negated = is_true(flags.find("neg"));
+    const bool conjugated = is_true(flags.find("conj"));
+
+    std::string identity = encoded(storage.extent.get()) + encoded(layout.offset);
+    identity +=
+        {static_cast<char>(dtype), static_cast<char>(negated), static_cast<char>(conjugated)};
+    for (const std::int64_t size : shape) identity += encoded_varint(size);
+    for (const std::int64_t stride : layout.strides) identity += encoded_varint(stride);
+    const Tensor tensor = stored(dtype, std::move(shape), storage.extent, std::move(layout));
+    if (tensor.elements() == 0) identity.clear();
+    return {with_signs_flipped(tensor, negated, conjugated), std::move(identity)};
+  }
+
+  /// Old files give a channel's parameters as a list.
+  Tensor channels(Value value, int depth) const {
+    if (!value.is_sequence()) return part(value, depth);
+    const bool is_real = !value.items().empty() && value[0].is(Type::real);
+    auto bytes = std::make_shared<std::string>();
+    for (const Value item : value.items())
+      *bytes += is_real ? encoded(item.real()) : encoded(item.integer());
+    return Tensor::from_memory(is_real ? DType::float64 : DType::int64, {std::ssize(value.items())},
+                               bytes->data(), bytes);
+  }
+
+  Tensor quantized(Value arguments, int depth) const {
+    const Value stated = arguments[4];
+    QuantizedTensor::Parameters parameters{std::string(stated[0].name())};
+    if (parameters.scheme.starts_with("per_channel")) {
+      parameters.channels = {channels(stated[1], depth), channels(stated[2], depth)};
+      parameters.axis = stated[3].integer();
+    } else {
+      parameters.scale = stated[1].real();
+      parameters.zero_point = stated[2].integer();
+    }
+    return make_tensor<QuantizedTensor>(view(arguments, std::nullopt, {}).tensor,
+                                        std::move(parameters));
+  }
+
+  /// From (layout, (indices..., values, size, ...)).
+  Tensor sparse(Value arguments, int depth) const {
+    const Value layout = arguments[0];
+    SparseTensor::Parts parts;
+    parts.layout = layout.is(Type::object) ? layout[pickle::arguments][0].text()
+                                           : "torch." + std::string(layout.name());
+    const std::size_t count = parts.layout == SparseTensor::coo ? 2 : 3;
+    for (std::size_t i = 0; i < count; ++i) parts.tensors.push_back(part(arguments[1][i], depth));
+    parts.is_coalesced = is_true(optional_item(arguments[1], count + 1));
+    return make_tensor<SparseTensor>(shape_in(arguments[1][count]), std::move(parts));
+  }
+
+  const Archive& archive_;
+  const std::string& name_;
+};
+
+}  // namespace
+
+std::optional<Recipe> Recipe::of(Value value) {
+  if (!value.is(Type::object)) return std::nullopt;
+  Recipe recipe;
+  Value function = value[pickle::callable];
+  recipe.arguments = value[pickle::arguments];
+  for (int depth = 0; depth < deepest_recipe; ++depth) {
+    const Value arguments = recipe.arguments;
+    const std::string_view name = function.name();
+    if (!function.is(Type::global) || !function.module().starts_with("torch") ||
+        !arguments.is(Type::tuple))
+      break;
+    if (std::ranges::count(rebuilders, name) > 0) {
+      recipe.function = name;
+      recipe.requires_grad |=
+          name.starts_with("_rebuild_tensor_v") && is_true(optional_item(arguments, 4));
+      return recipe;
+    }
+    if (name.starts_with("_rebuild_from_type")) {
+      function = arguments[0];
+      recipe.subclass = arguments[1];
+      recipe.arguments = arguments[2];
+      recipe.attributes = arguments[3];
+    } else if ((name.starts_with("_rebuild_parameter") || name == "Parameter") &&
+               optional_item(arguments, 0).is(Type::object)) {
+      recipe.is_parameter = true;
+      recipe.requires_grad = arguments.items().size() == 1 || is_true(arguments[1]);
+      if (name.ends_with("_with_state")) recipe.attributes = arguments[3];
+      function = arguments[0][pickle::callable];
+      recipe.arguments = arguments[0][pickle::arguments];
+    } else {
+      break;
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<FoundTensor> find_tensor(const Archive& archive, Value value,
+                                       const std::string& name) {
+  if (!value.is(Type::object)) return std::nullopt;
+  return within_tensor(name, [&] { return Finder(archive, name).find(value, 0); });
+}
+
+Shape shape_in(Value sizes) {
+  if (sizes.is(Type::object)) sizes = sizes[pickle::arguments][0];
+  Shape shape;
+  shape.reserve(sizes.items().size());
+  for (const Value size : sizes.items()) shape.push_back(size.integer());
+  return shape;
+}
+
+}  // namespace tensorgraft::torch

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string_view>
+
+#include "formats/format.h"
+
+namespace tensorgraft::torch {
+
+inline constexpr std::string_view format_name = "torch";
+
+/// What torch.save and torch.jit.save write: zip archives and the legacy stream.
+FormatReader reader();
+/// Folders of torch.distributed.checkpoint.
+FormatReader dcp_reader();
+/// Zip archives.
+FormatWriter writer();
+
+}  // namespace tensorgraft::torch

@@ -1,0 +1,76 @@
+#include "base/errors.h"
+#include "base/text.h"
+#include "containers/zip.h"
+#include "formats/huggingface/folder.h"
+#include "formats/torch/assembly.h"
+#include "formats/torch/dtypes.h"
+#include "formats/torch/torch.h"
+
+namespace tensorgraft::torch {
+namespace {
+
+/// What torch gives its own records, so that mmap=True finds the data aligned.
+constexpr std::uint64_t alignment = 64;
+
+Segments lay_out(const Checkpoint& checkpoint, const huggingface::FileContext& context) {
+  const auto* extras = extras_of<TorchExtras>(checkpoint);
+  Builder builder(extras, context.options.weights_only);
+  const pickle::Value root = assemble(checkpoint.entries(), extras, builder);
+
+  WritePlan& plan = context.plan;
+  plan.carries_extras |= extras != nullptr;
+  if (extras != nullptr && extras->outline().modules > 0) {
+    plan.notes.emplace_back(
+        extras->outline().archive.is_torchscript
+            ? "the TorchScript module is written as a state dict, without its code"
+            : "whole pickled modules are written as state dicts, for load_state_dict");
+  }
+  if (extras != nullptr && !extras->outline().other_devices.empty()) {
+    plan.notes.push_back(
+        formatted("tensors saved on {} are written for the CPU, and so load on any machine",
+                  some_of(extras->outline().other_devices)));
+  }
+  for (std::string& note : builder.notes()) plan.notes.push_back(std::move(note));
+
+  // There is no .format_version: with it, torch may assume its own layout rather than read ours.
+  Segments out;
+  zip::Writer archive(out, alignment);
+  archive.add("archive/data.pkl", pickle::serialize(root));
+  archive.add("archive/byteorder", "little");
+  std::size_t key = 0;
+  for (const Builder::NewStorage& storage : builder.storages()) {
+    archive.add(formatted("archive/data/{}", key++), storage.tensor.bytes(),
+                [&]() -> zip::Writer::CrcOf {
+                  return [crc = out.add_tensor(storage.tensor, storage.name, CrcKind::crc32)] {
+                    return crc->value.load();
+                  };
+                });
+  }
+  archive.add("archive/version", "3\n");
+  archive.finish();
+  return out;
+}
+
+WritePlan plan_of(const Checkpoint& checkpoint, const Destination& destination,
+                  const SaveOptions& options) {
+  if (!destination.is_folder && destination.name.ends_with(".safetensors")) {
+    throw invalid_argument(
+        "torch.load takes any file named *.safetensors for safetensors. Choose another name");
+  }
+  return huggingface::plan_files(checkpoint, destination, options, huggingface::torch_names,
+                                 lay_out);
+}
+
+}  // namespace
+
+FormatWriter writer() {
+  return {.name = format_name,
+          .extensions = {".pt", ".pth", ".bin"},
+          .holds = has_dtype,
+          .holds_aliases = true,
+          .holds_scales = true,
+          .destination = huggingface::file_or_folder,
+          .plan = plan_of};
+}
+
+}  // namespace tensorgraft::torch

@@ -1,0 +1,90 @@
+"""Folders of torch.distributed.checkpoint, written by two real ranks."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from support.command import error_of, listing, run
+from support.torch_files import described, listed
+
+RANK = """
+import sys, torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
+from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
+
+dist.init_process_group("gloo", "file://" + sys.argv[2], rank=int(sys.argv[1]), world_size=2)
+mesh = init_device_mesh("cpu", (2,))
+whole = torch.load("whole.pt")
+cuts = {"rows": Shard(0), "columns": Shard(1), "one_row": Shard(0), "same": Replicate()}
+model = {name: distribute_tensor(whole["model"][name], mesh, [cut]) for name, cut in cuts.items()}
+dcp.save(whole | {"model": whole["model"] | model}, checkpoint_id="step_9")
+dist.destroy_process_group()
+"""
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dcp")
+    whole = {
+        "model": {
+            "rows": torch.randn(301, 64),
+            "columns": torch.randn(70, 129).bfloat16(),
+            "one_row": torch.arange(3).reshape(1, 3),
+            "same": torch.randn(4),
+            "scalar": torch.tensor(2.5),
+        },
+        "optim": {"state": {"rows": {"exp_avg": torch.randn(301, 64)}}},
+        "epoch": 3,
+    }
+    torch.save(whole, folder / "whole.pt")
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    ranks = [
+        subprocess.Popen(
+            [sys.executable, "-c", RANK, rank, folder / "meet"], cwd=folder, env=environment
+        )
+        for rank in "01"
+    ]
+    try:
+        assert [rank.wait(300) for rank in ranks] == [0, 0]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    return folder / "step_9", whole
+
+
+@pytest.mark.parametrize("path", [".", ".metadata", "__1_0.distcp"])
+@pytest.mark.parametrize("memory", ["64MiB", "16KiB"])
+def test_chunks_are_joined(saved, path, memory):
+    folder, whole = saved
+    assert listed(folder / path, "--max-memory", memory) == described(whole)
+
+
+def test_consolidation(saved):
+    folder, whole = saved
+    assert listing(folder)["optim.state.rows.exp_avg"]["role"] == "slot"
+    assert "--root model" in run("ls", folder).stderr
+    done = run("convert", folder, "out/", "--to", "safetensors", "--shard-size", "80KB")
+    assert "'epoch'" in done.stderr
+    assert Path("out/model.safetensors.index.json").exists()
+    assert listed("out") == described(whole)
+    run("convert", folder, "model.pt", "--root", "model")
+    assert described(torch.load("model.pt")) == described(whole["model"])
+
+
+def test_damage(saved):
+    shutil.copytree(saved[0], "d")
+    data = Path("d/__1_0.distcp")
+    original = data.read_bytes()
+    middle = len(original) // 2
+    data.write_bytes(original[:middle] + b"\xff\xff" + original[middle + 2 :])
+    assert "checksum" in error_of("convert", "d", "out.safetensors", "--max-memory", "16KiB")
+    data.write_bytes(original[:-9])
+    assert "truncated" in error_of("ls", "d")
+    data.unlink()
+    assert "__1_0.distcp" in error_of("ls", "d")
+    Path("d/.metadata").unlink()
+    assert ".metadata" in error_of("ls", "d")
