@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(tensorgraft VERSION 0.1.0 LANGUAGES CXX)
 
+option(TENSORGRAFT_PYTHON "Build the Python extension" ${SKBUILD})
 option(TENSORGRAFT_TESTS "Build the C++ tests" OFF)
 option(TENSORGRAFT_WERROR "Treat warnings as errors" OFF)
 
@@ -25,7 +26,9 @@ include(cmake/dependencies.cmake)
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
 add_library(tensorgraft STATIC ${library_sources})
-target_include_directories(tensorgraft PUBLIC include PRIVATE src)
+add_library(tensorgraft::tensorgraft ALIAS tensorgraft)
+target_include_directories(tensorgraft PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" PRIVATE src)
+target_compile_features(tensorgraft PUBLIC cxx_std_20)
 target_link_libraries(tensorgraft PRIVATE tensorgraft_dependencies)
 
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.cpp)
@@ -40,7 +43,11 @@ target_link_options(tensorgraft_program PRIVATE -static-libstdc++ -static-libgcc
 if(SKBUILD)
   install(TARGETS tensorgraft_program DESTINATION "${SKBUILD_SCRIPTS_DIR}")
 else()
-  install(TARGETS tensorgraft_program)
+  include(cmake/install.cmake)
+endif()
+
+if(TENSORGRAFT_PYTHON)
+  add_subdirectory(python)
 endif()
 
 if(TENSORGRAFT_TESTS)

@@ -4,7 +4,9 @@ PYTHON ?= python3
 
 export TENSORGRAFT := $(abspath $(BUILD))/tensorgraft
 
-.PHONY: build demo test lint format bench clean
+export PYTHONPATH := $(abspath python)
+
+.PHONY: build demo test test-slow lint format stubs bench clean
 
 build:
 	@scripts/install-packages.sh build
@@ -21,7 +23,8 @@ $(VENV)/.installed: requirements-dev.txt
 	$(VENV)/bin/pip install --quiet --requirement requirements-dev.txt
 	@touch $@
 
-DEVELOPER_FLAGS = -DTENSORGRAFT_TESTS=ON -DTENSORGRAFT_WERROR=ON
+DEVELOPER_FLAGS = -DTENSORGRAFT_TESTS=ON -DTENSORGRAFT_WERROR=ON -DTENSORGRAFT_PYTHON=ON \
+                  -DPython_EXECUTABLE=$(abspath $(VENV))/bin/python
 
 .PHONY: developer-build
 developer-build: $(VENV)/.installed
@@ -31,6 +34,15 @@ developer-build: $(VENV)/.installed
 test: developer-build
 	$(BUILD)/tensorgraft_tests --gtest_brief=1
 	$(VENV)/bin/python -m pytest $(PYTEST_FLAGS)
+
+# Builds wheels, writes files over 4 GiB and downloads a model.
+SLOW_TESTS ?= tests/slow
+test-slow: developer-build
+	$(VENV)/bin/python -m pytest $(SLOW_TESTS)
+
+stubs: developer-build
+	$(VENV)/bin/python -m nanobind.stubgen --quiet --module tensorgraft._core \
+	  --output-file python/tensorgraft/_core.pyi
 
 lint: developer-build
 	scripts/lint.sh $(VENV)/bin $(BUILD)

@@ -2,10 +2,10 @@ import argparse
 import fnmatch
 from pathlib import Path
 
-from bench import files
+from bench import files, loading
 from bench.harness import Workspace, run_job
 
-JOBS = [*files.JOBS]
+JOBS = [*files.JOBS, *loading.JOBS]
 
 
 def main() -> None:

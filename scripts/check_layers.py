@@ -28,6 +28,7 @@ PUBLIC_HEADERS = {
     "tensor.h": "tensor",
     "checkpoint.h": "tensor",
     "files.h": "formats",
+    "checkpoint_reader.h": "formats",
     "edit.h": "edit",
     "inspect.h": "inspect",
     "graft.h": "graft",

@@ -2,6 +2,7 @@
 
 // The whole public API.
 #include "tensorgraft/checkpoint.h"
+#include "tensorgraft/checkpoint_reader.h"
 #include "tensorgraft/dtype.h"
 #include "tensorgraft/edit.h"
 #include "tensorgraft/error.h"

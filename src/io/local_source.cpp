@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -91,6 +92,20 @@ class LocalSource final : public Source {
 
   void check_unchanged() const override { check(*descriptor()); }
 
+  std::shared_ptr<const std::byte> map() const override {
+    const DescriptorPtr file = descriptor();
+    check(*file);
+    const std::scoped_lock lock(mapping_mutex_);
+    if (auto mapping = mapping_.lock()) return mapping;
+    const std::size_t length = std::max<std::size_t>(size(), 1);
+    void* start = ::mmap(nullptr, length, PROT_READ, MAP_SHARED, file->number(), 0);
+    if (start == MAP_FAILED) throw system_error("map it", name());
+    const std::shared_ptr<const std::byte> mapping(
+        static_cast<std::byte*>(start), [length](std::byte* bytes) { ::munmap(bytes, length); });
+    mapping_ = mapping;
+    return mapping;
+  }
+
  private:
   void read_inside(std::uint64_t offset, MutableBytes out) const override {
     descriptor()->read(offset, out);
@@ -112,6 +127,9 @@ class LocalSource final : public Source {
 
   std::string absolute_path_;
   Identity identity_;
+  /// One for all views: a process may have only so many mappings.
+  mutable std::mutex mapping_mutex_;
+  mutable std::weak_ptr<const std::byte> mapping_;
 };
 
 std::string read_pipe(const Descriptor& pipe) {

@@ -27,6 +27,10 @@ class Source {
   /// Checks the range before it allocates, so `size` may come from a file.
   std::string read_string(std::uint64_t offset, std::uint64_t size) const;
 
+  /// All of it, read-only in memory; null if it cannot be mapped. Only for views that a caller asks
+  /// for, since a mapped file that shrinks kills the process.
+  virtual std::shared_ptr<const std::byte> map() const { return nullptr; }
+
   /// Throws data_loss when the bytes may have changed since the source was opened.
   virtual void check_unchanged() const {}
 

@@ -21,6 +21,13 @@ struct Window {
   Window at(const Shape& index) const { return {data + offset_of(index, strides), strides}; }
 };
 
+/// Where values lie in a source just as they are: from the first cell to the last, and the strides
+/// in bytes.
+struct Placement {
+  SourceRange range;
+  Shape strides;
+};
+
 /// How a tensor reads best.
 struct Access {
   /// One thread should read it from first to last.
@@ -71,6 +78,7 @@ class TensorImpl {
 
   /// The extent whose bytes are exactly this tensor's, so that its checksum can be reused.
   virtual const Extent* run() const { return nullptr; }
+  virtual std::optional<Placement> placement() const { return std::nullopt; }
   /// An existing tensor that is exactly this box, if there is one.
   virtual std::optional<Tensor> part(const Box& /*box*/) const { return std::nullopt; }
 

@@ -40,14 +40,32 @@ class StoredTensor final : public TensorImpl {
   }
 
   void read(const Box& box, const Window& out, Worker& worker) const override {
-    Shape strides = layout_.strides.empty() ? dense_strides(cells(), 1) : layout_.strides;
-    for (std::int64_t& stride : strides) stride *= cell_bytes();
-    gather(static_cast<std::int64_t>(layout_.header_bytes) + (layout_.offset * cell_bytes()) +
-               offset_of(box.start, strides),
-           copy_axes(box.size, strides, out.strides), out.data, worker);
+    const Shape strides = byte_strides();
+    gather(first_byte() + offset_of(box.start, strides), copy_axes(box.size, strides, out.strides),
+           out.data, worker);
+  }
+
+  std::optional<Placement> placement() const override {
+    if (extent_->decoder || layout_.big_endian) return std::nullopt;
+    const Shape strides = byte_strides();
+    const std::int64_t span =
+        offset_of(cells(), strides) - offset_of(Shape(strides.size(), 1), strides);
+    const SourceRange range{extent_->range.source, extent_->range.offset + first_byte(),
+                            static_cast<std::uint64_t>(bytes() == 0 ? 0 : span + cell_bytes())};
+    range.source->require(range.offset, range.size);
+    return Placement{range, strides};
   }
 
  private:
+  std::int64_t first_byte() const {
+    return static_cast<std::int64_t>(layout_.header_bytes) + (layout_.offset * cell_bytes());
+  }
+
+  Shape byte_strides() const {
+    Shape strides = layout_.strides.empty() ? dense_strides(cells(), 1) : layout_.strides;
+    for (std::int64_t& stride : strides) stride *= cell_bytes();
+    return strides;
+  }
   void check_reach() const {
     if (element_count(cells()) == 0) return;
     const bool dense = layout_.strides.empty();

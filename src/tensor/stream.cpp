@@ -62,6 +62,19 @@ void read_all(std::span<const ReadRequest> requests, Engine& engine) {
   });
 }
 
+void verify_all(const std::vector<Tensor>& tensors, const JobOptions& job) {
+  std::uint64_t bytes = 0;
+  for (const Tensor& tensor : tensors) bytes += tensor.bytes();
+  Engine engine(job, bytes);
+  engine.run(tensors.size(), [&](std::size_t i, Worker& worker) {
+    const TensorImpl& tensor = tensors[i].impl();
+    const auto ignore = [](auto /*values*/) {};
+    holds_strings(tensor.dtype()) ? for_each_string(tensor, worker, ignore)
+                                  : for_each_block(tensor, worker, ignore);
+  });
+  engine.verify();
+}
+
 bool same_values(const Tensor& a, const Tensor& b, const JobOptions& job) {
   if (a.dtype() != b.dtype() || a.shape() != b.shape()) return false;
   if (&a.impl() == &b.impl()) return true;

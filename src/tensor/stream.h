@@ -28,6 +28,9 @@ struct ReadRequest {
 /// Reads all requests on all threads, straight into their destinations.
 void read_all(std::span<const ReadRequest> requests, Engine& engine);
 
+/// Reads every value and keeps none, to learn whether a later read would fail.
+void verify_all(const std::vector<Tensor>& tensors, const JobOptions& job);
+
 /// Whether two tensors have the same dtype, shape and bytes.
 bool same_values(const Tensor& a, const Tensor& b, const JobOptions& job);
 

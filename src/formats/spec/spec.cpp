@@ -116,15 +116,6 @@ class Reading {
   std::map<std::string, std::pair<std::uint32_t, Tensor>> ties_;
 };
 
-char separator_in(std::span<const Entry> entries) {
-  const auto using_it = [&](std::string_view separator) {
-    return std::ranges::count_if(entries,
-                                 [&](const Entry& e) { return contains(e.name, separator); });
-  };
-  const auto slashes = using_it("/");
-  return slashes > 0 && slashes >= using_it(".") ? '/' : '.';
-}
-
 std::optional<Path> locate(const Candidate& candidate) {
   if (!trimmed(decode_text(candidate.head)).starts_with('{')) return std::nullopt;
   return candidate.path;
@@ -160,6 +151,15 @@ Checkpoint open(const Candidate& located) {
 }
 
 }  // namespace
+
+char separator_in(std::span<const Entry> entries) {
+  const auto using_it = [&](std::string_view separator) {
+    return std::ranges::count_if(entries,
+                                 [&](const Entry& e) { return contains(e.name, separator); });
+  };
+  const auto slashes = using_it("/");
+  return slashes > 0 && slashes >= using_it(".") ? '/' : '.';
+}
 
 FormatReader reader() { return {locate, open, false}; }
 

@@ -10,4 +10,7 @@ inline constexpr std::int64_t version = 1;
 
 FormatReader reader();
 
+/// The separator that the names use, for a checkpoint whose format does not say.
+char separator_in(std::span<const Entry> entries);
+
 }  // namespace tensorgraft::spec

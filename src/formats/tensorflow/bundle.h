@@ -20,8 +20,11 @@ namespace entry_field {
 enum : std::uint8_t { dtype = 1, shape, shard, offset, size, crc, slices };
 }
 
+/// Whether a data file that is missing or short is an error at once, or only when it is read.
+enum class DataFiles : std::uint8_t { checked, unchecked };
+
 /// In the order of their names, without roles.
-std::vector<Entry> read_bundle(const Path& prefix);
+std::vector<Entry> read_bundle(const Path& prefix, DataFiles data_files = DataFiles::checked);
 
 /// A string or variant tensor as a bundle stores it. The extent's checksum is TensorFlow's, which
 /// is not one of the stored bytes.

@@ -2,6 +2,7 @@
 #include <unordered_map>
 
 #include "base/errors.h"
+#include "base/limits.h"
 #include "base/text.h"
 #include "containers/protobuf.h"
 #include "containers/sstable.h"
@@ -38,10 +39,24 @@ struct Record {
   std::vector<std::string_view> slices;
 };
 
+Error missing_data_file(const std::string& path) {
+  return not_found("this data file is missing. Copy or download it beside the index").in_file(path);
+}
+
+class MissingSource final : public Source {
+ public:
+  explicit MissingSource(std::string name) : Source(std::move(name), limits::tensor_bytes) {}
+
+ private:
+  void read_inside(std::uint64_t /*offset*/, MutableBytes /*out*/) const override {
+    throw missing_data_file(name());
+  }
+};
+
 /// Takes the index's keys in order: the header, then all slices, then the names.
 class Bundle {
  public:
-  explicit Bundle(Path prefix) : prefix_(std::move(prefix)) {}
+  Bundle(Path prefix, DataFiles data_files) : prefix_(std::move(prefix)), data_files_(data_files) {}
 
   void add(std::string_view key, std::string_view value) {
     if (key.empty()) {
@@ -92,7 +107,7 @@ class Bundle {
 
   Tensor tensor_of(const std::string& name, Record record) {
     const SourcePtr& file = shard(record.shard);
-    file->require(record.offset, record.size);
+    if (data_files_ == DataFiles::checked) file->require(record.offset, record.size);
     Extent extent{{file, record.offset, record.size},
                   name,
                   Checksum{CrcKind::crc32c, sstable::unmask_crc(record.masked_crc)}};
@@ -117,14 +132,13 @@ class Bundle {
     }
     const Path path =
         prefix_.sibling(ShardName{prefix_.name() += data_suffix, number, shard_count_}.text());
-    if (!path.is_file()) {
-      throw not_found("this data file is missing. Copy or download it beside the index")
-          .in_file(path.text());
-    }
-    return file = path.open();
+    if (path.is_file()) return file = path.open();
+    if (data_files_ == DataFiles::checked) throw missing_data_file(path.text());
+    return file = std::make_shared<MissingSource>(path.text());
   }
 
   Path prefix_;
+  DataFiles data_files_;
   bool has_header_ = false;
   bool big_endian_ = false;
   std::uint64_t shard_count_ = 0;
@@ -135,7 +149,7 @@ class Bundle {
 
 }  // namespace
 
-std::vector<Entry> read_bundle(const Path& prefix) {
+std::vector<Entry> read_bundle(const Path& prefix, DataFiles data_files) {
   const Path index = prefix.plus(index_suffix);
   return within_file(index.text(), [&] {
     if (!index.is_file()) {
@@ -143,7 +157,7 @@ std::vector<Entry> read_bundle(const Path& prefix) {
           "the checkpoint's index is missing, and the data means nothing without it. "
           "Copy or download it");
     }
-    Bundle bundle(prefix);
+    Bundle bundle(prefix, data_files);
     sstable::Reader(index.open()).for_each([&](auto key, auto value) { bundle.add(key, value); });
     return bundle.finish();
   });

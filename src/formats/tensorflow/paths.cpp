@@ -62,29 +62,8 @@ bool has_files(const Path& prefix) {
   return prefix.plus(index_suffix).is_file() || !files_of(prefix).empty();
 }
 
-/// TensorFlow follows an absolute path blindly, so it finds nothing in a directory that was moved
-/// and reads the original of one that was copied. Here the files beside the state file win. A
-/// relative path survives a move, so it is followed first.
 Path follow_state_file(const Path& state_file) {
-  return within_file(state_file.text(), [&] {
-    const std::string stated = StateFile::read(*state_file.open()).latest;
-    std::string portable = stated;
-    std::ranges::replace(portable, '\\', '/');
-    std::vector<std::string> choices{Path(portable).name(), stated};
-    if (!portable.starts_with('/')) choices.insert(choices.begin(), {stated, portable});
-    for (const std::string& choice : choices) {
-      const Path prefix = without_shard_pattern(state_file.sibling(choice));
-      if (has_files(prefix)) return prefix;
-    }
-    std::vector<std::string> present;
-    for (const std::string& name : state_file.parent().list()) {
-      if (auto prefix = without_suffix(name, index_suffix)) present.push_back(*prefix);
-    }
-    std::ranges::sort(present, natural_less);
-    throw not_found("it names the checkpoint {}, whose files are missing", in_quotes(stated))
-        .with_hint(present.empty() ? ""
-                                   : "Give the path of one that is here: " + some_of(present, 6));
-  });
+  return without_shard_pattern(state_file.sibling(latest_in_state_file(state_file).second));
 }
 
 std::optional<Path> locate_in_directory(const Path& directory) {
@@ -120,6 +99,28 @@ std::optional<Path> locate_prefix(const Candidate& candidate) {
   if (candidate.type == FileType::file) return locate_from_file(candidate);
   const Path prefix = without_shard_pattern(path);
   return has_files(prefix) ? std::optional(prefix) : std::nullopt;
+}
+
+std::pair<std::string, std::string> latest_in_state_file(const Path& state_file) {
+  return within_file(state_file.text(), [&] {
+    const std::string stated = StateFile::read(*state_file.open()).latest;
+    std::string portable = stated;
+    std::ranges::replace(portable, '\\', '/');
+    std::vector<std::string> choices{Path(portable).name(), stated};
+    if (!portable.starts_with('/')) choices.insert(choices.begin(), {stated, portable});
+    for (const std::string& choice : choices) {
+      if (has_files(without_shard_pattern(state_file.sibling(choice))))
+        return std::pair(stated, choice);
+    }
+    std::vector<std::string> present;
+    for (const std::string& name : state_file.parent().list()) {
+      if (auto prefix = without_suffix(name, index_suffix)) present.push_back(*prefix);
+    }
+    std::ranges::sort(present, natural_less);
+    throw not_found("it names the checkpoint {}, whose files are missing", in_quotes(stated))
+        .with_hint(present.empty() ? ""
+                                   : "Give the path of one that is here: " + some_of(present, 6));
+  });
 }
 
 std::vector<Path> v1_files_of(const Path& prefix) {

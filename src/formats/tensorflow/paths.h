@@ -12,6 +12,13 @@ namespace tensorgraft::tensorflow {
 
 std::optional<Path> locate_prefix(const Candidate& candidate);
 
+/// The latest checkpoint as a state file states it, and as it is found from the file's directory.
+///
+/// TensorFlow follows an absolute path blindly, so it finds nothing in a directory that was moved
+/// and reads the original of one that was copied. Here the files beside the state file win. A
+/// relative path survives a move, so it is followed first.
+std::pair<std::string, std::string> latest_in_state_file(const Path& state_file);
+
 /// The file or the shards of a V1 checkpoint. Empty when the prefix is not one.
 std::vector<Path> v1_files_of(const Path& prefix);
 

@@ -30,6 +30,7 @@ struct TensorFlowExtras final : Extras {
   std::string base_name;
   std::optional<ObjectGraph> object_graph;
   std::optional<Path> meta_graph;
+  bool is_v1 = false;
   bool in_saved_model = false;
   /// Of the entries as they were read. A graph fits them only while this stays the same.
   std::uint64_t signature = 0;

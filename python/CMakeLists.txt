@@ -1,0 +1,19 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
+nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN tensorgraft ${binding_sources})
+target_include_directories(_core PRIVATE ../src)
+target_compile_definitions(_core PRIVATE TENSORGRAFT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(_core PRIVATE tensorgraft tensorgraft_dependencies)
+target_link_options(_core PRIVATE -Wl,--exclude-libs,ALL
+                    "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/bindings/exports.map")
+
+if(SKBUILD)
+  install(TARGETS _core LIBRARY DESTINATION tensorgraft)
+else()
+  # So that PYTHONPATH=python is all that a developer needs.
+  set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}/tensorgraft")
+endif()

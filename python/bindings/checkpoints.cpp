@@ -1,0 +1,147 @@
+#include "base/errors.h"
+#include "bindings.h"
+#include "formats/roles.h"
+#include "formats/spec/spec.h"
+#include "tensorgraft/edit.h"
+#include "tensorgraft/files.h"
+#include "tensorgraft/inspect.h"
+
+namespace tensorgraft::python {
+namespace {
+
+using Metadata = std::map<std::string, std::string>;
+using Parts = std::vector<std::pair<Shape, Shape>>;
+
+Entry make_entry(const std::string& name, const Tensor& tensor, std::uint32_t tie,
+                 const Parts& parts) {
+  Entry entry{.name = name, .tensor = tensor, .tie = tie, .origin = name};
+  for (const auto& [start, size] : parts) entry.partitions.push_back({{start, size}});
+  return entry;
+}
+
+Checkpoint from_entries(std::vector<Entry> entries) {
+  infer_roles_from_names(entries);
+  const char separator = spec::separator_in(entries);
+  return Checkpoint(std::move(entries), {.separator = separator});
+}
+
+Checkpoint with_metadata(const Checkpoint& checkpoint, Metadata metadata) {
+  Traits traits = checkpoint.traits();
+  traits.metadata = std::move(metadata);
+  return Checkpoint({checkpoint.all_entries().begin(), checkpoint.all_entries().end()},
+                    std::move(traits));
+}
+
+std::vector<std::string> names_of(const Checkpoint& checkpoint) {
+  std::vector<std::string> names;
+  names.reserve(checkpoint.entries().size());
+  for (const Entry& entry : checkpoint.entries()) names.push_back(entry.name);
+  return names;
+}
+
+nb::dict shapes_of(const Checkpoint& checkpoint) {
+  nb::dict shapes;
+  for (const Entry& entry : checkpoint.entries())
+    shapes[nb::cast(entry.name)] = tuple_of(entry.tensor.shape());
+  return shapes;
+}
+
+SaveOptions make_save_options(const std::string& format, std::uint64_t shard_size,
+                              const std::optional<std::string>& ties, bool weights_only, bool force,
+                              bool sync, bool dry_run, const JobOptions& job) {
+  return {format,       shard_size, ties ? parse_ties(*ties) : Ties::as_stored,
+          weights_only, force,      sync,
+          dry_run,      job};
+}
+
+void bind_entries(nb::module_& module) {
+  nb::class_<Entry>(module, "Entry")
+      .def_ro("name", &Entry::name)
+      .def_prop_ro("tensor", [](const Entry& self) { return self.tensor; })
+      .def_ro("tie", &Entry::tie)
+      .def_prop_ro("role", [](const Entry& self) { return std::string(name_of(self.role)); })
+      .def_prop_ro("partitions", [](const Entry& self) {
+        Parts parts;
+        for (const Partition& partition : self.partitions)
+          parts.emplace_back(partition.box.start, partition.box.size);
+        return parts;
+      });
+  module.def("entry", make_entry);
+}
+
+void bind_saving(nb::module_& module) {
+  nb::class_<SaveOptions>(module, "SaveOptions");  // NOLINT(bugprone-unused-raii)
+  module.def("save_options", make_save_options, nb::arg("format"), nb::arg("shard_size"),
+             nb::arg("ties").none(), nb::arg("weights_only"), nb::arg("force"), nb::arg("sync"),
+             nb::arg("dry_run"), nb::arg("job"));
+  nb::class_<SaveResult>(module, "SaveResult")
+      .def_ro("format", &SaveResult::format)
+      .def_ro("path", &SaveResult::path)
+      .def_ro("files", &SaveResult::files)
+      .def_ro("tensors", &SaveResult::tensors)
+      .def_ro("bytes", &SaveResult::bytes)
+      .def_ro("notes", &SaveResult::notes);
+}
+
+}  // namespace
+
+void bind_checkpoints(nb::module_& module) {
+  bind_entries(module);
+  bind_saving(module);
+  nb::class_<Edit>(module, "Edit").def(nb::init<std::string, std::vector<std::string>>());
+
+  nb::class_<Checkpoint>(module, "Checkpoint")
+      .def_static(
+          "open", [](const std::string& path) { return open(path); }, WithoutGil())
+      .def_static("of", from_entries)
+      .def_prop_ro("format", [](const Checkpoint& self) { return self.traits().format; })
+      .def_prop_ro("path", [](const Checkpoint& self) { return self.traits().path; })
+      .def_prop_ro("metadata", [](const Checkpoint& self) { return self.traits().metadata; })
+      .def_prop_ro("notes", [](const Checkpoint& self) { return self.traits().notes; })
+      .def("with_metadata", with_metadata)
+      .def("__len__", [](const Checkpoint& self) { return self.entries().size(); })
+      .def("names", names_of)
+      .def("shapes", shapes_of, nb::sig("def shapes(self) -> dict[str, tuple[int, ...]]"))
+      .def("has",
+           [](const Checkpoint& self, const std::string& name) {
+             const Entry* entry = self.find(name);
+             return entry != nullptr && !entry->implied;
+           })
+      .def("at", [](const Checkpoint& self, const std::string& name) { return self.at(name); })
+      .def("tied_to",
+           [](const Checkpoint& self, const std::string& name) {
+             std::vector<std::string> names;
+             for (const Entry* tied : self.tied_to(self.at(name))) {
+               if (tied->name != name) names.push_back(tied->name);
+             }
+             return names;
+           })
+      .def(
+          "edited",
+          [](const Checkpoint& self, const std::vector<Edit>& edits) {
+            return apply_edits(self, edits);
+          },
+          WithoutGil())
+      .def(
+          "save",
+          [](const Checkpoint& self, const std::string& path, const SaveOptions& options) {
+            return save(self, path, options);
+          },
+          WithoutGil())
+      .def(
+          "listing",
+          [](const Checkpoint& self, const std::vector<std::string>& globs, bool sha256, bool json,
+             const JobOptions& job) {
+            return render_list(self, json ? Rendering::json : Rendering::text,
+                               {globs, sha256, job});
+          },
+          WithoutGil())
+      .def(
+          "tree",
+          [](const Checkpoint& self, std::optional<unsigned> depth, bool fold) {
+            return render_tree(self, Rendering::text, {depth, fold});
+          },
+          nb::arg("depth").none(), nb::arg("fold"));
+}
+
+}  // namespace tensorgraft::python

@@ -1,0 +1,53 @@
+#include "tensorgraft/graft.h"
+
+#include "bindings.h"
+
+namespace tensorgraft::python {
+
+void bind_graft(nb::module_& module) {
+  nb::class_<NamePair>(module, "NamePair").def(nb::init<std::string, std::string>());
+  module.def("read_name_map", read_name_map, WithoutGil());
+
+  nb::class_<GraftOptions>(module, "GraftOptions")
+      .def(nb::init<>())
+      .def_rw("edits", &GraftOptions::edits)
+      .def_rw("map", &GraftOptions::map)
+      .def_rw("exclude", &GraftOptions::exclude)
+      .def_rw("only", &GraftOptions::only)
+      .def_rw("listed_only", &GraftOptions::listed_only)
+      .def_rw("resize", &GraftOptions::resize)
+      .def_rw("fill", &GraftOptions::fill)
+      .def_rw("include_global_step", &GraftOptions::include_global_step)
+      .def_rw("partial", &GraftOptions::partial)
+      .def_rw("job", &GraftOptions::job);
+
+  nb::class_<Graft>(module, "Graft")
+      .def_static(
+          "plan",
+          [](const Checkpoint& source, const Checkpoint& target, const GraftOptions& options) {
+            return Graft(source, target, options);
+          },
+          WithoutGil())
+      .def_prop_ro(
+          "tensors",
+          [](const Graft& self) {
+            std::vector<
+                std::tuple<std::string, std::string, std::optional<std::string>, std::string>>
+                rows;
+            for (const GraftedTensor& tensor : self.tensors()) {
+              rows.emplace_back(tensor.name, name_of(tensor.status), tensor.source, tensor.detail);
+            }
+            return rows;
+          })
+      .def_prop_ro("unused", &Graft::unused)
+      .def_prop_ro("left_out", &Graft::left_out)
+      .def_prop_ro("warnings", &Graft::warnings)
+      .def_prop_ro("coverage", &Graft::coverage)
+      .def_prop_ro("objection", &Graft::objection)
+      .def("result", &Graft::result)
+      .def("render", [](const Graft& self, bool json) {
+        return self.render(json ? Rendering::json : Rendering::text);
+      });
+}
+
+}  // namespace tensorgraft::python

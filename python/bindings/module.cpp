@@ -1,0 +1,97 @@
+// The extension tensorgraft._core. The package around it gives it a Python face.
+
+#include <chrono>
+
+#include "base/units.h"
+#include "bindings.h"
+#include "tensorgraft/error.h"
+
+namespace tensorgraft::python {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+/// Taking the GIL may mean waiting for another thread, which a short call should not have to.
+constexpr auto signal_delay = std::chrono::milliseconds(20);
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    try {
+      const nb::object raised =
+          nb::module_::import_("tensorgraft.errors")
+              .attr("_from_core")(nb::cast(error.kind()).attr("name"), std::string(error.what()),
+                                  error.file(), error.tensor());
+      PyErr_SetObject(raised.type().ptr(), raised.ptr());
+    } catch (nb::python_error& failure) {
+      failure.restore();
+    }
+  }
+}
+
+JobOptions make_job(unsigned threads, std::optional<std::uint64_t> max_memory,
+                    const nb::object& progress) {
+  JobOptions job;
+  job.threads = threads;
+  job.max_memory = max_memory.value_or(job.max_memory);
+  const auto callback = progress.is_none() ? nullptr : shared(progress);
+  job.on_progress = [callback, quiet_until = Clock::now() + signal_delay](const Progress& now) {
+    if (!callback && Clock::now() < quiet_until) return;
+    const nb::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    if (callback) (*callback)(now.done_bytes, now.total_bytes);
+  };
+  return job;
+}
+
+}  // namespace
+
+std::shared_ptr<const nb::object> shared(nb::object object) {
+  return {new nb::object(std::move(object)), [](const nb::object* held) {
+            if (!nb::is_alive()) return;
+            const nb::gil_scoped_acquire gil;
+            delete held;
+          }};
+}
+
+nb::tuple tuple_of(const Shape& shape) {
+  auto tuple = nb::steal<nb::tuple>(PyTuple_New(std::ssize(shape)));
+  for (std::ptrdiff_t axis = 0; axis < std::ssize(shape); ++axis) {
+    PyTuple_SetItem(tuple.ptr(), axis, PyLong_FromLongLong(shape[axis]));
+  }
+  return tuple;
+}
+
+void bind_jobs(nb::module_& module) {
+  nb::enum_<ErrorKind>(module, "ErrorKind")
+      .value("not_found", ErrorKind::not_found)
+      .value("invalid_argument", ErrorKind::invalid_argument)
+      .value("data_loss", ErrorKind::data_loss)
+      .value("unimplemented", ErrorKind::unimplemented)
+      .value("limit_exceeded", ErrorKind::limit_exceeded)
+      .value("already_exists", ErrorKind::already_exists)
+      .value("io", ErrorKind::io)
+      .value("cancelled", ErrorKind::cancelled)
+      .value("internal", ErrorKind::internal);
+  nb::register_exception_translator(translate);
+
+  nb::class_<JobOptions>(module, "Job");  // NOLINT(bugprone-unused-raii): making it registers it.
+  module.def("job", make_job, nb::arg("threads"), nb::arg("max_memory").none(),
+             nb::arg("progress").none());
+  module.def("parse_size", [](const std::string& text) { return parse_size(text); });
+}
+
+}  // namespace tensorgraft::python
+
+NB_MODULE(_core, module) {
+  namespace python = tensorgraft::python;
+  // Objects that a program still holds at exit are no news to its user.
+  nanobind::set_leak_warnings(false);
+  module.attr("version") = TENSORGRAFT_VERSION;
+  python::bind_jobs(module);
+  python::bind_tensors(module);
+  python::bind_checkpoints(module);
+  python::bind_graft(module);
+  python::bind_compat(module);
+}

@@ -1,0 +1,56 @@
+"""Move trained weights from any checkpoint into any model.
+
+>>> import tensorgraft as tg
+>>> checkpoint = tg.open("run7/")
+>>> checkpoint.strip_prefix("module.").cast("bf16").save("model.safetensors")
+>>> tg.restore(model, "model.safetensors", exclude="head.*")
+"""
+
+from tensorgraft import _core
+from tensorgraft._checkpoint import Checkpoint, SaveResult, load, open, save
+from tensorgraft._graft import Graft, GraftedTensor, graft
+from tensorgraft._restore import restore
+from tensorgraft._tensor import DType, Tensor
+from tensorgraft.errors import (
+    AlreadyExistsError,
+    DataLossError,
+    Error,
+    GraftError,
+    InputOutputError,
+    InvalidArgumentError,
+    LimitExceededError,
+    MissingFileError,
+    Note,
+    NotFoundError,
+    UnimplementedError,
+    UnknownTensorError,
+)
+
+__version__ = _core.version
+
+__all__ = [
+    "AlreadyExistsError",
+    "Checkpoint",
+    "DType",
+    "DataLossError",
+    "Error",
+    "Graft",
+    "GraftError",
+    "GraftedTensor",
+    "InputOutputError",
+    "InvalidArgumentError",
+    "LimitExceededError",
+    "MissingFileError",
+    "NotFoundError",
+    "Note",
+    "SaveResult",
+    "Tensor",
+    "UnimplementedError",
+    "UnknownTensorError",
+    "__version__",
+    "graft",
+    "load",
+    "open",
+    "restore",
+    "save",
+]

@@ -1,0 +1,235 @@
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from tensorgraft import _arrays, _core, _inputs, errors
+from tensorgraft._options import (
+    Framework,
+    JobOptions,
+    PathLike,
+    SaveOptions,
+    edit_of,
+    job_of,
+    save_options_of,
+)
+from tensorgraft._tensor import DType, Tensor, dtype_name
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+# A path, a Checkpoint, a mapping of names to arrays or tensors, or a torch module.
+Source = Any
+Edits = tuple[Sequence[str], ...]
+
+
+@dataclass(frozen=True)
+class SaveResult:
+    """What `save` wrote. `path` is what to open, and `notes` what the format could not hold."""
+
+    format: str
+    path: str
+    files: list[str]
+    tensors: int
+    bytes: int
+    notes: list[str]
+
+
+class Checkpoint(Mapping[str, Tensor]):
+    """A read-only mapping of names to lazy tensors.
+
+    Each edit returns a new checkpoint and reads nothing. An edit that matches nothing raises
+    NotFoundError, and two tensors landing on one name raise InvalidArgumentError.
+    """
+
+    __slots__ = ("_core", "_recipe")
+
+    # By identity: comparing values would mean reading them.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def __init__(
+        self, core: _core.Checkpoint, recipe: tuple[str, list[Edits]] | None = None
+    ) -> None:
+        self._core = core
+        self._recipe = recipe
+
+    def __getitem__(self, name: str) -> Tensor:
+        if not isinstance(name, str):
+            raise errors.UnknownTensorError(f"a tensor's name is a string, not {name!r}")
+        try:
+            return Tensor(self._core, self._core.at(name))
+        except errors.NotFoundError as error:
+            raise errors._as(errors.UnknownTensorError, error) from None
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self._core.has(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._core.names())
+
+    def __len__(self) -> int:
+        return len(self._core)
+
+    def __enter__(self) -> Checkpoint:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """There is nothing to close: files close when their last tensor is gone."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles as its path and edits, so that a worker process opens the files itself."""
+        if self._recipe is None:
+            raise TypeError("only a checkpoint that was opened from a path can be pickled")
+        return _reopen, self._recipe
+
+    def __repr__(self) -> str:
+        where = f" {self.path!r} ({self.format or 'spec'})," if self.path else ""
+        return f"<Checkpoint{where} {len(self):,} tensor{'s' * (len(self) != 1)}>"
+
+    @property
+    def path(self) -> str:
+        return self._core.path
+
+    @property
+    def format(self) -> str:
+        """Such as "tf", "torch" or "safetensors". Empty when it came from no file."""
+        return self._core.format
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return self._core.metadata
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return self._core.shapes()
+
+    def dtypes(self) -> dict[str, DType]:
+        return {name: tensor.dtype for name, tensor in self.items()}
+
+    def ls(self, *globs: str, sha256: bool = False, **options: Unpack[JobOptions]) -> str:
+        """What `tensorgraft ls` prints."""
+        return self._core.listing(globs, sha256, False, job_of(options))
+
+    def spec(self, *globs: str, sha256: bool = False, **options: Unpack[JobOptions]) -> Any:
+        """What `tensorgraft ls --json` prints, parsed."""
+        return json.loads(self._core.listing(globs, sha256, True, job_of(options)))
+
+    def tree(self, depth: int | None = None, *, fold: bool = True) -> str:
+        """What `tensorgraft tree` prints."""
+        return self._core.tree(depth, fold)
+
+    def root(self, node: str) -> Checkpoint:
+        """Keeps that subtree and makes it the root."""
+        return self.edit(("root", node))
+
+    def rename_prefix(self, old: str, new: str) -> Checkpoint:
+        """Replaces leading text. An empty `old` adds a prefix."""
+        return self.edit(("rename-prefix", old, new))
+
+    def strip_prefix(self, old: str) -> Checkpoint:
+        """Cuts leading text."""
+        return self.edit(("strip-prefix", old))
+
+    def unwrap(self) -> Checkpoint:
+        """Removes the segments that wrappers add, such as `module` and `_orig_mod`."""
+        return self.edit(("unwrap",))
+
+    def move(self, old: str, new: str) -> Checkpoint:
+        """Moves a tensor, or a node with all below it."""
+        return self.edit(("move", old, new))
+
+    def sub(self, regex: str, text: str) -> Checkpoint:
+        r"""Replaces every match in every name. `\1` or `$1` is a group."""
+        return self.edit(("sub", regex, text))
+
+    def keep(self, glob: str, *more: str) -> Checkpoint:
+        """Keeps only the tensors that any of the globs matches."""
+        return self.edit(*(("keep", each) for each in (glob, *more)))
+
+    def drop(self, glob: str, *more: str) -> Checkpoint:
+        """Removes the tensors that the globs match."""
+        return self.edit(*(("drop", each) for each in (glob, *more)))
+
+    def drop_optimizer(self) -> Checkpoint:
+        """Removes slots and optimizer counters."""
+        return self.edit(("drop-optimizer",))
+
+    def cast(self, dtype: object, glob: str | None = None) -> Checkpoint:
+        """Casts the floating tensors that `glob` matches; without one, the floating weights."""
+        name = dtype if isinstance(dtype, str) else dtype_name(dtype)
+        return self.edit(("cast", name if glob is None else f"{glob}={name}"))
+
+    def rules(self, path: PathLike) -> Checkpoint:
+        """Applies a rules file."""
+        return self.edit(("rules", os.path.abspath(os.fsdecode(path))))
+
+    def edit(self, *edits: Sequence[str]) -> Checkpoint:
+        """Applies edits in the words of a rules file, such as `("move", "a", "b")`."""
+        edited = self._core.edited([edit_of(words) for words in edits])
+        errors._warn(edited.notes[len(self._core.notes) :])
+        return Checkpoint(edited, self._recipe and (self._recipe[0], [*self._recipe[1], edits]))
+
+    def load(self, framework: Framework = "numpy", **options: Unpack[JobOptions]) -> dict[str, Any]:
+        """Reads every tensor, in parallel, into arrays that own their memory.
+
+        Tied names share one array. See `Tensor.numpy` for how each dtype comes.
+        """
+        entries = [self._core.at(name) for name in self]
+        distinct = {entry.tie or entry.name: entry.tensor for entry in entries}
+        arrays = _arrays.read(list(distinct.values()), framework, job_of(options))
+        by_key = dict(zip(distinct, arrays, strict=True))
+        return {entry.name: by_key[entry.tie or entry.name] for entry in entries}
+
+    def save(self, path: PathLike, **options: Unpack[SaveOptions]) -> SaveResult:
+        """Writes the checkpoint, whole or not at all, in constant memory.
+
+        The format is `to`, else that of a telling extension, else its own. An existing output is
+        replaced only with `force=True`. What the format cannot hold gives a `Note` warning.
+        """
+        metadata = options.get("metadata")
+        core = self._core if metadata is None else self._core.with_metadata(dict(metadata))
+        done = core.save(os.fsdecode(path), save_options_of(options))
+        errors._warn(done.notes)
+        return SaveResult(done.format, done.path, done.files, done.tensors, done.bytes, done.notes)
+
+
+def _reopen(path: str, steps: list[Edits]) -> Checkpoint:
+    checkpoint = open(path)
+    for edits in steps:
+        checkpoint = checkpoint.edit(*edits)
+    return checkpoint
+
+
+def open(source: Source) -> Checkpoint:
+    """Opens a checkpoint of any format, reading only its index and running no code from it.
+
+    `source` is any path that the command takes. It may also be a mapping of names to NumPy arrays
+    or torch tensors, or a torch module; the checkpoint then refers to their memory.
+    """
+    if isinstance(source, Checkpoint):
+        return source
+    if _inputs.is_torch_module(source):
+        source = source.state_dict()
+    if isinstance(source, Mapping):
+        return Checkpoint(_inputs.checkpoint_of(source))
+    try:
+        core = _core.Checkpoint.open(os.fsdecode(source))
+    except errors.NotFoundError as error:
+        raise errors._as(errors.MissingFileError, error) from None
+    errors._warn(core.notes)
+    return Checkpoint(core, (os.path.abspath(core.path), []))
+
+
+def load(
+    source: Source, framework: Framework = "numpy", **options: Unpack[JobOptions]
+) -> dict[str, Any]:
+    """`open(source).load(framework)`: a dict of arrays that own their memory."""
+    return open(source).load(framework, **options)
+
+
+def save(tensors: Source, path: PathLike, **options: Unpack[SaveOptions]) -> SaveResult:
+    """`open(tensors).save(path)`: writes arrays or tensors, contiguous or not."""
+    return open(tensors).save(path, **options)

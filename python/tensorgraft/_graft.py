@@ -1,0 +1,86 @@
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tensorgraft import _core, errors
+from tensorgraft._checkpoint import Checkpoint, SaveResult, Source, open
+from tensorgraft._options import GraftOptions, PathLike, SaveOptions, graft_options_of
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class GraftedTensor(NamedTuple):
+    """What happens to one tensor of the target."""
+
+    name: str
+    status: str  # "restored", "resized", "kept", "missing" or "mismatch".
+    source: str | None
+    detail: str
+
+
+class Graft:
+    """The plan of a warm start. Print it for the report."""
+
+    def __init__(self, core: _core.Graft) -> None:
+        self._core = core
+        self.tensors = [GraftedTensor(*row) for row in core.tensors]
+
+    @property
+    def ok(self) -> bool:
+        """False when nothing is restored or, without `partial`, a tensor is missing or misfits."""
+        return not self._core.objection
+
+    @property
+    def coverage(self) -> float:
+        """The share of the target's weight elements that come from the source."""
+        return self._core.coverage
+
+    @property
+    def unused(self) -> list[str]:
+        """The source's tensors from which nothing comes."""
+        return self._core.unused
+
+    @property
+    def left_out(self) -> list[str]:
+        """The target's tensors that have neither a source nor values of their own."""
+        return self._core.left_out
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._core.warnings
+
+    def to_dict(self) -> Any:
+        """What `tensorgraft graft --json` prints, parsed."""
+        return json.loads(self._core.render(True))
+
+    def checkpoint(self) -> Checkpoint:
+        """The target with the source's values in it. Raises GraftError unless `ok`."""
+        if not self.ok:
+            error = errors.GraftError(f"{self._core.objection}\n{self}")
+            error.report = self
+            raise error
+        return Checkpoint(self._core.result())
+
+    def save(self, path: PathLike, **options: Unpack[SaveOptions]) -> SaveResult:
+        """`checkpoint().save(path)`."""
+        return self.checkpoint().save(path, **options)
+
+    def __str__(self) -> str:
+        return self._core.render(False).rstrip()
+
+    def __repr__(self) -> str:
+        verdict = self._core.objection or "ok"
+        return f"<Graft of {len(self.tensors):,} tensors, coverage {self.coverage:.1%}, {verdict}>"
+
+
+def graft(src: Source, into: Source, **options: Unpack[GraftOptions]) -> Graft:
+    """Plans `into` with the values of `src` in it. Each is anything that `open` takes.
+
+    The options are those of `tensorgraft graft`. An incomplete plan raises only once it is saved.
+    """
+    source, target = open(src)._core, open(into)._core
+    plan = Graft(_core.Graft.plan(source, target, graft_options_of(options)))
+    errors._warn(warning for warning in plan.warnings if warning not in source.notes)
+    return plan

@@ -1,0 +1,108 @@
+"""TensorFlow variables as the target of a graft."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tensorgraft import _core, _inputs
+from tensorgraft._options import Framework
+from tensorgraft._tensor import dtype_name
+from tensorgraft.errors import InvalidArgumentError
+
+
+def slice_info(variable: Any) -> Any:
+    """Where a part lies in its partitioned variable; None for a whole variable."""
+    return getattr(variable, "_save_slice_info", None)
+
+
+def parts_of(variable: Any) -> list[Any]:
+    is_partitioned = isinstance(variable, list | tuple) or hasattr(variable, "_get_variable_list")
+    return list(variable) if is_partitioned else [variable]
+
+
+def flatten(variables: Iterable[Any]) -> list[Any]:
+    """Each variable once, with partitioned ones as their parts."""
+    return list({id(part): part for item in variables for part in parts_of(item)}.values())
+
+
+def describe(variable: Any) -> _core.Variable:
+    # The name of a Keras 3 variable is only the last segment of its path.
+    return _core.Variable(
+        getattr(variable, "path", None) or variable.name, slice_info(variable) is not None
+    )
+
+
+def is_in_graph(variable: Any) -> bool:
+    """Such a variable has its value in a session."""
+    initializer = getattr(variable, "initializer", None)
+    return hasattr(initializer, "graph")
+
+
+def by_name(model: Any) -> dict[str, list[Any]]:
+    variables = flatten(
+        model.values() if isinstance(model, Mapping) else getattr(model, "variables", model)
+    )
+    for variable in variables:
+        if not hasattr(variable, "assign"):
+            kind = type(variable).__name__
+            raise TypeError(f"restore takes a torch module or TensorFlow variables, not a {kind}")
+    if isinstance(model, Mapping):
+        return {name: parts_of(variable) for name, variable in model.items()}
+    groups = _core.group_variables([describe(variable) for variable in variables])
+    return {group.name: [variables[at] for at in group.members] for group in groups}
+
+
+class TensorFlowVariables:
+    framework: Framework = "numpy"
+
+    def __init__(self, model: Any, session: Any) -> None:
+        self._parts = by_name(model)
+        self._session = session
+        if session is None and any(map(is_in_graph, flatten(self._parts.values()))):
+            self._session = sys.modules["tensorflow"].compat.v1.get_default_session()
+            if self._session is None:
+                raise InvalidArgumentError("graph-mode variables need a session; pass session=")
+
+    def _tensor(self, variable: Any) -> _core.Tensor:
+        dtype = dtype_name(variable.dtype).removesuffix("_ref")
+
+        def fetch() -> _core.Tensor:
+            in_graph = is_in_graph(variable)
+            return _inputs.from_numpy(self._session.run(variable) if in_graph else variable.numpy())
+
+        return _core.Tensor.deferred(dtype, list(variable.shape), fetch)
+
+    def checkpoint(self) -> _core.Checkpoint:
+        entries = []
+        for name, parts in self._parts.items():
+            infos = [slice_info(part) for part in parts]
+            if infos[0] is None:
+                entries.append(_core.entry(name, self._tensor(parts[0]), 0, []))
+                continue
+            pieces = [
+                (info.var_offset, self._tensor(part))
+                for info, part in zip(infos, parts, strict=True)
+            ]
+            tensor = _core.Tensor.mosaic(infos[0].full_shape, pieces)
+            entries.append(
+                _core.entry(name, tensor, 0, [(i.var_offset, i.var_shape) for i in infos])
+            )
+        return _core.Checkpoint.of(entries)
+
+    def assign(self, values: Mapping[str, Any]) -> None:
+        for name, whole in values.items():
+            for part in self._parts[name]:
+                value = whole
+                if info := slice_info(part):
+                    spans = zip(info.var_offset, info.var_shape, strict=True)
+                    value = whole[tuple(slice(low, low + length) for low, length in spans)]
+                if is_in_graph(part):
+                    # Feeding the initializer adds no op, so a finalized graph works too.
+                    self._session.run(part.initializer, {part.initializer.inputs[1]: value})
+                else:
+                    part.assign(value)
+
+    def finish(self) -> None:
+        pass

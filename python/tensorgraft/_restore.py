@@ -1,0 +1,72 @@
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Protocol
+
+from tensorgraft import _arrays, _core, _inputs
+from tensorgraft._checkpoint import Checkpoint, Source, open
+from tensorgraft._graft import Graft, graft
+from tensorgraft._live_tensorflow import TensorFlowVariables
+from tensorgraft._live_torch import TorchModule
+from tensorgraft._options import Framework, GraftOptions, job_of
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+# How much is in memory at once, besides the model.
+BATCH_BYTES = 256 << 20
+
+
+class LiveModel(Protocol):
+    @property
+    def framework(self) -> Framework: ...
+
+    def checkpoint(self) -> _core.Checkpoint: ...
+
+    def assign(self, values: Mapping[str, Any]) -> None: ...
+
+    def finish(self) -> None: ...
+
+
+def batches(tensors: dict[str, _core.Tensor]) -> Iterator[dict[str, _core.Tensor]]:
+    batch: dict[str, _core.Tensor] = {}
+    held = 0
+    for name, tensor in tensors.items():
+        if batch and held + tensor.nbytes > BATCH_BYTES:
+            yield batch
+            batch, held = {}, 0
+        batch[name] = tensor
+        held += tensor.nbytes
+    yield batch
+
+
+def restore(
+    model: Any, src: Source, *, session: Any = None, **options: Unpack[GraftOptions]
+) -> Graft:
+    """Fills a live model from `src`, with graft's options and strictness, and returns the report.
+
+    `model` is a torch module, or TensorFlow variables: a list, a dict by name, or a module or
+    Keras model that has them. Graph-mode variables need a `session`, or a default one.
+
+    An incomplete graft, a damaged file or a cast that overflows raises before anything is changed.
+    """
+    is_torch = _inputs.is_torch_module(model)
+    live: LiveModel = TorchModule(model) if is_torch else TensorFlowVariables(model, session)
+    source = open(src)
+    plan = graft(source, Checkpoint(live.checkpoint()), **options)
+    result = plan.checkpoint()._core
+    taken = [tensor.name for tensor in plan.tensors if tensor.status in ("restored", "resized")]
+    tensors = {name: result.at(name).tensor for name in taken}
+    job = job_of(options, GraftOptions)
+
+    # With more than one batch, a first pass checks them all. A source in memory may be the model
+    # itself, under other names, and so is read in one.
+    groups = list(batches(tensors)) if source.path else [tensors]
+    if len(groups) > 1:
+        _core.verify(list(tensors.values()), job)
+    for group in groups:
+        arrays = _arrays.read(list(group.values()), live.framework, job, verify=len(groups) == 1)
+        live.assign(dict(zip(group, arrays, strict=True)))
+        del arrays
+    live.finish()
+    return plan

@@ -1,0 +1,1 @@
+"""Drop-in replacements: `tensorflow`, `inspect_checkpoint`, `state_dict` and `easyrec`."""

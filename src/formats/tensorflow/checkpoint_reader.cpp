@@ -1,0 +1,89 @@
+#include "tensorgraft/checkpoint_reader.h"
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "formats/tensorflow/bundle.h"
+#include "formats/tensorflow/paths.h"
+#include "formats/tensorflow/tensorflow.h"
+
+namespace tensorgraft {
+namespace {
+
+/// People list an index whose data files they have not downloaded.
+Checkpoint open_at_least_index(const std::string& path) {
+  try {
+    return open(path);
+  } catch (const Error&) {
+    const std::optional<Path> prefix = tensorflow::locate_prefix(Candidate(Path(path)));
+    if (!prefix || !prefix->plus(tensorflow::index_suffix).is_file()) throw;
+    return Checkpoint(
+        tensorflow::read_bundle(*prefix, tensorflow::DataFiles::unchecked),
+        {.format = std::string(tensorflow::format_name), .path = prefix->text(), .separator = '/'});
+  }
+}
+
+const Entry* find_stored(const Checkpoint& checkpoint, const std::string& name) {
+  const Entry* entry = checkpoint.find(name);
+  return entry != nullptr && !entry->implied ? entry : nullptr;
+}
+
+std::string enum_name_of(DType dtype) {
+  if (dtype == DType::float32) return "DT_FLOAT";
+  if (dtype == DType::float64) return "DT_DOUBLE";
+  if (dtype == DType::float16) return "DT_HALF";
+  std::string name = "DT_";
+  for (const char c : name_of(dtype)) name += c >= 'a' ? static_cast<char>(c - 'a' + 'A') : c;
+  return name;
+}
+
+}  // namespace
+
+CheckpointReader::CheckpointReader(const std::string& path)
+    : checkpoint_(open_at_least_index(path)) {}
+
+bool CheckpointReader::HasTensor(const std::string& name) const {
+  return find_stored(checkpoint_, name) != nullptr;
+}
+
+LoadedTensor CheckpointReader::GetTensor(const std::string& name) const {
+  const Tensor& tensor = checkpoint_.at(name).tensor;
+  LoadedTensor loaded{tensor.dtype(), tensor.shape(), {}, {}};
+  if (holds_strings(tensor.dtype())) {
+    loaded.strings = tensor.read_strings();
+  } else {
+    loaded.bytes.resize(tensor.bytes());
+    tensor.read(loaded.bytes);
+  }
+  return loaded;
+}
+
+std::map<std::string, Shape> CheckpointReader::GetVariableToShapeMap() const {
+  std::map<std::string, Shape> shapes;
+  for (const Entry& entry : checkpoint_.entries()) shapes.emplace(entry.name, entry.tensor.shape());
+  return shapes;
+}
+
+std::map<std::string, DType> CheckpointReader::GetVariableToDataTypeMap() const {
+  std::map<std::string, DType> dtypes;
+  for (const Entry& entry : checkpoint_.entries()) dtypes.emplace(entry.name, entry.tensor.dtype());
+  return dtypes;
+}
+
+std::string CheckpointReader::DebugString() const {
+  const auto* extras = extras_of<tensorflow::TensorFlowExtras>(checkpoint_);
+  const bool counts_slices = extras != nullptr && extras->is_v1;
+  std::string text;
+  for (const Entry& entry : checkpoint_.entries()) {
+    std::string shape = to_string(entry.tensor.shape());
+    std::erase(shape, ' ');
+    text += formatted("{} ({}) {}", entry.name, enum_name_of(entry.tensor.dtype()), shape);
+    if (counts_slices && !entry.partitions.empty())
+      text += formatted(", {} slices", entry.partitions.size());
+    text += '\n';
+  }
+  return text;
+}
+
+}  // namespace tensorgraft

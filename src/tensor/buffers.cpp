@@ -1,0 +1,61 @@
+#include "tensor/buffers.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <new>
+
+#include "base/bytes.h"
+#include "base/limits.h"
+
+namespace tensorgraft {
+namespace {
+
+constexpr std::uint64_t smallest_mapped = 256 << 10;
+constexpr std::uint64_t huge_page_bytes = 2 << 20;
+/// As torch aligns its own.
+constexpr std::align_val_t alignment{64};
+
+std::uint64_t round_up(std::uint64_t size, std::uint64_t unit) {
+  return (size + unit - 1) / unit * unit;
+}
+
+std::byte* map_huge(std::uint64_t size) {
+  void* mapped = ::mmap(nullptr, size + huge_page_bytes, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) throw std::bad_alloc();
+  const auto address = reinterpret_cast<std::uintptr_t>(mapped);
+  const std::uint64_t skipped = round_up(address, huge_page_bytes) - address;
+  std::byte* start = static_cast<std::byte*>(mapped) + skipped;
+  if (skipped > 0) ::munmap(mapped, skipped);
+  ::munmap(start + size, huge_page_bytes - skipped);
+  ::madvise(start, size, MADV_HUGEPAGE);
+  return start;
+}
+
+}  // namespace
+
+std::vector<Buffer> allocate_buffers(std::span<const std::uint64_t> sizes) {
+  static const auto page_bytes = static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE));
+  std::vector<Buffer> buffers(sizes.size());
+  std::uint64_t mapped_bytes = 0;
+  for (std::size_t i = 0; i < sizes.size(); ++i) {
+    if (!fits(mapped_bytes, sizes[i], limits::tensor_bytes)) throw std::bad_alloc();
+    if (sizes[i] >= smallest_mapped) {
+      mapped_bytes += round_up(sizes[i], page_bytes);
+    } else {
+      buffers[i] = Buffer(static_cast<std::byte*>(::operator new(sizes[i], alignment)),
+                          [](std::byte* bytes) { ::operator delete(bytes, alignment); });
+    }
+  }
+  std::byte* next = mapped_bytes > 0 ? map_huge(mapped_bytes) : nullptr;
+  for (std::size_t i = 0; i < sizes.size(); ++i) {
+    if (buffers[i]) continue;
+    const std::uint64_t size = round_up(sizes[i], page_bytes);
+    buffers[i] = Buffer(std::exchange(next, next + size),
+                        [size](std::byte* bytes) { ::munmap(bytes, size); });
+  }
+  return buffers;
+}
+
+}  // namespace tensorgraft
