@@ -28,3 +28,14 @@ def torch_to_safetensors(source: str, output: str) -> None:
 
     tensors = torch.load(source, weights_only=True, mmap=True)
     save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, output)
+
+
+def tensorflow_to_redis(prefix: str, host: str, port: str) -> None:
+    import redis
+    import tensorflow as tf
+
+    table = tf.train.load_variable(prefix, "input_layer/user_id_embedding/embedding_weights")
+    db = redis.Redis(host, int(port))
+    for first in range(0, len(table), 1000):
+        rows = enumerate(table[first : first + 1000], first)
+        db.mset({f"tg:1:0:{number}": row.tobytes() for number, row in rows})

@@ -67,3 +67,23 @@ def safetensors_decoder(folder: str) -> None:
 def tensorflow_one_tensor(folder: str) -> None:
     table = np.random.default_rng(0).random((1 << 23, 64), np.float32)
     save_tensorflow(f"{folder}/model", {"model/table": table})
+
+
+def tensorflow_embeddings(folder: str) -> None:
+    """A table of 1M by 64 in 8 parts, and the same as MSET commands for `redis-cli --pipe`."""
+    import tensorflow as tf
+
+    table = np.random.default_rng(0).random((1_000_000, 64), np.float32)
+    tf.raw_ops.SaveV2(
+        prefix=f"{folder}/model",
+        tensor_names=["input_layer/user_id_embedding/embedding_weights"] * 8,
+        shape_and_slices=[f"1000000 64 {part * 125_000},125000:-" for part in range(8)],
+        tensors=np.split(table, 8),
+    )
+    with open(f"{folder}/mset.resp", "wb") as commands:
+        for first in range(0, len(table), 250):
+            words = [b"MSET"]
+            for number in range(first, first + 250):
+                words += [b"tg:1:0:%d" % number, table[number].tobytes()]
+            commands.write(b"*%d\r\n" % len(words))
+            commands.writelines(b"$%d\r\n%s\r\n" % (len(word), word) for word in words)

@@ -32,6 +32,7 @@ PUBLIC_HEADERS = {
     "edit.h": "edit",
     "inspect.h": "inspect",
     "graft.h": "graft",
+    "embeddings.h": "embeddings",
     "tensorgraft.h": "cli",
 }
 

@@ -5,6 +5,7 @@
 #include "tensorgraft/checkpoint_reader.h"
 #include "tensorgraft/dtype.h"
 #include "tensorgraft/edit.h"
+#include "tensorgraft/embeddings.h"
 #include "tensorgraft/error.h"
 #include "tensorgraft/files.h"
 #include "tensorgraft/graft.h"

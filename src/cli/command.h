@@ -43,13 +43,16 @@ struct Arguments {
 
 /// Parsing, help and errors all derive from this one description.
 struct Command {
+  /// For a sub-command, both words: "embeddings ls".
   std::string_view name;
   std::string_view summary;
   /// Their names. The last may be "[NAME...]", for any number.
   std::vector<std::string_view> operands;
   std::vector<FlagGroup> groups;
   std::string_view example;
+  /// Null for one that only groups sub-commands.
   ExitCode (*run)(const Arguments& arguments);
+  std::span<const Command> subcommands{};
 };
 
 std::span<const Command> commands();

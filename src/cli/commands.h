@@ -8,5 +8,6 @@ Command ls_command();
 Command tree_command();
 Command convert_command();
 Command graft_command();
+Command embeddings_command();
 
 }  // namespace tensorgraft::cli

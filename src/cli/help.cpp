@@ -1,5 +1,6 @@
 #include "base/columns.h"
 #include "base/format.h"
+#include "base/names.h"
 #include "cli/command.h"
 
 namespace tensorgraft::cli {
@@ -11,9 +12,21 @@ std::string spaced(std::span<const std::string_view> words) {
   return text;
 }
 
+std::string list_of(std::span<const Command> commands) {
+  Columns columns({{}, {}});
+  for (const Command& command : commands) {
+    columns.add({formatted("  {}", last_segment(command.name, ' ')), std::string(command.summary)});
+  }
+  return columns.render(false);
+}
+
 }  // namespace
 
 std::string help_for(const Command& command) {
+  if (!command.subcommands.empty()) {
+    return formatted("{}\n\nUsage: tensorgraft {} COMMAND ...\n\nCommands:\n{}", command.summary,
+                     command.name, list_of(command.subcommands));
+  }
   std::string text = formatted("{}\n\nUsage: tensorgraft {}{} [OPTIONS]\n", command.summary,
                                command.name, spaced(command.operands));
   for (const FlagGroup& group : command.groups) {
@@ -29,16 +42,12 @@ std::string help_for(const Command& command) {
 }
 
 std::string overview() {
-  Columns columns({{}, {}});
-  for (const Command& command : commands()) {
-    columns.add({formatted("  {}", command.name), std::string(command.summary)});
-  }
   return formatted(
       "Move trained weights from any checkpoint into any model.\n\n"
       "Usage: tensorgraft COMMAND ...\n\nCommands:\n{}\n"
       "`tensorgraft COMMAND --help` tells more. Exit codes: 0 done, 1 a negative answer, 2 "
       "trouble.\n",
-      columns.render(false));
+      list_of(commands()));
 }
 
 }  // namespace tensorgraft::cli

@@ -49,7 +49,7 @@ std::vector<std::string> operands_of(const CLI::App& app, const Declared& declar
   std::vector<std::string> operands;
   bool flags_ended = false;
   for (const std::string& word : app.remaining()) {
-    if (flags_ended || word.size() < 2 || word[0] != '-') {
+    if (flags_ended || word.size() < 2 || word[0] != '-' || is_digit(word[1])) {
       operands.push_back(word);
     } else if (word == "--") {
       flags_ended = true;

@@ -28,6 +28,7 @@ constexpr std::size_t bar_columns = 24;
 
 std::atomic<int> caught_signal = 0;
 std::optional<Clock::time_point> progress_start;
+std::uint64_t last_done_bytes = 0;
 bool bar_is_shown = false;
 
 bool is_terminal(int descriptor) {
@@ -81,7 +82,9 @@ void print_error(std::string_view message) { print_message("error", Color::red, 
 
 void show_progress(const Progress& progress) {
   if (caught_signal != 0) throw Error(ErrorKind::cancelled, "cancelled");
-  if (!progress_start) progress_start = Clock::now();
+  // A job of several passes counts each from 0.
+  const bool new_pass = std::exchange(last_done_bytes, progress.done_bytes) > progress.done_bytes;
+  if (!progress_start || new_pass) progress_start = Clock::now();
   const double seconds = std::chrono::duration<double>(Clock::now() - *progress_start).count();
   if (seconds < quiet_seconds || progress.done_bytes == 0 || !is_terminal(STDERR_FILENO)) return;
   const auto done = static_cast<double>(progress.done_bytes);

@@ -76,6 +76,15 @@ struct FormatWriter {
   WritePlan (*plan)(const Checkpoint&, const Destination&, const SaveOptions&);
 };
 
+// The steps of save(), for other outputs of several files.
+
+/// The files that the output displaces, index first. Throws unless it may.
+std::vector<std::string> displaced_files(const WritePlan& plan, const Path& directory, bool force);
+void require_space(Path directory, std::uint64_t bytes);
+/// Stages the plan's files and verifies what was read for them.
+Overflows write_files(const WritePlan& plan, Staging& staging, std::uint64_t bytes,
+                      const SaveOptions& options);
+
 /// In the order in which they are asked.
 std::span<const FormatReader> format_readers();
 std::span<const FormatWriter> format_writers();

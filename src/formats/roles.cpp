@@ -91,10 +91,6 @@ std::string_view without_serial(std::string_view segment) {
   return !number.empty() && stem.ends_with('_') ? stem.substr(0, stem.size() - 1) : segment;
 }
 
-bool names_optimizer(std::string_view segment) {
-  return is_among(without_serial(segment), optimizers) || contains(lowercase(segment), "optimizer");
-}
-
 Role role_of_scalar(std::string_view path, DType dtype) {
   const std::string_view leaf = last_segment(path, '/');
   const std::string_view stem = without_serial(leaf);
@@ -187,6 +183,10 @@ class Roles {
 };
 
 }  // namespace
+
+bool names_optimizer(std::string_view segment) {
+  return is_among(without_serial(segment), optimizers) || contains(lowercase(segment), "optimizer");
+}
 
 void infer_roles_from_names(std::span<Entry> entries) {
   Roles roles(entries);

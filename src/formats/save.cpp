@@ -31,7 +31,21 @@ const FormatWriter& choose_writer(const Checkpoint& checkpoint, const Path& path
   return own != writers.end() ? *own : writers.front();
 }
 
-/// The files that the output displaces, index first. Throws unless it may.
+void note_what_stays_behind(const Checkpoint& checkpoint, const Destination& destination,
+                            const WritePlan& plan, std::vector<std::string>& notes) {
+  const Traits& traits = checkpoint.traits();
+  if (traits.extras && !plan.carries_extras) {
+    for (const std::string& lost : traits.extras->contents()) notes.push_back("left out: " + lost);
+  }
+  if (!traits.side_files.empty() && !destination.is_folder) {
+    std::vector<std::string> names;
+    for (const std::string& file : traits.side_files) names.push_back(Path(file).name());
+    notes.push_back("not copied, as the output is no model folder: " + some_of(names));
+  }
+}
+
+}  // namespace
+
 std::vector<std::string> displaced_files(const WritePlan& plan, const Path& directory, bool force) {
   std::vector<std::string> displaced = plan.old_files;
   const std::set<std::string> listed(displaced.begin(), displaced.end());
@@ -59,19 +73,6 @@ void require_space(Path directory, std::uint64_t bytes) {
   }
 }
 
-void note_what_stays_behind(const Checkpoint& checkpoint, const Destination& destination,
-                            const WritePlan& plan, std::vector<std::string>& notes) {
-  const Traits& traits = checkpoint.traits();
-  if (traits.extras && !plan.carries_extras) {
-    for (const std::string& lost : traits.extras->contents()) notes.push_back("left out: " + lost);
-  }
-  if (!traits.side_files.empty() && !destination.is_folder) {
-    std::vector<std::string> names;
-    for (const std::string& file : traits.side_files) names.push_back(Path(file).name());
-    notes.push_back("not copied, as the output is no model folder: " + some_of(names));
-  }
-}
-
 Overflows write_files(const WritePlan& plan, Staging& staging, std::uint64_t bytes,
                       const SaveOptions& options) {
   Engine engine(options.job, bytes);
@@ -86,8 +87,6 @@ Overflows write_files(const WritePlan& plan, Staging& staging, std::uint64_t byt
   if (options.job.on_progress) options.job.on_progress({bytes, bytes});
   return overflows;
 }
-
-}  // namespace
 
 SaveResult save(const Checkpoint& checkpoint, const std::string& path, const SaveOptions& options) {
   const Path where(path);

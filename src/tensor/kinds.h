@@ -37,6 +37,11 @@ struct Piece {
 /// Other tensors laid side by side. Throws data_loss unless they cover `shape` exactly once.
 Tensor mosaic(DType dtype, Shape shape, std::vector<Piece> pieces);
 
+/// `source` is parts of `part_rows` rows, one after another. Row `i` of the result is row `i / P`
+/// of part `i % P`. Throws invalid_argument unless dealing rows out in turn gives parts of those
+/// sizes.
+Tensor interleave(const Tensor& source, std::span<const std::int64_t> part_rows);
+
 /// Makes `count` cells at `out` from as many at `in`, both dense.
 using CellFunction =
     std::function<void(const std::byte* in, std::byte* out, std::size_t count, Worker& worker)>;

@@ -1,0 +1,190 @@
+#include "embeddings/catalog.h"
+
+#include <algorithm>
+#include <optional>
+#include <set>
+
+#include "base/format.h"
+#include "base/names.h"
+#include "base/text.h"
+#include "embeddings/easyrec_name.h"
+#include "embeddings/manifest.h"
+#include "formats/roles.h"
+#include "formats/tensorflow/object_key.h"
+
+namespace tensorgraft::embeddings {
+namespace {
+
+using Names = std::set<std::string, std::less<>>;
+
+constexpr std::string_view easyrec_leaf = "embedding_weights";
+
+bool cut_suffix(std::string_view& text, std::string_view suffix) {
+  if (!text.ends_with(suffix)) return false;
+  text.remove_suffix(suffix.size());
+  return true;
+}
+
+/// Cuts `marker` and a number from the end of `text`, if it ends so.
+std::optional<std::int64_t> cut_number(std::string_view& text, std::string_view marker) {
+  auto [rest, digits] = split_trailing_number(text);
+  const std::optional<std::uint64_t> number = parse_unsigned(digits);
+  if (!number || digits.size() > 9 || !cut_suffix(rest, marker)) return std::nullopt;
+  text = rest;
+  return *number;
+}
+
+/// `STEM[/part_N | _mht_IofN][-keys | -values]`
+struct ParsedName {
+  explicit ParsedName(std::string_view name) : stem(name) {
+    if (!cut_suffix(stem, tensorflow::variable_suffix)) cut_suffix(stem, ":0");
+    is_keys = cut_suffix(stem, "-keys");
+    keyed = is_keys || cut_suffix(stem, "-values");
+    std::string_view rest = stem;
+    const std::optional<std::int64_t> count = keyed ? cut_number(rest, "of") : std::nullopt;
+    const std::optional<std::int64_t> shard = count ? cut_number(rest, "_mht_") : std::nullopt;
+    if (count && shard && *shard > 0) {
+      stem = rest;
+      shards = count;
+      part = *shard - 1;
+    } else {
+      part = cut_number(stem, "/part_").value_or(0);
+    }
+  }
+
+  std::string_view stem;
+  bool keyed;
+  bool is_keys;
+  std::int64_t part;
+  std::optional<std::int64_t> shards;
+};
+
+std::map<std::string_view, Variable> group_weights(const Checkpoint& checkpoint) {
+  std::map<std::string_view, Variable> variables;
+  for (const Entry& entry : checkpoint.all_entries()) {
+    // DeepRec's increments hold some rows of a table, and would pass for a dense one.
+    if (entry.role != Role::weight || entry.name.ends_with("-sparse_incr_values")) continue;
+    const ParsedName name(entry.name);
+    const auto [at, is_new] = variables.try_emplace(name.stem);
+    Variable& variable = at->second;
+    if (is_new) {
+      variable.stem = variable.name = name.stem;
+      variable.keyed = name.keyed;
+      variable.sharded = name.shards.has_value();
+    }
+    Variable::Part& part = variable.parts[name.part];
+    const Entry*& place = name.is_keys ? part.keys : part.values;
+    if (place != nullptr || variable.keyed != name.keyed) variable.rival = &entry;
+    if (place == nullptr) place = &entry;
+    variable.expected_parts =
+        std::max({variable.expected_parts, name.part + 1, name.shards.value_or(0)});
+  }
+  return variables;
+}
+
+/// A last part that is gone leaves no gap, but its slots or counters may still tell of it.
+void expect_mentioned_parts(const Checkpoint& checkpoint,
+                            std::map<std::string_view, Variable>& variables) {
+  for (const Entry& entry : checkpoint.all_entries()) {
+    const std::string_view name = entry.name;
+    const std::size_t mark = name.rfind("/part_");
+    if (mark == std::string_view::npos) continue;
+    std::string_view stem = name.substr(0, name.find_first_of("/-", mark + 1));
+    const std::optional<std::int64_t> part = cut_number(stem, "/part_");
+    const auto found = variables.find(stem);
+    if (!part || found == variables.end()) continue;
+    // A sliced variable holds all its parts under the bare name.
+    const Entry* first = found->second.parts.begin()->second.values;
+    if (first != nullptr && !contains(first->name.substr(stem.size()), "/part_")) continue;
+    found->second.expected_parts = std::max(found->second.expected_parts, *part + 1);
+  }
+}
+
+bool is_easyrecs(const Variable& variable) {
+  return !parent_of(variable.stem, '/').empty() && last_segment(variable.stem, '/') == easyrec_leaf;
+}
+
+/// TensorFlow's hash tables have `-keys` and `-values` too, but in other shapes.
+bool holds_rows(const Variable& variable) {
+  return std::ranges::any_of(variable.parts, [](const auto& numbered) {
+    const auto& [values, keys] = numbered.second;
+    return values != nullptr && can_be_table(values->tensor) &&
+           (keys == nullptr || keys->tensor.shape().size() == 1);
+  });
+}
+
+bool lies_below_any(std::string_view name, const Names& nodes) {
+  while (!(name = parent_of(name, '/')).empty()) {
+    if (nodes.contains(name)) return true;
+  }
+  return false;
+}
+
+/// TFRA stores the variable `a/b` as `SCOPE/a_b`, where the scope mostly ends in `a/b` again.
+std::string tfra_name(const Variable& variable) {
+  const std::string_view flat = last_segment(variable.stem, '/');
+  const std::string_view scope = parent_of(variable.stem, '/');
+  const std::string_view tail = scope.substr(scope.size() - std::min(scope.size(), flat.size()));
+  const auto same = [](char a, char b) { return a == b || (a == '/' && b == '_'); };
+  return std::string(std::ranges::equal(tail, flat, same) ? tail : flat);
+}
+
+/// TFRA names a slot `TABLE/OPTIMIZER/SLOT`.
+bool is_tfra_slot(std::string_view name, const Names& tables) {
+  if (lies_below_any(name, tables)) return true;
+  return std::ranges::any_of(split(name, '_'), [&](std::string_view word) {
+    const std::string_view before(name.data(), word.data());
+    return names_optimizer(word) && tables.contains(parent_of(before, '_'));
+  });
+}
+
+/// The roles of the entries know the usual slots of dense variables. This finds the others.
+void mark_companions(std::vector<Variable>& variables) {
+  Names stems;
+  Names tfra_names;
+  for (const Variable& variable : variables) {
+    stems.insert(variable.stem);
+    if (variable.sharded) tfra_names.insert(tfra_name(variable));
+  }
+  for (Variable& variable : variables) {
+    if (is_easyrecs(variable)) continue;
+    const std::string_view stem = variable.stem;
+    if (lies_below_any(stem, stems) || contains(stem, formatted("/{}/", easyrec_leaf)) ||
+        contains(stem, tensorflow::slot_mark) ||
+        (variable.sharded ? is_tfra_slot(tfra_name(variable), tfra_names)
+                          : variable.keyed && names_optimizer(last_segment(stem, '/')))) {
+      variable.kind = Variable::Kind::companion;
+    }
+  }
+}
+
+}  // namespace
+
+std::string Variable::part_name(std::int64_t part) const {
+  if (sharded) return formatted("{}_mht_{}of{}", stem, part + 1, expected_parts);
+  return expected_parts > 1 ? formatted("{}/part_{}", stem, part) : stem;
+}
+
+std::vector<Variable> catalog(const Checkpoint& checkpoint) {
+  std::map<std::string_view, Variable> grouped = group_weights(checkpoint);
+  expect_mentioned_parts(checkpoint, grouped);
+  std::vector<Variable> variables;
+  for (auto& [stem, variable] : grouped) {
+    if (is_easyrecs(variable)) {
+      // EasyRec names a table from the graph, where a variable ends in `:0`.
+      if (const auto name = normalised_embed_name(variable.stem + ":0"))
+        variable.name = name->table;
+      variable.kind = Variable::Kind::table;
+    } else if (!holds_rows(variable)) {
+      continue;
+    } else if (variable.keyed) {
+      variable.kind = Variable::Kind::table;
+    }
+    variables.push_back(std::move(variable));
+  }
+  mark_companions(variables);
+  std::ranges::stable_sort(variables, {}, &Variable::name);
+  return variables;
+}
+
+}  // namespace tensorgraft::embeddings

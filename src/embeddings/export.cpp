@@ -1,0 +1,93 @@
+#include <algorithm>
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "embeddings/folder.h"
+#include "embeddings/manifest.h"
+#include "embeddings/redis/url.h"
+#include "embeddings/store/publish.h"
+#include "io/staging.h"
+#include "io/text_file.h"
+
+namespace tensorgraft::embeddings {
+namespace {
+
+void check(const Table& table) {
+  const std::string name = in_quotes(table.name);
+  if (!is_utf8(table.name) || table.name.find_first_of("\t\r\n") != std::string::npos) {
+    throw invalid_argument("the name of table {} is not a plain line of UTF-8; rename it", name);
+  }
+  if (!can_be_table(table.rows)) {
+    throw invalid_argument("table {} is no matrix of floats or integers", name);
+  }
+  if (table.ids &&
+      (table.ids->dtype() != DType::int64 || table.ids->shape() != Shape{table.rows.shape()[0]})) {
+    throw invalid_argument("table {} needs one int64 id for each row", name);
+  }
+  if (!table.rows.has_values()) {
+    throw invalid_argument("table {} has no values, as it comes from a spec", name);
+  }
+}
+
+/// EasyRec's embed_name_to_ids.txt. It is staged first, so that a bad path stops the export, and
+/// appears last, so that it never describes one that failed.
+class IdsFile {
+ public:
+  IdsFile(const Path& path, std::span<const Table> tables, const ExportOptions& options)
+      : staging_(path.parent(), path.name(), options.sync) {
+    std::string text;
+    for (std::size_t id = 0; id < tables.size(); ++id) {
+      text += formatted("{}\t{}\n", tables[id].name, id);
+    }
+    if (path.means_directory()) {
+      throw invalid_argument("--ids-file takes a file, not a directory").in_file(path.text());
+    }
+    if (path.exists() && !options.force && read_text(*path.open()) != text) {
+      throw already_exists("it exists already, with other ids. Add --force to replace it")
+          .in_file(path.text());
+    }
+    const std::unique_ptr<Sink> sink = staging_.create(path.name(), text.size(), Stage::data);
+    sink->write(0, bytes_of(text));
+    sink->close(options.sync);
+  }
+
+  void commit() { staging_.commit({}); }
+
+ private:
+  Staging staging_;
+};
+
+/// A conversion may have joined the parts, and then the order of the ids is lost for good.
+void note_unparted(std::span<const Table> tables, std::vector<std::string>& notes) {
+  std::vector<std::string> names;
+  for (const Table& table : tables) {
+    if (!table.ids && table.strategy == Strategy::mod && table.parts == 1) {
+      names.push_back(table.name);
+    }
+  }
+  if (names.empty()) return;
+  notes.push_back("stored in one part, so that mod is the same as div: " + some_of(names));
+}
+
+}  // namespace
+
+ExportResult export_tables(std::vector<Table> tables, const std::string& destination,
+                           const ExportOptions& options) {
+  if (tables.empty()) throw invalid_argument("there is no table to export");
+  std::ranges::for_each(tables, check);
+  std::ranges::sort(tables, {}, &Table::name);
+  if (const auto twin = std::ranges::adjacent_find(tables, {}, &Table::name);
+      twin != tables.end()) {
+    throw invalid_argument("two tables are called {}; rename or drop one", in_quotes(twin->name));
+  }
+  std::optional<IdsFile> ids_file;
+  if (!options.ids_file.empty()) ids_file.emplace(Path(options.ids_file), tables, options);
+  ExportResult result = redis::looks_like_server(destination)
+                            ? publish(tables, destination, options)
+                            : export_to_folder(tables, Path(destination), options);
+  if (ids_file) ids_file->commit();
+  note_unparted(tables, result.notes);
+  return result;
+}
+
+}  // namespace tensorgraft::embeddings

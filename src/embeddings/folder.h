@@ -1,0 +1,14 @@
+#pragma once
+
+#include <span>
+
+#include "io/path.h"
+#include "tensorgraft/embeddings.h"
+
+namespace tensorgraft::embeddings {
+
+/// Writes two .npy files for each table and a manifest, whole or not at all.
+ExportResult export_to_folder(std::span<const Table> tables, const Path& folder,
+                              const ExportOptions& options);
+
+}  // namespace tensorgraft::embeddings

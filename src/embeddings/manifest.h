@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json_writer.h"
+#include "tensorgraft/embeddings.h"
+
+namespace tensorgraft::embeddings {
+
+using tensorgraft::name_of;
+
+/// Whether it is a matrix of floats or plain integers, with at least one column.
+bool can_be_table(const Tensor& tensor);
+
+TableInfo info_of(const Table& table);
+
+inline std::int64_t row_bytes(const TableInfo& table) {
+  return table.dim * info(table.dtype).cell_bytes;
+}
+
+struct StoredTable : TableInfo {
+  KeyLayout layout = KeyLayout::rows;
+  std::int64_t rows_per_key = 1;
+  /// Of the ids, if it has any, followed by the rows.
+  std::uint32_t crc32c = 0;
+
+  bool keyed() const { return !strategy; }
+  std::int64_t keys() const { return (rows + rows_per_key - 1) / rows_per_key; }
+  /// Only the last key of a table may hold less.
+  std::int64_t value_bytes() const { return rows_per_key * row_bytes(*this); }
+};
+
+/// What an export holds. docs/embeddings.md describes it as JSON.
+struct Manifest {
+  static constexpr std::int64_t format = 1;
+
+  /// Empty for a folder, which has only `tables`.
+  std::string version{};
+  /// Orders the versions of one prefix, which clocks and names cannot.
+  std::int64_t sequence = 0;
+  std::chrono::sys_seconds created{};
+  std::optional<std::chrono::seconds> ttl{};
+  KeyLayout layout = KeyLayout::rows;
+  std::vector<StoredTable> tables{};
+
+  /// Throws data_loss, or unimplemented for a later format.
+  static Manifest parse(std::string_view text);
+  std::string serialize() const;
+
+  std::vector<TableInfo> infos() const { return {tables.begin(), tables.end()}; }
+  std::uint64_t rows() const;
+  std::uint64_t bytes() const;
+};
+
+/// Lays out a table, leaving its checksum 0.
+StoredTable lay_out(const Table& table, KeyLayout layout);
+
+/// The members that every JSON description of a table has.
+void write_members(JsonWriter& json, const TableInfo& table, std::size_t id);
+
+/// The name of a table's `ids` or `rows` in a folder.
+std::string file_name(std::size_t id, std::string_view content);
+
+}  // namespace tensorgraft::embeddings

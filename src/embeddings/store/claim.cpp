@@ -1,0 +1,141 @@
+#include "embeddings/store/claim.h"
+
+#include <algorithm>
+#include <random>
+
+#include "base/errors.h"
+#include "base/text.h"
+
+namespace tensorgraft::embeddings {
+namespace {
+
+using std::chrono::milliseconds;
+
+/// The manifest expires this much before the first rows, so that it never promises a lost one.
+constexpr milliseconds manifest_lead(100);
+
+/// Empty when an export of `wanted` writes the very keys and values that one of `begun` does.
+std::string difference(const Manifest& begun, const Manifest& wanted) {
+  if (begun.layout != wanted.layout) return formatted("with --layout {}", name_of(begun.layout));
+  if (begun.ttl != wanted.ttl) {
+    return begun.ttl ? formatted("with --ttl {}", begun.ttl->count()) : "without --ttl";
+  }
+  if (!std::ranges::equal(begun.tables, wanted.tables, {}, &TableInfo::name, &TableInfo::name)) {
+    return "from another source: it has other tables";
+  }
+  const auto content = [](const StoredTable& table) {
+    return std::tie(table.dtype, table.rows, table.dim, table.strategy, table.rows_per_key,
+                    table.crc32c);
+  };
+  const auto other = std::ranges::mismatch(begun.tables, wanted.tables, {}, content, content).in1;
+  if (other == begun.tables.end()) return "";
+  return formatted("from another source, cast or partition strategy: table {} differs",
+                   in_quotes(other->name));
+}
+
+Error taken(Store& store, const std::string& version) {
+  const VersionState state = store.state_of(version);
+  return already_exists(
+             "version {} {}", in_quotes(version),
+             state == VersionState::complete ? "is published already, and is never written again"
+             : state == VersionState::expired
+                 ? "has expired, and keeps its name until it is pruned"
+                 : "is claimed by an unfinished export. If that has ended, go on with --resume")
+      .with_hint("Choose another --version")
+      .in_file(store.client().name());
+}
+
+}  // namespace
+
+std::optional<Manifest> find_resumable(Store& store, const Manifest& wanted) {
+  const std::vector<Manifest> all = store.registered();
+  const auto begun = wanted.version.empty() && !all.empty()
+                         ? all.end() - 1
+                         : std::ranges::find(all, wanted.version, &Manifest::version);
+  if (begun == all.end() || !store.exists(store.claim_key(begun->version))) return std::nullopt;
+  if (const std::string how = difference(*begun, wanted); !how.empty()) {
+    throw invalid_argument("cannot resume version {}, which was begun {}",
+                           in_quotes(begun->version), how)
+        .in_file(store.client().name());
+  }
+  return *begun;
+}
+
+void require_unused(Store& store, const std::string& version) {
+  if (!store.client().call({"HGET", store.registry_key(), version}).is_nil() ||
+      store.exists(store.manifest_key(version)) || store.live() == version) {
+    throw taken(store, version);
+  }
+}
+
+void register_version(Store& store, Manifest& manifest) {
+  const std::vector<Manifest> earlier = store.registered();
+  manifest.sequence = earlier.empty() ? 1 : earlier.back().sequence + 1;
+  manifest.created = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
+  const bool named = !manifest.version.empty();
+  for (std::int64_t time = manifest.created.time_since_epoch().count();; ++time) {
+    if (!named) manifest.version = std::to_string(time);
+    const std::string& version = manifest.version;
+    if (!store.exists(store.manifest_key(version)) &&
+        store.client()
+                .call({"HSETNX", store.registry_key(), version, manifest.serialize()})
+                .integer() == 1) {
+      return;
+    }
+    if (named) throw taken(store, version);
+  }
+}
+
+Claim::Claim(Store& store, const Manifest& manifest, bool resumed)
+    : store_(store), manifest_(manifest), key_(store.claim_key(manifest.version)) {
+  std::random_device random;
+  token_ = formatted("{:08x}{:08x}{:08x}", random(), random(), random());
+  if (manifest.ttl) {
+    expiry_ = redis::Clock::now();
+    *expiry_ += resumed ? store.time_left(key_).value_or(milliseconds(0)) : *manifest.ttl;
+  }
+  store.set(key_, token_, time_left());
+}
+
+std::optional<milliseconds> Claim::time_left() const {
+  if (!expiry_) return std::nullopt;
+  const auto left = std::chrono::floor<milliseconds>(*expiry_ - redis::Clock::now());
+  if (left <= manifest_lead) {
+    throw limit_exceeded("the version expired before its export was done. Give a longer --ttl");
+  }
+  return left;
+}
+
+void Claim::require_held(redis::Client& client) const {
+  const redis::Reply holder = client.call({"GET", key_});
+  if (!holder.is_nil() && holder.text() == token_) return;
+  if (!holder.is_nil()) {
+    throw already_exists("another export has resumed this version").in_file(client.name());
+  }
+  // Rows that we wrote after a prune or a restart must stay known, so that they can be pruned.
+  const std::string registry = store_.registry_key();
+  client.ask(client.owner_of(registry),
+             {"HSETNX", registry, manifest_.version, manifest_.serialize()});
+  time_left();
+  throw data_loss(
+      "the export's claim is gone: the server restarted or dropped it, or the version was pruned")
+      .in_file(client.name());
+}
+
+void Claim::publish() {
+  redis::Client& client = store_.client();
+  const std::string manifest_key = store_.manifest_key(manifest_.version);
+  require_held(client);
+  const std::optional<milliseconds> left = time_left();
+  store_.set(manifest_key, manifest_.serialize(),
+             left ? std::optional(*left - manifest_lead) : std::nullopt);
+  store_.switch_to(manifest_.version, [&] {
+    // A prune takes the claim first, and may have missed the manifest.
+    if (store_.exists(key_)) return;
+    client.call({"DEL", manifest_key});
+    require_held(client);
+  });
+  client.call({"DEL", key_});
+}
+
+}  // namespace tensorgraft::embeddings

@@ -1,0 +1,147 @@
+#include "embeddings/store/store.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/errors.h"
+#include "base/text.h"
+
+namespace tensorgraft::embeddings {
+namespace {
+
+std::string password_of(const RedisOptions& options) {
+  if (!options.password.empty()) return options.password;
+  for (const char* variable : {"TENSORGRAFT_REDIS_PASSWORD", "REDISCLI_AUTH"}) {
+    const char* value = std::getenv(variable);
+    if (value != nullptr && *value != '\0') return value;
+  }
+  return "";
+}
+
+redis::Client connect(const std::string& url, const RedisOptions& options) {
+  if (options.prefix.empty()) throw invalid_argument("the prefix is empty");
+  if (options.timeout.count() <= 0 || options.timeout > std::chrono::years(1)) {
+    throw invalid_argument("the time-out must lie between a millisecond and a year");
+  }
+  redis::Endpoint endpoint{redis::Url::parse(url), std::nullopt};
+  if (endpoint.url.password.empty()) endpoint.url.password = password_of(options);
+  if (endpoint.url.tls) {
+    endpoint.tls.emplace(options.ca_file, options.cert_file, options.key_file);
+  } else if (!(options.ca_file + options.cert_file + options.key_file).empty()) {
+    throw invalid_argument("certificates are given, but the URL is not for TLS. Write rediss://");
+  }
+  return {std::move(endpoint), {options.timeout}};
+}
+
+}  // namespace
+
+void check_version_name(std::string_view version) {
+  if (version.empty() || version.find_first_of(":{}") != std::string_view::npos ||
+      printable(version) != version) {
+    throw invalid_argument("a version is plain text without `:` or braces, unlike {}",
+                           in_quotes(version));
+  }
+}
+
+Store::Store(const std::string& url, const RedisOptions& options)
+    : prefix_(options.prefix), client_(connect(url, options)) {}
+
+std::string Store::claim_key(std::string_view version) const {
+  return formatted("{}:{}:claim", prefix_, version);
+}
+
+std::string Store::manifest_key(std::string_view version) const {
+  return formatted("{}:{}:manifest", prefix_, version);
+}
+
+std::optional<std::string> Store::get(std::string_view key) {
+  const redis::Reply reply = client_.call({"GET", key});
+  return reply.is_nil() ? std::nullopt : std::optional(reply.text());
+}
+
+std::optional<std::chrono::milliseconds> Store::time_left(std::string_view key) {
+  const std::chrono::milliseconds left(client_.call({"PTTL", key}).integer());
+  return left.count() < 0 ? std::nullopt : std::optional(left);
+}
+
+void Store::set(std::string_view key, std::string_view value,
+                std::optional<std::chrono::milliseconds> life) {
+  if (life) {
+    client_.call({"SET", key, value, "PX", std::to_string(std::max<long>(life->count(), 1))});
+  } else {
+    client_.call({"SET", key, value});
+  }
+}
+
+VersionState Store::state_of(std::string_view version) {
+  // An export writes the manifest before it gives up the claim, so the claim is read first.
+  const bool claimed = exists(claim_key(version));
+  if (exists(manifest_key(version))) return VersionState::complete;
+  return claimed ? VersionState::unfinished : VersionState::expired;
+}
+
+std::vector<Manifest> Store::registered() {
+  std::vector<Manifest> manifests;
+  const redis::Reply fields = client_.call({"HGETALL", registry_key()});
+  for (std::size_t i = 1; i < fields.items().size(); i += 2) {
+    manifests.push_back(parse(fields.items()[i].text()));
+  }
+  std::ranges::sort(manifests, {}, [](const Manifest& manifest) {
+    return std::tie(manifest.sequence, manifest.created, manifest.version);
+  });
+  return manifests;
+}
+
+Manifest Store::published(const std::string& version) {
+  const std::optional<std::string> name = version.empty() ? live() : version;
+  if (!name) {
+    throw not_found("no version is live under the prefix {}", in_quotes(prefix_))
+        .in_file(client_.name());
+  }
+  check_version_name(*name);
+  if (const std::optional<std::string> text = get(manifest_key(*name))) return parse(*text);
+  if (!version.empty() && client_.call({"HGET", registry_key(), version}).is_nil()) {
+    throw no_such_version(version);
+  }
+  throw not_found("version {} {}", in_quotes(*name),
+                  exists(claim_key(*name)) ? "is incomplete: its export has not finished"
+                                           : "has expired or was removed")
+      .in_file(client_.name());
+}
+
+Error Store::no_such_version(const std::string& version) {
+  std::vector<std::string> names;
+  for (const Manifest& manifest : registered()) names.push_back(manifest.version);
+  std::ranges::reverse(names);
+  return not_found("there is no version {} under the prefix {}", in_quotes(version),
+                   in_quotes(prefix_))
+      .with_hint(names.empty() ? "" : "It has " + some_of(names))
+      .in_file(client_.name());
+}
+
+void Store::switch_to(const std::string& version, const std::function<void()>& require_whole) {
+  const std::optional<std::string> previous = live();
+  require_whole();
+  set(pointer_key(), version);
+  try {
+    require_whole();
+  } catch (const Error&) {
+    if (live() != version) throw;
+    if (previous) {
+      set(pointer_key(), *previous);
+    } else {
+      client_.call({"DEL", pointer_key()});
+    }
+    throw;
+  }
+}
+
+Manifest Store::parse(std::string_view text) const {
+  return within_file(client_.name(), [&] {
+    Manifest manifest = Manifest::parse(text);
+    check_version_name(manifest.version);
+    return manifest;
+  });
+}
+
+}  // namespace tensorgraft::embeddings

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "embeddings/manifest.h"
+#include "embeddings/redis/client.h"
+
+namespace tensorgraft::embeddings {
+
+/// Throws invalid_argument unless `version` can be part of a key.
+void check_version_name(std::string_view version);
+
+/// One prefix on one deployment, and the few keys that say what its versions are:
+///
+///     PREFIX:versions          a hash of each version's manifest, from claim to removal
+///     PREFIX:VERSION:claim     held by the export that may write the version
+///     PREFIX:VERSION:manifest  there while the version is whole
+///     PREFIX:current           the live version
+///
+/// No step takes a lock, which a full server would refuse to store just when it must be pruned.
+/// Instead, making a version live and removing it each write their own key and then read the
+/// other's, so that in a race at least one of them sees the other and steps back.
+class Store {
+ public:
+  Store(const std::string& url, const RedisOptions& options);
+
+  redis::Client& client() { return client_; }
+  const std::string& prefix() const { return prefix_; }
+
+  std::string registry_key() const { return prefix_ + ":versions"; }
+  std::string claim_key(std::string_view version) const;
+  std::string manifest_key(std::string_view version) const;
+
+  std::optional<std::string> get(std::string_view key);
+  bool exists(std::string_view key) { return client_.call({"EXISTS", key}).integer() > 0; }
+  /// Empty when the key is not there, or does not expire.
+  std::optional<std::chrono::milliseconds> time_left(std::string_view key);
+  void set(std::string_view key, std::string_view value,
+           std::optional<std::chrono::milliseconds> life = std::nullopt);
+
+  std::optional<std::string> live() { return get(pointer_key()); }
+  VersionState state_of(std::string_view version);
+  /// Every version that was claimed and is not removed, oldest first.
+  std::vector<Manifest> registered();
+  /// The manifest of a complete version; empty means the live one. Throws not_found, saying why.
+  Manifest published(const std::string& version);
+  Error no_such_version(const std::string& version);
+
+  /// Makes `version` live. `require_whole` is called before and after: if it throws, the pointer
+  /// is put back.
+  void switch_to(const std::string& version, const std::function<void()>& require_whole);
+
+ private:
+  std::string pointer_key() const { return prefix_ + ":current"; }
+  Manifest parse(std::string_view text) const;
+
+  std::string prefix_;
+  redis::Client client_;
+};
+
+}  // namespace tensorgraft::embeddings

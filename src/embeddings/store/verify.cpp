@@ -1,0 +1,77 @@
+#include <algorithm>
+
+#include "base/errors.h"
+#include "base/names.h"
+#include "base/text.h"
+#include "embeddings/store/comparison.h"
+#include "embeddings/store/crew.h"
+#include "embeddings/tables.h"
+#include "tensor/kinds.h"
+#include "tensor/lookup.h"
+
+namespace tensorgraft::embeddings {
+namespace {
+
+std::string shape_of(const TableInfo& table) {
+  return formatted("{} {} {}", table.strategy ? "dense" : "key-value", name_of(table.dtype),
+                   to_string(Shape{table.rows, table.dim}));
+}
+
+void require_matches(const Manifest& manifest, const std::vector<std::string>& globs) {
+  for (const std::string& glob : globs) {
+    if (std::ranges::none_of(manifest.tables,
+                             [&](const auto& table) { return glob_matches(glob, table.name); })) {
+      throw not_found("--table {} matches no table of version {}", shell_word(glob),
+                      in_quotes(manifest.version));
+    }
+  }
+}
+
+}  // namespace
+
+Verification verify(const Checkpoint& checkpoint, const std::string& url,
+                    const VerifyOptions& options) {
+  Store store(url, options.redis);
+  const Manifest manifest = store.published(options.version);
+  require_matches(manifest, options.globs);
+  const std::vector<Variable> variables = catalog(checkpoint);
+
+  Verification result{manifest.version, 0, {}};
+  std::vector<Table> tables;
+  std::vector<StoredTable> layouts;
+  std::vector<std::size_t> ids;
+  for (std::size_t id = 0; id < manifest.tables.size(); ++id) {
+    const StoredTable& stored = manifest.tables[id];
+    if (!options.globs.empty() && first_match(options.globs, stored.name) == nullptr) continue;
+    const auto variable = std::ranges::lower_bound(variables, stored.name, {}, &Variable::name);
+    if (variable == variables.end() || variable->name != stored.name) {
+      result.problems.push_back({stored.name, "the checkpoint has no such table"});
+      continue;
+    }
+    Table table = join(checkpoint, *variable, stored.strategy.value_or(Strategy::div));
+    if (is_floating(table.rows.dtype()) && is_floating(stored.dtype)) {
+      table.rows = cast(table.rows, stored.dtype, Overflow::report);
+    }
+    if (const std::string own = shape_of(info_of(table)); own != shape_of(stored)) {
+      result.problems.push_back(
+          {stored.name,
+           formatted("it is {} in Redis, but {} in the checkpoint", shape_of(stored), own)});
+      continue;
+    }
+    tables.push_back(std::move(table));
+    layouts.push_back(stored);
+    ids.push_back(id);
+  }
+
+  Pass pass(tables, layouts, options.job);
+  Comparison comparison;
+  Crew(store.client()).run(pass, [&](const Batch& batch, redis::Client& client) {
+    comparison.add(batch, {store.prefix(), manifest, ids[batch.table_id]}, client);
+  });
+  pass.verify();
+  result.rows_compared = comparison.rows();
+  std::ranges::copy(comparison.problems(), std::back_inserter(result.problems));
+  return result;
+}
+
+}  // namespace tensorgraft::embeddings

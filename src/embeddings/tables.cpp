@@ -1,0 +1,179 @@
+#include "embeddings/tables.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/errors.h"
+#include "base/names.h"
+#include "base/text.h"
+#include "embeddings/manifest.h"
+#include "io/path.h"
+#include "tensor/kinds.h"
+#include "tensor/lookup.h"
+
+namespace tensorgraft::embeddings {
+namespace {
+
+void require_all_parts(const Variable& variable) {
+  if (variable.rival != nullptr) {
+    throw data_loss("{} and another tensor both claim to be the same part of it",
+                    in_quotes(variable.rival->name));
+  }
+  for (std::int64_t number = 0; number < variable.expected_parts; ++number) {
+    const auto found = variable.parts.find(number);
+    const Variable::Part part = found == variable.parts.end() ? Variable::Part{} : found->second;
+    if (part.values != nullptr && (part.keys != nullptr || !variable.keyed)) continue;
+    const std::string_view suffix = part.keys == nullptr ? "-keys" : "-values";
+    throw data_loss("a part is missing: there is no tensor {}",
+                    in_quotes(variable.part_name(number).append(variable.keyed ? suffix : "")));
+  }
+}
+
+/// DeepRec keeps the rows of its SSD tier in files beside the checkpoint.
+void refuse_ssd_tier(const Checkpoint& checkpoint, const Variable& variable) {
+  for (const auto& [number, part] : variable.parts) {
+    std::string name(parent_of(part.keys->name, '-'));
+    std::ranges::replace(name, '/', '_');
+    const Path rows(formatted("{}-{}-emb_files", checkpoint.traits().path, name));
+    if (rows.exists()) {
+      throw unimplemented("some of its rows are in {}, which cannot be read",
+                          in_quotes(rows.text()));
+    }
+  }
+}
+
+Tensor stacked(const std::vector<Tensor>& parts) {
+  Shape shape = parts.front().shape();
+  std::vector<Piece> pieces;
+  Shape start(shape.size());
+  for (const Tensor& part : parts) {
+    pieces.push_back({start, part});
+    if (__builtin_add_overflow(start[0], part.shape()[0], &start[0])) {
+      throw limit_exceeded("it has too many rows");
+    }
+  }
+  shape[0] = start[0];
+  return mosaic(parts.front().dtype(), std::move(shape), std::move(pieces));
+}
+
+Tensor ids_of(const Variable::Part& part) {
+  const Tensor& keys = part.keys->tensor;
+  if (keys.shape() != Shape{part.values->tensor.shape()[0]}) {
+    throw data_loss("{} has shape {}, but its values have {}", in_quotes(part.keys->name),
+                    to_string(keys.shape()), to_string(part.values->tensor.shape()));
+  }
+  if (keys.dtype() == DType::int64) return keys;
+  if (keys.dtype() != DType::int32) {
+    throw unimplemented("its keys are {}, and ids must be int32 or int64", name_of(keys.dtype()));
+  }
+  return map_cells(keys, DType::int64,
+                   [](const std::byte* in, std::byte* out, std::size_t count, Worker&) {
+                     for (std::size_t i = 0; i < count; ++i) {
+                       store<std::int64_t>(out + (8 * i), load<std::int32_t>(in + (4 * i)));
+                     }
+                   });
+}
+
+/// The rows in each slice of a variable. Slices that lie side by side count once.
+void append_part_rows(const Entry& entry, std::vector<std::int64_t>& part_rows) {
+  std::set<std::pair<std::int64_t, std::int64_t>> ranges;
+  for (const Partition& slice : entry.partitions) {
+    ranges.emplace(slice.box.start[0], slice.box.size[0]);
+  }
+  if (ranges.empty()) part_rows.push_back(entry.tensor.shape()[0]);
+  for (const auto& [start, rows] : ranges) part_rows.push_back(rows);
+}
+
+Table join_parts(const Variable& variable, Strategy strategy) {
+  std::vector<Tensor> rows;
+  std::vector<Tensor> ids;
+  std::vector<std::int64_t> part_rows;
+  for (const auto& [number, part] : variable.parts) {
+    const Tensor& values = rows.emplace_back(part.values->tensor);
+    if (!can_be_table(values) || values.dtype() != rows[0].dtype() ||
+        values.shape()[1] != rows[0].shape()[1]) {
+      throw data_loss("{} is {} {}, but its parts must be matrices of one dtype and width",
+                      in_quotes(part.values->name), name_of(values.dtype()),
+                      to_string(values.shape()));
+    }
+    append_part_rows(*part.values, part_rows);
+    if (variable.keyed) ids.push_back(ids_of(part));
+  }
+  Table table{variable.name, stacked(rows), std::nullopt, strategy, std::ssize(part_rows)};
+  if (variable.keyed) {
+    table.ids = stacked(ids);
+  } else if (strategy == Strategy::mod) {
+    table.rows = interleave(table.rows, part_rows);
+  }
+  return table;
+}
+
+bool selects(const std::string& glob, const Variable& variable) {
+  const auto matches = [&](std::string_view name) {
+    return variable.kind == Variable::Kind::companion ? glob == name : glob_matches(glob, name);
+  };
+  return matches(variable.name) || matches(variable.stem) ||
+         std::ranges::any_of(variable.parts, [&](const auto& numbered) {
+           return numbered.second.values != nullptr && matches(numbered.second.values->name);
+         });
+}
+
+Error no_match(const Checkpoint& checkpoint, std::span<const Variable> variables,
+               const std::string& glob) {
+  Error error = not_found("--table {} matches no table", shell_word(glob));
+  for (const Entry& entry : checkpoint.all_entries()) {
+    if (!glob_matches(glob, entry.name)) continue;
+    return error.with_hint(formatted(
+        "{} is {}", in_quotes(entry.name),
+        can_be_table(entry.tensor) ? "taken for optimizer state" : "no matrix of plain numbers"));
+  }
+  Nearest nearest(glob);
+  for (const Variable& variable : variables) nearest.consider(variable.name);
+  return error.with_hint(nearest.names().empty() ? hint_for_name(checkpoint, glob)
+                                                 : nearest.hint());
+}
+
+}  // namespace
+
+Table join(const Checkpoint& checkpoint, const Variable& variable, Strategy strategy) {
+  try {
+    require_all_parts(variable);
+    if (variable.keyed) refuse_ssd_tier(checkpoint, variable);
+    return join_parts(variable, strategy);
+  } catch (const Error& error) {
+    throw Error(error.kind(), formatted("table {}: {}", in_quotes(variable.name), error.cause()))
+        .in_file(checkpoint.traits().path);
+  }
+}
+
+std::vector<Table> find_tables(const Checkpoint& checkpoint, const std::vector<std::string>& globs,
+                               Strategy strategy) {
+  const std::vector<Variable> variables = catalog(checkpoint);
+  for (const std::string& glob : globs) {
+    if (std::ranges::none_of(variables, [&](const Variable& one) { return selects(glob, one); })) {
+      throw no_match(checkpoint, variables, glob);
+    }
+  }
+  std::vector<Table> tables;
+  for (const Variable& variable : variables) {
+    const auto selected = [&](const std::string& glob) { return selects(glob, variable); };
+    if (globs.empty() ? variable.kind == Variable::Kind::table
+                      : std::ranges::any_of(globs, selected)) {
+      tables.push_back(join(checkpoint, variable, strategy));
+    }
+  }
+  return tables;
+}
+
+std::string hint_for_tables(const Checkpoint& checkpoint) {
+  std::vector<std::string> likely;
+  std::vector<std::string> others;
+  for (const Variable& variable : catalog(checkpoint)) {
+    if (variable.kind != Variable::Kind::matrix) continue;
+    (contains(lowercase(variable.name), "emb") ? likely : others).push_back(variable.name);
+  }
+  if (likely.empty() && others.empty()) return "It holds no matrix";
+  return "--table GLOB takes any matrix, such as " + some_of(likely.empty() ? others : likely);
+}
+
+}  // namespace tensorgraft::embeddings
