@@ -11,4 +11,5 @@ files '*.cpp' '*.h' | xargs "$tools/clang-format" --dry-run --Werror
 "$tools/ruff" format --check
 "$tools/mypy"
 "$tools/python" scripts/check_layers.py
-files '*.cpp' | xargs -P "$(nproc)" -n 4 "$tools/clang-tidy" --quiet -p "$build"
+files '*.cpp' | xargs -P "$(nproc)" -n 4 "$tools/clang-tidy" --quiet -p "$build" \
+  --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wno-error

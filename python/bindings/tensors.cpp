@@ -158,10 +158,9 @@ void bind_makers(nb::class_<Tensor>& tensor) {
       .def_static("from_memory",
                   [](const std::string& dtype, Shape shape, std::uintptr_t address, Shape strides,
                      nb::object owner) {
-                    // NOLINTNEXTLINE(performance-no-int-to-ptr): that is how NumPy and torch tell
-                    // it.
-                    return Tensor::from_memory(parse_dtype(dtype), std::move(shape),
-                                               reinterpret_cast<const void*>(address),
+                    // NOLINTNEXTLINE(performance-no-int-to-ptr): NumPy and torch give a number.
+                    const auto* data = reinterpret_cast<const void*>(address);
+                    return Tensor::from_memory(parse_dtype(dtype), std::move(shape), data,
                                                shared(std::move(owner)), std::move(strides));
                   })
       .def_static("from_strings",

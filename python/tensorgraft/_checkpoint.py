@@ -212,7 +212,7 @@ def open(source: Source) -> Checkpoint:
     if isinstance(source, Checkpoint):
         return source
     if _inputs.is_torch_module(source):
-        source = source.state_dict()
+        source = _inputs.tensors_in(source.state_dict())
     if isinstance(source, Mapping):
         return Checkpoint(_inputs.checkpoint_of(source))
     try:

@@ -22,6 +22,18 @@ def is_torch_module(value: object) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
 
 
+def tensors_in(state: object, name: str = "") -> dict[str, Any]:
+    """The tensors of a state dict, also those in its dicts and tuples, named as in a torch file."""
+    if is_torch(state):
+        return {name: state}
+    if isinstance(state, list | tuple):
+        state = dict(enumerate(state))
+    tensors: dict[str, Any] = {}
+    for key, item in state.items() if isinstance(state, Mapping) else ():
+        tensors |= tensors_in(item, f"{name}.{key}" if name else str(key))
+    return tensors
+
+
 def from_numpy(value: Any, dtype: str | None = None) -> _core.Tensor:
     array = np.asarray(value)
     if array.dtype.kind in "OSUT":

@@ -74,6 +74,12 @@ std::size_t Draft::replace(const std::function<std::optional<Tensor>(const Entry
   return matched;
 }
 
+bool Draft::change_extras(const std::function<ExtrasPtr(const Extras&)>& change) {
+  const ExtrasPtr changed = traits_.extras ? change(*traits_.extras) : nullptr;
+  if (changed) traits_.extras = changed;
+  return changed != nullptr;
+}
+
 std::string Draft::hint_for(std::string_view wanted) const {
   return hint_for_name(Checkpoint(entries_), wanted);
 }

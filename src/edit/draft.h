@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tensor/extras.h"
 #include "tensorgraft/checkpoint.h"
 
 namespace tensorgraft {
@@ -27,6 +28,9 @@ class Draft {
   std::size_t drop(const std::function<bool(const Entry&)>& matches);
   /// `new_tensor` returns nothing for an entry that it does not match.
   std::size_t replace(const std::function<std::optional<Tensor>(const Entry&)>& new_tensor);
+
+  /// Takes what `change` returns, unless that is null, and tells whether it did.
+  bool change_extras(const std::function<ExtrasPtr(const Extras&)>& change);
 
   /// What to suggest when `wanted` matched nothing.
   std::string hint_for(std::string_view wanted) const;

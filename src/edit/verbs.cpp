@@ -42,11 +42,9 @@ void root(const EditCall& call) {
       std::ranges::count_if(draft.entries(),
                             [&](const Entry& entry) { return inside(entry.name).has_value(); }),
       draft, node);
+  draft.change_extras([&](const Extras& extras) { return extras.rooted(draft.entries(), node); });
   draft.drop([&](const Entry& entry) { return !inside(entry.name); });
   draft.rename([&](std::string_view name) { return NewName(inside(name)); });
-  ExtrasPtr& extras = draft.traits().extras;
-  if (ExtrasPtr rooted = extras ? extras->rooted(draft.entries()) : nullptr)
-    extras = std::move(rooted);
 }
 
 void replace_prefix(Draft& draft, const std::string& old_prefix, const std::string& new_prefix) {
@@ -82,6 +80,8 @@ void move(const EditCall& call) {
   const char separator = call.draft.separator();
   const std::string_view from = node_of(call.arguments[0], separator);
   const std::string_view to = node_of(call.arguments[1], separator);
+  call.draft.change_extras(
+      [&](const Extras& extras) { return extras.moved(call.draft.entries(), from, to); });
   const std::size_t matched = call.draft.rename([&](std::string_view name) -> NewName {
     if (name == call.arguments[0]) return call.arguments[1];
     const std::optional<std::string_view> rest = from.empty() ? name : below(name, from, separator);
@@ -116,12 +116,9 @@ void drop(const EditCall& call) {
 }
 
 void drop_optimizer(const EditCall& call) {
-  Traits& traits = call.draft.traits();
-  const std::size_t dropped = call.draft.drop(is_optimizer_state);
-  if (ExtrasPtr extras = traits.extras ? traits.extras->without_optimizer() : nullptr) {
-    traits.extras = std::move(extras);
-  } else if (dropped == 0) {
-    traits.notes.emplace_back("--drop-optimizer found no optimizer state");
+  const bool had_values = call.draft.change_extras(&Extras::without_optimizer);
+  if (call.draft.drop(is_optimizer_state) == 0 && !had_values) {
+    call.draft.traits().notes.emplace_back("--drop-optimizer found no optimizer state");
   }
 }
 

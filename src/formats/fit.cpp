@@ -88,11 +88,7 @@ void note_losses(const Checkpoint& checkpoint, const FormatWriter& writer,
         writer.name, some_of(scaled)));
   }
   if (writer.holds_metadata) return;
-  const auto implied = names_where(checkpoint.all_entries(), std::mem_fn(&Entry::implied));
-  if (!implied.empty()) {
-    notes.push_back(formatted("these tied names are not stored: {}. --ties copy writes them",
-                              some_of(implied)));
-  }
+
   std::vector<std::string> keys;
   for (const auto& [key, value] : checkpoint.traits().metadata) {
     if (key != "format") keys.push_back(key);

@@ -73,6 +73,20 @@ void require_space(Path directory, std::uint64_t bytes) {
   }
 }
 
+void note_unstored_ties(const Checkpoint& checkpoint, const Destination& destination,
+                        std::vector<std::string>& notes) {
+  // A model folder's config ties them again.
+  if (destination.is_folder && !checkpoint.traits().side_files.empty()) return;
+  std::vector<std::string> names;
+  for (const Entry& entry : checkpoint.all_entries().subspan(checkpoint.entries().size()))
+    names.push_back(entry.name);
+  if (names.empty()) return;
+  notes.push_back(
+      formatted("these tied names are not stored, so a strict load will miss them: {}. --ties copy "
+                "writes them",
+                some_of(names)));
+}
+
 Overflows write_files(const WritePlan& plan, Staging& staging, std::uint64_t bytes,
                       const SaveOptions& options) {
   Engine engine(options.job, bytes);
@@ -114,6 +128,8 @@ SaveResult save(const Checkpoint& checkpoint, const std::string& path, const Sav
   }
   result.notes.insert(result.notes.end(), plan.notes.begin(), plan.notes.end());
   note_what_stays_behind(fitted, destination, plan, result.notes);
+  if (options.ties != Ties::record || !writer.holds_metadata)
+    note_unstored_ties(fitted, destination, result.notes);
   require_space(directory, result.bytes);
   if (!staging) return result;
 

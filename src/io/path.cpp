@@ -1,5 +1,7 @@
 #include "io/path.h"
 
+#include <filesystem>
+
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
@@ -39,6 +41,8 @@ Path Path::child(std::string_view name) const {
 Path Path::plus(std::string_view suffix) const {
   return Path(text_ + std::string(suffix), *files_);
 }
+
+Path Path::absolute() const { return Path(std::filesystem::absolute(text_), *files_); }
 
 bool is_plain_file_name(std::string_view name) {
   return !name.empty() && name != "." && name != ".." &&

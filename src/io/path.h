@@ -24,6 +24,9 @@ class Path {
   Path sibling(std::string_view name) const { return parent().child(name); }
   Path plus(std::string_view suffix) const;
 
+  /// For a file that is opened later, when the working directory may be another.
+  Path absolute() const;
+
   bool exists() const { return files_->type(text_) != FileType::missing; }
   bool is_file() const { return files_->type(text_) == FileType::file; }
   bool is_directory() const { return files_->type(text_) == FileType::directory; }

@@ -27,7 +27,7 @@ void copy_cells(const std::byte* from, std::byte* to, CopyAxis outer, CopyAxis i
 template <std::size_t Width>
 void transpose_square(const std::byte* from, std::int64_t from_stride, std::byte* to,
                       std::int64_t to_stride) {
-  constexpr int side = 16 / Width;
+  constexpr std::ptrdiff_t side = 16 / Width;
   __m128i rows[side];  // NOLINT(modernize-avoid-c-arrays): std::array would drop the alignment.
   __m128i next[side];  // NOLINT(modernize-avoid-c-arrays)
 #pragma GCC unroll 8
@@ -35,7 +35,7 @@ void transpose_square(const std::byte* from, std::int64_t from_stride, std::byte
 #pragma GCC unroll 3
   for (int span = side; span > 1; span /= 2) {
 #pragma GCC unroll 4
-    for (std::size_t i = 0; i < side / 2; ++i) {
+    for (std::ptrdiff_t i = 0; i < side / 2; ++i) {
       const __m128i a = rows[i];
       const __m128i b = rows[i + (side / 2)];
       next[2 * i] = Width == 2 ? _mm_unpacklo_epi16(a, b) : _mm_unpacklo_epi32(a, b);

@@ -12,8 +12,8 @@
 namespace tensorgraft {
 namespace {
 
-// A worker's share of the budget: 3/8 for its buffer, 3/8 for a large scratch, and the rest for
-// ordinary ones. Ordinary blocks are far smaller than that, so as to stay in the cache.
+// A worker's share of the budget: half for its buffer, a quarter for a large scratch, and the rest
+// for ordinary ones. Ordinary blocks are far smaller than that, so as to stay in the cache.
 constexpr std::size_t plain_block_bytes = 512 << 10;
 constexpr std::size_t plain_scratch_bytes = 256 << 10;
 constexpr std::size_t largest_block_bytes = 64 << 20;
@@ -49,7 +49,7 @@ MutableBytes Worker::Memory::get(std::size_t size) {
 Worker::Scratch::Scratch(Worker& worker, Access access)
     : worker_(worker), large_(access.scattered && !worker.large_scratch_taken_) {
   if (large_) {
-    memory_ = worker.large_scratch_.get(worker.engine_.block_bytes(access));
+    memory_ = worker.large_scratch_.get(worker.engine_.block_bytes(access) / 2);
     worker.large_scratch_taken_ = true;
     return;
   }
@@ -104,8 +104,7 @@ Engine::Engine(const JobOptions& options, std::uint64_t total_bytes)
 }
 
 std::size_t Engine::block_bytes(Access access) const {
-  const std::size_t share = worker_bytes_ / 8 * 3;
-  return std::min(share, access.scattered ? largest_block_bytes : plain_block_bytes);
+  return std::min(worker_bytes_ / 2, access.scattered ? largest_block_bytes : plain_block_bytes);
 }
 
 BlockGrid Engine::blocks_of(const TensorImpl& tensor, const Shape& cells) const {

@@ -26,10 +26,16 @@ class Extras {
   /// The node under which a training checkpoint keeps the model, such as "state_dict"; or empty.
   virtual std::string weights_node() const { return {}; }
 
-  // The two edits that also remove what is no tensor. Each returns null when nothing changes.
+  // The edits that also act on what is no tensor. Each is told before the entries change, and
+  // returns null when the extras stay as they are.
 
-  /// `entries` are those of the subtree, and have just got their new names.
-  virtual ExtrasPtr rooted(std::span<const Entry> /*entries*/) const { return nullptr; }
+  virtual ExtrasPtr rooted(std::span<const Entry> /*entries*/, std::string_view /*node*/) const {
+    return nullptr;
+  }
+  virtual ExtrasPtr moved(std::span<const Entry> /*entries*/, std::string_view /*from*/,
+                          std::string_view /*to*/) const {
+    return nullptr;
+  }
   virtual ExtrasPtr without_optimizer() const { return nullptr; }
 };
 

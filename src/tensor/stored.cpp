@@ -10,7 +10,7 @@ namespace tensorgraft {
 namespace {
 
 /// Reading through a gap this small is cheaper than another system call.
-constexpr std::int64_t bridged_gap_bytes = 2048;
+constexpr std::int64_t bridged_gap_bytes = 4096;
 
 class StoredTensor final : public TensorImpl {
  public:

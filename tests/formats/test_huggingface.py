@@ -110,3 +110,21 @@ class TestBadIndex:
         safetensors.torch.save_file({"secret": torch.ones(1)}, "outside.safetensors")
         change_index(secret=name.format(Path.cwd()))
         assert "not a file of its own folder" in error_of("ls", "in")
+
+
+@pytest.mark.parametrize("stem", ["adapter_model", "diffusion_pytorch_model"])
+def test_other_libraries_keep_their_names_and_what_is_not_copied_is_named(stem):
+    Path("in/1_Pooling").mkdir(parents=True)
+    Path("in/config.json").write_text("{}")
+    torch.save({"w": torch.ones(1)}, f"in/{stem}.bin")
+    torch.save({"w": torch.ones(2)}, "in/head.pt")
+    note = run("convert", "in", "out", "--to", "safetensors").stderr
+    assert "not copied from the input folder: '1_Pooling', 'head.pt'\n" in note
+    assert sorted(os.listdir("out")) == sorted(["config.json", f"{stem}.safetensors"])
+
+
+@pytest.mark.usefixtures("tensors")
+@pytest.mark.parametrize(("model", "is_tied"), [("LlamaForCausalLM", True), ("LlamaModel", False)])
+def test_only_a_model_with_an_output_layer_has_it_tied(model, is_tied):
+    Path("in/config.json").write_text(json.dumps({"architectures": [model]}))
+    assert ("'lm_head.weight'" in run("convert", "in", "m.safetensors").stderr) == is_tied

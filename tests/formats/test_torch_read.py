@@ -247,3 +247,19 @@ def test_shared_references_cannot_explode():
     assert list(listing("out.pt")) == ["w"]
     torch.save(tree, "bomb.pt")
     assert "too many names" in error_of("ls", "bomb.pt")
+
+
+def test_a_traced_graph_module():
+    model = torch.fx.symbolic_trace(network())
+    torch.save(model, "m.pt")
+    assert listed("m.pt") == described(model.state_dict())
+
+
+def test_tensors_without_a_name_are_counted():
+    model = network()
+    torch.save(model, "m.pt")
+    assert run("ls", "m.pt").stderr == ""
+    model.mean = torch.ones(3)
+    model.heads = [nn.Linear(1, 1)]
+    torch.save(model, "m.pt")
+    assert "not listed: 3 tensors (20 B)" in run("convert", "m.pt", "m.safetensors").stderr

@@ -374,3 +374,19 @@ def test_graft_brings_the_sources_scales_and_does_not_pad_them():
     assert torch.equal(torch.load("out.pt")["w"].dequantize(), old.dequantize())
     torch.save({"w": torch.quantize_per_tensor(torch.zeros(4), 1.0, 0, torch.qint8)}, "new.pt")
     assert "mismatch" in run("graft", "old.pt", "--into", "new.pt", "--resize", "w", code=1).stdout
+
+
+def test_move_takes_a_container_whole():
+    state = nn.DataParallel(network()).state_dict()
+    loaded = converted({"model": state, "epoch": 3}, "--move", "model", "state_dict", "--unwrap")
+    assert list(loaded) == ["state_dict", "epoch"]
+    network(1).load_state_dict(loaded["state_dict"], strict=True)
+    assert loaded["state_dict"]._metadata["body.1"] == {"version": 2}
+
+
+def test_deepspeeds_wrapper_is_optimizer_state():
+    model, optimizer = trained()
+    wrapper = {"base_optimizer_state": optimizer.state_dict(), "fp32_groups": [torch.ones(3)]}
+    assert list(
+        converted({"module": model.state_dict(), "optimizer": wrapper}, "--drop-optimizer")
+    ) == ["module"]

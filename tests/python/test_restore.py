@@ -157,3 +157,22 @@ def test_partitioned_variables_in_a_session(use_resource):
         tg.restore(v1.global_variables(), "m", resize="t")
         assert session.run(whole).tolist() == [*counting(5, 2).tolist(), [0, 0], [0, 0]]
         assert session.run(slot).tolist() == [*counting(5, 2).tolist(), [0.5, 0.5], [0.5, 0.5]]
+
+
+class WithExtraState(nn.Module):
+    def __init__(self, value):
+        super().__init__()
+        self.extra = {"version": 5, "table": torch.full((2,), value)}
+
+    def get_extra_state(self):
+        return self.extra
+
+    def set_extra_state(self, extra):
+        self.extra = extra
+
+
+def test_tensors_in_extra_state():
+    torch.save(WithExtraState(1.0).state_dict(), "m.pt")
+    model = WithExtraState(0.0)
+    tg.restore(model, "m.pt")
+    assert (model.extra["version"], model.extra["table"].tolist()) == (5, [1, 1])

@@ -18,10 +18,25 @@ struct WeightNames {
   std::string index() const { return single() + ".index.json"; }
 };
 
-inline constexpr WeightNames safetensors_names{"model", ".safetensors"};
-inline constexpr WeightNames torch_names{"pytorch_model", ".bin"};
-/// In the order in which transformers looks for them.
-inline constexpr std::array all_weight_names{safetensors_names, torch_names};
+/// The order is that in which loaders look for them.
+enum class Container : std::uint8_t { safetensors, torch };
+
+/// What one library calls its weights, in each Container.
+using Library = std::array<WeightNames, 2>;
+
+inline constexpr auto libraries = std::to_array<Library>({
+    {{{"model", ".safetensors"}, {"pytorch_model", ".bin"}}},
+    {{{"diffusion_pytorch_model", ".safetensors"}, {"diffusion_pytorch_model", ".bin"}}},
+    {{{"adapter_model", ".safetensors"}, {"adapter_model", ".bin"}}},
+});
+
+struct FoundWeights {
+  const Library* library;
+  /// The single file, or the index.
+  Path path;
+};
+
+std::optional<FoundWeights> weights_in(const Path& folder);
 
 inline constexpr std::string_view config_name = "config.json";
 
@@ -45,6 +60,6 @@ struct FileContext {
 using LayOut = Segments (*)(const Checkpoint& checkpoint, const FileContext& context);
 
 WritePlan plan_files(const Checkpoint& checkpoint, const Destination& destination,
-                     const SaveOptions& options, const WeightNames& names, LayOut lay_out);
+                     const SaveOptions& options, Container container, LayOut lay_out);
 
 }  // namespace tensorgraft::huggingface

@@ -20,15 +20,6 @@ bool is_side_file(std::string_view name) {
          std::ranges::count(extensions, last_segment(name, '.')) > 0;
 }
 
-std::optional<Path> weights_in(const Path& folder) {
-  for (const WeightNames& names : all_weight_names) {
-    for (const std::string& name : {names.single(), names.index()}) {
-      if (folder.child(name).is_file()) return folder.child(name);
-    }
-  }
-  return std::nullopt;
-}
-
 bool is_index(const Candidate& candidate) {
   const std::string head = decode_text(candidate.head);
   return trimmed(head).starts_with('{') &&
@@ -40,8 +31,8 @@ std::optional<Path> locate(const Candidate& candidate) {
     return is_index(candidate) ? std::optional(candidate.path) : std::nullopt;
   }
   if (weights_in(candidate.path)) return candidate.path;
-  // Other libraries have stems of their own, such as diffusion_pytorch_model.
-  for (const WeightNames& names : all_weight_names) {
+  // An index may have any stem.
+  for (const WeightNames& names : libraries.front()) {
     std::vector<std::string> indexes = candidate.path.list();
     std::erase_if(indexes, [&](const std::string& name) {
       return !name.ends_with(std::string(names.extension) + ".index.json");
@@ -132,24 +123,30 @@ Model open_shards(const Candidate& index) {
   return model;
 }
 
-bool config_ties_embeddings(const Path& config) {
+bool config_ties_output_layer(const Path& config, std::string_view embedding) {
   const Json root = Json::parse(read_text(*config.open()));
-  if (const Json* flag = root.find("tie_word_embeddings")) return flag->boolean();
-  // Older configs leave out what is true by default.
+  const Json* flag = root.find("tie_word_embeddings");
   const Json* architectures = root.find("architectures");
-  return architectures != nullptr && std::ranges::any_of(architectures->array(), [](const Json& a) {
-           return a.string().ends_with("LMHeadModel") || a.string().ends_with("ForCausalLM");
+  if (architectures == nullptr) return flag != nullptr && flag->boolean();
+  // The flag is true by default, also for a model that has no output layer.
+  return (flag == nullptr || flag->boolean()) &&
+         std::ranges::any_of(architectures->array(), [&](const Json& item) {
+           const std::string& name = item.string();
+           return name.ends_with("LMHeadModel") || name.ends_with("ForCausalLM") ||
+                  (name.ends_with("ForConditionalGeneration") &&
+                   embedding.ends_with("shared.weight"));
          });
 }
 
 /// save_pretrained leaves a tied output layer out, and only the config tells of it.
 void imply_output_layer(Model& model, const Path& config) {
   constexpr std::string_view output_layer = "lm_head.weight";
-  constexpr std::array embeddings{"embed_tokens", "wte", "word_embeddings", "shared", "embed_in"};
+  constexpr std::array embeddings{"embed_tokens", "wte", "word_embeddings", "shared"};
   std::vector<Entry*> found;
   std::uint32_t last_tie = 0;
   for (Entry& entry : model.entries) {
-    if (entry.name.ends_with(output_layer)) return;
+    // An output layer that has any stored part is not of the plain kind.
+    if (contains(entry.name, "lm_head.") || contains(entry.name, "cls.predictions.")) return;
     last_tie = std::max(last_tie, entry.tie);
     if (entry.name.ends_with(".weight") &&
         std::ranges::count(embeddings, last_segment(parent_of(entry.name, '.'), '.')) > 0) {
@@ -158,7 +155,7 @@ void imply_output_layer(Model& model, const Path& config) {
   }
   if (found.size() != 1 || !config.is_file()) return;
   try {
-    if (!config_ties_embeddings(config)) return;
+    if (!config_ties_output_layer(config, found[0]->name)) return;
   } catch (const Error& error) {
     model.traits.notes.push_back(
         formatted("{} is not read for tied weights: {}", printable(config.text()), error.cause()));
@@ -172,7 +169,8 @@ void imply_output_layer(Model& model, const Path& config) {
 }
 
 Checkpoint open(const Candidate& located) {
-  const Candidate weights(weights_in(located.path).value_or(located.path));
+  const std::optional<FoundWeights> found = weights_in(located.path);
+  const Candidate weights(found ? found->path : located.path);
   const Path folder = weights.path.parent();
   Model model = within_file(weights.path.text(), [&] {
     return is_index(weights) ? open_shards(weights) : model_of(open_file(weights.path));
@@ -181,7 +179,7 @@ Checkpoint open(const Candidate& located) {
   model.traits.description = formatted("Hugging Face folder, {}", model.traits.description);
   for (const std::string& name : folder.list()) {
     if (is_side_file(name) && folder.child(name).is_file()) {
-      model.traits.side_files.push_back(folder.child(name).text());
+      model.traits.side_files.push_back(folder.child(name).absolute().text());
     }
   }
   imply_output_layer(model, folder.child(config_name));
@@ -196,6 +194,17 @@ std::vector<std::pair<std::string, std::string>> read_weight_map(const Source& i
   for (const Json& item : root.at("weight_map").object())
     pairs.emplace_back(item.key(), item.string());
   return pairs;
+}
+
+std::optional<FoundWeights> weights_in(const Path& folder) {
+  for (const Library& library : libraries) {
+    for (const WeightNames& names : library) {
+      for (const std::string& name : {names.single(), names.index()}) {
+        if (folder.child(name).is_file()) return FoundWeights{&library, folder.child(name)};
+      }
+    }
+  }
+  return std::nullopt;
 }
 
 FormatReader reader() { return {locate, open}; }

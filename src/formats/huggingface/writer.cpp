@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/errors.h"
 #include "base/json_writer.h"
@@ -71,9 +72,26 @@ std::vector<std::string> old_weights(const Path& folder, const WeightNames& name
   return old;
 }
 
-void note_shadowing(const Path& folder, const WeightNames& names, WritePlan& plan) {
-  for (const WeightNames& other : all_weight_names) {
-    if (other.stem == names.stem) return;
+/// Subfolders, and other weights such as an optimizer's, which no edit has seen.
+void note_not_copied(const Path& source, const Library& library, const Path& folder,
+                     WritePlan& plan) {
+  std::set<std::string> handled;
+  for (const OutputFile& file : plan.files) handled.insert(file.name);
+  for (const WeightNames& names : library) {
+    for (const std::string& name : old_weights(source, names)) handled.insert(name);
+  }
+  std::vector<std::string> others = source.list();
+  std::erase_if(others, [&](const std::string& name) {
+    return name.starts_with('.') || handled.contains(name) || folder.child(name).exists();
+  });
+  if (!others.empty())
+    plan.notes.push_back("not copied from the input folder: " + some_of(others, 10));
+}
+
+void note_shadowing(const Path& folder, const Library& library, const WeightNames& names,
+                    WritePlan& plan) {
+  for (const WeightNames& other : library) {
+    if (&other == &names) return;
     const std::vector<std::string> old = old_weights(folder, other);
     if (old.empty()) continue;
     plan.notes.push_back(formatted(
@@ -94,13 +112,21 @@ Destination file_or_folder(const Path& path, const Checkpoint& checkpoint,
 }
 
 WritePlan plan_files(const Checkpoint& checkpoint, const Destination& destination,
-                     const SaveOptions& options, const WeightNames& names, LayOut lay_out) {
+                     const SaveOptions& options, Container container, LayOut lay_out) {
   WritePlan plan;
   const FileContext context{destination.is_folder, options, plan};
   if (!destination.is_folder) {
     plan.files.push_back({destination.name, Stage::index, lay_out(checkpoint, context)});
     return plan;
   }
+
+  // The library that reads the input folder should find the weights in the output too.
+  const std::vector<std::string>& side_files = checkpoint.traits().side_files;
+  const std::optional<Path> source =
+      side_files.empty() ? std::nullopt : std::optional(Path(side_files[0]).parent());
+  const std::optional<FoundWeights> found = source ? weights_in(*source) : std::nullopt;
+  const Library& library = found ? *found->library : libraries.front();
+  const WeightNames& names = library.at(static_cast<std::size_t>(container));
 
   plan.parts = cut_into_shards(checkpoint, options);
   const std::size_t count = plan.parts.size();
@@ -116,12 +142,13 @@ WritePlan plan_files(const Checkpoint& checkpoint, const Destination& destinatio
     plan.files.push_back({names.index(), Stage::index});
     plan.files.back().segments.add_literal(std::move(index));
   }
-  for (const std::string& file : checkpoint.traits().side_files) {
+  for (const std::string& file : side_files) {
     plan.files.push_back({Path(file).name(), Stage::data});
     plan.files.back().segments.add_copy(Path(file).open());
   }
   plan.old_files = old_weights(destination.directory, names);
-  note_shadowing(destination.directory, names, plan);
+  note_shadowing(destination.directory, library, names, plan);
+  if (source) note_not_copied(*source, library, destination.directory, plan);
   return plan;
 }
 

@@ -88,8 +88,8 @@ Segments lay_out(const Checkpoint& checkpoint, const huggingface::FileContext& c
 
 WritePlan plan(const Checkpoint& checkpoint, const Destination& destination,
                const SaveOptions& options) {
-  return huggingface::plan_files(checkpoint, destination, options, huggingface::safetensors_names,
-                                 lay_out);
+  return huggingface::plan_files(checkpoint, destination, options,
+                                 huggingface::Container::safetensors, lay_out);
 }
 
 }  // namespace

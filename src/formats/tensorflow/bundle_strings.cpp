@@ -50,7 +50,7 @@ class StoredStrings final : public TensorImpl {
  public:
   StoredStrings(DType dtype, Shape shape, Extent extent, bool big_endian)
       : TensorImpl(dtype, std::move(shape)), extent_(std::move(extent)), big_endian_(big_endian) {
-    if (static_cast<std::uint64_t>(element_count(cells())) > extent_.range.size) {
+    if (std::cmp_greater(element_count(cells()), extent_.range.size)) {
       throw data_loss("shape {} does not fit in {} bytes", to_string(cells()), extent_.range.size);
     }
   }

@@ -152,7 +152,7 @@ Checkpoint open(const Candidate& located) {
   const std::string name = located.path.name();
   extras->base_name = name.ends_with(meta_suffix) ? parent_of(name, '.') : "";
   if (extras->base_name.empty()) extras->base_name = "model.ckpt";
-  extras->meta_graph = located.path;
+  extras->meta_graph = located.path.absolute();
   extras->signature = signature_of(entries);
   Traits traits{.format = std::string(format_name),
                 .description = "spec, from a TensorFlow graph",

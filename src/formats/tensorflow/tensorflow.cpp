@@ -33,7 +33,7 @@ Checkpoint open(const Candidate& located) {
   extras->base_name = prefix.name();
   extras->is_v1 = !v1_files.empty();
   extras->in_saved_model = is_saved_model_prefix(prefix);
-  if (prefix.plus(meta_suffix).is_file()) extras->meta_graph = prefix.plus(meta_suffix);
+  if (prefix.plus(meta_suffix).is_file()) extras->meta_graph = prefix.plus(meta_suffix).absolute();
   extras->signature = signature_of(entries);
   read_object_graph(entries, *extras);
 

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -14,9 +15,9 @@ namespace tensorgraft::torch {
 
 /// Which container of the input each thing goes into, after edits.
 ///
-/// A tensor goes into the deepest container whose name still prefixes its own. Plain dicts stay
-/// where they are. What is of one piece moves whole, with its tensors: a tuple, an object, an
-/// optimizer, and any value that a state dict keys by a module's path.
+/// A tensor goes into the deepest container whose name still prefixes its own. A plain dict stays
+/// where it is, unless --move names it. What is of one piece moves whole, with its tensors: a
+/// tuple, an object, an optimizer, and any value that a state dict keys by a module's path.
 class Arrangement {
  public:
   using PlaceId = std::size_t;
@@ -74,6 +75,7 @@ class Arrangement {
   PlaceId fallback_ = 0;
   std::map<PlaceId, Container> containers_;
   std::multimap<std::string, PlaceId, std::less<>> by_name_;
+  std::set<std::string> nodes_in_use_;
   Moves moves_;
 };
 

@@ -8,6 +8,27 @@
 #include "formats/torch/outline.h"
 
 namespace tensorgraft::torch {
+namespace {
+
+/// Earlier edits may have renamed a node, so it is found from where its tensors came from.
+std::string original_name_of(std::string_view node, std::span<const Entry> entries) {
+  std::optional<std::string_view> common;
+  for (const Entry& entry : entries) {
+    const std::optional<std::string_view> rest = below(entry.name, node, separator);
+    if (!rest) continue;
+    std::string_view original = entry.origin;
+    for (auto left = std::ranges::count(*rest, separator) + 1; left > 0; --left)
+      original = parent_of(original, separator);
+    while (common && !original.empty() && original != *common &&
+           !below(*common, original, separator)) {
+      original = parent_of(original, separator);
+    }
+    common = original;
+  }
+  return std::string(common.value_or(""));
+}
+
+}  // namespace
 
 bool is_weights_key(std::string_view key) {
   constexpr std::array keys{"model",  "module",  "net",         "network",
@@ -65,21 +86,18 @@ std::string TorchExtras::weights_node() const {
   return node;
 }
 
-ExtrasPtr TorchExtras::rooted(std::span<const Entry> entries) const {
-  // Earlier edits may have renamed the node, so it is found from where its tensors came from.
-  std::optional<std::string_view> common;
-  for (const Entry& entry : entries) {
-    std::string_view node = entry.origin;
-    for (auto left = std::ranges::count(entry.name, separator) + 1; left > 0; --left) {
-      node = parent_of(node, separator);
-    }
-    while (common && !node.empty() && node != *common && !below(*common, node, separator)) {
-      node = parent_of(node, separator);
-    }
-    common = node;
-  }
+ExtrasPtr TorchExtras::rooted(std::span<const Entry> entries, std::string_view node) const {
   auto extras = std::make_shared<TorchExtras>(*this);
-  extras->root_ = common.value_or("");
+  extras->root_ = original_name_of(node, entries);
+  return extras;
+}
+
+ExtrasPtr TorchExtras::moved(std::span<const Entry> entries, std::string_view from,
+                             std::string_view to) const {
+  const std::string original = original_name_of(from, entries);
+  if (original.empty() || to.empty()) return nullptr;
+  auto extras = std::make_shared<TorchExtras>(*this);
+  extras->moved_nodes_[original] = to;
   return extras;
 }
 

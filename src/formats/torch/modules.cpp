@@ -33,7 +33,10 @@ void append_items(Value container, std::vector<std::pair<std::string, Value>>& i
 
 /// Any class will do: a module is known by these attributes.
 std::optional<Members> pickled_members(Value module) {
-  const Value attributes = module[pickle::state];
+  // torch.fx passes them to a function instead.
+  const bool is_traced =
+      module.module().starts_with("torch.fx") && !module[pickle::arguments].items().empty();
+  const Value attributes = is_traced ? module[pickle::arguments][0] : module[pickle::state];
   const std::optional<Value> parameters = attributes.find("_parameters");
   const std::optional<Value> buffers = attributes.find("_buffers");
   const std::optional<Value> children = attributes.find("_modules");

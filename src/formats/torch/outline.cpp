@@ -9,6 +9,7 @@
 #include "base/limits.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "formats/torch/modules.h"
 #include "formats/torch/tensors.h"
 
@@ -22,8 +23,10 @@ bool is_one_optimizer(Value value) {
   // Spares a state dict of a million tensors two searches.
   constexpr std::size_t most_items = 64;
   const std::optional<Value> dict = value.mapping();
-  return dict && dict->items().size() <= most_items && dict->find("param_groups") &&
-         dict->find("state");
+  if (!dict || dict->items().size() > most_items) return false;
+  // DeepSpeed wraps one, and keeps float32 copies of the weights beside it.
+  return (dict->find("param_groups") && dict->find("state")) ||
+         dict->find("base_optimizer_state") || dict->find("fp32_groups_flat");
 }
 
 std::optional<std::string> scalar_text(Value key) {
@@ -48,6 +51,12 @@ class Walker {
   void run() {
     if (!visit(archive_.root, {"", {}, 0, 0}, Role::weight, 0))
       outline_.places.push_back({"", archive_.root, 0, 0});
+    if (!wrappers_.empty()) {
+      outline_.notes.push_back(
+          "these are tensor subclasses, listed by the parts that the file holds. Of a DTensor "
+          "that is one rank's shard, not the whole: " +
+          some_of(wrappers_));
+    }
     if (!renamed_.empty()) {
       outline_.notes.push_back("two paths in the pickle give one name, so the later is numbered: " +
                                some_of(renamed_));
@@ -76,6 +85,8 @@ class Walker {
       add_tensor(std::move(place), std::move(*found), role);
       return true;
     }
+    if (slot.is(Type::object) && slot.name().starts_with("_rebuild_from_type"))
+      wrappers_.push_back(place.name);
     const Value value = place.value = simplified(slot);
     if (!value.has_items() || !ancestors_.insert(value.identity()).second) return false;
     outline_.places.push_back(std::move(place));
@@ -190,6 +201,7 @@ class Walker {
   std::unordered_set<const void*> flattened_;
   std::unordered_map<std::string, std::size_t> uses_;
   std::vector<std::string> renamed_;
+  std::vector<std::string> wrappers_;
   /// The first entry of each distinct tensor.
   std::unordered_map<std::string, std::size_t> identities_;
 };
@@ -199,10 +211,24 @@ class Walker {
 Outline::Outline(const SourceRange& range, std::vector<Entry>& entries) : archive(range) {
   Walker(*this, entries).run();
   std::set<std::string> devices;
+  std::set<const Extent*> unlisted;
+  std::uint64_t unlisted_bytes = 0;
   for (const Value persistent : archive.document.persistent()) {
-    // Also checks the storages that only unlisted tensors use.
-    const std::string_view device = archive.storage(persistent).device;
-    if (device != "cpu") devices.emplace(device);
+    const Storage storage = archive.storage(persistent);
+    if (storage.device != "cpu") devices.emplace(storage.device);
+    const Extent& extent = *storage.extent;
+    if (extent.tensor.empty() && extent.range.size > 0 && unlisted.insert(&extent).second) {
+      unlisted_bytes += extent.range.size;
+    }
+  }
+  if (!unlisted.empty()) {
+    notes.push_back(formatted(
+        "not listed: {} ({}) that no parameter, buffer or key holds, such as a plain attribute of "
+        "a module or "
+        "tensor, or packed quantized weights. {}",
+        counted(unlisted.size(), "tensor"), human_bytes(unlisted_bytes),
+        modules > 0 ? "A module's are lost on writing; to keep them, save its state_dict()"
+                    : "Only a torch output keeps them"));
   }
   other_devices.assign(devices.begin(), devices.end());
 }

@@ -51,6 +51,8 @@ class TorchExtras final : public Extras {
   const Outline& outline() const { return *outline_; }
   /// By its original name; empty for the whole tree.
   const std::string& root() const { return root_; }
+  /// Where --move last took each, by its original name.
+  const std::map<std::string, std::string>& moved_nodes() const { return moved_nodes_; }
   bool drops_optimizer() const { return drops_optimizer_; }
 
   /// An original name as seen from the root; empty when it lies outside.
@@ -58,12 +60,15 @@ class TorchExtras final : public Extras {
 
   std::vector<std::string> contents() const override;
   std::string weights_node() const override;
-  ExtrasPtr rooted(std::span<const Entry> entries) const override;
+  ExtrasPtr rooted(std::span<const Entry> entries, std::string_view node) const override;
+  ExtrasPtr moved(std::span<const Entry> entries, std::string_view from,
+                  std::string_view to) const override;
   ExtrasPtr without_optimizer() const override;
 
  private:
   std::shared_ptr<const Outline> outline_;
   std::string root_;
+  std::map<std::string, std::string> moved_nodes_;
   bool drops_optimizer_ = false;
 };
 

@@ -34,6 +34,10 @@ Value optional_item(Value sequence, std::size_t index) {
   return index < sequence.items().size() ? sequence[index] : Value();
 }
 
+std::string identity_of(const void* address) {
+  return encoded(std::bit_cast<std::uintptr_t>(address));
+}
+
 bool is_true(std::optional<Value> value) {
   return value && value->is(Type::boolean) && value->integer() != 0;
 }
@@ -68,7 +72,7 @@ class Finder {
     if (depth > deepest_recipe)
       throw data_loss("the pickle is damaged: a tensor is made of itself");
     const auto unique = [&](Tensor tensor) {
-      return FoundTensor{std::move(tensor), encoded(value.identity())};
+      return FoundTensor{std::move(tensor), identity_of(value.identity())};
     };
     if (std::optional<Tensor> array = array_in(value)) return unique(*array);
     const std::optional<Recipe> recipe = Recipe::of(value);
@@ -120,7 +124,7 @@ class Finder {
     const bool negated = is_true(flags.find("neg"));
     const bool conjugated = is_true(flags.find("conj"));
 
-    std::string identity = encoded(storage.extent.get()) + encoded(layout.offset);
+    std::string identity = identity_of(storage.extent.get()) + encoded(layout.offset);
     identity +=
         {static_cast<char>(dtype), static_cast<char>(negated), static_cast<char>(conjugated)};
     for (const std::int64_t size : shape) identity += encoded_varint(size);

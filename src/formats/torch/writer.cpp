@@ -57,7 +57,7 @@ WritePlan plan_of(const Checkpoint& checkpoint, const Destination& destination,
     throw invalid_argument(
         "torch.load takes any file named *.safetensors for safetensors. Choose another name");
   }
-  return huggingface::plan_files(checkpoint, destination, options, huggingface::torch_names,
+  return huggingface::plan_files(checkpoint, destination, options, huggingface::Container::torch,
                                  lay_out);
 }
 
