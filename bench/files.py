@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from bench.harness import PROGRAM, Contender, Contest, Workspace, digests, script
@@ -29,12 +30,10 @@ def rename_contest(workspace: Workspace, workload: str) -> Contest:
     source = workspace.workload(workload) / "model"
     output = workspace.output / "model"
     names = ["model/", "net/"]
+    ours = [PROGRAM, "convert", str(source), str(output), "--rename-prefix", *names, "--no-sync"]
     peer = script("peers.tensorflow_rename", source, output, *names)
     return Contest(
-        Contender(
-            "tensorgraft",
-            [PROGRAM, "convert", source, output, "--rename-prefix", *names, "--no-sync"],
-        ),
+        Contender("tensorgraft", ours),
         [
             Contender("TensorFlow", peer, speedup=10),
             copy(source.with_suffix(".data-00000-of-00001"), workspace, within=1.1),
@@ -50,7 +49,9 @@ def rename_tensorflow(workspace: Workspace) -> Iterator[Contest]:
 
 @contextmanager
 def rename_one_tensor(workspace: Workspace) -> Iterator[Contest]:
-    yield rename_contest(workspace, "tensorflow_one_tensor")
+    """This job is about memory, so the floor is all that it runs against."""
+    contest = rename_contest(workspace, "tensorflow_one_tensor")
+    yield replace(contest, others=contest.others[1:])
 
 
 def torch_contest(workspace: Workspace, workload: str, within: float) -> Contest:
