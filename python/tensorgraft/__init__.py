@@ -6,7 +6,7 @@
 >>> tg.restore(model, "model.safetensors", exclude="head.*")
 """
 
-from tensorgraft import _core
+from tensorgraft import _core, embeddings
 from tensorgraft._checkpoint import Checkpoint, SaveResult, load, open, save
 from tensorgraft._graft import Graft, GraftedTensor, graft
 from tensorgraft._restore import restore
@@ -48,6 +48,7 @@ __all__ = [
     "UnimplementedError",
     "UnknownTensorError",
     "__version__",
+    "embeddings",
     "graft",
     "load",
     "open",

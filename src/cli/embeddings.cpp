@@ -84,12 +84,6 @@ std::vector<Table> tables_of(const Checkpoint& checkpoint, const Arguments& argu
                      parse_strategy(arguments.one("partition-strategy").value_or("div")));
 }
 
-Error no_tables(const Checkpoint& checkpoint) {
-  return not_found("found no embedding table")
-      .with_hint(hint_for_tables(checkpoint))
-      .in_file(checkpoint.traits().path);
-}
-
 ExitCode run_ls(const Arguments& arguments) {
   const Checkpoint checkpoint = edited_source(arguments);
   const std::vector<Table> tables = tables_of(checkpoint, arguments);

@@ -18,12 +18,6 @@ constexpr std::int64_t key_overhead_bytes = 128;
 /// Only rows too wide for an ordinary block need the large one.
 constexpr Access large_block{.scattered = true};
 
-std::uint64_t total_bytes(std::span<const Table> tables) {
-  std::uint64_t total = 0;
-  for (const Table& table : tables) total += table.rows.bytes();
-  return total;
-}
-
 /// What a batch adds to the checksum of its table's ids followed by its rows.
 std::uint32_t checksum_share(const Batch& batch) {
   const auto share = [](Bytes bytes, std::uint64_t bytes_after) {
@@ -38,6 +32,12 @@ std::uint32_t checksum_share(const Batch& batch) {
 }
 
 }  // namespace
+
+std::uint64_t total_bytes(std::span<const Table> tables) {
+  std::uint64_t total = 0;
+  for (const Table& table : tables) total += table.rows.bytes();
+  return total;
+}
 
 std::vector<std::int64_t> Batch::read_key_numbers() const {
   std::vector<std::int64_t> numbers((rows + table.rows_per_key - 1) / table.rows_per_key);

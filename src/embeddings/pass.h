@@ -10,6 +10,9 @@
 
 namespace tensorgraft::embeddings {
 
+/// Of their rows, which is what progress counts.
+std::uint64_t total_bytes(std::span<const Table> tables);
+
 /// Consecutive rows of one table: whole keys, and few enough for a worker's buffer.
 struct Batch {
   std::size_t table_id;

@@ -165,15 +165,18 @@ std::vector<Table> find_tables(const Checkpoint& checkpoint, const std::vector<s
   return tables;
 }
 
-std::string hint_for_tables(const Checkpoint& checkpoint) {
+Error no_tables(const Checkpoint& checkpoint) {
   std::vector<std::string> likely;
   std::vector<std::string> others;
   for (const Variable& variable : catalog(checkpoint)) {
     if (variable.kind != Variable::Kind::matrix) continue;
     (contains(lowercase(variable.name), "emb") ? likely : others).push_back(variable.name);
   }
-  if (likely.empty() && others.empty()) return "It holds no matrix";
-  return "--table GLOB takes any matrix, such as " + some_of(likely.empty() ? others : likely);
+  const std::vector<std::string>& examples = likely.empty() ? others : likely;
+  return not_found("found no embedding table")
+      .with_hint(examples.empty() ? ""
+                                  : "--table GLOB takes any matrix, such as " + some_of(examples))
+      .in_file(checkpoint.traits().path);
 }
 
 }  // namespace tensorgraft::embeddings

@@ -165,7 +165,9 @@ ExportResult publish(std::span<const Table> tables, const std::string& url,
   if (options.ttl && (options.ttl->count() < 1 || *options.ttl > std::chrono::years(100))) {
     throw invalid_argument("the time to live must lie between a second and 100 years");
   }
-  Store store(url, options.redis);
+  Store store(url, options.redis, [&] {
+    if (options.job.on_progress) options.job.on_progress({0, total_bytes(tables)});
+  });
   // Before the source is read, which may take long.
   if (!options.version.empty() &&
       !(options.resume && store.exists(store.claim_key(options.version)))) {

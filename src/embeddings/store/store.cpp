@@ -18,7 +18,8 @@ std::string password_of(const RedisOptions& options) {
   return "";
 }
 
-redis::Client connect(const std::string& url, const RedisOptions& options) {
+redis::Client connect(const std::string& url, const RedisOptions& options,
+                      std::function<void()> meanwhile) {
   if (options.prefix.empty()) throw invalid_argument("the prefix is empty");
   if (options.timeout.count() <= 0 || options.timeout > std::chrono::years(1)) {
     throw invalid_argument("the time-out must lie between a millisecond and a year");
@@ -30,7 +31,7 @@ redis::Client connect(const std::string& url, const RedisOptions& options) {
   } else if (!(options.ca_file + options.cert_file + options.key_file).empty()) {
     throw invalid_argument("certificates are given, but the URL is not for TLS. Write rediss://");
   }
-  return {std::move(endpoint), {options.timeout}};
+  return {std::move(endpoint), {options.timeout, std::move(meanwhile)}};
 }
 
 }  // namespace
@@ -43,8 +44,8 @@ void check_version_name(std::string_view version) {
   }
 }
 
-Store::Store(const std::string& url, const RedisOptions& options)
-    : prefix_(options.prefix), client_(connect(url, options)) {}
+Store::Store(const std::string& url, const RedisOptions& options, std::function<void()> meanwhile)
+    : prefix_(options.prefix), client_(connect(url, options, std::move(meanwhile))) {}
 
 std::string Store::claim_key(std::string_view version) const {
   return formatted("{}:{}:claim", prefix_, version);

@@ -26,7 +26,8 @@ void check_version_name(std::string_view version);
 /// other's, so that in a race at least one of them sees the other and steps back.
 class Store {
  public:
-  Store(const std::string& url, const RedisOptions& options);
+  /// `meanwhile` is called while the server keeps us waiting, and may throw.
+  Store(const std::string& url, const RedisOptions& options, std::function<void()> meanwhile = {});
 
   redis::Client& client() { return client_; }
   const std::string& prefix() const { return prefix_; }
