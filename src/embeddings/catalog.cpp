@@ -133,7 +133,7 @@ std::string tfra_name(const Variable& variable) {
 bool is_tfra_slot(std::string_view name, const Names& tables) {
   if (lies_below_any(name, tables)) return true;
   return std::ranges::any_of(split(name, '_'), [&](std::string_view word) {
-    const std::string_view before(name.data(), word.data());
+    const std::string_view before(name.begin(), word.begin());
     return names_optimizer(word) && tables.contains(parent_of(before, '_'));
   });
 }

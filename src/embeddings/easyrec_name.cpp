@@ -40,7 +40,7 @@ std::string with_output(const std::string& table, std::string_view output) {
 std::optional<EmbedName> normalised_embed_name(std::string_view name) {
   const std::vector<std::string_view> segments = split(name, '/');
   const auto before = [&](std::size_t i) {
-    return std::string(name.data(), segments[i].data() - 1);
+    return std::string(name.begin(), segments[i].begin() - 1);
   };
 
   for (std::size_t i = 1; i < segments.size(); ++i) {

@@ -13,7 +13,7 @@ from support.exports import (
     running_export,
     save_users,
 )
-from support.servers import HOST, cluster_of_three, slots_of, wait_until
+from support.servers import HOST, cluster_node, cluster_of_three, slots_of, wait_until
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def nodes():
 
 
 def client_of(nodes):
-    return redis.RedisCluster(HOST, nodes[0].port, protocol=2)
+    return redis.RedisCluster(HOST, nodes[0].port, protocol=2, socket_timeout=60)
 
 
 def begin_move(slot, source, target):
@@ -36,6 +36,12 @@ def end_move(slot, source, target, nodes):
         source.db.migrate(HOST, target.port, keys, 0, 60_000)
     for node in [target, *nodes]:
         node.cluster("SETSLOT", slot, "NODE", target.cluster("MYID"))
+
+
+def index_to_pause(nodes):
+    """Pausing this node lets an export of version `v` begin, and holds it in its first batches."""
+    needed = {nodes[0].cluster("KEYSLOT", key) for key in ["tg:versions", "tg:v:claim"]}
+    return next(index for index in range(3) if needed.isdisjoint(slots_of(index)))
 
 
 def errors_of(node, code):
@@ -64,9 +70,7 @@ def test_every_command_finds_the_right_nodes(nodes):
 
 def test_resharding_during_an_export(nodes):
     rows = save_users("model", 30_000)
-    # Pausing a node that has neither of these keys holds the export in its first batches.
-    needed = {nodes[0].cluster("KEYSLOT", key) for key in ["tg:versions", "tg:v:claim"]}
-    index = next(index for index in range(3) if needed.isdisjoint(slots_of(index)))
+    index = index_to_pause(nodes)
     paused, other, target = nodes[index], nodes[index - 1], nodes[index - 2]
     moved, moving = slots_of(index)[:100], slots_of(index)[100:200]
     written = slots_of((index - 1) % 3)[:200]
@@ -88,6 +92,28 @@ def test_resharding_during_an_export(nodes):
     for slot in moving:
         end_move(slot, paused, target, nodes)
     assert_live(client_of(nodes), "v", rows)
+
+
+def test_a_failover_during_an_export(nodes):
+    rows = save_users("model", 30_000)
+    master = nodes.pop(index_to_pause(nodes))
+    with cluster_node() as replica:
+        for node in [master, *nodes]:
+            replica.cluster("MEET", HOST, node.port, node.other_port)
+        names = [node.cluster("MYID") for node in [master, replica]]
+        wait_until(lambda: names[0] in replica.cluster("NODES"))
+        wait_until(lambda: all(names[1] in node.cluster("NODES") for node in nodes))
+        wait_until(lambda: b"cluster_state:ok" in replica.cluster("INFO"))
+        replica.cluster("REPLICATE", names[0])
+        wait_until(lambda: replica.db.info()["master_link_status"] == "up")
+
+        master.db.client_pause(120_000, all=False)
+        with running_export("model", nodes[0].url, "--version", "v", "--timeout", "100") as process:
+            wait_until(lambda: nodes[0].db.dbsize() > 500)
+            master.kill()
+            replica.cluster("FAILOVER", "TAKEOVER")
+            finish(process, 0)
+        assert_live(client_of(nodes), "v", rows)
 
 
 def test_an_export_waits_for_a_cluster_that_is_down(nodes):

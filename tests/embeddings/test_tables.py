@@ -12,6 +12,7 @@ from support import tf_judge
 from support.arrays import assert_same, counting
 from support.command import run, run_json
 from support.exports import USERS, WEIGHTS, export, failure_of, save_users
+from support.tables import masked_crc
 
 
 def tables_in(path, *flags):
@@ -164,6 +165,15 @@ def test_a_compressed_source_is_read_in_order():
     np.savez_compressed("model.npz", table=rows)
     found = exported("model.npz", "--table", "table", "--max-memory", "256KiB")
     np.testing.assert_array_equal(found["table"][1], rows)
+
+
+def test_the_manifest_has_the_crc_of_ids_and_rows():
+    tensors = key_values("t", np.arange(300) * 7)
+    tf_judge.save("model", tensors)
+    export("model", "out", "--max-memory", "8KiB")
+    crc = json.loads(Path("out/manifest.json").read_text())["tables"][0]["crc32c"]
+    masked = ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+    assert masked == masked_crc(tensors["t-keys"].tobytes() + tensors["t-values"].tobytes())
 
 
 def test_a_folder_is_replaced_only_by_force_and_keeps_other_files():

@@ -36,7 +36,9 @@ class Server:
         # Another process may take a free port before the server does.
         for _ in range(5):
             self.port, self.other_port = free_port(), free_port()
-            self.db = redis.Redis(HOST, self.port, protocol=2, retry=Retry(NoBackoff(), 1))
+            self.db = redis.Redis(
+                HOST, self.port, protocol=2, socket_timeout=60, retry=Retry(NoBackoff(), 1)
+            )
             if self.start():
                 return
         raise RuntimeError(f"redis-server does not start; see {self.directory}/log")
@@ -87,11 +89,14 @@ def slots_of(index):
     return range(16384 * index // 3, 16384 * (index + 1) // 3)
 
 
+def cluster_node():
+    settings = "--cluster-enabled yes --cluster-port PORT --repl-diskless-sync-delay 0"
+    return Server(*settings.split(), "--cluster-node-timeout", 60_000)
+
+
 @contextlib.contextmanager
 def cluster_of_three():
-    settings = ["--cluster-enabled", "yes", "--cluster-port", "PORT"]
-    settings += ["--cluster-node-timeout", "60000"]
-    with Server(*settings) as a, Server(*settings) as b, Server(*settings) as c:
+    with cluster_node() as a, cluster_node() as b, cluster_node() as c:
         nodes = [a, b, c]
         for index, node in enumerate(nodes):
             node.cluster("ADDSLOTSRANGE", slots_of(index)[0], slots_of(index)[-1])

@@ -172,8 +172,8 @@ void Client::refresh_slots() {
 
 std::vector<Reply> Client::deliver(const Commands& commands, std::optional<std::size_t> node) {
   std::vector<Reply> replies(commands.size());
-  std::vector<Pending> pending;
-  for (std::size_t i = 0; i < commands.size(); ++i) pending.push_back({i, node});
+  std::vector<Pending> pending(commands.size());
+  for (std::size_t i = 0; i < pending.size(); ++i) pending[i] = {i, node};
   const std::string gave_up = "Gave up after trying for " + patience_.text();
   for (BackOff back_off(patience_); !pending.empty(); disturbed_ |= !pending.empty()) {
     if (slots_are_stale_) refresh_slots();

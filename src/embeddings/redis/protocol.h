@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-struct redisReader;
+struct redisReader;  // NOLINT(readability-identifier-naming): hiredis's.
 
 // RESP 2, which every Redis and Valkey speaks.
 

@@ -38,6 +38,7 @@ void Comparison::add(const Batch& batch, TableKeys keys, redis::Client& client) 
 
 std::vector<Verification::Problem> Comparison::problems() const {
   std::vector<Verification::Problem> problems;
+  problems.reserve(faults_.size());
   for (const auto& [where, faults] : faults_) {
     problems.push_back(
         {where.first, formatted("{} {} in Redis, the first at id {}", counted(faults.rows, "row"),
