@@ -30,6 +30,7 @@ add_library(tensorgraft::tensorgraft ALIAS tensorgraft)
 target_include_directories(tensorgraft PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" PRIVATE src)
 target_compile_features(tensorgraft PUBLIC cxx_std_20)
 target_link_libraries(tensorgraft PRIVATE tensorgraft_dependencies)
+include(cmake/report_page.cmake)
 
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(tensorgraft_program ${program_sources})

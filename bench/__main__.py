@@ -2,10 +2,10 @@ import argparse
 import fnmatch
 from pathlib import Path
 
-from bench import files, loading, redis_export
+from bench import files, inspecting, loading, redis_export
 from bench.harness import Workspace, run_job
 
-JOBS = [*files.JOBS, *loading.JOBS, *redis_export.JOBS]
+JOBS = [*files.JOBS, *inspecting.JOBS, *loading.JOBS, *redis_export.JOBS]
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ set -eu
 build="g++ cmake ninja-build libcli11-dev libfmt-dev libprotozero-dev nlohmann-json3-dev
        libdeflate-dev zlib1g-dev libpcre2-dev libsnappy-dev libssl-dev libzstd-dev libhiredis-dev"
 # redis-tools holds the server too, without the service that redis-server would start.
-test="git libgtest-dev openssl python3-dev python3-venv redis-tools time"
+test="chromium git libgtest-dev openssl python3-dev python3-venv redis-tools time"
 
 # Elsewhere, CMake names what it cannot find.
 command -v dpkg-query >/dev/null || exit 0

@@ -3,6 +3,7 @@
 // The whole public API.
 #include "tensorgraft/checkpoint.h"
 #include "tensorgraft/checkpoint_reader.h"
+#include "tensorgraft/diff.h"
 #include "tensorgraft/dtype.h"
 #include "tensorgraft/edit.h"
 #include "tensorgraft/embeddings.h"
@@ -13,3 +14,5 @@
 #include "tensorgraft/job.h"
 #include "tensorgraft/shape.h"
 #include "tensorgraft/tensor.h"
+#include "tensorgraft/values.h"
+#include "tensorgraft/verify.h"

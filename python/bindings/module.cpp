@@ -94,5 +94,6 @@ NB_MODULE(_core, module) {
   python::bind_checkpoints(module);
   python::bind_graft(module);
   python::bind_embeddings(module);
+  python::bind_inspect(module);
   python::bind_compat(module);
 }

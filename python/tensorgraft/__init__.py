@@ -9,6 +9,21 @@
 from tensorgraft import _core, embeddings
 from tensorgraft._checkpoint import Checkpoint, SaveResult, load, open, save
 from tensorgraft._graft import Graft, GraftedTensor, graft
+from tensorgraft._inspect import (
+    Change,
+    Diff,
+    Problem,
+    Statistics,
+    Verification,
+    average,
+    diff,
+    other_values,
+    report,
+    salvage,
+    show,
+    stats,
+    verify,
+)
 from tensorgraft._restore import restore
 from tensorgraft._tensor import DType, Tensor
 from tensorgraft.errors import (
@@ -30,9 +45,11 @@ __version__ = _core.version
 
 __all__ = [
     "AlreadyExistsError",
+    "Change",
     "Checkpoint",
     "DType",
     "DataLossError",
+    "Diff",
     "Error",
     "Graft",
     "GraftError",
@@ -43,15 +60,26 @@ __all__ = [
     "MissingFileError",
     "NotFoundError",
     "Note",
+    "Problem",
     "SaveResult",
+    "Statistics",
     "Tensor",
     "UnimplementedError",
     "UnknownTensorError",
+    "Verification",
     "__version__",
+    "average",
+    "diff",
     "embeddings",
     "graft",
     "load",
     "open",
+    "other_values",
+    "report",
     "restore",
+    "salvage",
     "save",
+    "show",
+    "stats",
+    "verify",
 ]

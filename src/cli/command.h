@@ -46,7 +46,7 @@ struct Command {
   /// For a sub-command, both words: "embeddings ls".
   std::string_view name;
   std::string_view summary;
-  /// Their names. The last may be "[NAME...]", for any number.
+  /// Their names. The last may be "[NAME]", for none or one, or "[NAME...]", for any number.
   std::vector<std::string_view> operands;
   std::vector<FlagGroup> groups;
   std::string_view example;

@@ -3,6 +3,7 @@
 #include "cli/output.h"
 #include "cli/terminal.h"
 #include "inspect/conversion.h"
+#include "tensorgraft/verify.h"
 
 namespace tensorgraft::cli {
 namespace {
@@ -11,23 +12,30 @@ ExitCode convert(const Arguments& arguments) {
   const SaveOptions options = save_options_of(arguments);
   const std::string& output = arguments.operands[1];
   recover(output, options);
-  const Checkpoint source = open(arguments.operands[0]);
+  const std::string& input = arguments.operands[0];
+  const auto [source, problems, complete] =
+      arguments.has("salvage") ? salvage(input, options.job) : Salvage{open(input), {}};
   const Checkpoint edited = apply_edits(source, edits_of(arguments));
   print_notes(edited.traits().notes);
   const SaveResult result = write(edited, output, options);
-  print_result(render_conversion(source, edited, result, options.dry_run, rendering_of(arguments)));
-  return exit_done;
+  print_result(render_conversion(source, edited, result, options.dry_run, rendering_of(arguments),
+                                 problems));
+  return complete ? exit_done : exit_negative;
 }
 
 }  // namespace
 
 Command convert_command() {
-  return {"convert",
-          "Edit a checkpoint and write it, in the same format or another",
-          {"SRC", "DST"},
-          {edit_flags(), output_flags(), common_flags()},
-          "tensorgraft convert run7/ model.safetensors --drop-optimizer --cast bf16",
-          convert};
+  return {
+      "convert",
+      "Edit a checkpoint and write it, in the same format or another",
+      {"SRC", "DST"},
+      {{"Options", {{"salvage", {}, "Write what is intact of a damaged SRC, and list the rest"}}},
+       edit_flags(),
+       output_flags(),
+       common_flags()},
+      "tensorgraft convert run7/ model.safetensors --drop-optimizer --cast bf16",
+      convert};
 }
 
 }  // namespace tensorgraft::cli

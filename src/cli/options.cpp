@@ -1,6 +1,7 @@
 #include "cli/options.h"
 
 #include <algorithm>
+#include <charconv>
 #include <limits>
 
 #include "base/errors.h"
@@ -20,6 +21,21 @@ std::optional<unsigned> number_of(const Arguments& arguments, std::string_view f
                            in_quotes(*text));
   }
   return static_cast<unsigned>(*number);
+}
+
+double parse_real(std::string_view text, std::string_view flag) {
+  text = trimmed(text);
+  double number = 0;
+  const auto [end, failure] = std::from_chars(text.begin(), text.end(), number);
+  if (failure != std::errc() || end != text.end()) {
+    throw invalid_argument("--{} takes numbers, not {}", flag, in_quotes(text));
+  }
+  return number;
+}
+
+std::string required_output(const Arguments& arguments) {
+  if (std::optional<std::string> output = arguments.one("output")) return *output;
+  throw invalid_argument("-o is missing: say where to write");
 }
 
 FlagGroup common_flags() {

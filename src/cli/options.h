@@ -21,6 +21,12 @@ std::vector<Edit> edits_of(const Arguments& arguments);
 FlagGroup output_flags();
 SaveOptions save_options_of(const Arguments& arguments);
 
+/// The value of -o. Throws invalid_argument without one.
+std::string required_output(const Arguments& arguments);
+
+/// A value of `flag` that is a real number.
+double parse_real(std::string_view text, std::string_view flag);
+
 /// The value of a flag that takes a whole number from `least` on.
 std::optional<unsigned> number_of(const Arguments& arguments, std::string_view flag,
                                   unsigned least);

@@ -63,15 +63,15 @@ std::vector<std::string> operands_of(const CLI::App& app, const Declared& declar
 }
 
 void check_count(const Command& command, std::span<const std::string> operands) {
-  const bool open_ended = command.operands.back().starts_with('[');
-  const std::size_t required = command.operands.size() - (open_ended ? 1 : 0);
+  const std::size_t most = command.operands.size();
+  const std::size_t required = most - (command.operands.back().starts_with('[') ? 1 : 0);
   if (operands.size() < required) {
     throw invalid_argument("{} is missing. Example:\n  {}", command.operands[operands.size()],
                            command.example);
   }
-  if (!open_ended && operands.size() > required) {
+  if (!command.operands.back().ends_with("...]") && operands.size() > most) {
     throw invalid_argument("unexpected argument {}. If it came from a glob, put the glob in quotes",
-                           in_quotes(operands[required]));
+                           in_quotes(operands[most]));
   }
 }
 

@@ -3,10 +3,12 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "io/damage.h"
 #include "io/source.h"
 #include "tensor/extent.h"
 #include "tensor/segments.h"
@@ -40,12 +42,21 @@ struct Member {
   std::uint64_t stored_size;
   std::uint64_t size;
   std::uint64_t header_offset;
+
+  /// Takes the values that did not fit in a header from its zip64 field.
+  void apply_extra_fields(std::string_view fields);
 };
 
 class Reader {
  public:
+  /// The size of a member, where the members before it tell.
+  using SizeOf =
+      std::function<std::optional<std::uint64_t>(const Reader&, const std::string& name)>;
+
   /// Reads the central directory. The archive may be a part of a larger file.
-  explicit Reader(SourceRange archive);
+  /// When that is damaged, takes the whole members from the start on. Finding the end of one may
+  /// then mean reading all of it, unless `size_of` knows.
+  Reader(SourceRange archive, Damage& damage, const SizeOf& size_of = {});
 
   /// Without directories, and without the litter that macOS adds.
   const std::vector<Member>& members() const { return members_; }
@@ -58,6 +69,11 @@ class Reader {
   std::string peek(const Member& member, std::uint64_t size) const;
 
  private:
+  void read_directory();
+  /// Returns the name of the member in which the archive breaks off, if any.
+  std::string scan(const SizeOf& size_of);
+  void add(Member member);
+
   SourceRange archive_;
   std::vector<Member> members_;
 };

@@ -77,20 +77,6 @@ Directory find_directory(const SourceRange& archive) {
           record.fixed<std::uint32_t>()};
 }
 
-/// The zip64 field lists just the values that did not fit.
-void apply_extra_fields(std::string_view fields, Member& member) {
-  while (fields.size() >= 4) {
-    std::string_view field = fields.substr(4, load<std::uint16_t>(&fields[2]));
-    const bool is_zip64 = load<std::uint16_t>(fields.data()) == 1;
-    fields.remove_prefix(4 + field.size());
-    for (std::uint64_t* value : {&member.size, &member.stored_size, &member.header_offset}) {
-      if (!is_zip64 || *value != see_zip64 || field.size() < 8) continue;
-      *value = load<std::uint64_t>(field.data());
-      field.remove_prefix(8);
-    }
-  }
-}
-
 Member read_member(Cursor& cursor) {
   expect(cursor, central_header);
   Member member{};
@@ -107,7 +93,7 @@ Member read_member(Cursor& cursor) {
   cursor.skip(8);
   member.header_offset = cursor.fixed<std::uint32_t>();
   member.name = cursor.take(name_bytes);
-  apply_extra_fields(cursor.take(extra_bytes), member);
+  member.apply_extra_fields(cursor.take(extra_bytes));
   cursor.skip(comment_bytes);
   return member;
 }
@@ -128,13 +114,46 @@ std::string_view first_member_name(std::string_view head) {
   return head.substr(local_header_bytes, load<std::uint16_t>(&head[26]));
 }
 
-Reader::Reader(SourceRange archive) : archive_(std::move(archive)) {
+/// The zip64 field lists just the values that did not fit.
+void Member::apply_extra_fields(std::string_view fields) {
+  while (fields.size() >= 4) {
+    std::string_view field = fields.substr(4, load<std::uint16_t>(&fields[2]));
+    const bool is_zip64 = load<std::uint16_t>(fields.data()) == 1;
+    fields.remove_prefix(4 + field.size());
+    for (std::uint64_t* value : {&size, &stored_size, &header_offset}) {
+      if (!is_zip64 || *value != see_zip64 || field.size() < 8) continue;
+      *value = load<std::uint64_t>(field.data());
+      field.remove_prefix(8);
+    }
+  }
+}
+
+Reader::Reader(SourceRange archive, Damage& damage, const SizeOf& size_of)
+    : archive_(std::move(archive)) {
+  try {
+    read_directory();
+  } catch (Error& error) {
+    if (!is_damage(error)) throw;
+    members_.clear();
+    const std::string cut = scan(size_of);
+    if (!cut.empty()) error.with_hint("It breaks off in the member " + in_quotes(cut));
+    damage.add(error.in_file(archive_.source->name()));
+  }
+  for (const Member& member : members_) {
+    if (member.crc == 0 && member.size > 0) damage.note_unchecked_values();
+  }
+}
+
+void Reader::add(Member member) {
+  if (!is_litter(member.name)) members_.push_back(std::move(member));
+}
+
+void Reader::read_directory() {
   const Directory directory = find_directory(archive_);
   std::uint64_t count = 0;
   for (Cursor cursor(part_of(archive_, directory.offset, directory.size)); cursor.remaining() > 0;
        ++count) {
-    Member member = read_member(cursor);
-    if (!is_litter(member.name)) members_.push_back(std::move(member));
+    add(read_member(cursor));
   }
   // Some writers let the 16-bit count wrap around.
   if ((directory.is_zip64 ? count : count & 0xffff) != directory.count) {

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "io/damage.h"
 #include "io/path.h"
 #include "io/staging.h"
 #include "tensor/segments.h"
@@ -29,7 +30,8 @@ struct FormatReader {
   /// The one path that stands for the checkpoint, if the candidate is, or belongs to, one of this
   /// format. A damaged checkpoint should be claimed too, so that open() can say what is wrong.
   std::optional<Path> (*locate)(const Candidate& candidate);
-  Checkpoint (*open)(const Candidate& located);
+  /// Throws only what it cannot get past. The entry of a lost tensor may be there or not.
+  Checkpoint (*open)(const Candidate& located, Damage& damage);
   /// False for specs, which are never taken for the checkpoint of a directory.
   bool has_values = true;
 };
@@ -90,6 +92,6 @@ std::span<const FormatReader> format_readers();
 std::span<const FormatWriter> format_writers();
 
 /// Opens one file that some reader recognises, such as a shard that an index names.
-Checkpoint open_file(const Path& path);
+Checkpoint open_file(const Path& path, Damage& damage);
 
 }  // namespace tensorgraft

@@ -4,7 +4,9 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "formats/diagnosis.h"
 #include "formats/format.h"
+#include "formats/remains.h"
 
 namespace tensorgraft {
 namespace {
@@ -24,7 +26,7 @@ std::optional<Located> locate(const Candidate& candidate) {
 }
 
 /// For a directory with no layout that a format knows.
-Located only_checkpoint_in(const Path& directory) {
+std::optional<Located> only_checkpoint_in(const Path& directory) {
   std::map<std::string, Located> found;
   for (const std::string& name : directory.list()) {
     const Path path = directory.child(name);
@@ -33,7 +35,7 @@ Located only_checkpoint_in(const Path& directory) {
     if (located && located->reader->has_values) found.emplace(located->path.name(), *located);
   }
   if (found.size() == 1) return found.begin()->second;
-  if (found.empty()) throw not_found("the directory holds no checkpoint");
+  if (found.empty()) return std::nullopt;
   std::vector<std::string> names;
   for (const auto& [name, located] : found) names.push_back(name);
   std::ranges::sort(names, natural_less);
@@ -43,29 +45,17 @@ Located only_checkpoint_in(const Path& directory) {
       names.size(), some_of(names, 6));
 }
 
-Error unrecognised(const Candidate& candidate) {
-  if (candidate.type == FileType::missing) {
-    Nearest nearest(candidate.path.name());
-    for (const std::string& name : candidate.path.parent().list()) nearest.consider(name);
-    return not_found("no such file or checkpoint").with_hint(nearest.hint());
-  }
-  if (candidate.head.empty()) return data_loss("the file is empty. Copy or download it again");
-  return data_loss(
-      "not a checkpoint that tensorgraft reads, or one that is truncated or damaged: "
-      "it has {} and starts with {}",
-      counted(candidate.file->size(), "byte"), in_quotes(candidate.head.substr(0, 24)));
-}
-
-Checkpoint open_candidate(const Candidate& candidate) {
+Checkpoint open_candidate(const Candidate& candidate, Damage& damage) {
   std::optional<Located> located = locate(candidate);
   if (!located && candidate.type == FileType::directory) {
     located = only_checkpoint_in(candidate.path);
   }
   if (!located) throw unrecognised(candidate);
   // A pipe can be read only once.
-  if (located->path.text() == candidate.path.text()) return located->reader->open(candidate);
+  if (located->path.text() == candidate.path.text())
+    return located->reader->open(candidate, damage);
   return within_file(located->path.text(),
-                     [&] { return located->reader->open(Candidate(located->path)); });
+                     [&] { return located->reader->open(Candidate(located->path), damage); });
 }
 
 std::vector<Path> interrupted_saves(const Path& path) {
@@ -76,6 +66,26 @@ std::vector<Path> interrupted_saves(const Path& path) {
   return found;
 }
 
+/// The first fault, and the extent of them all.
+Error summary_of(const Damage& damage, std::size_t tensors_left) {
+  Error error = damage.errors().front();
+  for (const auto& [file, bytes] : damage.missing_bytes()) {
+    if (file == error.file()) error.with_hint("It lacks at least " + counted(bytes, "byte"));
+  }
+  std::vector<std::string> lost;
+  for (const Error& each : damage.errors()) {
+    if (const std::optional<std::string>& tensor = each.tensor()) lost.push_back(*tensor);
+  }
+  if (!lost.empty()) {
+    error.with_hint(formatted("Lost: {}, {}", counted(lost.size(), "tensor"), some_of(lost)));
+  }
+  if (tensors_left > 0) {
+    error.with_hint(formatted("`tensorgraft convert --salvage` can try to rescue {}",
+                              counted(tensors_left, "tensor")));
+  }
+  return error;
+}
+
 }  // namespace
 
 Candidate::Candidate(Path where) : path(std::move(where)), type(path.files().type(path.text())) {
@@ -84,14 +94,45 @@ Candidate::Candidate(Path where) : path(std::move(where)), type(path.files().typ
   head = file->read_string(0, std::min(file->size(), head_bytes));
 }
 
-Checkpoint open_file(const Path& path) {
-  return within_file(path.text(), [&] { return open_candidate(Candidate(path)); });
+Checkpoint open_file(const Path& path, Damage& damage) {
+  const std::size_t known = damage.errors().size();
+  try {
+    return within_file(path.text(), [&] { return open_candidate(Candidate(path), damage); });
+  } catch (const Error& error) {
+    // What a reader trips over after it has met damage is seldom the cause.
+    const bool follows = is_damage(error) && damage.errors().size() > known;
+    throw diagnosed(follows ? damage.errors()[known] : error, path.files());
+  }
+}
+
+Checkpoint without_lost(const Checkpoint& checkpoint, const Damage& damage) {
+  if (damage.errors().empty()) return checkpoint;
+  const auto is_lost = [&](const Entry* entry) { return damage.has_lost(entry->name); };
+  std::vector<Entry> entries;
+  for (const Entry& entry : checkpoint.all_entries()) {
+    if (!is_lost(&entry) && std::ranges::none_of(checkpoint.tied_to(entry), is_lost)) {
+      entries.push_back(entry);
+    }
+  }
+  Traits traits = checkpoint.traits();
+  traits.partial |= std::ranges::any_of(
+      damage.errors(), [](const Error& error) { return error.tensor().has_value(); });
+  return Checkpoint(std::move(entries), std::move(traits));
 }
 
 Checkpoint open(const std::string& path) {
+  Damage damage;
+  Checkpoint checkpoint = open_remains(path, damage);
+  if (!damage.errors().empty()) throw summary_of(damage, checkpoint.entries().size());
+  return checkpoint;
+}
+
+Checkpoint open_remains(const std::string& path, Damage& damage) {
   const Path where(path);
   try {
-    return open_file(where);
+    const Checkpoint checkpoint = open_file(where, damage);
+    damage.reword([&](const Error& error) { return diagnosed(error, where.files()); });
+    return without_lost(checkpoint, damage);
   } catch (Error& error) {
     if (error.kind() != ErrorKind::not_found) throw;
     for (const Path& staging : interrupted_saves(where)) {

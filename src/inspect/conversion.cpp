@@ -7,6 +7,7 @@
 #include "base/json_writer.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "inspect/problems.h"
 
 namespace tensorgraft {
 namespace {
@@ -26,7 +27,16 @@ Fates fates_of(const Checkpoint& before, const Checkpoint& after) {
   return fates;
 }
 
-std::string as_json(const Fates& fates, const SaveResult& result, bool dry_run) {
+std::vector<std::string> lost_in(std::span<const Error> problems) {
+  std::vector<std::string> names;
+  for (const Error& problem : problems) {
+    if (const std::optional<std::string>& tensor = problem.tensor()) names.push_back(*tensor);
+  }
+  return names;
+}
+
+std::string as_json(const Fates& fates, const SaveResult& result, bool dry_run,
+                    std::span<const Error> problems) {
   JsonWriter json;
   json.begin_object().key("format").string(result.format).key("path").string(result.path);
   json.key("dry_run").boolean(dry_run).key("bytes").integer(result.bytes);
@@ -42,10 +52,13 @@ std::string as_json(const Fates& fates, const SaveResult& result, bool dry_run) 
     json.key("dtype").string(name_of(entry->tensor.dtype()));
     json.key("shape").integers(entry->tensor.shape()).end();
   }
-  return json.end().key("dropped").strings(dropped).end().finish();
+  json.end().key("dropped").strings(dropped).key("lost").strings(lost_in(problems));
+  write_problems(json.key("problems").begin_array(), problems);
+  return json.end().end().finish();
 }
 
-std::string as_text(const Fates& fates, const SaveResult& result, bool dry_run, bool colored) {
+std::string as_text(const Fates& fates, const SaveResult& result, bool dry_run,
+                    std::span<const Error> problems, bool colored) {
   Columns changes({{false, Color::yellow}, {}, {}});
   std::vector<std::pair<std::string, std::uint64_t>> counts{
       {"renamed", 0}, {"cast", 0}, {"dropped", 0}};
@@ -64,11 +77,18 @@ std::string as_text(const Fates& fates, const SaveResult& result, bool dry_run, 
           formatted("{} -> {}", name_of(source->tensor.dtype()), name_of(entry->tensor.dtype())));
     }
   }
+  counts.emplace_back("lost", lost_in(problems).size());
+  std::string damage;
+  for (const Error& problem : problems) {
+    damage += formatted("{}  {}\n",
+                        painted(problem.tensor() ? "lost   " : "damaged", Color::red, colored),
+                        problem.what());
+  }
   std::vector<std::string> totals;
   for (const auto& [kind, count] : counts) {
     if (count > 0) totals.push_back(with_commas(count) + " " + kind);
   }
-  return formatted("{}{}{}{}\n", changes.render(colored), summary_of(result, dry_run),
+  return formatted("{}{}{}{}{}\n", damage, changes.render(colored), summary_of(result, dry_run),
                    totals.empty() ? "" : ": ", joined(totals, ", "));
 }
 
@@ -81,11 +101,12 @@ std::string summary_of(const SaveResult& result, bool dry_run) {
 }
 
 std::string render_conversion(const Checkpoint& before, const Checkpoint& after,
-                              const SaveResult& result, bool dry_run, Rendering rendering) {
+                              const SaveResult& result, bool dry_run, Rendering rendering,
+                              std::span<const Error> problems) {
   const Fates fates = fates_of(before, after);
   return rendering == Rendering::json
-             ? as_json(fates, result, dry_run)
-             : as_text(fates, result, dry_run, rendering == Rendering::colored_text);
+             ? as_json(fates, result, dry_run, problems)
+             : as_text(fates, result, dry_run, problems, rendering == Rendering::colored_text);
 }
 
 }  // namespace tensorgraft

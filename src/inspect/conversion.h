@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "tensorgraft/error.h"
 #include "tensorgraft/files.h"
 #include "tensorgraft/inspect.h"
 
@@ -11,7 +12,9 @@ namespace tensorgraft {
 std::string summary_of(const SaveResult& result, bool dry_run);
 
 /// What edits made of `before`, and where that went. As text, only a dry run lists every change.
+/// `problems` are those that a salvage met.
 std::string render_conversion(const Checkpoint& before, const Checkpoint& after,
-                              const SaveResult& result, bool dry_run, Rendering rendering);
+                              const SaveResult& result, bool dry_run, Rendering rendering,
+                              std::span<const Error> problems = {});
 
 }  // namespace tensorgraft

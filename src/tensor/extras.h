@@ -11,6 +11,12 @@ namespace tensorgraft {
 
 using ExtrasPtr = std::shared_ptr<const Extras>;
 
+/// A value that is no tensor, such as an epoch or a learning rate.
+struct OtherValue {
+  std::string name;
+  std::string json;
+};
+
 /// What a file held besides tensors. Only its own format looks inside: its writer matches the
 /// entries' origins against it, so edits need know nothing of formats.
 class Extras {
@@ -22,6 +28,9 @@ class Extras {
 
   /// What another format loses, in words that fit "left out: X".
   virtual std::vector<std::string> contents() const = 0;
+
+  /// Those that can be shown.
+  virtual std::vector<OtherValue> values() const { return {}; }
 
   /// The node under which a training checkpoint keeps the model, such as "state_dict"; or empty.
   virtual std::string weights_node() const { return {}; }

@@ -36,6 +36,14 @@ void require_matches(const Checkpoint& checkpoint, std::span<const std::string> 
   }
 }
 
+void require_values(const Checkpoint& checkpoint, const Entry& entry) {
+  if (entry.tensor.has_values()) return;
+  throw invalid_argument(
+      "it has a dtype and a shape but no values, as in a spec. Give a checkpoint")
+      .in_file(checkpoint.traits().path)
+      .in_tensor(entry.name);
+}
+
 const std::string* first_match(std::span<const std::string> globs, std::string_view name) {
   const auto found = std::ranges::find_if(
       globs, [&](const std::string& glob) { return glob_matches(glob, name); });

@@ -25,6 +25,9 @@ std::string hint_for_name(const Checkpoint& checkpoint, std::string_view wanted)
 void require_matches(const Checkpoint& checkpoint, std::span<const std::string> globs,
                      std::string_view flag);
 
+/// Throws invalid_argument when the entry has only a dtype and a shape, as in a spec.
+void require_values(const Checkpoint& checkpoint, const Entry& entry);
+
 /// The first of `globs` that matches `name`, or null.
 const std::string* first_match(std::span<const std::string> globs, std::string_view name);
 

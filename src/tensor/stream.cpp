@@ -1,7 +1,8 @@
 #include "tensor/stream.h"
 
 #include <algorithm>
-#include <atomic>
+
+#include "tensor/stripes.h"
 
 namespace tensorgraft {
 namespace {
@@ -66,35 +67,26 @@ void verify_all(const std::vector<Tensor>& tensors, const JobOptions& job) {
   std::uint64_t bytes = 0;
   for (const Tensor& tensor : tensors) bytes += tensor.bytes();
   Engine engine(job, bytes);
-  engine.run(tensors.size(), [&](std::size_t i, Worker& worker) {
-    const TensorImpl& tensor = tensors[i].impl();
-    const auto ignore = [](auto /*values*/) {};
-    holds_strings(tensor.dtype()) ? for_each_string(tensor, worker, ignore)
-                                  : for_each_block(tensor, worker, ignore);
-  });
+  std::vector<Operands> fixed;
+  for (const Tensor& tensor : tensors) {
+    if (holds_strings(tensor.dtype())) {
+      for_each_string(tensor.impl(), engine.worker(), [](std::string_view /*element*/) {});
+    } else {
+      fixed.push_back({&tensor.impl()});
+    }
+  }
+  reduce<int>(fixed, engine, [](const auto&... /*batch*/) {});
   engine.verify();
 }
 
 bool same_values(const Tensor& a, const Tensor& b, const JobOptions& job) {
   if (a.dtype() != b.dtype() || a.shape() != b.shape()) return false;
   if (&a.impl() == &b.impl()) return true;
-  Engine engine(job, a.bytes());
+  Engine engine(job, 2 * a.bytes());
   if (holds_strings(a.dtype())) return same_strings(a.impl(), b.impl(), engine.worker());
 
-  const std::int64_t width = a.impl().cell_bytes();
-  const BlockGrid grid(a.impl().cells(),
-                       static_cast<std::int64_t>(engine.block_bytes({})) / 2 / width);
-  std::atomic<bool> same = true;
-  engine.run(grid.count(), [&](std::size_t i, Worker& worker) {
-    if (!same) return;
-    const Box block = grid.block(static_cast<std::int64_t>(i));
-    const std::size_t size = element_count(block.size) * width;
-    std::byte* first = worker.buffer({}).data();
-    read_dense(a.impl(), block, first, worker);
-    read_dense(b.impl(), block, first + size, worker);
-    if (std::memcmp(first, first + size, size) != 0) same = false;
-    worker.advance(size);
-  });
+  const Operands pair{&a.impl(), &b.impl()};
+  const bool same = same_bytes({&pair, 1}, engine).front();
   engine.verify();
   return same;
 }

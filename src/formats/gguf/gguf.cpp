@@ -101,19 +101,20 @@ Listed take_tensor(Cursor& cursor) {
   return listed;
 }
 
-Tensor tensor_of(const Listed& listed, const SourcePtr& file, std::uint64_t data_start) {
+Tensor tensor_of(const Listed& listed, const SourcePtr& file, std::uint64_t data_start,
+                 Damage& damage) {
   const auto known = std::ranges::find(dtypes, listed.type, &Numbered::first);
   if (known == dtypes.end()) throw unimplemented("GGUF type {} is not known", listed.type);
   const std::uint64_t size = Tensor::spec(known->second, listed.shape).bytes();
   const std::uint64_t start = data_start + std::min(listed.offset, limits::tensor_bytes);
-  if (size > 0) file->require(start, size);
+  if (size > 0) damage.require({file, start, size}, listed.name);
   return stored(known->second, listed.shape,
                 std::make_shared<const Extent>(Extent{{file, start, size}, listed.name}));
 }
 
 class Model {
  public:
-  void add_file(const SourcePtr& file) {
+  void add_file(const SourcePtr& file, Damage& damage) {
     Cursor cursor({file, 0, file->size()});
     if (cursor.take(magic.size()) != magic) throw data_loss("this is no GGUF file");
     const auto version = cursor.fixed<std::uint32_t>();
@@ -127,7 +128,7 @@ class Model {
     const std::uint64_t data_start = (cursor.position() + alignment - 1) / alignment * alignment;
     for (const Listed& listed : listing) {
       const Tensor tensor =
-          within_tensor(listed.name, [&] { return tensor_of(listed, file, data_start); });
+          within_tensor(listed.name, [&] { return tensor_of(listed, file, data_start, damage); });
       entries.push_back({.name = listed.name, .tensor = tensor, .origin = listed.name});
     }
   }
@@ -176,16 +177,24 @@ std::optional<Path> locate(const Candidate& candidate) {
   return shard ? shard_path(candidate.path, *shard, 1) : candidate.path;
 }
 
-Checkpoint open(const Candidate& located) {
+Checkpoint open(const Candidate& located, Damage& damage) {
+  damage.note_unchecked_values();
   Model model;
-  model.add_file(located.path.open());
+  model.add_file(located.path.open(), damage);
   const std::uint64_t count = model.split_count;
   const std::optional<ShardName> shard = shard_name_of(located.path);
   for (std::uint64_t number = 2; number <= count; ++number) {
     if (!shard)
       throw not_found("this is one of {} parts, but its name does not lead to the others", count);
     const Path path = shard_path(located.path, *shard, number);
-    within_file(path.text(), [&] { model.add_file(path.open()); });
+    if (!path.is_file()) {
+      damage.add(
+          not_found(
+              "this shard is missing, and the names of its tensors with it. Copy or download it")
+              .in_file(path.text()));
+      continue;
+    }
+    within_file(path.text(), [&] { model.add_file(path.open(), damage); });
   }
   return Checkpoint(std::move(model.entries),
                     {.format = "gguf",

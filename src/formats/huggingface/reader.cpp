@@ -51,20 +51,17 @@ Model model_of(const Checkpoint& checkpoint) {
   return {{checkpoint.all_entries().begin(), checkpoint.all_entries().end()}, checkpoint.traits()};
 }
 
-Checkpoint open_shard(const Path& index, const std::string& name, const std::string& tensor) {
-  if (!is_plain_file_name(name)) {
-    throw data_loss("the index names {}, which is not a file of its own folder", in_quotes(name))
-        .in_tensor(tensor);
-  }
+Checkpoint open_shard(const Path& index, const std::string& name, Damage& damage) {
   const Path path = index.sibling(name);
   if (!path.is_file()) {
     throw not_found("this shard is missing, though {} names it. Copy or download it",
                     printable(index.name()))
-        .in_file(path.text())
-        .in_tensor(tensor);
+        .in_file(path.text());
   }
-  if (is_index(Candidate(path))) throw data_loss("{} is an index, not a shard", in_quotes(name));
-  return open_file(path);
+  if (is_index(Candidate(path))) {
+    throw data_loss("{} is an index, not a shard", in_quotes(name)).in_file(index.text());
+  }
+  return open_file(path, damage);
 }
 
 void add_shard(Model& model, const Checkpoint& shard) {
@@ -83,7 +80,7 @@ void add_shard(Model& model, const Checkpoint& shard) {
   model.traits.notes.insert(model.traits.notes.end(), traits.notes.begin(), traits.notes.end());
 }
 
-Model open_shards(const Candidate& index) {
+Model open_shards(const Candidate& index, Damage& damage) {
   std::map<std::string, std::vector<std::string>> names_by_shard;
   std::map<std::string, std::string> shard_of;
   for (const auto& [tensor, shard] : read_weight_map(*index.file)) {
@@ -100,9 +97,21 @@ Model open_shards(const Candidate& index) {
 
   Model model;
   for (const auto& [file, names] : names_by_shard) {
-    const Checkpoint shard = open_shard(index.path, file, names.front());
+    if (!is_plain_file_name(file)) {
+      throw data_loss("the index names {}, which is not a file of its own folder", in_quotes(file))
+          .in_tensor(names.front());
+    }
+    Checkpoint shard({});
+    try {
+      shard = open_shard(index.path, file, damage);
+    } catch (const Error& error) {
+      if (!is_damage(error)) throw;
+      for (const std::string& name : names) damage.lose(name, error);
+      continue;
+    }
     for (const std::string& name : names) {
-      if (shard.find(name) == nullptr) throw disagreement(shard, name, "it lacks this tensor");
+      if (shard.find(name) == nullptr)
+        damage.add(disagreement(shard, name, "it lacks this tensor"));
     }
     std::vector<std::string> unlisted;
     for (const Entry& entry : shard.entries()) {
@@ -168,12 +177,13 @@ void imply_output_layer(Model& model, const Path& config) {
   model.entries.push_back(std::move(alias));
 }
 
-Checkpoint open(const Candidate& located) {
+Checkpoint open(const Candidate& located, Damage& damage) {
   const std::optional<FoundWeights> found = weights_in(located.path);
   const Candidate weights(found ? found->path : located.path);
   const Path folder = weights.path.parent();
   Model model = within_file(weights.path.text(), [&] {
-    return is_index(weights) ? open_shards(weights) : model_of(open_file(weights.path));
+    return is_index(weights) ? open_shards(weights, damage)
+                             : model_of(open_file(weights.path, damage));
   });
   model.traits.path = located.path.text();
   model.traits.description = formatted("Hugging Face folder, {}", model.traits.description);
@@ -182,7 +192,8 @@ Checkpoint open(const Candidate& located) {
       model.traits.side_files.push_back(folder.child(name).absolute().text());
     }
   }
-  imply_output_layer(model, folder.child(config_name));
+  // What is left of a model says too little about its ties.
+  if (damage.errors().empty()) imply_output_layer(model, folder.child(config_name));
   return Checkpoint(std::move(model.entries), std::move(model.traits));
 }
 

@@ -43,7 +43,8 @@ std::optional<Path> locate_npy(const Candidate& candidate) {
   return candidate.head.starts_with(npy_magic) ? std::optional(candidate.path) : std::nullopt;
 }
 
-Checkpoint open_npy(const Candidate& located) {
+Checkpoint open_npy(const Candidate& located, Damage& damage) {
+  damage.note_unchecked_values();
   std::string name(parent_of(located.path.name(), '.'));
   if (name.empty()) name = located.path.name();
   const std::string header = located.file->read_string(0, header_size(located.head));
@@ -66,30 +67,32 @@ std::optional<Path> locate_npz(const Candidate& candidate) {
   return is_npz ? std::optional(candidate.path) : std::nullopt;
 }
 
-Checkpoint open_npz(const Candidate& located) {
-  const zip::Reader archive({located.file, 0, located.file->size()});
+Checkpoint open_npz(const Candidate& located, Damage& damage) {
+  const zip::Reader archive({located.file, 0, located.file->size()}, damage);
   std::vector<Entry> entries;
   std::vector<std::string> others;
   for (const zip::Member& member : archive.members()) {
     std::string name = member.name;
     if (name.ends_with(npy_suffix)) name.resize(name.size() - npy_suffix.size());
-    std::optional<Entry> entry = within_tensor(name, [&]() -> std::optional<Entry> {
+    damage.attempt(located.path.text(), name, [&] {
       Extent extent = archive.extent(member);
       const std::string head = archive.peek(member, 256);
-      if (name == member.name && !head.starts_with(npy_magic)) return std::nullopt;
+      if (name == member.name && !head.starts_with(npy_magic)) {
+        others.push_back(name);
+        return;
+      }
       const std::uint64_t size = header_size(head);
       std::optional<Entry> array =
           entry_of(name, size <= head.size() ? head.substr(0, size) : archive.peek(member, size),
                    std::move(extent));
       // Without data to read, nothing else would check the header.
       if ((!array || array->tensor.elements() == 0) && member.size < 1 << 20) archive.read(member);
-      return array;
+      if (array) {
+        entries.push_back(std::move(*array));
+      } else {
+        others.push_back(name);
+      }
     });
-    if (entry) {
-      entries.push_back(std::move(*entry));
-    } else {
-      others.push_back(name);
-    }
   }
   infer_roles_from_names(entries);
   Traits traits{

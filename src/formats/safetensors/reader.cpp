@@ -50,7 +50,7 @@ class Header {
   }
 
   /// In the order of their data, which they must cover exactly.
-  std::vector<Entry> finish() {
+  std::vector<Entry> finish(Damage& damage) {
     const bool in_order = std::ranges::is_sorted(places_);
     if (!in_order) std::ranges::sort(places_);
     std::uint64_t end = data_start_;
@@ -60,11 +60,12 @@ class Header {
           throw data_loss("the header is damaged: the data should start at byte {}, not {}", end,
                           place.begin);
         }
-        file_->require(place.begin, place.end - place.begin);
       });
+      damage.require({file_, place.begin, place.end - place.begin}, entries_[place.entry].name);
       end = place.end;
     }
-    if (end != file_->size()) {
+    // Bytes too many may lie anywhere, and so have moved every tensor: nothing can be rescued.
+    if (end < file_->size()) {
       throw data_loss("the file is damaged: no tensor accounts for its last {}",
                       counted(file_->size() - end, "byte"));
     }
@@ -110,7 +111,8 @@ std::optional<Path> locate(const Candidate& candidate) {
   return candidate.path;
 }
 
-Checkpoint open(const Candidate& located) {
+Checkpoint open(const Candidate& located, Damage& damage) {
+  damage.note_unchecked_values();
   const auto length = load<std::uint64_t>(located.head.data());
   located.file->require(length_bytes, length);
   if (length > header_limit) {
@@ -123,7 +125,7 @@ Checkpoint open(const Candidate& located) {
                                   within_tensor(value.key(), [&] { header.add(value); });
                                   return true;
                                 });
-  std::vector<Entry> entries = header.finish();
+  std::vector<Entry> entries = header.finish(damage);
   infer_roles_from_names(entries);
   Traits traits{.format = std::string(format_name),
                 .description = "safetensors",

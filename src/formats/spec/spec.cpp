@@ -121,7 +121,7 @@ std::optional<Path> locate(const Candidate& candidate) {
   return candidate.path;
 }
 
-Checkpoint open(const Candidate& located) {
+Checkpoint open(const Candidate& located, Damage& /*damage*/) {
   Reading reading;
   const Json root = Json::parse(
       read_text(*located.file), [&](const Json& value, const Json& parent, std::size_t depth) {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "io/damage.h"
 #include "io/path.h"
 #include "tensor/segments.h"
 #include "tensorgraft/checkpoint.h"
@@ -20,11 +21,9 @@ namespace entry_field {
 enum : std::uint8_t { dtype = 1, shape, shard, offset, size, crc, slices };
 }
 
-/// Whether a data file that is missing or short is an error at once, or only when it is read.
-enum class DataFiles : std::uint8_t { checked, unchecked };
-
-/// In the order of their names, without roles.
-std::vector<Entry> read_bundle(const Path& prefix, DataFiles data_files = DataFiles::checked);
+/// In the order of their names, without roles. Those whose data is missing are there too, and fail
+/// when they are read.
+std::vector<Entry> read_bundle(const Path& prefix, Damage& damage);
 
 /// A string or variant tensor as a bundle stores it. The extent's checksum is TensorFlow's, which
 /// is not one of the stored bytes.

@@ -1,4 +1,5 @@
 #include <map>
+#include <set>
 #include <unordered_map>
 
 #include "base/errors.h"
@@ -56,7 +57,7 @@ class MissingSource final : public Source {
 /// Takes the index's keys in order: the header, then all slices, then the names.
 class Bundle {
  public:
-  Bundle(Path prefix, DataFiles data_files) : prefix_(std::move(prefix)), data_files_(data_files) {}
+  Bundle(Path prefix, Damage& damage) : prefix_(std::move(prefix)), damage_(damage) {}
 
   void add(std::string_view key, std::string_view value) {
     if (key.empty()) {
@@ -107,7 +108,9 @@ class Bundle {
 
   Tensor tensor_of(const std::string& name, Record record) {
     const SourcePtr& file = shard(record.shard);
-    if (data_files_ == DataFiles::checked) file->require(record.offset, record.size);
+    if (missing_shards_.contains(record.shard))
+      damage_.add(missing_data_file(file->name()).in_tensor(name));
+    damage_.require({file, record.offset, record.size}, name);
     Extent extent{{file, record.offset, record.size},
                   name,
                   Checksum{CrcKind::crc32c, sstable::unmask_crc(record.masked_crc)}};
@@ -133,23 +136,24 @@ class Bundle {
     const Path path =
         prefix_.sibling(ShardName{prefix_.name() += data_suffix, number, shard_count_}.text());
     if (path.is_file()) return file = path.open();
-    if (data_files_ == DataFiles::checked) throw missing_data_file(path.text());
+    missing_shards_.insert(number);
     return file = std::make_shared<MissingSource>(path.text());
   }
 
   Path prefix_;
-  DataFiles data_files_;
+  Damage& damage_;
   bool has_header_ = false;
   bool big_endian_ = false;
   std::uint64_t shard_count_ = 0;
   std::map<std::uint64_t, SourcePtr> shards_;
+  std::set<std::uint64_t> missing_shards_;
   std::unordered_map<std::string, std::string> slices_;
   std::vector<Entry> entries_;
 };
 
 }  // namespace
 
-std::vector<Entry> read_bundle(const Path& prefix, DataFiles data_files) {
+std::vector<Entry> read_bundle(const Path& prefix, Damage& damage) {
   const Path index = prefix.plus(index_suffix);
   return within_file(index.text(), [&] {
     if (!index.is_file()) {
@@ -157,7 +161,7 @@ std::vector<Entry> read_bundle(const Path& prefix, DataFiles data_files) {
           "the checkpoint's index is missing, and the data means nothing without it. "
           "Copy or download it");
     }
-    Bundle bundle(prefix, data_files);
+    Bundle bundle(prefix, damage);
     sstable::Reader(index.open()).for_each([&](auto key, auto value) { bundle.add(key, value); });
     return bundle.finish();
   });

@@ -16,10 +16,12 @@ Checkpoint open_at_least_index(const std::string& path) {
   try {
     return open(path);
   } catch (const Error&) {
+    // As in TensorFlow, missing data is an error only once it is read.
+    Damage damage;
     const std::optional<Path> prefix = tensorflow::locate_prefix(Candidate(Path(path)));
     if (!prefix || !prefix->plus(tensorflow::index_suffix).is_file()) throw;
     return Checkpoint(
-        tensorflow::read_bundle(*prefix, tensorflow::DataFiles::unchecked),
+        tensorflow::read_bundle(*prefix, damage),
         {.format = std::string(tensorflow::format_name), .path = prefix->text(), .separator = '/'});
   }
 }

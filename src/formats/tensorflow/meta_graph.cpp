@@ -137,7 +137,7 @@ std::optional<Path> locate(const Candidate& candidate) {
   return std::nullopt;
 }
 
-Checkpoint open(const Candidate& located) {
+Checkpoint open(const Candidate& located, Damage& /*damage*/) {
   const std::string bytes = located.file->read_string(0, located.file->size());
   const std::string_view collection = map_value(bytes, collections_field, "variables");
   if (collection.empty()) throw data_loss("the graph lists no variables, or is truncated");

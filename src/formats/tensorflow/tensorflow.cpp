@@ -13,20 +13,21 @@
 namespace tensorgraft::tensorflow {
 namespace {
 
-void read_object_graph(std::span<Entry> entries, TensorFlowExtras& extras) {
+void read_object_graph(const Path& prefix, std::span<Entry> entries, TensorFlowExtras& extras,
+                       Damage& damage) {
   for (const Entry& entry : entries) {
     if (entry.role != Role::bookkeeping || entry.tensor.elements() != 1) continue;
-    within_tensor(entry.name, [&] {
+    damage.attempt(prefix.text(), entry.name, [&] {
       extras.object_graph = ObjectGraph::parse(entry.tensor.read_strings().front());
     });
   }
   if (extras.object_graph) assign_roles(*extras.object_graph, entries);
 }
 
-Checkpoint open(const Candidate& located) {
+Checkpoint open(const Candidate& located, Damage& damage) {
   const Path& prefix = located.path;
   const std::vector<Path> v1_files = v1_files_of(prefix);
-  std::vector<Entry> entries = v1_files.empty() ? read_bundle(prefix) : read_v1(v1_files);
+  std::vector<Entry> entries = v1_files.empty() ? read_bundle(prefix, damage) : read_v1(v1_files);
   infer_roles_from_names(entries);
 
   auto extras = std::make_shared<TensorFlowExtras>();
@@ -35,7 +36,7 @@ Checkpoint open(const Candidate& located) {
   extras->in_saved_model = is_saved_model_prefix(prefix);
   if (prefix.plus(meta_suffix).is_file()) extras->meta_graph = prefix.plus(meta_suffix).absolute();
   extras->signature = signature_of(entries);
-  read_object_graph(entries, *extras);
+  read_object_graph(prefix, entries, *extras, damage);
 
   std::string description = v1_files.empty() ? "TensorFlow V2" : "TensorFlow V1";
   if (extras->in_saved_model) description = "TensorFlow SavedModel";

@@ -4,6 +4,7 @@
 
 #include "base/box.h"
 #include "base/errors.h"
+#include "base/limits.h"
 #include "base/names.h"
 #include "base/text.h"
 #include "containers/zip.h"
@@ -55,8 +56,55 @@ const zip::Member& find_pickle(const zip::Reader& reader) {
                   some_of(names));
 }
 
-void read_zip(const SourceRange& range, Archive& archive) {
-  const zip::Reader reader(range);
+Value parse_pickle(const zip::Reader& reader, const zip::Member& member, const std::string& file,
+                   pickle::Document& document) {
+  Cursor cursor({memory_source(file, reader.read(member)), 0, member.size});
+  return pickle::parse(cursor, document);
+}
+
+using StorageSizes = std::unordered_map<std::string, std::uint64_t>;
+
+StorageSizes storage_sizes(const pickle::Document& document) {
+  StorageSizes sizes;
+  for (const Value persistent : document.persistent()) {
+    const StorageId id(persistent);
+    sizes.emplace(id.key(), id.bytes());
+  }
+  return sizes;
+}
+
+/// torch.save puts the pickle first, and that tells where each storage ends. So an archive without
+/// its directory is listed without reading its data.
+zip::Reader::SizeOf sizes_from_pickle(const std::string& file) {
+  return [file, sizes = std::optional<StorageSizes>()](
+             const zip::Reader& reader,
+             const std::string& name) mutable -> std::optional<std::uint64_t> {
+    if (reader.members().empty() || !parent_of(name, '/').ends_with("/data")) return std::nullopt;
+    const zip::Member& first = reader.members().front();
+    if (!sizes && last_segment(first.name, '/') == pickle_name) {
+      pickle::Document document;
+      parse_pickle(reader, first, file, document);
+      sizes = storage_sizes(document);
+    }
+    const std::string key(last_segment(name, '/'));
+    return sizes && sizes->contains(key) ? std::optional(sizes->at(key)) : std::nullopt;
+  };
+}
+
+/// At least how long the file would be with all of its storages.
+std::uint64_t least_size(const Archive& archive) {
+  std::uint64_t end = 0;
+  for (const auto& [key, extent] : archive.extents) {
+    if (!extent->decoder) end = std::max(end, extent->range.offset + extent->range.size);
+  }
+  for (const auto& [key, size] : storage_sizes(archive.document)) {
+    if (!archive.extents.contains(key)) end += size;
+  }
+  return end;
+}
+
+void read_zip(const SourceRange& range, Archive& archive, Damage& damage) {
+  const zip::Reader reader(range, damage, sizes_from_pickle(archive.file));
   const zip::Member& main = find_pickle(reader);
   const std::string folder = main.name.substr(0, main.name.size() - pickle_name.size());
   for (const zip::Member& member : reader.members()) {
@@ -75,12 +123,12 @@ void read_zip(const SourceRange& range, Archive& archive) {
     archive.is_torchscript |= name == "constants.pkl";
     archive.has_constants |= name.starts_with("constants/");
   }
-  Cursor cursor({memory_source(range.source->name(), reader.read(main)), 0, main.size});
-  archive.root = pickle::parse(cursor, archive.document);
+  archive.root = parse_pickle(reader, main, archive.file, archive.document);
 }
 
 /// Five pickles, and then each storage as its count of elements and its bytes.
-void read_legacy(const SourceRange& range, Archive& archive) {
+void read_legacy(const SourceRange& range, Archive& archive, Damage& damage) {
+  damage.note_unchecked_values();
   archive.is_legacy = true;
   Cursor cursor(range);
   // The magic number, the version and facts of the machine, which torch ignores too.
@@ -104,7 +152,7 @@ void read_legacy(const SourceRange& range, Archive& archive) {
     }
     const SourceRange data{range.source, offset + 8, id->second.bytes()};
     archive.extents.emplace(key.text(), std::make_shared<Extent>(Extent{data, ""}));
-    offset = std::min(data.offset + data.size, range.source->size() + 1);
+    offset = std::min(data.offset + data.size, limits::tensor_bytes);
   }
 }
 
@@ -116,10 +164,14 @@ bool starts_like_legacy_stream(std::string_view head) {
          head.starts_with("L119547037146038801333356");
 }
 
-Archive::Archive(const SourceRange& range) {
+Archive::Archive(const SourceRange& range, Damage& damage) : file(range.source->name()) {
+  const std::size_t known = damage.errors().size();
   const bool is_zip =
       zip::starts_like_zip(Cursor(range).take(std::min<std::uint64_t>(range.size, 4)));
-  is_zip ? read_zip(range, *this) : read_legacy(range, *this);
+  is_zip ? read_zip(range, *this, damage) : read_legacy(range, *this, damage);
+  if (is_legacy || damage.errors().size() > known) {
+    damage.expect_size(*range.source, least_size(*this));
+  }
 }
 
 Storage Archive::storage(Value persistent) const {

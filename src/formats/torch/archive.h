@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "containers/pickle.h"
+#include "io/damage.h"
 #include "tensor/extent.h"
 #include "tensorgraft/dtype.h"
 
@@ -25,11 +26,13 @@ struct Storage {
 /// One torch.save: an object tree, and the storages that it refers to by key.
 struct Archive {
   /// A zip archive or a legacy stream.
-  explicit Archive(const SourceRange& range);
+  Archive(const SourceRange& range, Damage& damage);
 
   /// From a persistent reference in the tree. Throws unless all of the storage is in the file.
   Storage storage(pickle::Value persistent) const;
 
+  /// What errors call it.
+  std::string file;
   pickle::Document document;
   pickle::Value root;
   bool is_legacy = false;

@@ -44,7 +44,9 @@ class ChunkTensor final : public TensorImpl {
 
  private:
   Tensor load() const {
-    const Archive archive(range_);
+    Damage damage;
+    const Archive archive(range_, damage);
+    if (!damage.errors().empty()) throw Error(damage.errors().front());
     const std::optional<FoundTensor> found = find_tensor(archive, archive.root, name_);
     if (!found || found->tensor.dtype() != dtype() || found->tensor.shape() != shape()) {
       throw data_loss(
@@ -71,7 +73,7 @@ std::vector<Path> metadata_files(const Path& folder) {
 
 class Folder {
  public:
-  explicit Folder(Path path) : path_(std::move(path)) {}
+  Folder(Path path, Damage& damage) : path_(std::move(path)), damage_(damage) {}
 
   void add_metadata(const SourcePtr& file) {
     pickle::Document document;
@@ -99,6 +101,7 @@ class Folder {
     std::vector<Entry> entries;
     std::string weights_node;
     for (const std::string& name : order_) {
+      if (damage_.has_lost(name)) continue;
       Chunked& chunked = tensors_.at(name);
       std::vector<Piece> pieces;
       for (const auto& [start, tensor] : chunked.chunks) pieces.push_back({start, tensor});
@@ -146,8 +149,12 @@ class Folder {
       const auto location = locations.find({name, box.start});
       if (location == locations.end())
         throw data_loss("the metadata does not say where {} is", to_string(box));
-      known->second.chunks.emplace(
-          box.start, make_tensor<ChunkTensor>(dtype, box.size, range_of(location->second), name));
+      std::map<Shape, Tensor>& chunks = known->second.chunks;
+      damage_.attempt(path_.text(), name, [&] {
+        const SourceRange range = range_of(location->second);
+        damage_.require(range, name);
+        chunks.emplace(box.start, make_tensor<ChunkTensor>(dtype, box.size, range, name));
+      });
     }
   }
 
@@ -169,13 +176,12 @@ class Folder {
             .in_file(path.text());
       file = path.open();
     }
-    const SourceRange range{file, static_cast<std::uint64_t>(location.at("offset").integer()),
-                            static_cast<std::uint64_t>(location.at("length").integer())};
-    file->require(range.offset, range.size);
-    return range;
+    return {file, static_cast<std::uint64_t>(location.at("offset").integer()),
+            static_cast<std::uint64_t>(location.at("length").integer())};
   }
 
   Path path_;
+  Damage& damage_;
   std::map<std::string, SourcePtr> files_;
   std::map<std::string, Chunked> tensors_;
   std::vector<std::string> order_;
@@ -193,14 +199,14 @@ std::optional<Path> locate(const Candidate& candidate) {
   return belongs ? std::optional(candidate.path.parent()) : std::nullopt;
 }
 
-Checkpoint open(const Candidate& located) {
+Checkpoint open(const Candidate& located, Damage& damage) {
   const std::vector<Path> files = metadata_files(located.path);
   if (files.empty()) {
     throw not_found(
         "the distributed checkpoint has no .metadata. That hidden file is written last, "
         "and `cp *` leaves it behind");
   }
-  Folder folder(located.path);
+  Folder folder(located.path, damage);
   for (const Path& file : files)
     within_file(file.text(), [&] { folder.add_metadata(file.open()); });
   return folder.finish();

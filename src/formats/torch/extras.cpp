@@ -41,13 +41,13 @@ std::optional<std::string_view> TorchExtras::from_root(std::string_view name) co
   return name == root_ ? std::optional<std::string_view>("") : below(name, root_, separator);
 }
 
-std::vector<std::string> TorchExtras::contents() const {
+std::vector<std::pair<std::string, pickle::Value>> TorchExtras::others() const {
   const std::vector<Place>& places = outline_->places;
   std::set<std::pair<std::size_t, std::size_t>> taken;
   for (const Place& place : std::span(places).subspan(1))
     taken.emplace(place.parent, place.position);
   std::vector<bool> is_dropped(places.size());
-  std::vector<std::string> names;
+  std::vector<std::pair<std::string, pickle::Value>> found;
   for (std::size_t id = 0; id < places.size(); ++id) {
     const pickle::Value container = places[id].value;
     is_dropped[id] = is_dropped[places[id].parent] || (drops_optimizer_ && is_optimizer(container));
@@ -56,9 +56,15 @@ std::vector<std::string> TorchExtras::contents() const {
     for (std::size_t i = step - 1; i < container.items().size(); i += step) {
       if (taken.contains({id, i}) || (drops_optimizer_ && is_optimizer(container[i]))) continue;
       const std::string name = child_of(places[id].name, key_text(container, i), separator);
-      if (const auto kept = from_root(name)) names.emplace_back(*kept);
+      if (const auto kept = from_root(name)) found.emplace_back(*kept, container[i]);
     }
   }
+  return found;
+}
+
+std::vector<std::string> TorchExtras::contents() const {
+  std::vector<std::string> names;
+  for (const auto& [name, value] : others()) names.push_back(name);
   return UnreadValues(std::move(names)).contents();
 }
 

@@ -41,10 +41,11 @@ std::optional<std::string> scalar_text(Value key) {
 /// Finds every tensor, depth first. A container that is shared is walked under each of its names.
 class Walker {
  public:
-  Walker(Outline& outline, std::vector<Entry>& entries)
+  Walker(Outline& outline, std::vector<Entry>& entries, Damage& damage)
       : outline_(outline),
         archive_(outline.archive),
         entries_(entries),
+        damage_(damage),
         work_left_(limits::pickle_steps +
                    (limits::pickle_steps_per_node * archive_.document.node_count())) {}
 
@@ -138,7 +139,13 @@ class Walker {
 
   /// An array is decoded once, however many names it has.
   std::optional<FoundTensor> tensor_in(Value value, const std::string& name) {
-    if (!value.module().starts_with("numpy")) return find_tensor(archive_, value, name);
+    if (!value.module().starts_with("numpy")) {
+      std::optional<FoundTensor> found;
+      if (damage_.attempt(archive_.file, name, [&] { found = find_tensor(archive_, value, name); }))
+        return found;
+      // A lost tensor keeps its place in the tree, so that a writer knows to leave it out.
+      return FoundTensor{Tensor::spec(DType::uint8, {0}), ""};
+    }
     const auto [known, is_new] = arrays_.try_emplace(value.identity());
     if (is_new) known->second = find_tensor(archive_, value, name);
     return known->second;
@@ -191,6 +198,7 @@ class Walker {
   Outline& outline_;
   Archive& archive_;
   std::vector<Entry>& entries_;
+  Damage& damage_;
   std::uint64_t work_left_;
   std::unordered_set<const void*> ancestors_;
   /// Containers known to hold no tensor.
@@ -208,13 +216,21 @@ class Walker {
 
 }  // namespace
 
-Outline::Outline(const SourceRange& range, std::vector<Entry>& entries) : archive(range) {
-  Walker(*this, entries).run();
+Outline::Outline(const SourceRange& range, std::vector<Entry>& entries, Damage& damage)
+    : archive(range, damage) {
+  Walker(*this, entries, damage).run();
   std::set<std::string> devices;
   std::set<const Extent*> unlisted;
   std::uint64_t unlisted_bytes = 0;
   for (const Value persistent : archive.document.persistent()) {
-    const Storage storage = archive.storage(persistent);
+    Storage storage{};
+    try {
+      storage = archive.storage(persistent);
+    } catch (const Error&) {
+      // The walk has reported those of the listed tensors, by name.
+      if (damage.errors().empty()) throw;
+      continue;
+    }
     if (storage.device != "cpu") devices.emplace(storage.device);
     const Extent& extent = *storage.extent;
     if (extent.tensor.empty() && extent.range.size > 0 && unlisted.insert(&extent).second) {

@@ -30,7 +30,7 @@ struct Place {
 /// Where a file's tensors are. Immutable once made.
 struct Outline {
   /// Reads the archive and finds its tensors, which it appends to `entries`.
-  Outline(const SourceRange& range, std::vector<Entry>& entries);
+  Outline(const SourceRange& range, std::vector<Entry>& entries, Damage& damage);
 
   Archive archive;
   /// Parents before children. The first is the root, even if it holds no tensor.
@@ -59,6 +59,7 @@ class TorchExtras final : public Extras {
   std::optional<std::string_view> from_root(std::string_view name) const;
 
   std::vector<std::string> contents() const override;
+  std::vector<OtherValue> values() const override;
   std::string weights_node() const override;
   ExtrasPtr rooted(std::span<const Entry> entries, std::string_view node) const override;
   ExtrasPtr moved(std::span<const Entry> entries, std::string_view from,
@@ -66,6 +67,9 @@ class TorchExtras final : public Extras {
   ExtrasPtr without_optimizer() const override;
 
  private:
+  /// The outermost values that hold no tensor, by name.
+  std::vector<std::pair<std::string, pickle::Value>> others() const;
+
   std::shared_ptr<const Outline> outline_;
   std::string root_;
   std::map<std::string, std::string> moved_nodes_;

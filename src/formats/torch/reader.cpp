@@ -12,10 +12,10 @@ std::optional<Path> locate(const Candidate& candidate) {
   return candidate.path;
 }
 
-Checkpoint open(const Candidate& located) {
+Checkpoint open(const Candidate& located, Damage& damage) {
   std::vector<Entry> entries;
-  const auto outline =
-      std::make_shared<const Outline>(SourceRange{located.file, 0, located.file->size()}, entries);
+  const auto outline = std::make_shared<const Outline>(
+      SourceRange{located.file, 0, located.file->size()}, entries, damage);
   infer_roles_from_names(entries);
   Traits traits{.format = std::string(format_name),
                 .description = outline->archive.is_legacy ? "PyTorch, legacy" : "PyTorch",

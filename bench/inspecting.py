@@ -1,0 +1,70 @@
+"""Statistics and comparison, against torch scripts and against merely reading the file."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from bench.harness import PROGRAM, Contender, Contest, Workspace, script
+
+
+def torch_stats(source: str) -> None:
+    import torch
+    from safetensors import safe_open
+
+    rows = []
+    with safe_open(source, "pt") as file:
+        for name in file.keys():  # noqa: SIM118 - it is no dict.
+            tensor = file.get_tensor(name)
+            low, high = torch.aminmax(tensor)
+            std, mean = torch.std_mean(tensor, correction=0)
+            numbers = {"min": low, "max": high, "mean": mean, "std": std}
+            numbers |= {"nan": tensor.isnan().sum(), "inf": tensor.isinf().sum()}
+            numbers["zeros"] = tensor.numel() - tensor.count_nonzero()
+            rows.append({"name": name} | {key: value.item() for key, value in numbers.items()})
+    print(json.dumps({"tensors": rows}))
+
+
+def torch_diff(first: str, second: str) -> None:
+    import torch
+    from safetensors.torch import load_file
+
+    a, b = torch.load(first, weights_only=True, mmap=True), load_file(second)
+    equal = a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
+    print(json.dumps({"equal": equal}))
+
+
+def cat(file: Path, within: float) -> Contender:
+    return Contender("cat", ["sh", "-c", 'cat "$0" >/dev/null', file], within=within)
+
+
+def exact_statistics(stdout: str) -> object:
+    keys = ["min", "max", "nan", "inf", "zeros"]
+    return {row["name"]: [row[key] for key in keys] for row in json.loads(stdout)["tensors"]}
+
+
+@contextmanager
+def stats(workspace: Workspace) -> Iterator[Contest]:
+    source = workspace.workload("safetensors_decoder") / "model.safetensors"
+    yield Contest(
+        Contender("tensorgraft", [PROGRAM, "stats", source, "--json"]),
+        [
+            Contender("torch", script("inspecting.torch_stats", source), speedup=15),
+            cat(source, 1.5),
+        ],
+        exact_statistics,
+    )
+
+
+@contextmanager
+def diff_two_formats(workspace: Workspace) -> Iterator[Contest]:
+    a = workspace.workload("torch_decoder") / "model.pt"
+    b = workspace.workload("safetensors_decoder") / "model.safetensors"
+    yield Contest(
+        Contender("tensorgraft", [PROGRAM, "diff", a, b, "--json"]),
+        [Contender("torch", script("inspecting.torch_diff", a, b), speedup=5), cat(b, 2.5)],
+        lambda stdout: json.loads(stdout)["equal"],
+    )
+
+
+JOBS = [stats, diff_two_formats]

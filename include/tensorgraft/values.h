@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tensorgraft/inspect.h"
+
+// Looking at values, and averaging them.
+
+namespace tensorgraft {
+
+struct ShowOptions {
+  /// As in NumPy, such as "0:4,:" or "..., -1". Steps must be positive.
+  std::string slice{};
+  /// Print the middle of a large tensor too. JSON always does.
+  bool all = false;
+};
+
+/// A tensor as NumPy prints it, reading only the values that are shown. `name` may also be a value
+/// that is no tensor, such as an epoch or a metadata key, or a node of those; empty means all.
+std::string render_values(const Checkpoint& checkpoint, const std::string& name,
+                          Rendering rendering, const ShowOptions& options = {},
+                          const JobOptions& job = {});
+
+/// Complex numbers count by their magnitude, and quantized ones as their stored integers.
+struct Statistics {
+  /// Of the finite values, and NaN when there are none. `std` is that of the population.
+  double min = 0;
+  double max = 0;
+  double mean = 0;
+  double std = 0;
+  std::uint64_t nan = 0;
+  std::uint64_t inf = 0;
+  std::uint64_t zeros = 0;
+};
+
+/// Empty for tensors that hold no numbers: strings, packed blocks and those without values.
+/// Checks the stored checksums.
+std::vector<std::optional<Statistics>> statistics(const std::vector<Tensor>& tensors,
+                                                  const JobOptions& job = {});
+
+/// The statistics of the tensors that the globs match, or of all.
+std::string render_statistics(const Checkpoint& checkpoint, Rendering rendering,
+                              std::span<const std::string> globs = {}, const JobOptions& job = {});
+
+/// The mean of checkpoints that have the same names and shapes. Touches no tensor bytes.
+/// Floats are summed in a wider type; dtypes, integers, the step and extras are those of the last.
+/// Names stay tied where every input ties them. `weights` is empty, or has one for each input.
+Checkpoint average(std::span<const Checkpoint> inputs, std::span<const double> weights = {});
+
+/// One HTML page that needs nothing else, to explore a checkpoint and, given `other`, to see how
+/// far each tensor is from that one's.
+std::string render_report(const Checkpoint& checkpoint, const std::optional<Checkpoint>& other = {},
+                          const JobOptions& job = {});
+
+}  // namespace tensorgraft

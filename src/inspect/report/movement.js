@@ -1,0 +1,66 @@
+// Which layers moved: a column for each layer, and a row for each part of a layer.
+
+const MOST_PARTS = 16;
+const MOST_COLUMNS = 256;
+
+/** Rows of `{label, cells, moved}`. A name's first number is its layer; others fill their row. */
+function movementGrid() {
+  const numbered = tensors.map((tensor) => [tensor, /(?<![A-Za-z\d])\d+/.exec(tensor.name)]);
+  const layers = [...new Set(numbered.flatMap(([, number]) => (number ? [Number(number[0])] : [])))];
+  layers.sort((a, b) => a - b);
+  const columns = Math.min(layers.length, MOST_COLUMNS);
+  const columnOf = new Map(layers.map((layer, i) => [layer, Math.floor((i * columns) / layers.length)]));
+  const parts = new Map();
+  for (const [{ name, node }, number] of numbered) {
+    const label = name.replace(/(?<![A-Za-z\d])\d+/g, "*");
+    if (!parts.has(label)) parts.set(label, { label, cells: new Map(), moved: 0 });
+    const part = parts.get(label);
+    const column = number ? columnOf.get(Number(number[0])) : null;
+    // Where tensors share a cell, it shows the one that moved most.
+    if (!(part.cells.get(column)?.moved >= node.moved)) part.cells.set(column, node);
+    part.moved = Math.max(part.moved, node.moved);
+  }
+  const worst = new Set([...parts.values()].sort((a, b) => b.moved - a.moved || 0).slice(0, MOST_PARTS));
+  return { layers, columns, all: parts.size, parts: [...parts.values()].filter((part) => worst.has(part)) };
+}
+
+const movement = isComparison ? movementGrid() : null;
+
+function drawMovement() {
+  const { layers, columns, parts, all } = movement;
+  const canvas = byId("movement-map");
+  const pitch = 14;
+  canvas.style.height = `${(parts.length + 1) * pitch}px`;
+  const context = contextOf(canvas);
+  const margin = canvas.clientWidth * 0.4;
+  const width = canvas.clientWidth - margin;
+  const step = width / columns;
+  const boxes = [];
+  const write = (text, x, row, align) => {
+    context.fillStyle = getComputedStyle(byId("movement-hover")).color;
+    context.textAlign = align;
+    context.fillText(text, x, (row + 0.5) * pitch);
+  };
+  parts.forEach(({ label, cells }, row) => {
+    write(fitted(context, label, margin - 8, true), margin - 8, row, "right");
+    for (const [column, node] of cells) {
+      const box = { node, x: margin + (column ? column * step : 0), y: row * pitch, h: pitch };
+      box.w = column === null ? width : step;
+      boxes.push(box);
+      context.fillStyle = heatOf(node.moved)[0];
+      context.fillRect(box.x, box.y, box.w - (box.w > 4 ? 1 : 0), pitch - 1);
+    }
+  });
+  const stride = Math.ceil(40 / step);
+  for (let column = 0; column < columns; column += stride) {
+    const layer = layers[Math.ceil((column * layers.length) / columns)];
+    write(layer, margin + (column + 0.5) * step, parts.length, "center");
+  }
+  const [least, most] = changeRange;
+  const legend = [
+    most > 0 && `relative difference, ${briefChange(least)} (pale) to ${briefChange(most)} (red)`,
+    all > parts.length && `the worst ${parts.length} of ${withCommas(all)} parts`,
+  ];
+  const describe = (node) => (node.moved ? briefChange(node.moved) : "same");
+  makePointable(canvas, byId("movement-hover"), boxes, describe, legend.filter(Boolean).join("; "));
+}

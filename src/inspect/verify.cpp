@@ -1,0 +1,161 @@
+#include "tensorgraft/verify.h"
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "base/names.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "formats/remains.h"
+#include "inspect/quantization.h"
+#include "io/path.h"
+#include "kernels/numbers.h"
+#include "tensor/lookup.h"
+#include "tensor/stream.h"
+#include "tensorgraft/values.h"
+
+namespace tensorgraft {
+namespace {
+
+/// Reads entries, and records what is wrong with them.
+class Examination {
+ public:
+  Examination(const Checkpoint& checkpoint, const VerifyOptions& options, Damage& damage)
+      : checkpoint_(checkpoint), options_(options), damage_(damage) {}
+
+  /// A job ends at its first fault, and one checksum may cover several tensors. So once the job
+  /// for all has failed, each tensor gets a job of its own.
+  void run() {
+    try {
+      read(checkpoint_.entries(), options_.job);
+      return;
+    } catch (const Error& error) {
+      if (!is_damage(error)) throw;
+    }
+    Progress whole;
+    for (const Entry& entry : checkpoint_.entries()) whole.total_bytes += entry.tensor.bytes();
+    JobOptions job = options_.job;
+    if (job.on_progress) {
+      job.on_progress = [&](const Progress& part) {
+        options_.job.on_progress({whole.done_bytes + part.done_bytes, whole.total_bytes});
+      };
+    }
+    std::size_t failed = 0;
+    for (const Entry& entry : checkpoint_.entries()) {
+      failed += damage_.attempt(path(), entry.name, [&] { read({&entry, 1}, job); }) ? 0 : 1;
+      whole.done_bytes += entry.tensor.bytes();
+    }
+    // Only TensorFlow keeps its checksums apart from its data.
+    if (checkpoint_.traits().format == "tf" && failed > 1 &&
+        2 * failed > checkpoint_.entries().size()) {
+      damage_.add(data_loss("{} of {} fail their checksums, so the index and the data are "
+                            "probably from different steps. Copy both from one save",
+                            with_commas(failed), counted(checkpoint_.entries().size(), "tensor"))
+                      .in_file(path()));
+    }
+  }
+
+ private:
+  const std::string& path() const { return checkpoint_.traits().path; }
+
+  bool needs_statistics(const Entry& entry) const {
+    const DType dtype = entry.tensor.dtype();
+    return options_.values && (is_floating(dtype) || is_complex(dtype));
+  }
+
+  void read(std::span<const Entry> entries, const JobOptions& job) {
+    std::vector<Tensor> plain;
+    std::vector<Tensor> floats;
+    std::vector<const Entry*> float_entries;
+    for (const Entry& entry : entries) {
+      if (!entry.tensor.has_values()) continue;
+      (needs_statistics(entry) ? floats : plain).push_back(entry.tensor);
+      if (needs_statistics(entry)) float_entries.push_back(&entry);
+      std::ranges::copy(channels_of(entry.tensor), std::back_inserter(plain));
+    }
+    verify_all(plain, job);
+    const std::vector<std::optional<Statistics>> results = statistics(floats, job);
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      const Statistics found = results[i].value_or(Statistics());
+      if (found.nan + found.inf == 0) continue;
+      std::vector<std::string> counts;
+      if (found.nan > 0) counts.push_back(with_commas(found.nan) + " NaN");
+      if (found.inf > 0) counts.push_back(with_commas(found.inf) + " Inf");
+      damage_.add(
+          data_loss("{} among {}", joined(counts, " and "), counted(floats[i].elements(), "value"))
+              .in_file(path())
+              .in_tensor(float_entries[i]->name));
+    }
+  }
+
+  const Checkpoint& checkpoint_;
+  const VerifyOptions& options_;
+  Damage& damage_;
+};
+
+Checkpoint intact_part(const std::string& path, const VerifyOptions& options, Damage& damage) {
+  const Checkpoint remains = open_remains(path, damage);
+  const std::span<const Entry> entries = remains.entries();
+  if (!entries.empty() && std::ranges::none_of(entries, &Tensor::has_values, &Entry::tensor)) {
+    require_values(remains, entries.front());
+  }
+  Examination(remains, options, damage).run();
+  return without_lost(remains, damage);
+}
+
+std::vector<Error> problems_in(const Damage& damage) {
+  std::vector<Error> problems;
+  for (const auto& [file, bytes] : damage.missing_bytes()) {
+    problems.push_back(
+        data_loss("the file lacks at least {}", counted(bytes, "byte")).in_file(file));
+  }
+  problems.insert(problems.end(), damage.errors().begin(), damage.errors().end());
+  return problems;
+}
+
+Verification verify_one(const std::string& path, const VerifyOptions& options) {
+  Verification result{path};
+  Damage damage;
+  try {
+    result.tensors = intact_part(path, options, damage).entries().size();
+    result.has_checksums = !damage.has_unchecked_values();
+    result.problems = problems_in(damage);
+  } catch (Error& error) {
+    if (error.kind() == ErrorKind::cancelled) throw;
+    result.problems = {error.in_file(path)};
+    // A file that the checkpoint needs is missing from it; the path itself, from the request.
+    result.examined = error.kind() == ErrorKind::data_loss ||
+                      (error.kind() == ErrorKind::not_found && error.file() != Path(path).text());
+  }
+  return result;
+}
+
+}  // namespace
+
+std::vector<Verification> verify(std::vector<std::string> paths, const VerifyOptions& options) {
+  std::ranges::sort(paths, natural_less);
+  std::vector<Verification> results;
+  results.reserve(paths.size());
+  for (const std::string& path : paths) results.push_back(verify_one(path, options));
+  return results;
+}
+
+Salvage salvage(const std::string& path, const JobOptions& job) {
+  Damage damage;
+  const Checkpoint intact = intact_part(path, {.job = job}, damage);
+  if (damage.errors().empty()) return {intact, {}};
+  if (intact.entries().empty()) {
+    throw Error(damage.errors().front()).with_hint("No tensor is intact");
+  }
+  Traits traits = intact.traits();
+  // A pickle names all of its tensors. Elsewhere, damage may have taken names with it.
+  const bool complete = traits.format == "torch" && !traits.partial;
+  if (damage.has_unchecked_values()) {
+    traits.notes.emplace_back(
+        "the values have no checksums: what is kept is all there, but unchecked");
+  }
+  return {Checkpoint({intact.all_entries().begin(), intact.all_entries().end()}, std::move(traits)),
+          problems_in(damage), complete};
+}
+
+}  // namespace tensorgraft

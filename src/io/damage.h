@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "io/source.h"
+#include "tensorgraft/error.h"
+
+namespace tensorgraft {
+
+/// Whether the error tells of files that are damaged or missing, rather than of the request.
+inline bool is_damage(const Error& error) {
+  return error.kind() == ErrorKind::data_loss || error.kind() == ErrorKind::not_found;
+}
+
+/// What a reader found wrong and could get past. Readers are neither strict nor lenient: they
+/// record, and their caller either fails with the whole picture or rescues the rest.
+class Damage {
+ public:
+  /// An error that names a tensor means that the tensor is lost. Only its first error is kept.
+  void add(Error error);
+  /// The same for `tensor`, whichever the error names: several may share the damaged bytes.
+  void lose(const std::string& tensor, const Error& cause);
+
+  /// Runs `body`, and tells whether it got through. Damage that it throws costs `tensor`.
+  template <typename Body>
+  bool attempt(const std::string& file, const std::string& tensor, const Body& body) {
+    try {
+      body();
+      return true;
+    } catch (Error& error) {
+      error.in_file(file).in_tensor(tensor);
+      if (!is_damage(error)) throw;
+      lose(tensor, error);
+      return false;
+    }
+  }
+
+  /// Records `tensor` as lost unless the file holds all of the range.
+  void require(const SourceRange& range, const std::string& tensor);
+  /// Records that `file` should have at least `size` bytes.
+  void expect_size(const Source& file, std::uint64_t size);
+  /// Records that some values have no checksum, so that damage to them would not show.
+  void note_unchecked_values() { has_unchecked_values_ = true; }
+
+  /// Replaces each error by one for the same file and tensor.
+  template <typename Reword>
+  void reword(const Reword& reworded) {
+    for (Error& error : errors_) error = reworded(error);
+  }
+
+  const std::vector<Error>& errors() const { return errors_; }
+  bool has_lost(std::string_view tensor) const { return lost_.contains(tensor); }
+  /// By file, for those that are too short.
+  const std::map<std::string, std::uint64_t>& missing_bytes() const { return missing_bytes_; }
+  bool has_unchecked_values() const { return has_unchecked_values_; }
+
+ private:
+  std::vector<Error> errors_;
+  std::set<std::string, std::less<>> lost_;
+  std::map<std::string, std::uint64_t> missing_bytes_;
+  bool has_unchecked_values_ = false;
+};
+
+}  // namespace tensorgraft

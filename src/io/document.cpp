@@ -1,0 +1,27 @@
+#include "io/document.h"
+
+#include "base/errors.h"
+#include "io/staging.h"
+
+namespace tensorgraft {
+
+void write_document(const Path& path, bool force, bool sync,
+                    const std::function<std::string()>& make) {
+  if (path.means_directory()) {
+    throw invalid_argument("this is a directory; give the name of a file").in_file(path.text());
+  }
+  Staging staging(path.parent(), path.name(), sync);
+  std::vector<std::string> old_files;
+  if (path.exists()) old_files.push_back(path.name());
+  if (!old_files.empty() && !force) {
+    throw already_exists("the output exists already. Add --force to replace it")
+        .in_file(path.text());
+  }
+  const std::string content = make();
+  const std::unique_ptr<Sink> sink = staging.create(path.name(), content.size(), Stage::index);
+  sink->write(0, bytes_of(content));
+  sink->close(sync);
+  staging.commit(old_files);
+}
+
+}  // namespace tensorgraft

@@ -1,0 +1,66 @@
+#include "kernels/distance.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <complex>
+#include <limits>
+
+namespace tensorgraft {
+namespace {
+
+/// `Number` is `Real`, or a complex number of two.
+template <typename Real, typename Number = Real>
+Distance measure(DType a_dtype, Bytes a_bytes, DType b_dtype, Bytes b_bytes, double atol,
+                 double rtol) {
+  std::array<Number, batch_elements> a;
+  std::array<Number, batch_elements> b;
+  widen(a_dtype, a_bytes, reinterpret_cast<Real*>(a.data()));
+  widen(b_dtype, b_bytes, reinterpret_cast<Real*>(b.data()));
+  const auto is_nan = [](Number x) { return std::isunordered(std::real(x), std::imag(x)); };
+  std::uint64_t differing = 0;
+  Real largest = 0;
+  Real difference_squares = 0;
+  Real reference_squares = 0;
+  const std::size_t count = a_bytes.size() / info(a_dtype).cell_bytes;
+  for (std::size_t i = 0; i < count; ++i) {
+    const Real size = std::abs(b[i]);
+    const Real gap = std::abs(a[i] - b[i]);
+    if (std::isfinite(size)) reference_squares += size * size;
+    if (std::isfinite(gap)) {
+      differing += gap > atol + (rtol * size) ? 1 : 0;
+      largest = std::max(largest, gap);
+      difference_squares += gap * gap;
+    } else if (a[i] != b[i] && !(is_nan(a[i]) && is_nan(b[i]))) {
+      ++differing;
+      largest = difference_squares = std::numeric_limits<Real>::infinity();
+    }
+  }
+  return {differing, static_cast<double>(largest), difference_squares, reference_squares};
+}
+
+}  // namespace
+
+Distance Distance::of(DType a_dtype, Bytes a, DType b_dtype, Bytes b, double atol, double rtol) {
+  if (is_complex(a_dtype)) {
+    return measure<long double, std::complex<long double>>(a_dtype, a, b_dtype, b, atol, rtol);
+  }
+  // A double holds neither every 64-bit integer nor the square of every double.
+  const bool wide = info(a_dtype).cell_bytes == 8 || info(b_dtype).cell_bytes == 8;
+  return (wide ? measure<long double> : measure<double>)(a_dtype, a, b_dtype, b, atol, rtol);
+}
+
+Distance& Distance::operator+=(const Distance& other) {
+  differing += other.differing;
+  largest = std::max(largest, other.largest);
+  difference_squares += other.difference_squares;
+  reference_squares += other.reference_squares;
+  return *this;
+}
+
+double Distance::relative() const {
+  if (difference_squares == 0) return 0;
+  return static_cast<double>(std::sqrt(difference_squares / reference_squares));
+}
+
+}  // namespace tensorgraft

@@ -1,0 +1,90 @@
+#include "kernels/numbers.h"
+
+#include <algorithm>
+#include <array>
+#include <functional>
+
+#include "base/errors.h"
+#include "kernels/cast.h"
+
+namespace tensorgraft {
+namespace {
+
+template <typename Stored, typename Number, typename Decode = std::identity>
+void convert(Bytes values, Number* out, Decode decode = {}) {
+  // Groups of a fixed size become vector code at -O2.
+  constexpr std::size_t group = 16;
+  std::array<Stored, group> stored{};
+  for (; values.size() >= sizeof stored; values = values.subspan(sizeof stored), out += group) {
+    std::memcpy(stored.data(), values.data(), sizeof stored);
+    for (std::size_t i = 0; i < group; ++i) out[i] = static_cast<Number>(decode(stored[i]));
+  }
+  for (; !values.empty(); values = values.subspan(sizeof(Stored))) {
+    *out++ = static_cast<Number>(decode(load<Stored>(values.data())));
+  }
+}
+
+/// Every narrower float is exactly a float32.
+template <typename Number>
+void convert_narrow_floats(DType dtype, Bytes values, Number* out) {
+  const std::size_t width = info(dtype).cell_bytes;
+  std::array<std::byte, batch_elements * sizeof(float)> floats;
+  while (!values.empty()) {
+    const std::size_t count = std::min(values.size() / width, batch_elements);
+    cast_floats(dtype, values.data(), DType::float32, floats.data(), count);
+    convert<float>(Bytes(floats).first(count * sizeof(float)), out);
+    values = values.subspan(count * width);
+    out += count;
+  }
+}
+
+}  // namespace
+
+bool is_real(DType dtype) {
+  const DTypeKind kind = info(dtype).kind;
+  return kind == DTypeKind::boolean || kind == DTypeKind::integer || kind == DTypeKind::floating;
+}
+
+DType part_of(DType dtype) {
+  switch (dtype) {
+    case DType::complex32: return DType::float16;
+    case DType::complex64: return DType::float32;
+    case DType::complex128: return DType::float64;
+    default: return dtype;
+  }
+}
+
+template <typename Number>
+void widen(DType dtype, Bytes values, Number* out) {
+  if (!is_numeric(dtype)) throw internal_error("{} has no numeric values", name_of(dtype));
+  switch (part_of(dtype)) {
+    case DType::boolean:
+      return convert<std::uint8_t>(values, out, [](int byte) { return byte != 0 ? 1 : 0; });
+    case DType::int4:
+      return convert<std::uint8_t>(values, out, [](int byte) { return ((byte & 15) ^ 8) - 8; });
+    case DType::uint4:
+      return convert<std::uint8_t>(values, out, [](int byte) { return byte & 15; });
+    case DType::int8:
+    case DType::qint8: return convert<std::int8_t>(values, out);
+    case DType::int16:
+    case DType::qint16: return convert<std::int16_t>(values, out);
+    case DType::int32:
+    case DType::qint32: return convert<std::int32_t>(values, out);
+    case DType::int64: return convert<std::int64_t>(values, out);
+    case DType::uint8:
+    case DType::quint8: return convert<std::uint8_t>(values, out);
+    case DType::uint16:
+    case DType::quint16: return convert<std::uint16_t>(values, out);
+    case DType::uint32: return convert<std::uint32_t>(values, out);
+    case DType::uint64: return convert<std::uint64_t>(values, out);
+    case DType::float32: return convert<float>(values, out);
+    case DType::float64: return convert<double>(values, out);
+    default: return convert_narrow_floats(part_of(dtype), values, out);
+  }
+}
+
+template void widen(DType, Bytes, float*);
+template void widen(DType, Bytes, double*);
+template void widen(DType, Bytes, long double*);
+
+}  // namespace tensorgraft

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+
+#include "base/bytes.h"
+#include "tensorgraft/dtype.h"
+
+// The values of any numeric dtype as plain C++ numbers.
+
+namespace tensorgraft {
+
+/// The most elements that the kernels on numbers take at once. So many fit in the nearest cache.
+inline constexpr std::size_t batch_elements = 2048;
+
+/// Booleans, integers and floats.
+bool is_real(DType dtype);
+inline bool is_complex(DType dtype) { return info(dtype).kind == DTypeKind::complex; }
+inline bool is_numeric(DType dtype) { return is_real(dtype) || is_complex(dtype); }
+
+/// The dtype of either half of a complex number. Any other dtype is its own.
+DType part_of(DType dtype);
+
+/// Converts the values of a real dtype, or the halves of complex ones. `Number` is float, double or
+/// long double, which alone holds every 64-bit integer.
+template <typename Number>
+void widen(DType dtype, Bytes values, Number* out);
+
+}  // namespace tensorgraft

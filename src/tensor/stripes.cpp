@@ -1,0 +1,118 @@
+#include "tensor/stripes.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "kernels/numbers.h"
+
+namespace tensorgraft {
+namespace {
+
+constexpr std::int64_t plain_stripe_bytes = 4 << 20;
+constexpr std::int64_t scattered_stripe_bytes = 32 << 20;
+/// Larger tensors get larger stripes, so that the list of them stays small.
+constexpr std::int64_t most_stripes = 256;
+
+Access access_of(const Operands& operands) {
+  const Access first = operands.first->access();
+  const Access second = operands.second != nullptr ? operands.second->access() : Access();
+  return {first.in_order || second.in_order, first.scattered || second.scattered};
+}
+
+/// The bytes of a box in C order, in pieces of any size, whatever the size of the buffer.
+class BoxReader {
+ public:
+  BoxReader(const TensorImpl& tensor, const Box& box, MutableBytes buffer, Worker& worker)
+      : tensor_(tensor),
+        box_(box),
+        buffer_(buffer),
+        worker_(worker),
+        grid_(box.size, std::ssize(buffer) / tensor.cell_bytes()) {}
+
+  /// Valid until the next call.
+  Bytes take(std::size_t cells) {
+    const std::size_t size = cells * tensor_.cell_bytes();
+    if (unread_.empty()) read_block();
+    if (unread_.size() >= size) return take_unread(size);
+    joined_.clear();
+    while (joined_.size() < size) {
+      if (unread_.empty()) read_block();
+      const Bytes piece = take_unread(std::min(size - joined_.size(), unread_.size()));
+      joined_.insert(joined_.end(), piece.begin(), piece.end());
+    }
+    return joined_;
+  }
+
+ private:
+  Bytes take_unread(std::size_t size) {
+    return std::exchange(unread_, unread_.subspan(size)).first(size);
+  }
+
+  void read_block() {
+    const Box block = shifted_by(grid_.block(next_block_++), box_.start);
+    read_dense(tensor_, block, buffer_.data(), worker_);
+    unread_ = buffer_.first(element_count(block.size) * tensor_.cell_bytes());
+    worker_.advance(unread_.size());
+  }
+
+  const TensorImpl& tensor_;
+  const Box& box_;
+  MutableBytes buffer_;
+  Worker& worker_;
+  BlockGrid grid_;
+  std::int64_t next_block_ = 0;
+  Bytes unread_;
+  /// A piece that spans blocks.
+  std::vector<std::byte> joined_;
+};
+
+}  // namespace
+
+std::vector<Stripe> stripes_of(std::span<const Operands> operands) {
+  std::vector<Stripe> stripes;
+  for (std::size_t index = 0; index < operands.size(); ++index) {
+    const TensorImpl& tensor = *operands[index].first;
+    const Access access = access_of(operands[index]);
+    const std::int64_t cells = element_count(tensor.cells());
+    if (cells == 0) continue;
+    const std::int64_t bytes = access.scattered ? scattered_stripe_bytes : plain_stripe_bytes;
+    const BlockGrid grid(
+        tensor.cells(),
+        access.in_order ? cells : std::max(bytes / tensor.cell_bytes(), cells / most_stripes));
+    for (std::int64_t i = 0; i < grid.count(); ++i) stripes.push_back({index, grid.block(i)});
+  }
+  return stripes;
+}
+
+void for_each_batch(const Operands& operands, const Box& box, Worker& worker,
+                    const std::function<bool(Bytes first, Bytes second)>& consume) {
+  const MutableBytes buffer = worker.buffer(access_of(operands));
+  const std::size_t share = buffer.size() / (operands.second != nullptr ? 2 : 1);
+  BoxReader first(*operands.first, box, buffer.first(share), worker);
+  std::optional<BoxReader> second;
+  if (operands.second != nullptr) second.emplace(*operands.second, box, buffer.last(share), worker);
+  for (std::size_t left = element_count(box.size); left > 0;) {
+    const std::size_t cells = std::min(left, batch_elements);
+    const Bytes batch = first.take(cells);
+    if (!consume(batch, second ? second->take(cells) : Bytes())) return;
+    left -= cells;
+  }
+}
+
+std::vector<bool> same_bytes(std::span<const Operands> pairs, Engine& engine) {
+  const std::vector<Stripe> stripes = stripes_of(pairs);
+  std::vector<std::atomic<bool>> differs(pairs.size());
+  engine.run(stripes.size(), [&](std::size_t i, Worker& worker) {
+    const std::size_t index = stripes[i].index;
+    if (differs[index]) return;
+    for_each_batch(pairs[index], stripes[i].box, worker, [&](Bytes first, Bytes second) {
+      if (std::memcmp(first.data(), second.data(), first.size()) != 0) differs[index] = true;
+      return !differs[index];
+    });
+  });
+  std::vector<bool> same(differs.begin(), differs.end());
+  same.flip();
+  return same;
+}
+
+}  // namespace tensorgraft

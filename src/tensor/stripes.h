@@ -1,0 +1,60 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tensor/engine.h"
+
+// Reductions over tensors, on all threads. Floating sums depend on where they are cut, so the cuts
+// here depend on the tensors alone: never on the threads or the memory of the job.
+
+namespace tensorgraft {
+
+/// One tensor, or two of one shape in cells that are read side by side. The second may be null.
+struct Operands {
+  const TensorImpl* first;
+  const TensorImpl* second = nullptr;
+};
+
+/// The part of some operands that one task reads.
+struct Stripe {
+  /// Which of the operands.
+  std::size_t index;
+  Box box;
+};
+
+/// In order. Strings and variants are not for this.
+std::vector<Stripe> stripes_of(std::span<const Operands> operands);
+
+/// Hands a stripe's cells to `consume` in C order, batch_elements at a time and then the rest, for
+/// as long as it returns true.
+void for_each_batch(const Operands& operands, const Box& box, Worker& worker,
+                    const std::function<bool(Bytes first, Bytes second)>& consume);
+
+/// A `Total` for each of the operands. `add(total, index, first, second)` takes a batch into the
+/// total of a stripe, and those are merged in order with `+=`.
+template <typename Total, typename Add>
+std::vector<Total> reduce(std::span<const Operands> operands, Engine& engine, const Add& add) {
+  const std::vector<Stripe> stripes = stripes_of(operands);
+  std::vector<Total> parts(stripes.size());
+  engine.run(stripes.size(), [&](std::size_t i, Worker& worker) {
+    const Stripe& stripe = stripes[i];
+    Total part{};
+    for_each_batch(operands[stripe.index], stripe.box, worker, [&](Bytes first, Bytes second) {
+      add(part, stripe.index, first, second);
+      return true;
+    });
+    parts[i] = part;
+  });
+  std::vector<Total> totals(operands.size());
+  for (std::size_t i = 0; i < stripes.size(); ++i) totals[stripes[i].index] += parts[i];
+  return totals;
+}
+
+/// Whether the two tensors of each pair, which have one dtype, have the same bytes. Stops reading
+/// a pair at its first difference.
+std::vector<bool> same_bytes(std::span<const Operands> pairs, Engine& engine);
+
+}  // namespace tensorgraft
