@@ -1,6 +1,8 @@
 BUILD ?= build/release
 VENV ?= build/venv
 PYTHON ?= python3
+# A newer compiler's new warning should not stop a user's build.
+WERROR ?= $(if $(CI),ON,OFF)
 
 export TENSORGRAFT := $(abspath $(BUILD))/tensorgraft
 
@@ -10,7 +12,8 @@ export PYTHONPATH := $(abspath python)
 
 build:
 	@scripts/install-packages.sh build
-	@cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
+	@cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DTENSORGRAFT_WERROR=$(WERROR) \
+	  $(CMAKE_FLAGS)
 	@cmake --build $(BUILD) --parallel $(shell nproc)
 
 demo: build
@@ -23,7 +26,7 @@ $(VENV)/.installed: requirements-dev.txt
 	$(VENV)/bin/pip install --quiet --requirement requirements-dev.txt
 	@touch $@
 
-DEVELOPER_FLAGS = -DTENSORGRAFT_TESTS=ON -DTENSORGRAFT_WERROR=ON -DTENSORGRAFT_PYTHON=ON \
+DEVELOPER_FLAGS = -DTENSORGRAFT_TESTS=ON -DTENSORGRAFT_PYTHON=ON \
                   -DPython_EXECUTABLE=$(abspath $(VENV))/bin/python
 
 .PHONY: developer-build

@@ -164,7 +164,8 @@ class Folder {
       throw unimplemented("its chunks are encoded with {}, which cannot be read",
                           in_quotes((*transforms)[0].text()));
     }
-    const std::string& name = location.at("relative_path").text();
+    const Value relative_path = location.at("relative_path");
+    const std::string& name = relative_path.text();
     SourcePtr& file = files_[name];
     if (!file) {
       if (!is_plain_file_name(name))
