@@ -56,8 +56,9 @@ Summary plain_summary(const Reals& values) {
 
 #ifdef __x86_64__
 
+/// Not inlined: taking a vector's address in its own function keeps it out of the registers there.
 template <typename Lane, typename Vector>
-[[gnu::target("avx2")]] auto lanes_of(const Vector& vector) {
+[[gnu::target("avx2"), gnu::noinline]] auto lanes_of(Vector vector) {
   return load<std::array<Lane, sizeof(Vector) / sizeof(Lane)>>(&vector);
 }
 

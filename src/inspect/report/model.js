@@ -11,14 +11,16 @@ const changes = new Map(
   ]),
 );
 
-const tensors = data.tensors.map(([name, dtype, shape, parameters, bytes, remarks, ...numbers]) => {
-  const [min, max, mean, std, nan = 0, inf = 0, zeros, histogram] = numbers;
+const tensors = data.tensors.map((row) => {
+  const [name, dtype, shape, parameters, bytes, remarks, min, max, mean, std,
+         nan = 0, inf = 0, zeros, histogram] = row;
   const change = changes.get(name);
   return {
     name, dtype, shape, parameters, bytes, remarks, change,
     min, max, mean, std, nan, inf, zeros, histogram,
     folded: name.toLowerCase(),
     flagged: nan + inf > 0,
+    node: null,
   };
 });
 
@@ -27,7 +29,8 @@ function buildTree() {
   const make = (label, parent) => {
     const node = {
       label, parent, depth: parent ? parent.depth + 1 : -1, children: [],
-      count: 0, parameters: 0, bytes: 0, flagged: 0, moved: 0, open: false,
+      count: 0, parameters: 0, bytes: 0, flagged: 0, moved: 0, open: false, shown: true,
+      tensor: null, branches: null,
     };
     parent?.children.push(node);
     return node;
@@ -42,25 +45,29 @@ function buildTree() {
       if (!node.branches.has(segment)) node.branches.set(segment, make(segment, node));
       node = node.branches.get(segment);
     }
-    tensor.node = Object.assign(make(last, node), { tensor });
+    tensor.node = make(last, node);
+    tensor.node.tensor = tensor;
     for (node = tensor.node; node; node = node.parent) {
       node.count += 1;
       node.parameters += tensor.parameters;
       node.bytes += tensor.bytes;
-      node.flagged += tensor.flagged;
+      node.flagged += tensor.flagged ? 1 : 0;
       node.moved = Math.max(node.moved, tensor.change?.relative ?? 0);
     }
   }
   // A node with one child says nothing, so the two become one row.
   const pending = [top];
   for (const node of pending) {
+    if (node.tensor) continue;
     node.children = node.children.map((child) => {
       while (child.children.length === 1) {
         child.children[0].label = child.label + data.separator + child.children[0].label;
         child = child.children[0];
       }
       pending.push(child);
-      return Object.assign(child, { parent: node, depth: node.depth + 1 });
+      child.parent = node;
+      child.depth = node.depth + 1;
+      return child;
     });
   }
   return [top, pending];
