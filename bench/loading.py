@@ -6,10 +6,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from bench.harness import Contender, Contest, Workspace, script
 
 
 def report(load: Callable[[], Mapping[str, Any]]) -> None:
+    # A virtual machine hands idle memory back to its host, and the next touch then costs more than
+    # the load itself. So memory is warmed for every contender, as the page cache is.
+    np.ones(2 << 30, np.uint8)
     start = time.perf_counter()
     arrays = load()
     seconds = time.perf_counter() - start
