@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(tensorgraft VERSION 0.1.0 LANGUAGES CXX)
 
-option(TENSORGRAFT_PYTHON "Build the Python extension" ${SKBUILD})
+option(TENSORGRAFT_PYTHON "Build the Python extension" OFF)
 option(TENSORGRAFT_TESTS "Build the C++ tests" OFF)
 option(TENSORGRAFT_WERROR "Treat warnings as errors" OFF)
 
