@@ -44,6 +44,20 @@ void note_what_stays_behind(const Checkpoint& checkpoint, const Destination& des
   }
 }
 
+void note_unstored_ties(const Checkpoint& checkpoint, const Destination& destination,
+                        std::vector<std::string>& notes) {
+  // A model folder's config ties them again.
+  if (destination.is_folder && !checkpoint.traits().side_files.empty()) return;
+  std::vector<std::string> names;
+  for (const Entry& entry : checkpoint.all_entries().subspan(checkpoint.entries().size()))
+    names.push_back(entry.name);
+  if (names.empty()) return;
+  notes.push_back(
+      formatted("these tied names are not stored, so a strict load will miss them: {}. --ties copy "
+                "writes them",
+                some_of(names)));
+}
+
 }  // namespace
 
 std::vector<std::string> displaced_files(const WritePlan& plan, const Path& directory, bool force) {
@@ -71,20 +85,6 @@ void require_space(Path directory, std::uint64_t bytes) {
                    human_bytes(*free))
         .in_file(directory.text());
   }
-}
-
-void note_unstored_ties(const Checkpoint& checkpoint, const Destination& destination,
-                        std::vector<std::string>& notes) {
-  // A model folder's config ties them again.
-  if (destination.is_folder && !checkpoint.traits().side_files.empty()) return;
-  std::vector<std::string> names;
-  for (const Entry& entry : checkpoint.all_entries().subspan(checkpoint.entries().size()))
-    names.push_back(entry.name);
-  if (names.empty()) return;
-  notes.push_back(
-      formatted("these tied names are not stored, so a strict load will miss them: {}. --ties copy "
-                "writes them",
-                some_of(names)));
 }
 
 Overflows write_files(const WritePlan& plan, Staging& staging, std::uint64_t bytes,

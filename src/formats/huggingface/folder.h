@@ -42,9 +42,6 @@ inline constexpr std::string_view config_name = "config.json";
 
 FormatReader reader();
 
-/// Each tensor's name with its shard's, in the order of the index.
-std::vector<std::pair<std::string, std::string>> read_weight_map(const Source& index);
-
 /// A folder when the path is one or shards are asked for; else a single file.
 Destination file_or_folder(const Path& path, const Checkpoint& checkpoint,
                            const SaveOptions& options);

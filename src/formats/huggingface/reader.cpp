@@ -83,9 +83,10 @@ void add_shard(Model& model, const Checkpoint& shard) {
 Model open_shards(const Candidate& index, Damage& damage) {
   std::map<std::string, std::vector<std::string>> names_by_shard;
   std::map<std::string, std::string> shard_of;
-  for (const auto& [tensor, shard] : read_weight_map(*index.file)) {
-    names_by_shard[shard].push_back(tensor);
-    shard_of[tensor] = shard;
+  const Json root = Json::parse(read_text(*index.file));
+  for (const Json& item : root.at("weight_map").object()) {
+    names_by_shard[item.string()].push_back(item.key());
+    shard_of[item.key()] = item.string();
   }
   const auto disagreement = [&](const Checkpoint& shard, const std::string& tensor,
                                 const std::string& how) {
@@ -198,14 +199,6 @@ Checkpoint open(const Candidate& located, Damage& damage) {
 }
 
 }  // namespace
-
-std::vector<std::pair<std::string, std::string>> read_weight_map(const Source& index) {
-  std::vector<std::pair<std::string, std::string>> pairs;
-  const Json root = Json::parse(read_text(index));
-  for (const Json& item : root.at("weight_map").object())
-    pairs.emplace_back(item.key(), item.string());
-  return pairs;
-}
 
 std::optional<FoundWeights> weights_in(const Path& folder) {
   for (const Library& library : libraries) {
