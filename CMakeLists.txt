@@ -3,6 +3,7 @@ project(tensorgraft VERSION 0.1.0 LANGUAGES CXX)
 
 option(TENSORGRAFT_PYTHON "Build the Python extension" OFF)
 option(TENSORGRAFT_TESTS "Build the C++ tests" OFF)
+option(TENSORGRAFT_SANITIZERS "Build the C++ tests and the fuzzer under sanitizers" OFF)
 option(TENSORGRAFT_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -53,10 +54,14 @@ endif()
 
 if(TENSORGRAFT_TESTS)
   find_package(GTest REQUIRED)
+  add_subdirectory(fuzz)
   file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
   add_executable(tensorgraft_tests ${test_sources})
   target_include_directories(tensorgraft_tests PRIVATE src)
   target_compile_options(tensorgraft_tests PRIVATE -O1)
-  target_link_libraries(tensorgraft_tests PRIVATE tensorgraft tensorgraft_dependencies
-                                                  GTest::gtest_main)
+  target_link_libraries(tensorgraft_tests PRIVATE tensorgraft_fuzz_targets GTest::gtest_main)
+endif()
+
+if(TENSORGRAFT_SANITIZERS)
+  include(cmake/sanitizers.cmake)
 endif()

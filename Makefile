@@ -8,7 +8,7 @@ export TENSORGRAFT := $(abspath $(BUILD))/tensorgraft
 
 export PYTHONPATH := $(abspath python)
 
-.PHONY: build demo test test-slow lint format stubs bench clean
+.PHONY: build demo test test-slow test-sanitizers fuzz lint format stubs bench clean
 
 build:
 	@scripts/install-packages.sh build
@@ -42,6 +42,27 @@ test: developer-build
 SLOW_TESTS ?= tests/slow
 test-slow: developer-build
 	$(VENV)/bin/python -m pytest $(SLOW_TESTS)
+
+SANITIZED ?= build/sanitize
+
+.PHONY: sanitized-build
+sanitized-build: developer-build
+	@scripts/install-packages.sh sanitize
+	@cmake -S . -B $(SANITIZED) -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER=clang++-19 \
+	  -DTENSORGRAFT_TESTS=ON -DTENSORGRAFT_SANITIZERS=ON
+	@cmake --build $(SANITIZED) --parallel $(shell nproc) \
+	  --target tensorgraft_tests tensorgraft_thread_tests tensorgraft_fuzz
+	PYTHONPATH=tests $(VENV)/bin/python -W ignore fuzz/seeds.py $(SANITIZED)/corpus
+
+test-sanitizers: sanitized-build
+	$(SANITIZED)/tensorgraft_tests --gtest_brief=1
+	$(SANITIZED)/tensorgraft_thread_tests --gtest_brief=1
+	@$(MAKE) --no-print-directory --old-file=sanitized-build fuzz FUZZ_FLAGS="-runs=0 -verbosity=0"
+
+FUZZ_TARGETS ?= $$(ls $(SANITIZED)/corpus)
+FUZZ_FLAGS ?= -max_total_time=600
+fuzz: sanitized-build
+	for target in $(FUZZ_TARGETS); do fuzz/run.sh $(SANITIZED) $$target $(FUZZ_FLAGS) || exit; done
 
 stubs: developer-build
 	$(VENV)/bin/python -m nanobind.stubgen --quiet --module tensorgraft._core \

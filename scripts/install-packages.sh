@@ -1,11 +1,13 @@
 #!/bin/sh
-# Installs the Debian packages that are missing from the named sets: build, test.
+# Installs the Debian packages that are missing from the named sets: build, test, sanitize.
 set -eu
 
 build="g++ cmake ninja-build libcli11-dev libfmt-dev libprotozero-dev nlohmann-json3-dev
        libdeflate-dev zlib1g-dev libpcre2-dev libsnappy-dev libssl-dev libzstd-dev libhiredis-dev"
 # redis-tools holds the server too, without the service that redis-server would start.
 test="chromium git libgtest-dev openssl python3-dev python3-venv redis-tools time"
+# Debian 12's default clang cannot compile <ranges>. llvm gives a report its line numbers.
+sanitize="clang-19 libclang-rt-19-dev llvm-19"
 
 # Elsewhere, CMake names what it cannot find.
 command -v dpkg-query >/dev/null || exit 0
@@ -15,6 +17,7 @@ for set in "$@"; do
   case $set in
     build) packages=$build ;;
     test) packages=$test ;;
+    sanitize) packages=$sanitize ;;
     *) echo "unknown set: $set" >&2; exit 2 ;;
   esac
   for package in $packages; do

@@ -1,6 +1,10 @@
 #pragma once
 
+#include <gtest/gtest.h>
+#include <unistd.h>
+
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <random>
 #include <string>
@@ -58,6 +62,18 @@ class Random {
 
  private:
   std::mt19937_64 engine_{1};  // NOLINT(bugprone-random-generator-seed)
+};
+
+/// Empty at first, and gone afterwards. One at a time.
+struct ScratchDirectory {
+  ScratchDirectory() { std::filesystem::create_directory(path); }
+  ~ScratchDirectory() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path, ignored);
+  }
+
+  /// Ends in a slash.
+  const std::string path = testing::TempDir() + "tensorgraft" + std::to_string(::getpid()) + "/";
 };
 
 /// How many cells a layout spans.

@@ -1,0 +1,101 @@
+#include "folder.h"
+
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <vector>
+
+#include "base/format.h"
+#include "containers/sstable.h"
+#include "containers/zip.h"
+#include "io/path.h"
+
+namespace tensorgraft::fuzz {
+namespace {
+
+constexpr std::string_view mark = "@@@@";
+
+using Parts = std::vector<std::pair<std::string_view, std::string_view>>;
+
+std::string_view take(std::string_view& input) {
+  const std::string_view taken = input.substr(0, input.find(mark));
+  input.remove_prefix(std::min(taken.size() + mark.size(), input.size()));
+  return taken;
+}
+
+std::string table_of(const Parts& parts) {
+  sstable::Writer table;
+  for (const auto& [key, value] : std::map(parts.begin(), parts.end())) table.add(key, value);
+  return table.finish();
+}
+
+/// Each CRC is 0, which counts as not recorded.
+std::string zip_of(const Parts& parts) {
+  const auto zeros = [](std::size_t count) { return std::string(count, '\0'); };
+  std::string members;
+  std::string directory;
+  for (const auto& [name, content] : parts) {
+    const std::string size = encoded<std::uint32_t>(content.size());
+    std::string fields = zeros(14);
+    fields.append(size).append(size).append(encoded<std::uint32_t>(name.size()));
+    directory.append(encoded(zip::central_header)).append(zeros(2)).append(fields);
+    directory.append(zeros(10)).append(encoded<std::uint32_t>(members.size())).append(name);
+    members.append(encoded(zip::local_header)).append(fields).append(name).append(content);
+  }
+  return members + directory + encoded(zip::end_record) + zeros(6) +
+         encoded<std::uint16_t>(parts.size()) + encoded<std::uint32_t>(directory.size()) +
+         encoded<std::uint32_t>(members.size()) + zeros(2);
+}
+
+std::string content_of(std::string_view file, const Parts& parts) {
+  if (file.ends_with(".index") || file.ends_with(".v1")) return table_of(parts);
+  if (file.ends_with(".pt") || file.ends_with(".npz")) return zip_of(parts);
+  std::string content = encoded<std::uint64_t>(parts[0].second.size());
+  for (const auto& part : parts) content += part.second;
+  return content;
+}
+
+}  // namespace
+
+Folder::Folder(std::string_view input)
+    : directory_(formatted("/dev/shm/tensorgraft-fuzz-{}", ::getpid())) {
+  std::filesystem::create_directory(directory_);
+  if (input.find(mark) == std::string_view::npos) {
+    first_ = write("input", input);
+    return;
+  }
+  first_ = directory_;
+  std::map<std::string_view, Parts> containers;
+  for (bool is_first = true; !input.empty(); is_first = false) {
+    const std::string_view name = take(input);
+    const std::string_view content = take(input);
+    const std::string_view file = name.substr(0, name.find(':'));
+    if (!is_plain_file_name(file)) continue;
+    if (is_first) first_ = path_of(file);
+    if (file == name) {
+      write(file, content);
+    } else {
+      containers[file].emplace_back(name.substr(file.size() + 1), content);
+    }
+  }
+  for (const auto& [file, parts] : containers) write(file, content_of(file, parts));
+}
+
+Folder::~Folder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(directory_, ignored);
+}
+
+std::string Folder::path_of(std::string_view name) const {
+  return formatted("{}/{}", directory_, name);
+}
+
+std::string Folder::write(std::string_view name, std::string_view content) const {
+  std::string path = path_of(name);
+  std::ofstream(path, std::ios::binary) << content;
+  return path;
+}
+
+}  // namespace tensorgraft::fuzz

@@ -1,0 +1,160 @@
+"""Writes the first inputs of each target into DIRECTORY/TARGET. folder.h gives their form."""
+
+import argparse
+import collections
+import contextlib
+import hashlib
+import io
+import struct
+import sys
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from support import samples, tf_judge, torch_files
+from support.command import run
+from support.tables import snappy
+
+Part = tuple[bytes, bytes]
+
+TEXTS = [
+    'model_checkpoint_path: "m-1"\nall_model_checkpoint_paths: ["/a/\\303\\x41", \'m-1\']\n'
+    "all_model_checkpoint_timestamps: [1.5, 2] # comment\nlast_preserved_timestamp: 1\n",
+    "w a.0.weight\n'b/part_0:0' \"w\" # comment\n",
+    'Target name,Source name\r\nw,"a.1.weight"\r\n',
+    "root a\nrename-prefix 0 first\nmove 1 x.y\nsub '(\\w+)\\.(w)' '\\2.$1'\nkeep *\ndrop w?\n",
+    "--unwrap\nstrip-prefix a.\ndrop-optimizer\ncast *weight=bf16\n",
+    "..., -3:5:2",
+    "1.5GiB",
+    "input_layer/user_embedding/embedding_weights/part_1:0",
+]
+SERVERS = [
+    "rediss://user:p%40ss@[::1]:6380/2",
+    '{"format":1,"version":"v","sequence":2,"created":17,"ttl":60,"layout":"blocks","tables":[{'
+    '"id":0,"name":"t","rows":9,"dim":4,"dtype":"float32","partition_strategy":"div",'
+    '"layout":"blocks","rows_per_key":4,"crc32c":7}]}',
+]
+
+
+def read_varint(stream: io.BytesIO) -> int:
+    byte = stream.read(1)[0]
+    return byte if byte < 0x80 else byte & 0x7F | read_varint(stream) << 7
+
+
+def only_block(table: bytes) -> bytes:
+    """It ends, with its checksum, where the footer says that the metaindex starts."""
+    return table[: read_varint(io.BytesIO(table[-48:])) - 5]
+
+
+def records(table: bytes) -> Iterator[Part]:
+    block = only_block(table)
+    end = len(block) - 4 * (struct.unpack("<I", block[-4:])[0] + 1)
+    stream, key = io.BytesIO(block), b""
+    while stream.tell() < end:
+        shared, fresh, size = (read_varint(stream) for _ in range(3))
+        key = key[:shared] + stream.read(fresh)
+        yield key, stream.read(size)
+
+
+def parts_of(file: Path) -> list[Part]:
+    content = file.read_bytes()
+    if file.suffix in (".index", ".v1"):
+        inner = list(records(content))
+    elif file.suffix in (".pt", ".npz"):
+        with zipfile.ZipFile(file) as archive:
+            inner = [(name.encode(), archive.read(name)) for name in archive.namelist()]
+    elif file.suffix == ".safetensors":
+        end = 8 + struct.unpack("<Q", content[:8])[0]
+        inner = [(b"", content[8:end]), (b"", content[end:])]
+    else:
+        return [(file.name.encode(), content)]
+    return [(file.name.encode() + b":" + key, value) for key, value in inner]
+
+
+def in_scratch(work: Callable[[], bytes]) -> bytes:
+    with tempfile.TemporaryDirectory() as directory, contextlib.chdir(directory):
+        return work()
+
+
+def packed(write: Callable[[], str]) -> bytes:
+    def pack() -> bytes:
+        parts = [(b".", b"")] if write() == "." else []
+        parts += [part for file in sorted(Path().iterdir()) for part in parts_of(file)]
+        return b"@@@@".join(item for part in parts for item in part)
+
+    return in_scratch(pack)
+
+
+def raw(write: Callable[[], str], suffix: str = "") -> bytes:
+    return in_scratch(lambda: Path(write() + suffix).read_bytes())
+
+
+def without_checksums(archive: bytes) -> bytes:
+    for member in zipfile.ZipFile(io.BytesIO(archive)).infolist():
+        archive = archive.replace(struct.pack("<I", member.CRC), bytes(4))
+    return archive
+
+
+def saved(value: object, protocol: int = 2) -> bytes:
+    return packed(lambda: torch.save(value, "m.pt", pickle_protocol=protocol) or "m.pt")
+
+
+def torch_seeds() -> Iterator[bytes]:
+    model = torch.nn.Linear(2, 1)
+    optimizer = torch.optim.Adam(model.parameters())
+    model(torch.ones(2)).backward()
+    optimizer.step()
+    yield saved({"model": model.state_dict(), "optimizer": optimizer.state_dict()})
+    yield saved(torch.nn.Sequential(model))
+    yield packed(lambda: torch.jit.script(model).save("m.pt") or "m.pt")
+    special = torch_files.sparse_tensors() | torch_files.quantized_tensors()
+    special["conj"] = torch.ones(2, dtype=torch.complex64).conj()
+    special["float8"] = torch.ones(2).to(torch.float8_e4m3fn)
+    yield from (saved({"w": tensor}) for tensor in special.values())
+    others = [np.ones((2, 2), order="F"), np.float32(1), {1}, frozenset(), b"a", 1 << 70, 0.5, None]
+    others += [argparse.Namespace(w=torch.ones(1)), collections.deque([()]), bytearray(1), True]
+    yield from (saved({"w": others}, protocol) for protocol in (1, 2, 4, 5))
+    for write in samples.torch_zip, samples.torch_legacy, samples.torch_distributed:
+        yield packed(write)
+
+
+def object_graph() -> bytes:
+    samples.tf_objects()
+    return tf_judge.load("m-1")["_CHECKPOINTABLE_OBJECT_GRAPH"].item()
+
+
+def spec_of(write: Callable[[], str]) -> bytes:
+    return in_scratch(lambda: run("ls", write(), "--json").stdout.encode())
+
+
+def seeds() -> dict[str, list[bytes]]:
+    index = raw(samples.tf_v2, ".index")
+    archives = [samples.torch_zip, samples.torch_deflated, samples.npz, samples.npz_deflated]
+    return {
+        "table": [index, only_block(index) + b"\0", snappy(only_block(index)) + b"\1"],
+        "tensorflow": [*map(packed, [samples.tf_v2, samples.tf_v1, samples.tf_objects])],
+        "graphs": [raw(samples.tf_meta), in_scratch(object_graph)],
+        "zip": [without_checksums(raw(write)) for write in archives],
+        "torch": [*torch_seeds()],
+        "safetensors": [
+            raw(samples.safetensors),
+            *map(packed, [samples.safetensors, samples.huggingface]),
+        ],
+        "arrays": [raw(samples.npy), packed(samples.npz), raw(samples.gguf_file)],
+        "spec": [raw(samples.spec), *map(spec_of, [samples.tf_objects, samples.huggingface])],
+        "text": [text.encode(encoding) for text in TEXTS for encoding in ("utf-8", "utf-16")],
+        "redis": [text.encode() for text in SERVERS],
+    }
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    for target, inputs in seeds().items():
+        folder = Path(sys.argv[1], target)
+        folder.mkdir(parents=True, exist_ok=True)
+        for content in inputs:
+            (folder / hashlib.sha1(content).hexdigest()).write_bytes(content)
