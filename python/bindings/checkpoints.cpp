@@ -41,8 +41,13 @@ std::vector<std::string> names_of(const Checkpoint& checkpoint) {
 
 nb::dict shapes_of(const Checkpoint& checkpoint) {
   nb::dict shapes;
-  for (const Entry& entry : checkpoint.entries())
-    shapes[nb::cast(entry.name)] = tuple_of(entry.tensor.shape());
+  // Many tensors have few shapes, and every new tuple brings Python's collector nearer.
+  std::map<Shape, nb::object> tuples;
+  for (const Entry& entry : checkpoint.entries()) {
+    nb::object& tuple = tuples[entry.tensor.shape()];
+    if (!tuple) tuple = tuple_of(entry.tensor.shape());
+    shapes[nb::cast(entry.name)] = tuple;
+  }
   return shapes;
 }
 

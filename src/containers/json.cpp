@@ -1,105 +1,42 @@
 #include "containers/json.h"
 
-#include <array>
-#include <nlohmann/json.hpp>
 #include <ranges>
 
 #include "base/errors.h"
-#include "base/limits.h"
 #include "base/text.h"
 
 namespace tensorgraft {
 
-/// Takes nlohmann's events. Its own tree would drop repeated keys and lose the order.
-class Json::Builder {
- public:
-  explicit Builder(const Taker& take) : take_(take) {}
-
-  bool null() { return add(make(Type::null)); }
-  bool boolean(bool value) { return add(make(Type::boolean, value ? 1 : 0)); }
-  bool number_integer(std::int64_t value) { return add(make(Type::integer, value)); }
-  bool number_unsigned(std::uint64_t value) {
-    const auto integer = static_cast<std::int64_t>(value);
-    return add(make(integer < 0 ? Type::real : Type::integer, integer));
-  }
-  bool number_float(double /*value*/, const std::string& /*text*/) { return add(make(Type::real)); }
-  bool string(const std::string& text) {
-    Json value = make(Type::string);
-    value.string_ = text;
-    return add(std::move(value));
-  }
-  static bool binary(nlohmann::json::binary_t& /*value*/) { return false; }
-  bool key(const std::string& key) {
-    key_ = key;
-    return true;
-  }
-  bool start_object(std::size_t /*size*/) { return start(Type::object); }
-  bool start_array(std::size_t /*size*/) { return start(Type::array); }
-  bool end_object() { return end(); }
-  bool end_array() { return end(); }
-
-  static bool parse_error(std::size_t /*position*/, const std::string& /*token*/,
-                          const std::exception& error) {
-    // Cut nlohmann's error number in front, and the text that it quotes behind.
-    std::string_view message = error.what();
-    message = message.substr(message.find(' ') + 1);
-    throw data_loss("the JSON is truncated or invalid: {}",
-                    printable(message.substr(0, message.find("; last read")).substr(0, 200)));
-  }
-
-  Json root;
-
- private:
-  Json make(Type type, std::int64_t integer = 0) {
-    Json value;
-    value.type_ = type;
-    value.integer_ = integer;
-    value.key_ = std::exchange(key_, {});
-    return value;
-  }
-
-  bool start(Type type) {
-    if (std::ssize(open_) == limits::nesting) throw limit_exceeded("the JSON is nested too deeply");
-    open_.push_back(make(type));
-    open_.back().children_.reserve(3);
-    return true;
-  }
-
-  bool end() {
-    Json value = std::move(open_.back());
-    open_.pop_back();
-    return add(std::move(value));
-  }
-
-  bool add(Json&& value) {
-    if (open_.empty()) {
-      root = std::move(value);
-    } else if (!take_ || !take_(value, open_.back(), open_.size())) {
-      open_.back().children_.push_back(std::move(value));
-    }
-    return true;
-  }
-
-  const Taker& take_;
-  std::vector<Json> open_;
-  std::string key_;
-};
-
 Json Json::parse(std::string_view text, const Taker& take) {
-  Builder builder(take);
-  // nlohmann takes a NUL for the end of the input.
-  if (text.find('\0') != std::string_view::npos) throw data_loss("the JSON holds a NUL byte");
-  nlohmann::json::sax_parse(text, &builder);
-  return std::move(builder.root);
+  JsonReader reader(text);
+  Json root;
+  root.read(reader, take, 0);
+  reader.finish();
+  return root;
+}
+
+void Json::read(JsonReader& reader, const Taker& take, std::size_t depth) {
+  const auto add_child = [&](std::string_view key) {
+    Json child;
+    child.key_ = key;
+    child.read(reader, take, depth + 1);
+    if (!take || !take(child, *this, depth + 1)) children_.push_back(std::move(child));
+  };
+  std::string buffer;
+  type_ = reader.peek();
+  switch (type_) {
+    case Type::boolean: integer_ = reader.boolean() ? 1 : 0; break;
+    case Type::integer: integer_ = reader.integer(); break;
+    case Type::string: string_ = reader.string(buffer); break;
+    case Type::array: reader.items(key_, [&] { add_child({}); }); break;
+    case Type::object: reader.members(key_, add_child); break;
+    default: reader.skip();
+  }
 }
 
 const Json& Json::as(Type type) const {
-  if (type_ == type) return *this;
-  constexpr std::array names{"null",     "true or false", "an integer", "a fraction",
-                             "a string", "a list",        "an object"};
-  throw data_loss("{} should be {}, not {}", key_.empty() ? "a JSON value" : in_quotes(key_),
-                  names.at(static_cast<std::size_t>(type)),
-                  names.at(static_cast<std::size_t>(type_)));
+  if (type_ != type) throw wrong_json_type(key_, type, type_);
+  return *this;
 }
 
 bool Json::boolean() const { return as(Type::boolean).integer_ != 0; }

@@ -6,15 +6,17 @@
 #include <string_view>
 #include <vector>
 
+#include "containers/json_reader.h"
+
 namespace tensorgraft {
 
 /// A parsed JSON value. The accessors throw data_loss, naming the member, when a type is wrong.
 class Json {
  public:
-  enum class Type : std::uint8_t { null, boolean, integer, real, string, array, object };
+  using Type = JsonType;
 
   /// Offered each value once it is complete, with its depth: 1 for a member of the root.
-  /// A value that it takes, by returning true, is left out of the tree. So a header of a million
+  /// A value that it takes, by returning true, is left out of the tree. So a spec of a million
   /// tensors is never in memory at once.
   using Taker = std::function<bool(const Json& value, const Json& parent, std::size_t depth)>;
 
@@ -38,8 +40,7 @@ class Json {
   const Json& at(std::string_view key) const;
 
  private:
-  class Builder;
-
+  void read(JsonReader& reader, const Taker& take, std::size_t depth);
   const Json& as(Type type) const;
 
   Type type_ = Type::null;

@@ -1,21 +1,24 @@
 #include "containers/pickle.h"
 
+#include <algorithm>
+#include <array>
+#include <memory>
+
 #include "base/errors.h"
-#include "base/names.h"
 #include "base/text.h"
 #include "containers/pickle_opcodes.h"
 
 namespace tensorgraft::pickle {
 namespace {
 
-void expect(bool holds, std::string_view what) {
-  if (!holds)
-    throw data_loss("the pickle is damaged: {} is expected, and something else found", what);
+Value callable_of(Value value) { return value.is(Type::object) ? value[callable] : value; }
+
+std::size_t module_size(std::string_view global) {
+  return load<std::uint32_t>(global.data() + global.size());
 }
 
-std::string_view global_of(Value value) {
-  if (value.is(Type::object)) value = value[callable];
-  return value.is(Type::global) ? std::string_view(value.text()) : std::string_view();
+void require_size(std::size_t size) {
+  if (size >> 31 != 0) throw limit_exceeded("a value in the pickle is larger than 2 GiB");
 }
 
 /// Protocol 2 has no bytes, and writes them as text with a character for each byte.
@@ -33,36 +36,27 @@ std::optional<std::string> from_latin1(std::string_view text) {
 
 }  // namespace
 
-std::int64_t Value::integer() const {
-  expect(is(Type::integer) || is(Type::boolean) || is(Type::extension), "an integer");
-  return integer_;
+void Value::fail(std::string_view expected) {
+  throw data_loss("the pickle is damaged: {} is expected, and something else found", expected);
 }
 
 double Value::real() const {
-  return is(Type::real) ? std::bit_cast<double>(integer_) : static_cast<double>(integer());
-}
-
-const std::string& Value::text() const {
-  expect(identity() != nullptr && !has_items(), "a string");
-  return *static_cast<const std::string*>(node_);
-}
-
-std::vector<Value>& Value::items() const {
-  expect(has_items(), "a container");
-  return *static_cast<std::vector<Value>*>(node_);
-}
-
-Value Value::operator[](std::size_t index) const {
-  expect(index < items().size(), "a longer sequence");
-  return items()[index];
+  return is(Type::real) ? std::bit_cast<double>(+integer_) : static_cast<double>(integer());
 }
 
 bool Value::is_global(std::string_view module_name, std::string_view own_name) const {
   return is(Type::global) && name() == own_name && module() == module_name;
 }
 
-std::string_view Value::module() const { return parent_of(global_of(*this), '\n'); }
-std::string_view Value::name() const { return last_segment(global_of(*this), '\n'); }
+std::string_view Value::module() const {
+  const Value global = callable_of(*this);
+  return global.is(Type::global) ? global.text().substr(0, module_size(global.text())) : "";
+}
+
+std::string_view Value::name() const {
+  const Value global = callable_of(*this);
+  return global.is(Type::global) ? global.text().substr(module_size(global.text()) + 1) : "";
+}
 
 std::optional<Value> Value::mapping() const {
   if (is(Type::dict)) return *this;
@@ -90,29 +84,61 @@ Value Value::at(std::string_view key) const {
   throw data_loss("the pickle is damaged: {} is missing", in_quotes(key));
 }
 
-Value Document::text(std::string text, Type type) {
-  Value value(type, 0);
-  value.node_ = &texts_.emplace_back(std::move(text));
+Value Document::allocate(Type type, std::size_t size, std::size_t bytes) {
+  require_size(size);
+  std::byte* node = arena_.allocate(4 + bytes);
+  store(node, static_cast<std::uint32_t>(size));
+  return {type, std::bit_cast<std::int64_t>(node)};
+}
+
+Value Document::text(std::string_view text, Type type) {
+  const Value value = allocate(type, text.size(), text.size());
+  std::ranges::copy(bytes_of(text), value.node() + 4);
   return value;
 }
 
 Value Document::global(std::string_view module, std::string_view name) {
-  return text(formatted("{}\n{}", module, name), Type::global);
+  const std::string path = formatted("{}\n{}", module, name);
+  const Value value = text(path + encoded(static_cast<std::uint32_t>(module.size())), Type::global);
+  store(value.node(), static_cast<std::uint32_t>(path.size()));
+  return value;
 }
 
-Value Document::node(Type type, std::vector<Value> items) {
-  Value value(type, 0);
-  value.node_ = &nodes_.emplace_back(std::move(items));
+Value Document::node(Type type, Values items) {
+  const Value value = allocate(type, items.size(), std::max(items.size_bytes(), sizeof(void*)));
+  std::ranges::uninitialized_copy(items, value.items());
+  ++node_count_;
   if (type == Type::persistent) persistent_.push_back(value);
   return value;
 }
 
-Value Document::call(Value function, std::vector<Value> arguments) {
-  std::vector<Value> parts(part_count);
+Value Document::call(Value function, Values arguments) {
+  std::array<Value, part_count> parts{};
   parts[callable] = function;
   parts[maker] = Value::of_integer(static_cast<std::int64_t>(Opcode::REDUCE));
-  parts[Part::arguments] = node(Type::tuple, std::move(arguments));
-  return node(Type::object, std::move(parts));
+  parts[Part::arguments] = node(Type::tuple, arguments);
+  return node(Type::object, parts);
+}
+
+void Document::append(Value container, Values items) {
+  const std::span<Value> old = container.items();
+  const std::size_t size = old.size() + items.size();
+  require_size(size);
+  // Items that have moved out of their node have room up to the next power of two.
+  const bool has_moved = (load<std::uint32_t>(container.node()) & Value::moved) != 0;
+  Value* all = old.data();
+  if (!has_moved || size > std::bit_ceil(old.size())) {
+    all = reinterpret_cast<Value*>(arena_.allocate(std::bit_ceil(size) * sizeof(Value)));
+    std::uninitialized_copy(old.begin(), old.end(), all);
+  }
+  std::uninitialized_copy(items.begin(), items.end(), all + old.size());
+  store(container.node(), static_cast<std::uint32_t>(size) | Value::moved);
+  store(container.node() + 4, all);
+}
+
+void Document::truncate(Value container, std::size_t size) {
+  const auto kept = static_cast<std::uint32_t>(std::min(size, container.items().size()));
+  store(container.node(), kept | (load<std::uint32_t>(container.node()) & Value::moved));
 }
 
 Value Document::ordered_dict(Value dict) {
@@ -133,7 +159,7 @@ std::optional<std::string> bytes_in(Value value) {
     return from_latin1(value[arguments][0].text());
   }
   if (value.is(Type::bytes) || value.is(Type::bytearray) || value.is(Type::old_string)) {
-    return value.text();
+    return std::string(value.text());
   }
   return std::nullopt;
 }

@@ -2,13 +2,15 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <deque>
+#include <initializer_list>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "io/cursor.h"
+#include "tensor/arena.h"
 
 // Python's pickle as inert data. A class is only its name, and an object only the recipe by which
 // Python would make it. Nothing is imported or called.
@@ -52,7 +54,9 @@ enum Part : std::uint8_t {
 
 /// A scalar, or a reference into a Document. References may be shared and may form cycles.
 /// Asking for what a value is not throws data_loss.
-class Value {
+///
+/// Packed, as are the document's nodes, because every tensor of a file takes some thirty values.
+class [[gnu::packed]] Value {
  public:
   Value() = default;
   static Value of_bool(bool value) { return {Type::boolean, value ? 1 : 0}; }
@@ -65,12 +69,13 @@ class Value {
   bool is_sequence() const { return is(Type::tuple) || is(Type::list); }
   bool has_items() const { return type_ >= Type::tuple; }
   /// The same for two references to one thing; null for a scalar.
-  const void* identity() const { return type_ >= Type::big_integer ? node_ : nullptr; }
+  const void* identity() const { return type_ >= Type::big_integer ? node() : nullptr; }
 
   std::int64_t integer() const;
   double real() const;
-  const std::string& text() const;
-  std::vector<Value>& items() const;
+  std::string_view text() const;
+  /// Valid until the next Document::append() to this container.
+  std::span<Value> items() const;
   Value operator[](std::size_t index) const;
 
   /// Whether it is the class or function `module`.`name`.
@@ -87,13 +92,46 @@ class Value {
 
  private:
   friend class Document;
-  Value(Type type, std::int64_t integer) : type_(type), integer_(integer) {}
+  Value(Type type, std::int64_t integer) : integer_(integer), type_(type) {}
 
+  // A node is its size in 32 bits, and then its text or its items. A global has the size of its
+  // module after its text. A container that has grown has the address of its items instead.
+  static constexpr std::uint32_t moved = 1U << 31;
+  std::byte* node() const { return std::bit_cast<std::byte*>(+integer_); }
+  [[noreturn]] static void fail(std::string_view expected);
+
+  std::int64_t integer_ = 0;
   Type type_ = Type::none;
-  union {
-    std::int64_t integer_ = 0;
-    void* node_;
-  };
+};
+
+inline std::int64_t Value::integer() const {
+  if (!is(Type::integer) && !is(Type::boolean) && !is(Type::extension)) fail("an integer");
+  return integer_;
+}
+
+inline std::string_view Value::text() const {
+  if (type_ < Type::big_integer || has_items()) fail("a string");
+  return {reinterpret_cast<const char*>(node() + 4), load<std::uint32_t>(node())};
+}
+
+inline std::span<Value> Value::items() const {
+  if (!has_items()) fail("a container");
+  const auto size = load<std::uint32_t>(node());
+  if ((size & moved) != 0) return {load<Value*>(node() + 4), size - moved};
+  return {reinterpret_cast<Value*>(node() + 4), size};
+}
+
+inline Value Value::operator[](std::size_t index) const {
+  const std::span<const Value> all = items();
+  if (index >= all.size()) fail("a longer sequence");
+  return all[index];
+}
+
+/// Values for a Document to copy: any list of them, or one in braces.
+struct Values : std::span<const Value> {
+  using span::span;
+  Values(span values) : span(values) {}
+  Values(std::initializer_list<Value> values) : span(values.begin(), values.size()) {}
 };
 
 /// Owns what values refer to.
@@ -103,21 +141,28 @@ class Document {
   Document(const Document&) = delete;
   Document& operator=(const Document&) = delete;
 
-  Value text(std::string text, Type type = Type::text);
+  Value text(std::string_view text, Type type = Type::text);
   Value global(std::string_view module, std::string_view name);
-  Value node(Type type, std::vector<Value> items = {});
+  Value node(Type type, Values items = {});
   /// The object `function(*arguments)`.
-  Value call(Value function, std::vector<Value> arguments);
+  Value call(Value function, Values arguments);
   /// An OrderedDict of the keys and values in `dict`.
   Value ordered_dict(Value dict);
 
-  std::size_t node_count() const { return nodes_.size(); }
+  void append(Value container, Values items);
+  /// Drops all but the first `size` items.
+  static void truncate(Value container, std::size_t size);
+
+  std::size_t node_count() const { return node_count_; }
   /// Every persistent reference made so far.
   const std::vector<Value>& persistent() const { return persistent_; }
 
  private:
-  std::deque<std::string> texts_;
-  std::deque<std::vector<Value>> nodes_;
+  /// A node of `size` characters or items, with `bytes` of room for them.
+  Value allocate(Type type, std::size_t size, std::size_t bytes);
+
+  Arena arena_;
+  std::size_t node_count_ = 0;
   std::vector<Value> persistent_;
   Value ordered_dict_class_;
 };

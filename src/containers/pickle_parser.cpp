@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <charconv>
 
 #include "base/errors.h"
@@ -130,18 +131,18 @@ class Parser {
 
   bool step_container(Opcode opcode) {
     switch (opcode) {
-      case EMPTY_TUPLE: return push_node(Type::tuple, {});
-      case TUPLE1: return push_node(Type::tuple, pop(1));
-      case TUPLE2: return push_node(Type::tuple, pop(2));
-      case TUPLE3: return push_node(Type::tuple, pop(3));
-      case TUPLE: return push_node(Type::tuple, pop_to_mark());
+      case EMPTY_TUPLE: return push_tuple({});
+      case TUPLE1: return push_tuple(pop(1));
+      case TUPLE2: return push_tuple(pop(2));
+      case TUPLE3: return push_tuple(pop(3));
+      case TUPLE: return push_tuple(pop_to_mark());
       case EMPTY_LIST: return push_node(Type::list, {});
       case LIST: return push_node(Type::list, pop_to_mark());
       case APPEND: return extend(pop(1), Type::list);
       case APPENDS: return extend(pop_to_mark(), Type::list);
       case EMPTY_DICT: return push_node(Type::dict, {});
       case DICT: {
-        const std::vector<Value> items = pop_to_mark();
+        const Values items = pop_to_mark();
         return push_node(Type::dict, {}) && extend(items, Type::dict);
       }
       case SETITEM: return extend(pop(2), Type::dict);
@@ -157,7 +158,7 @@ class Parser {
     switch (opcode) {
       case GLOBAL: return push(global_from_lines());
       case STACK_GLOBAL: {
-        const std::vector<Value> names = pop(2);
+        const Values names = pop(2);
         return push(global(names[0].text(), names[1].text()));
       }
       case EXT1: return push(Value::of_integer(cursor_.fixed<std::uint8_t>(), Type::extension));
@@ -172,12 +173,12 @@ class Parser {
       }
       case INST:
       case OBJ: {
-        std::vector<Value> arguments = pop_to_mark();
-        if (opcode == INST) arguments.insert(arguments.begin(), global_from_lines());
-        if (arguments.empty()) throw malformed("an object has no class");
-        return push_object(OBJ, arguments[0],
-                           document_.node(Type::tuple, {arguments.begin() + 1, arguments.end()}),
-                           {});
+        const Values items = pop_to_mark();
+        if (opcode == INST) {
+          return push_object(OBJ, global_from_lines(), document_.node(Type::tuple, items), {});
+        }
+        if (items.empty()) throw malformed("an object has no class");
+        return push_object(OBJ, items[0], document_.node(Type::tuple, items.subspan(1)), {});
       }
       case BUILD: {
         const Value built = pop();
@@ -248,7 +249,7 @@ class Parser {
       bytes.remove_suffix(1);
     }
     std::string wide(bytes);
-    if (wide.size() > 8) return document_.text(std::move(wide), Type::big_integer);
+    if (wide.size() > 8) return document_.text(wide, Type::big_integer);
     wide.resize(8, sign);
     return Value::of_integer(load<std::int64_t>(wide.data()));
   }
@@ -273,12 +274,23 @@ class Parser {
     return true;
   }
 
-  bool push_text(std::string_view text, Type type) {
-    return push(document_.text(std::string(text), type));
-  }
+  bool push_text(std::string_view text, Type type) { return push(document_.text(text, type)); }
 
-  bool push_node(Type type, std::vector<Value> items) {
-    return push(document_.node(type, std::move(items)));
+  bool push_node(Type type, Values items) { return push(document_.node(type, items)); }
+
+  /// Most tensors repeat the sizes and strides of an earlier one, and a tuple cannot change.
+  bool push_tuple(Values items) {
+    std::size_t hash = items.size();
+    for (const Value item : items) {
+      if (!item.is(Type::integer)) return push_node(Type::tuple, items);
+      hash = (hash * 31) + static_cast<std::size_t>(item.integer());
+    }
+    Value& known = tuples_of_integers_[hash % tuples_of_integers_.size()];
+    if (!known.has_items() ||
+        !std::ranges::equal(known.items(), items, {}, &Value::integer, &Value::integer)) {
+      known = document_.node(Type::tuple, items);
+    }
+    return push(known);
   }
 
   bool push_object(Opcode opcode, Value function, Value arguments, Value keywords) {
@@ -301,7 +313,7 @@ class Parser {
   }
 
   /// Adds to the container on top, which may be an object of a subclass.
-  bool extend(const std::vector<Value>& items, Type type) {
+  bool extend(Values items, Type type) {
     Value target = top();
     if (target.is(Type::object) && type != Type::set) {
       Value& part = target.items()[type == Type::dict ? assigned : appended];
@@ -311,7 +323,7 @@ class Parser {
     if (!target.is(type) || (type == Type::dict && items.size() % 2 != 0)) {
       throw malformed("items are added to what cannot hold them");
     }
-    target.items().insert(target.items().end(), items.begin(), items.end());
+    document_.append(target, items);
     return true;
   }
 
@@ -328,16 +340,17 @@ class Parser {
     return value;
   }
 
-  std::vector<Value> pop(std::size_t count) {
+  /// Valid until the next call.
+  Values pop(std::size_t count) {
     if (stack_.size() - floor() < count) throw malformed("its stack is empty");
-    std::vector<Value> values(stack_.end() - static_cast<std::ptrdiff_t>(count), stack_.end());
+    popped_.assign(stack_.end() - static_cast<std::ptrdiff_t>(count), stack_.end());
     stack_.resize(stack_.size() - count);
-    return values;
+    return popped_;
   }
 
-  std::vector<Value> pop_to_mark() {
+  Values pop_to_mark() {
     if (marks_.empty()) throw malformed("a mark is missing");
-    std::vector<Value> values = pop(stack_.size() - floor());
+    const Values values = pop(stack_.size() - floor());
     marks_.pop_back();
     return values;
   }
@@ -345,8 +358,9 @@ class Parser {
   bool remember(std::uint64_t index) {
     // Picklers count up, so a true index is below the number of bytes read.
     if (index > cursor_.position() - start_ + 256) throw malformed("a memo index is out of range");
-    if (index >= memo_.size()) memo_.resize(index + 1);
-    memo_[index] = top();
+    if (index >= memo_.capacity()) reserve_large(memo_, 4 * index);
+    if (index > memo_.size()) memo_.resize(index);
+    (index == memo_.size() ? memo_.emplace_back() : memo_[index]) = top();
     return true;
   }
 
@@ -360,7 +374,9 @@ class Parser {
   std::uint64_t start_;
   std::vector<Value> stack_;
   std::vector<std::size_t> marks_;
+  std::vector<Value> popped_;
   std::vector<Value> memo_;
+  std::array<Value, 127> tuples_of_integers_{};
 };
 
 }  // namespace

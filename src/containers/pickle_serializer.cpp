@@ -1,6 +1,5 @@
-#include <unordered_map>
-
 #include "base/errors.h"
+#include "base/hash_index.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "containers/pickle.h"
@@ -45,17 +44,20 @@ class Serializer {
   }
 
   bool recall(Value value) {
-    const auto known = memo_.find(value.identity());
-    if (known != memo_.end()) put_index(BINGET, LONG_BINGET, known->second);
-    return known != memo_.end();
+    const std::optional<std::size_t> known = memo_index_.find(
+        hash_of(value.identity()), [&](std::size_t i) { return memo_[i] == value.identity(); });
+    if (known) put_index(BINGET, LONG_BINGET, *known);
+    return known.has_value();
   }
 
   /// False when a cycle through its own parts has made the value already; that one is used instead.
   bool remember(Value value) {
-    const auto [known, is_new] = memo_.emplace(value.identity(), memo_.size());
-    if (!is_new) put(POP);
-    is_new ? put_index(BINPUT, LONG_BINPUT, known->second)
-           : put_index(BINGET, LONG_BINGET, known->second);
+    const std::size_t known =
+        memo_index_.add(hash_of(value.identity()), memo_.size(),
+                        [&](std::size_t i) { return memo_[i] == value.identity(); });
+    const bool is_new = known == memo_.size();
+    is_new ? memo_.push_back(value.identity()) : put(POP);
+    is_new ? put_index(BINPUT, LONG_BINPUT, known) : put_index(BINGET, LONG_BINGET, known);
     return is_new;
   }
 
@@ -177,7 +179,8 @@ class Serializer {
   }
 
   std::string out_;
-  std::unordered_map<const void*, std::uint32_t> memo_;
+  std::vector<const void*> memo_;
+  HashIndex memo_index_;
   int depth_ = 0;
 };
 

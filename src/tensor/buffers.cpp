@@ -12,7 +12,6 @@ namespace tensorgraft {
 namespace {
 
 constexpr std::uint64_t smallest_mapped = 256 << 10;
-constexpr std::uint64_t huge_page_bytes = 2 << 20;
 /// As torch aligns its own.
 constexpr std::align_val_t alignment{64};
 
@@ -56,6 +55,13 @@ std::vector<Buffer> allocate_buffers(std::span<const std::uint64_t> sizes) {
                         [size](std::byte* bytes) { ::munmap(bytes, size); });
   }
   return buffers;
+}
+
+Buffer allocate_buffer(std::uint64_t size) { return allocate_buffers({&size, 1}).front(); }
+
+void prefer_huge_pages(void* start, std::size_t size) {
+  if (std::align(huge_page_bytes, huge_page_bytes, start, size) == nullptr) return;
+  ::madvise(start, size / huge_page_bytes * huge_page_bytes, MADV_HUGEPAGE);
 }
 
 }  // namespace tensorgraft

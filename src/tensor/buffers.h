@@ -10,11 +10,26 @@ namespace tensorgraft {
 
 using Buffer = std::shared_ptr<std::byte>;
 
+inline constexpr std::size_t huge_page_bytes = 2 << 20;
+
 /// Memory for a caller's arrays, not initialised. Each buffer is freed by itself.
 ///
 /// Touching fresh memory for the first time costs several times what reading a cached file into it
 /// does, unless its pages are huge. So the large buffers lie side by side in one mapping that asks
 /// for those, and no huge page is wasted on the end of one.
 std::vector<Buffer> allocate_buffers(std::span<const std::uint64_t> sizes);
+
+/// One by itself.
+Buffer allocate_buffer(std::uint64_t size);
+
+/// Asks for huge pages in memory that has not been touched yet.
+void prefer_huge_pages(void* start, std::size_t size);
+
+/// Reserves room for a list that may be very long. The part that stays empty costs no memory.
+template <typename T>
+void reserve_large(std::vector<T>& items, std::size_t count) {
+  items.reserve(count);
+  prefer_huge_pages(items.data(), count * sizeof(T));
+}
 
 }  // namespace tensorgraft

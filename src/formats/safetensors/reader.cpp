@@ -4,15 +4,18 @@
 
 #include "base/errors.h"
 #include "base/text.h"
-#include "containers/json.h"
+#include "containers/json_reader.h"
 #include "formats/roles.h"
 #include "formats/safetensors/safetensors.h"
+#include "tensor/arena.h"
 #include "tensor/kinds.h"
 
 namespace tensorgraft::safetensors {
 namespace {
 
 constexpr std::uint64_t length_bytes = 8;
+/// `"":{"dtype":"U8","shape":[],"data_offsets":[0,1]},`
+constexpr std::uint64_t shortest_entry_bytes = 50;
 
 struct Placed {
   std::uint64_t begin;
@@ -27,26 +30,17 @@ class Header {
   Header(SourcePtr file, std::uint64_t data_start)
       : file_(std::move(file)), data_start_(data_start) {}
 
-  void add(const Json& item) {
-    const std::string& dtype_name = item.at("dtype").string();
-    const auto known = std::ranges::find(stored_dtypes(), dtype_name, &StoredDType::name);
-    if (known == stored_dtypes().end())
-      throw unimplemented("unknown dtype {}", in_quotes(dtype_name));
-    const Shape offsets = item.at("data_offsets").integers();
-    if (offsets.size() != 2 || offsets[0] < 0 || offsets[1] < offsets[0]) {
-      throw data_loss("the header is damaged: its offsets are {}", to_string(offsets));
-    }
-    const Placed place{data_start_ + offsets[0], data_start_ + offsets[1], entries_.size()};
-    const std::uint64_t size = place.end - place.begin;
-    const Tensor tensor =
-        stored(known->dtype, item.at("shape").integers(),
-               std::make_shared<const Extent>(Extent{{file_, place.begin, size}, item.key()}));
-    if (tensor.bytes() != size) {
-      throw data_loss("the header is damaged: {} {} takes {} bytes, not {}", dtype_name,
-                      to_string(tensor.shape()), tensor.bytes(), size);
-    }
-    places_.push_back(place);
-    entries_.push_back({.name = item.key(), .tensor = tensor, .origin = item.key()});
+  void read() {
+    const std::size_t length = data_start_ - length_bytes;
+    const Buffer text = allocate_buffer(length);
+    file_->read(length_bytes, {text.get(), length});
+    reserve_large(entries_, length / shortest_entry_bytes);
+    reserve_large(places_, length / shortest_entry_bytes);
+    JsonReader json({reinterpret_cast<const char*>(text.get()), length});
+    json.members({}, [&](std::string_view name) {
+      name == metadata_key ? read_metadata(json) : within_tensor(name, [&] { add(name, json); });
+    });
+    json.finish();
   }
 
   /// In the order of their data, which they must cover exactly.
@@ -61,7 +55,9 @@ class Header {
                           place.begin);
         }
       });
-      damage.require({file_, place.begin, place.end - place.begin}, entries_[place.entry].name);
+      if (place.end > file_->size()) {
+        damage.require({file_, place.begin, place.end - place.begin}, entries_[place.entry].name);
+      }
       end = place.end;
     }
     // Bytes too many may lie anywhere, and so have moved every tensor: nothing can be rescued.
@@ -71,29 +67,87 @@ class Header {
     }
     if (in_order) return std::move(entries_);
     std::vector<Entry> ordered;
-    ordered.reserve(entries_.size());
+    reserve_large(ordered, entries_.size());
     for (const Placed& place : places_) ordered.push_back(std::move(entries_[place.entry]));
     return ordered;
   }
 
+  std::map<std::string, std::string> metadata;
+
  private:
+  void read_metadata(JsonReader& json) {
+    metadata.clear();
+    if (json.peek() == JsonType::null) return json.skip();
+    json.members(metadata_key, [&](std::string_view key) {
+      metadata[std::string(key)] = json.string(buffer_, key);
+    });
+  }
+
+  void add(std::string_view name, JsonReader& json) {
+    std::optional<std::string_view> dtype_name;
+    bool has_shape = false;
+    bool has_offsets = false;
+    json.members(name, [&](std::string_view key) {
+      if (key == "dtype") {
+        dtype_name = json.string(buffer_, key);
+      } else if (key == "shape") {
+        json.integers(shape_, key);
+        has_shape = true;
+      } else if (key == "data_offsets") {
+        json.integers(offsets_, key);
+        has_offsets = true;
+      } else {
+        json.skip();
+      }
+    });
+    if (!dtype_name) throw data_loss("'dtype' is missing");
+    if (!has_shape) throw data_loss("'shape' is missing");
+    if (!has_offsets) throw data_loss("'data_offsets' is missing");
+    const auto known = std::ranges::find(stored_dtypes(), *dtype_name, &StoredDType::name);
+    if (known == stored_dtypes().end())
+      throw unimplemented("unknown dtype {}", in_quotes(*dtype_name));
+    if (offsets_.size() != 2 || offsets_[0] < 0 || offsets_[1] < offsets_[0]) {
+      throw data_loss("the header is damaged: its offsets are {}", to_string(offsets_));
+    }
+    const Placed place{data_start_ + offsets_[0], data_start_ + offsets_[1], entries_.size()};
+    const std::uint64_t size = place.end - place.begin;
+    Tensor tensor = stored(known->dtype, shape_,
+                           extents_.make(Extent{{file_, place.begin, size}, std::string(name)}));
+    if (tensor.bytes() != size) {
+      throw data_loss("the header is damaged: {} {} takes {} bytes, not {}", *dtype_name,
+                      to_string(tensor.shape()), tensor.bytes(), size);
+    }
+    places_.push_back(place);
+    entries_.push_back(
+        {.name = std::string(name), .tensor = std::move(tensor), .origin = std::string(name)});
+  }
+
   SourcePtr file_;
   std::uint64_t data_start_;
   std::vector<Entry> entries_;
   std::vector<Placed> places_;
+  Pool<Extent> extents_;
+  // Of the tensor being read, and kept for their memory.
+  std::string buffer_;
+  Shape shape_;
+  Shape offsets_;
 };
 
 /// save_model records a tied name that it leaves out as `"left.out": "kept.name"`.
 void take_ties(std::map<std::string, std::string>& metadata, std::vector<Entry>& entries) {
   if (metadata.size() == metadata.count("format")) return;
-  std::unordered_map<std::string, std::size_t> stored;
-  for (std::size_t i = 0; i < entries.size(); ++i) stored.emplace(entries[i].name, i);
+  // By name, for those that the metadata mentions: the stored tensor.
+  std::unordered_map<std::string, std::optional<std::size_t>> stored;
+  for (const auto& [name, kept_name] : metadata) stored.insert({{name, {}}, {kept_name, {}}});
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    if (const auto found = stored.find(entries[i].name); found != stored.end()) found->second = i;
+  }
   std::erase_if(metadata, [&](const auto& item) {
     const auto& [name, kept_name] = item;
-    const auto kept = stored.find(kept_name);
-    if (name == "format" || kept == stored.end() || stored.contains(name)) return false;
-    entries[kept->second].tie = static_cast<std::uint32_t>(kept->second + 1);
-    Entry alias = entries[kept->second];
+    const std::optional<std::size_t> kept = stored.at(kept_name);
+    if (name == "format" || !kept || stored.at(name)) return false;
+    entries[*kept].tie = static_cast<std::uint32_t>(*kept + 1);
+    Entry alias = entries[*kept];
     alias.name = alias.origin = name;
     alias.implied = true;
     entries.push_back(std::move(alias));
@@ -119,20 +173,13 @@ Checkpoint open(const Candidate& located, Damage& damage) {
     throw limit_exceeded("the header has {} bytes; safetensors allows {}", length, header_limit);
   }
   Header header(located.file, length_bytes + length);
-  const Json rest = Json::parse(located.file->read_string(length_bytes, length),
-                                [&](const Json& value, const Json& /*parent*/, std::size_t depth) {
-                                  if (depth != 1 || value.key() == metadata_key) return false;
-                                  within_tensor(value.key(), [&] { header.add(value); });
-                                  return true;
-                                });
+  header.read();
   std::vector<Entry> entries = header.finish(damage);
   infer_roles_from_names(entries);
   Traits traits{.format = std::string(format_name),
                 .description = "safetensors",
-                .path = located.path.text()};
-  if (const Json* metadata = rest.find(metadata_key)) {
-    for (const Json& item : metadata->object()) traits.metadata[item.key()] = item.string();
-  }
+                .path = located.path.text(),
+                .metadata = std::move(header.metadata)};
   take_ties(traits.metadata, entries);
   return Checkpoint(std::move(entries), std::move(traits));
 }

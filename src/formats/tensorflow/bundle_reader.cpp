@@ -11,10 +11,15 @@
 #include "formats/tensorflow/bundle.h"
 #include "formats/tensorflow/protos.h"
 #include "formats/tensorflow/tensorflow.h"
+#include "tensor/arena.h"
 #include "tensor/kinds.h"
 
 namespace tensorgraft::tensorflow {
 namespace {
+
+/// For guessing how many entries an index has, before it is read.
+constexpr std::uint64_t shortest_record_bytes = 20;
+constexpr std::uint64_t most_reserved = 1 << 21;
 
 struct Record {
   explicit Record(std::string_view message) {
@@ -57,7 +62,10 @@ class MissingSource final : public Source {
 /// Takes the index's keys in order: the header, then all slices, then the names.
 class Bundle {
  public:
-  Bundle(Path prefix, Damage& damage) : prefix_(std::move(prefix)), damage_(damage) {}
+  Bundle(Path prefix, std::uint64_t index_bytes, Damage& damage)
+      : prefix_(std::move(prefix)), damage_(damage) {
+    reserve_large(entries_, std::min(index_bytes / shortest_record_bytes, most_reserved));
+  }
 
   void add(std::string_view key, std::string_view value) {
     if (key.empty()) {
@@ -83,9 +91,10 @@ class Bundle {
     check_version(protobuf::bytes_field(header, header_field::version));
   }
 
-  Entry entry_of(const std::string& name, Record record) {
+  Entry entry_of(std::string name, Record record) {
     if (record.slices.empty()) {
-      return {.name = name, .tensor = tensor_of(name, std::move(record)), .origin = name};
+      return {
+          .name = name, .tensor = tensor_of(name, std::move(record)), .origin = std::move(name)};
     }
     std::vector<Partition> partitions;
     std::vector<Piece> pieces;
@@ -117,9 +126,8 @@ class Bundle {
     if (holds_strings(record.dtype)) {
       return stored_strings(record.dtype, std::move(record.shape), std::move(extent), big_endian_);
     }
-    Tensor tensor =
-        stored(record.dtype, std::move(record.shape),
-               std::make_shared<const Extent>(std::move(extent)), {.big_endian = big_endian_});
+    Tensor tensor = stored(record.dtype, std::move(record.shape), extents_.make(std::move(extent)),
+                           {.big_endian = big_endian_});
     if (tensor.bytes() != record.size) {
       throw data_loss("the index gives it {} bytes, but {} {} takes {}", record.size,
                       name_of(tensor.dtype()), to_string(tensor.shape()), tensor.bytes());
@@ -148,6 +156,7 @@ class Bundle {
   std::map<std::uint64_t, SourcePtr> shards_;
   std::set<std::uint64_t> missing_shards_;
   std::unordered_map<std::string, std::string> slices_;
+  Pool<Extent> extents_;
   std::vector<Entry> entries_;
 };
 
@@ -161,8 +170,9 @@ std::vector<Entry> read_bundle(const Path& prefix, Damage& damage) {
           "the checkpoint's index is missing, and the data means nothing without it. "
           "Copy or download it");
     }
-    Bundle bundle(prefix, damage);
-    sstable::Reader(index.open()).for_each([&](auto key, auto value) { bundle.add(key, value); });
+    const SourcePtr file = index.open();
+    Bundle bundle(prefix, file->size(), damage);
+    sstable::Reader(file).for_each([&](auto key, auto value) { bundle.add(key, value); });
     return bundle.finish();
   });
 }

@@ -5,6 +5,7 @@
 
 #include "base/box.h"
 #include "base/errors.h"
+#include "base/limits.h"
 #include "containers/protobuf.h"
 
 namespace tensorgraft::tensorflow {
@@ -78,6 +79,8 @@ std::optional<int> number_of(DType dtype) {
 
 Shape parse_shape(std::string_view message) {
   Shape shape;
+  // An axis takes four bytes or more, unless it is empty.
+  shape.reserve(std::min(message.size() / 4, limits::rank));
   for (protobuf::Reader field(message); field.next();) {
     if (field.is(2)) shape.push_back(protobuf::integer_field(field.bytes(), 1));
     if (field.is(3) && field.integer() != 0) throw unimplemented("its rank is not known");

@@ -27,7 +27,7 @@ struct StorageId {
 
   DType dtype() const { return dtype_of_storage_class(id[1]); }
   std::string key() const {
-    return id[2].is_string() ? id[2].text() : std::to_string(id[2].integer());
+    return id[2].is_string() ? std::string(id[2].text()) : std::to_string(id[2].integer());
   }
   std::int64_t count() const { return id[4].integer(); }
   std::int64_t offset() const {
@@ -142,7 +142,7 @@ void read_legacy(const SourceRange& range, Archive& archive, Damage& damage) {
   const Value keys = pickle::parse(cursor, archive.document);
   std::uint64_t offset = cursor.position();
   for (const Value key : keys.items()) {
-    const auto id = ids.find(key.text());
+    const auto id = ids.find(std::string(key.text()));
     if (id == ids.end()) throw data_loss("the file lists a storage that nothing refers to");
     // Truncation is reported later, when there is a tensor to name.
     if (fits(offset, 8, range.source->size()) &&

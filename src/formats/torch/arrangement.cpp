@@ -80,7 +80,7 @@ const Place* Arrangement::place_of(const Entry& entry) const {
 void Arrangement::find_top() {
   const std::string& root = extras_.root();
   for (PlaceId id = 1; id < places_.size(); ++id) {
-    const std::string& name = places_[id].name;
+    const std::string_view name = places_[id].name;
     if (!places_[id].tensor && name.size() > places_[top_].name.size() &&
         (name == root || within(root, name))) {
       top_ = id;
@@ -111,7 +111,7 @@ std::string Arrangement::new_name_of(PlaceId id) const {
   const std::string& parent_name = containers_.at(place.parent).name;
   if (parent.value.is(Type::object)) return parent_name;
   const std::string key = key_text(parent.value, place.position);
-  const auto moved = extras_.moved_nodes().find(place.name);
+  const auto moved = extras_.moved_nodes().find(std::string(place.name));
   if (moved != extras_.moved_nodes().end() && nodes_in_use_.contains(moved->second))
     return moved->second;
   if (!is_plain_dict(place.value) || is_module_key(key) || is_optimizer(place.value)) {
@@ -199,7 +199,8 @@ void Arrangement::follow_metadata() {
     const std::optional<Value> metadata = place.tensor ? std::nullopt : metadata_of(place.value);
     for (std::size_t i = 1; metadata && i < metadata->items().size(); i += 2) {
       const std::string key = key_text(*metadata, i);
-      const std::string path = key.empty() ? place.name : child_of(place.name, key, separator);
+      const std::string path =
+          key.empty() ? std::string(place.name) : child_of(place.name, key, separator);
       if (!extras_.from_root(path)) continue;
       for (const Moves::Target& target : moves_.follow(path, place.name)) {
         // The tensors may sit in a value of the module, such as a tuple of packed weights.

@@ -41,7 +41,7 @@ std::optional<numpy::Descr> descr_of(Value dtype) {
   const Value code = dtype[pickle::arguments][0];
   const Value state = dtype[pickle::state];
   if (!code.is_string() || !state.is(Type::tuple)) return std::nullopt;
-  return numpy::parse_descr(state[1].text() + code.text());
+  return numpy::parse_descr(std::string(state[1].text()) += code.text());
 }
 
 Shape permuted(const Shape& values, const Shape& axes) {
@@ -81,23 +81,22 @@ std::optional<Tensor> array_in(Value value) {
 }
 
 Value pickled_array(pickle::Document& document, DType dtype, const Shape& shape,
-                    std::string bytes) {
+                    std::string_view bytes) {
   const auto integer = [](std::int64_t value) { return Value::of_integer(value); };
-  const Value type =
-      document.call(document.global("numpy", "dtype"),
-                    {document.text(std::string(numpy::type_code_of(dtype).value_or(""))),
-                     Value::of_bool(false), Value::of_bool(true)});
+  const Value type = document.call(document.global("numpy", "dtype"),
+                                   {document.text(numpy::type_code_of(dtype).value_or("")),
+                                    Value::of_bool(false), Value::of_bool(true)});
   type.items()[pickle::state] = document.node(
       Type::tuple,
       {integer(3), document.text("<"), {}, {}, {}, integer(-1), integer(-1), integer(0)});
   const Value sizes = document.node(Type::tuple);
-  for (const std::int64_t size : shape) sizes.items().push_back(integer(size));
+  for (const std::int64_t size : shape) document.append(sizes, {integer(size)});
   // The one spelling that NumPy 1 and 2 both read without a warning.
   const Value array = document.call(document.global("numpy", "ndarray"),
                                     {document.node(Type::tuple, {integer(0)})});
-  array.items()[pickle::state] =
-      document.node(Type::tuple, {integer(1), sizes, type, Value::of_bool(false),
-                                  document.text(std::move(bytes), Type::bytes)});
+  array.items()[pickle::state] = document.node(
+      Type::tuple,
+      {integer(1), sizes, type, Value::of_bool(false), document.text(bytes, Type::bytes)});
   return array;
 }
 

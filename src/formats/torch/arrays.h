@@ -15,6 +15,6 @@ std::optional<Tensor> array_in(pickle::Value value);
 
 /// The recipe for an array of C-order `bytes`. NumPy must have the dtype.
 pickle::Value pickled_array(pickle::Document& document, DType dtype, const Shape& shape,
-                            std::string bytes);
+                            std::string_view bytes);
 
 }  // namespace tensorgraft::torch

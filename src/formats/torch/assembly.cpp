@@ -28,6 +28,7 @@ class Assembly {
  public:
   Assembly(const TorchExtras& extras, std::span<const Entry> entries, Builder& builder)
       : places_(extras.outline().places),
+        entries_(entries),
         arrangement_(extras, entries),
         builder_(builder),
         document_(builder.document()) {
@@ -40,7 +41,7 @@ class Assembly {
       builder.replace(old, node);
     }
     for (const Entry& entry : entries)
-      tensors_.emplace(&entry, builder.tensor(entry, arrangement_.place_of(entry)));
+      tensors_.push_back(builder.tensor(entry, arrangement_.place_of(entry)));
   }
 
   Value root() { return build(arrangement_.top()); }
@@ -69,7 +70,8 @@ class Assembly {
 
   /// Empty when it is left out, or when edits have emptied it.
   std::optional<Value> content_of(const Item& item) {
-    if (const auto* entry = std::get_if<const Entry*>(&item.content)) return tensors_.at(*entry);
+    if (const auto* entry = std::get_if<const Entry*>(&item.content))
+      return tensors_[*entry - entries_.data()];
     if (const auto* value = std::get_if<Value>(&item.content)) return builder_.copy(*value);
     const PlaceId id = std::get<PlaceId>(item.content);
     const Value built = build(id);
@@ -95,7 +97,7 @@ class Assembly {
             "{} is also the key of another value in the file. Choose another name",
             in_quotes(item.key));
       }
-      dict.items().insert(dict.items().end(), {key_of(item, old), *content});
+      document_.append(dict, {key_of(item, old), *content});
     }
   }
 
@@ -116,8 +118,8 @@ class Assembly {
 
   /// None holds the place of what is gone, so that the other indices stay.
   void fill_sequence(PlaceId id) {
-    std::vector<Value>& items = nodes_.at(id).items();
-    items.resize(places_[id].value.items().size());
+    document_.append(nodes_.at(id), std::vector<Value>(places_[id].value.items().size()));
+    const std::span<Value> items = nodes_.at(id).items();
     for (const Item& item : container(id).items) {
       const std::optional<Value> content = content_of(item);
       if (content && !items[item.position].is(Type::none)) {
@@ -130,8 +132,8 @@ class Assembly {
 
   void fill_object(PlaceId id) {
     const Value old = places_[id].value;
-    std::vector<Value>& parts = nodes_.at(id).items();
-    parts.resize(pickle::part_count);
+    document_.append(nodes_.at(id), std::vector<Value>(pickle::part_count));
+    const std::span<Value> parts = nodes_.at(id).items();
     std::vector<bool> is_built(pickle::part_count);
     for (const Item& item : container(id).items) {
       const auto* part = std::get_if<PlaceId>(&item.content);
@@ -171,8 +173,7 @@ class Assembly {
     if (container(dict).metadata.empty()) return;
     const Value metadata = document_.node(Type::dict);
     for (const auto& [path, value] : container(dict).metadata) {
-      metadata.items().insert(metadata.items().end(),
-                              {document_.text(path), builder_.copy(value).value_or(Value())});
+      document_.append(metadata, {document_.text(path), builder_.copy(value).value_or(Value())});
     }
     std::vector<Value> attributes{document_.text("_metadata"), document_.ordered_dict(metadata)};
     const Value old = ordered_dict[pickle::state];
@@ -180,15 +181,17 @@ class Assembly {
       if (key_text(old, i) != "_metadata")
         attributes.insert(attributes.end(), {old[i - 1], old[i]});
     }
-    ordered_dict.items()[pickle::state] = document_.node(Type::dict, std::move(attributes));
+    ordered_dict.items()[pickle::state] = document_.node(Type::dict, attributes);
   }
 
   const std::vector<Place>& places_;
+  std::span<const Entry> entries_;
   Arrangement arrangement_;
   Builder& builder_;
   pickle::Document& document_;
   std::unordered_map<PlaceId, Value> nodes_;
-  std::unordered_map<const Entry*, Value> tensors_;
+  /// One for each entry.
+  std::vector<Value> tensors_;
 };
 
 }  // namespace
@@ -206,8 +209,7 @@ Value assemble(std::span<const Entry> entries, const TorchExtras* extras, Builde
   pickle::Document& document = builder.document();
   const Value dict = document.node(Type::dict);
   for (const Entry& entry : entries) {
-    dict.items().insert(dict.items().end(),
-                        {key_for(document, entry.name), builder.tensor(entry, bare)});
+    document.append(dict, {key_for(document, entry.name), builder.tensor(entry, bare)});
   }
   return document.ordered_dict(dict);
 }

@@ -80,18 +80,18 @@ std::optional<Value> Builder::copy_tensor(Value value, int depth) {
 }
 
 void Builder::copy_items(Value from, Value to, int depth) {
-  const std::vector<Value>& items = from.items();
+  const std::span<const Value> items = from.items();
   const bool is_dict = from.is(Type::dict);
   for (std::size_t i = 0; i < items.size(); i += is_dict ? 2 : 1) {
     const std::optional<Value> item = copy(items[i], depth);
     if (is_dict) {
       const std::optional<Value> value = item ? copy(items[i + 1], depth) : std::nullopt;
-      if (item && value) to.items().insert(to.items().end(), {*item, *value});
+      if (item && value) document_.append(to, {*item, *value});
     } else if (from.is(Type::object) && i == pickle::arguments && !item) {
-      to.items().push_back(document_.node(Type::tuple));
+      document_.append(to, {document_.node(Type::tuple)});
     } else {
       // None holds the place of what is left out, so that the other indices stay.
-      to.items().push_back(item.value_or(Value()));
+      document_.append(to, {item.value_or(Value())});
     }
   }
 }

@@ -45,7 +45,7 @@ class Builder {
  private:
   /// One shared value for each name; without a module, a string.
   pickle::Value global(std::string_view module, std::string_view name);
-  pickle::Value call(std::string_view function, std::vector<pickle::Value> arguments);
+  pickle::Value call(std::string_view function, pickle::Values arguments);
   pickle::Value sizes(const Shape& shape);
   pickle::Value hooks();
   pickle::Value storage(const Tensor& tensor, std::string_view name);
@@ -62,6 +62,7 @@ class Builder {
   std::map<std::string, pickle::Value, std::less<>> interned_;
   std::unordered_map<const void*, std::optional<pickle::Value>> copies_;
   std::vector<NewStorage> storages_;
+  std::map<Shape, pickle::Value> sizes_;
   /// By tie: the recipe that holds the shared storage, and the objects made of it.
   std::map<std::uint32_t, pickle::Value> tied_cores_;
   std::map<std::pair<std::uint32_t, const void*>, pickle::Value> tied_objects_;

@@ -54,21 +54,23 @@ Value Builder::tensor(const Entry& entry, const Place* place) {
 Value Builder::global(std::string_view module, std::string_view name) {
   auto known = interned_.find(name);
   if (known == interned_.end()) {
-    known = interned_
-                .emplace(name, module.empty() ? document_.text(std::string(name))
-                                              : document_.global(module, name))
-                .first;
+    known =
+        interned_
+            .emplace(name, module.empty() ? document_.text(name) : document_.global(module, name))
+            .first;
   }
   return known->second;
 }
 
-Value Builder::call(std::string_view function, std::vector<Value> arguments) {
-  return document_.call(global("torch._utils", function), std::move(arguments));
+Value Builder::call(std::string_view function, pickle::Values arguments) {
+  return document_.call(global("torch._utils", function), arguments);
 }
 
 Value Builder::sizes(const Shape& shape) {
-  const Value tuple = document_.node(Type::tuple);
-  for (const std::int64_t size : shape) tuple.items().push_back(Value::of_integer(size));
+  Value& tuple = sizes_[shape];
+  if (tuple.has_items()) return tuple;
+  tuple = document_.node(Type::tuple);
+  for (const std::int64_t size : shape) document_.append(tuple, {Value::of_integer(size)});
   return tuple;
 }
 
@@ -92,19 +94,19 @@ Value Builder::plain(const Tensor& tensor, std::string_view name, bool requires_
       storage(tensor, name),         Value::of_integer(0),
       sizes(tensor.shape()),         sizes(dense_strides(tensor.shape(), 1)),
       Value::of_bool(requires_grad), hooks()};
-  if (storage_class_of(tensor.dtype())) return call("_rebuild_tensor_v2", std::move(arguments));
+  if (storage_class_of(tensor.dtype())) return call("_rebuild_tensor_v2", arguments);
   arguments.push_back(global("torch", name_of(tensor.dtype())));
-  return call("_rebuild_tensor_v3", std::move(arguments));
+  return call("_rebuild_tensor_v3", arguments);
 }
 
 Value Builder::core(const Tensor& tensor, std::string_view name, bool requires_grad) {
   if (const auto* sparse = dynamic_cast<const SparseTensor*>(&tensor.impl())) {
     const SparseTensor::Parts& parts = sparse->parts();
     const Value data = document_.node(Type::tuple);
-    for (const Tensor& part : parts.tensors) data.items().push_back(plain(part, name));
-    data.items().push_back(document_.call(global("torch", "Size"), {sizes(tensor.shape())}));
+    for (const Tensor& part : parts.tensors) document_.append(data, {plain(part, name)});
+    document_.append(data, {document_.call(global("torch", "Size"), {sizes(tensor.shape())})});
     if (parts.layout == SparseTensor::coo)
-      data.items().push_back(Value::of_bool(parts.is_coalesced));
+      document_.append(data, {Value::of_bool(parts.is_coalesced)});
     const Value layout = document_.call(global("torch.serialization", "_get_layout"),
                                         {document_.text(parts.layout)});
     return call("_rebuild_sparse_tensor", {layout, data});
@@ -120,18 +122,19 @@ Value Builder::core(const Tensor& tensor, std::string_view name, bool requires_g
   if (parameters.channels.empty()) stated.push_back(Value::of_real(parameters.scale));
   stated.push_back(
       Value::of_integer(parameters.channels.empty() ? parameters.zero_point : parameters.axis));
-  std::vector<Value> arguments = plain(tensor, name)[pickle::arguments].items();
-  arguments.insert(arguments.begin() + 4, document_.node(Type::tuple, std::move(stated)));
-  return call("_rebuild_qtensor", std::move(arguments));
+  const pickle::Values unscaled = plain(tensor, name)[pickle::arguments].items();
+  std::vector<Value> arguments(unscaled.begin(), unscaled.end());
+  arguments.insert(arguments.begin() + 4, document_.node(Type::tuple, stated));
+  return call("_rebuild_qtensor", arguments);
 }
 
 Value Builder::wrapped(Value core, const Recipe& recipe, int depth) {
   const Value attributes = copy(recipe.attributes, depth + 1).value_or(Value());
   if (recipe.is_parameter) {
     std::vector<Value> arguments{core, Value::of_bool(recipe.requires_grad), hooks()};
-    if (attributes.is(Type::none)) return call("_rebuild_parameter", std::move(arguments));
+    if (attributes.is(Type::none)) return call("_rebuild_parameter", arguments);
     arguments.push_back(attributes);
-    return call("_rebuild_parameter_with_state", std::move(arguments));
+    return call("_rebuild_parameter_with_state", arguments);
   }
   const std::optional<Value> subclass = copy(recipe.subclass, depth + 1);
   if (!subclass || subclass->is(Type::none)) return core;
@@ -153,7 +156,7 @@ Value Builder::array(const Entry& entry, const Place& place) {
   engine.verify();
   if (engine.worker().overflows > 0)
     notes_.push_back(describe({{entry.name, engine.worker().overflows}}));
-  const Value made = pickled_array(document_, tensor.dtype(), tensor.shape(), std::move(bytes));
+  const Value made = pickled_array(document_, tensor.dtype(), tensor.shape(), bytes);
   admit(made);
   return made;
 }

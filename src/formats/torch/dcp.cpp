@@ -80,15 +80,15 @@ class Folder {
     Cursor cursor({file, 0, file->size()});
     const Value metadata = pickle::parse(cursor, document);
     Locations locations;
-    const std::vector<Value>& stored = dict_of(metadata.at("storage_data"));
+    const std::span<const Value> stored = dict_of(metadata.at("storage_data"));
     for (std::size_t i = 0; i < stored.size(); i += 2) {
       const std::optional<Value> offset = stored[i].find("offset");
       if (offset && offset->has_items())
-        locations[{stored[i].at("fqn").text(), shape_in(*offset)}] = stored[i + 1];
+        locations[{std::string(stored[i].at("fqn").text()), shape_in(*offset)}] = stored[i + 1];
     }
-    const std::vector<Value>& listed = dict_of(metadata.at("state_dict_metadata"));
+    const std::span<const Value> listed = dict_of(metadata.at("state_dict_metadata"));
     for (std::size_t i = 0; i < listed.size(); i += 2) {
-      const std::string& name = listed[i].text();
+      const std::string name(listed[i].text());
       if (listed[i + 1].name() == "TensorStorageMetadata") {
         within_tensor(name, [&] { add_tensor(name, listed[i + 1], locations); });
       } else if (std::ranges::count(others_, name) == 0) {
@@ -131,7 +131,7 @@ class Folder {
     std::map<Shape, Tensor> chunks{};
   };
 
-  static const std::vector<Value>& dict_of(Value value) {
+  static std::span<const Value> dict_of(Value value) {
     if (!value.is(Type::dict)) throw data_loss("the metadata is damaged");
     return value.items();
   }
@@ -165,7 +165,7 @@ class Folder {
                           in_quotes((*transforms)[0].text()));
     }
     const Value relative_path = location.at("relative_path");
-    const std::string& name = relative_path.text();
+    const std::string name(relative_path.text());
     SourcePtr& file = files_[name];
     if (!file) {
       if (!is_plain_file_name(name))

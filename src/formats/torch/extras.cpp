@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <array>
 #include <map>
-#include <set>
 
 #include "base/names.h"
 #include "base/text.h"
@@ -43,9 +42,10 @@ std::optional<std::string_view> TorchExtras::from_root(std::string_view name) co
 
 std::vector<std::pair<std::string, pickle::Value>> TorchExtras::others() const {
   const std::vector<Place>& places = outline_->places;
-  std::set<std::pair<std::size_t, std::size_t>> taken;
+  std::vector<std::pair<std::size_t, std::size_t>> taken;
   for (const Place& place : std::span(places).subspan(1))
-    taken.emplace(place.parent, place.position);
+    taken.emplace_back(place.parent, place.position);
+  std::ranges::sort(taken);
   std::vector<bool> is_dropped(places.size());
   std::vector<std::pair<std::string, pickle::Value>> found;
   for (std::size_t id = 0; id < places.size(); ++id) {
@@ -54,7 +54,9 @@ std::vector<std::pair<std::string, pickle::Value>> TorchExtras::others() const {
     const std::size_t step = container.is(pickle::Type::dict) ? 2 : 1;
     if (is_dropped[id] || (step == 1 && !container.is_sequence())) continue;
     for (std::size_t i = step - 1; i < container.items().size(); i += step) {
-      if (taken.contains({id, i}) || (drops_optimizer_ && is_optimizer(container[i]))) continue;
+      if (std::ranges::binary_search(taken, std::pair(id, i)) ||
+          (drops_optimizer_ && is_optimizer(container[i])))
+        continue;
       const std::string name = child_of(places[id].name, key_text(container, i), separator);
       if (const auto kept = from_root(name)) found.emplace_back(*kept, container[i]);
     }

@@ -53,7 +53,7 @@ std::optional<Members> pickled_members(Value module) {
         transient[pickle::arguments].items().empty() ? Value() : transient[pickle::arguments][0];
   }
   std::set<std::string_view> names;
-  for (const Value name : transient.has_items() ? transient.items() : std::vector<Value>())
+  for (const Value name : transient.has_items() ? transient.items() : std::span<Value>())
     names.insert(name.text());
   std::erase_if(members.tensors, [&](const auto& item) { return names.contains(item.first); });
   return members;
@@ -120,10 +120,9 @@ class Flattener {
   std::vector<Value> items;
 
  private:
-  void add_item(std::string name, Value value) {
+  void add_item(const std::string& name, Value value) {
     spend_(name.size());
-    if (!value.is(Type::none))
-      items.insert(items.end(), {archive_.document.text(std::move(name)), value});
+    if (!value.is(Type::none)) items.insert(items.end(), {archive_.document.text(name), value});
   }
 
   Archive& archive_;
@@ -137,7 +136,7 @@ std::optional<Value> state_dict_of(Archive& archive, Value value,
                                    const std::function<void(std::size_t)>& spend) {
   Flattener flattener(archive, spend);
   if (!flattener.add(value, "")) return std::nullopt;
-  return archive.document.node(Type::dict, std::move(flattener.items));
+  return archive.document.node(Type::dict, flattener.items);
 }
 
 }  // namespace tensorgraft::torch

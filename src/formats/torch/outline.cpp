@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "base/errors.h"
+#include "base/hash_index.h"
 #include "base/limits.h"
 #include "base/names.h"
 #include "base/text.h"
@@ -30,7 +31,7 @@ bool is_one_optimizer(Value value) {
 }
 
 std::optional<std::string> scalar_text(Value key) {
-  if (key.is_string()) return key.text();
+  if (key.is_string()) return std::string(key.text());
   if (key.is(Type::integer)) return std::to_string(key.integer());
   if (key.is(Type::boolean)) return key.integer() != 0 ? "True" : "False";
   if (key.is(Type::real)) return formatted("{}", key.real());
@@ -47,7 +48,13 @@ class Walker {
         entries_(entries),
         damage_(damage),
         work_left_(limits::pickle_steps +
-                   (limits::pickle_steps_per_node * archive_.document.node_count())) {}
+                   (limits::pickle_steps_per_node * archive_.document.node_count())),
+        by_name_(archive_.document.persistent().size()),
+        identities_(archive_.document.persistent().size()) {
+    // A storage is referred to once by each of its tensors.
+    reserve_large(entries_, archive_.document.persistent().size());
+    reserve_large(outline_.places, (2 * archive_.document.persistent().size()) + 2);
+  }
 
   void run() {
     if (!visit(archive_.root, {"", {}, 0, 0}, Role::weight, 0))
@@ -74,20 +81,20 @@ class Walker {
 
   /// Returns whether `slot` holds any tensor. A module in it gives way to its state dict.
   bool visit(Value& slot, Place place, Role role, int depth) {
-    if (!slot.has_items() || barren_.contains(slot.identity())) return false;
+    if (!may_hold_tensors(slot)) return false;
     spend(place.name.size());
     if (depth > limits::pickle_nesting) throw limit_exceeded("the pickle is nested too deeply");
-    if (depth == 0 && slot.is(Type::object) &&
-        find_tensor(archive_, slot, std::string(bare_tensor_name))) {
+    if (depth == 0 && slot.is(Type::object) && find_tensor(archive_, slot, bare_tensor_name)) {
       place.name = bare_tensor_name;
     }
-    if (std::optional<FoundTensor> found = tensor_in(slot, place.name)) {
+    std::string name(place.name);
+    if (std::optional<FoundTensor> found = tensor_in(slot, name)) {
       place.value = slot;
-      add_tensor(std::move(place), std::move(*found), role);
+      add_tensor(std::move(place), std::move(name), std::move(*found), role);
       return true;
     }
     if (slot.is(Type::object) && slot.name().starts_with("_rebuild_from_type"))
-      wrappers_.push_back(place.name);
+      wrappers_.emplace_back(place.name);
     const Value value = place.value = simplified(slot);
     if (!value.has_items() || !ancestors_.insert(value.identity()).second) return false;
     outline_.places.push_back(std::move(place));
@@ -104,11 +111,11 @@ class Walker {
 
   bool visit_items(std::size_t parent, Role role, int depth) {
     const Value container = outline_.places[parent].value;
-    const std::string name = outline_.places[parent].name;
+    const std::string_view name = outline_.places[parent].name;
     const bool is_dict = container.is(Type::dict);
     const bool in_optimizer = is_dict && is_one_optimizer(container);
     outline_.has_optimizer |= in_optimizer;
-    std::vector<Value>& items = container.items();
+    const std::span<Value> items = container.items();
     bool found = false;
     if (container.is(Type::object)) {
       for (const std::size_t part : {pickle::assigned, pickle::appended, pickle::state,
@@ -118,23 +125,36 @@ class Walker {
     }
     if (!is_dict && !container.is_sequence()) return found;
 
+    // A module's state dict keeps only what holds tensors, and so closes up.
     const bool from_module = flattened_.contains(container.identity());
-    for (std::size_t i = is_dict ? 1 : 0; i < items.size(); i += is_dict ? 2 : 1) {
+    std::size_t dropped = 0;
+    for (std::size_t next = is_dict ? 1 : 0; next < items.size(); next += is_dict ? 2 : 1) {
+      const std::size_t i = next - dropped;
+      if (dropped > 0) std::ranges::copy(items.subspan(next - 1, 2), &items[i - 1]);
       if (!items[i].has_items()) continue;
-      const std::string key = key_text(container, i);
       // torch links an optimizer's state to its parameters by position alone.
-      const Role own = key == "state" ? Role::slot : Role::optimizer;
-      const bool holds = visit(items[i], {child_of(name, key, separator), {}, parent, i},
-                               in_optimizer ? own : role, depth);
+      if (in_optimizer) role = key_text(container, i) == "state" ? Role::slot : Role::optimizer;
+      const bool holds = may_hold_tensors(items[i]) &&
+                         visit(items[i], {name_of(name, container, i), {}, parent, i}, role, depth);
       found |= holds;
-      if (!holds && from_module) {
-        items.erase(items.begin() + static_cast<std::ptrdiff_t>(i - 1),
-                    items.begin() + static_cast<std::ptrdiff_t>(i + 1));
-        i -= 2;
-      }
+      if (!holds && from_module) dropped += 2;
     }
+    pickle::Document::truncate(container, items.size() - dropped);
     if (from_module && found) ++outline_.modules;
     return found;
+  }
+
+  bool may_hold_tensors(Value value) const {
+    return value.has_items() && !barren_.contains(value.identity());
+  }
+
+  std::string_view kept(const std::string& name) { return archive_.document.text(name).text(); }
+
+  std::string_view name_of(std::string_view parent, Value container, std::size_t position) {
+    const Value key = container.is(Type::dict) ? container[position - 1] : Value();
+    if (parent.empty() && key.is_string()) return key.text();
+    const std::string name = child_of(parent, key_text(container, position), separator);
+    return kept(name);
   }
 
   /// An array is decoded once, however many names it has.
@@ -154,14 +174,14 @@ class Walker {
   /// The value without the spellings that would only clutter names.
   Value simplified(Value value) {
     if (!value.is(Type::object)) return value;
-    std::vector<Value>& arguments = value[pickle::arguments].items();
+    const std::span<const Value> arguments = value[pickle::arguments].items();
     if (value.module() == "torch.jit._pickle" && !arguments.empty()) return arguments[0];
     // Python 2 calls OrderedDict with a list of pairs.
     if (value.name() == "OrderedDict" && arguments.size() == 1 && arguments[0].is(Type::list)) {
       const Value dict = archive_.document.node(Type::dict);
       for (const Value pair : arguments[0].items()) {
         spend(0);
-        dict.items().insert(dict.items().end(), {pair[0], pair[1]});
+        archive_.document.append(dict, {pair[0], pair[1]});
       }
       value.items()[pickle::assigned] = dict;
       value.items()[pickle::arguments] = archive_.document.node(Type::tuple);
@@ -175,19 +195,31 @@ class Walker {
     return state_dicts_[value.identity()] = archive_.document.ordered_dict(*dict);
   }
 
-  void add_tensor(Place place, FoundTensor found, Role role) {
-    if (const std::size_t earlier = uses_[place.name]++; earlier > 0) {
-      std::size_t number = earlier + 1;
-      while (uses_.contains(formatted("{}#{}", place.name, number))) ++number;
-      renamed_.push_back(place.name = formatted("{}#{}", place.name, number));
-      ++uses_[place.name];
+  /// Reserves a name for the next entry, unless an earlier one has it.
+  bool take_name(std::string_view name) {
+    const auto matches = [&](std::size_t other) { return entries_[other].name == name; };
+    return by_name_.add(hash_of(name), entries_.size(), matches) == entries_.size();
+  }
+
+  void add_tensor(Place place, std::string name, FoundTensor found, Role role) {
+    if (!take_name(name)) {
+      std::size_t& number = numbers_.try_emplace(place.name, 1).first->second;
+      do {
+        name = formatted("{}#{}", place.name, ++number);
+      } while (!take_name(name));
+      renamed_.push_back(name);
+      place.name = kept(name);
     }
-    Entry entry{.name = place.name, .tensor = found.tensor, .role = role, .origin = place.name};
+    Entry entry{
+        .name = name, .tensor = std::move(found.tensor), .role = role, .origin = std::move(name)};
     if (!found.identity.empty()) {
-      const auto [first, is_new] = identities_.emplace(std::move(found.identity), entries_.size());
-      if (!is_new) {
-        entry.tie = entries_[first->second].tie = static_cast<std::uint32_t>(first->second + 1);
-        entry.tensor = entries_[first->second].tensor;
+      const auto [number, is_new] = identities_.add(found.identity);
+      if (is_new) {
+        first_entries_.push_back(entries_.size());
+      } else {
+        Entry& first = entries_[first_entries_[number]];
+        entry.tie = first.tie = first_entries_[number] + 1;
+        entry.tensor = first.tensor;
       }
     }
     place.tensor = entry.tensor;
@@ -207,11 +239,15 @@ class Walker {
   /// By module, and the dicts inside them.
   std::unordered_map<const void*, Value> state_dicts_;
   std::unordered_set<const void*> flattened_;
-  std::unordered_map<std::string, std::size_t> uses_;
+  /// Of the entries.
+  HashIndex by_name_;
+  /// For a name that came more than once: the latest number that it got.
+  std::unordered_map<std::string_view, std::size_t> numbers_;
   std::vector<std::string> renamed_;
   std::vector<std::string> wrappers_;
-  /// The first entry of each distinct tensor.
-  std::unordered_map<std::string, std::size_t> identities_;
+  /// The distinct tensors, and the first entry of each.
+  StringTable identities_;
+  std::vector<std::uint32_t> first_entries_;
 };
 
 }  // namespace
@@ -265,7 +301,7 @@ std::string key_text(Value container, std::size_t position) {
   const Value key = container[position - 1];
   if (const std::optional<std::string> text = scalar_text(key)) return *text;
   std::vector<std::string> texts;
-  for (const Value item : key.is(Type::tuple) ? key.items() : std::vector<Value>()) {
+  for (const Value item : key.is(Type::tuple) ? key.items() : std::span<Value>()) {
     texts.push_back(scalar_text(item).value_or("?").substr(0, limits::name_bytes));
     if (texts.size() == limits::rank) break;
   }

@@ -18,8 +18,8 @@ inline constexpr std::string_view bare_tensor_name = "tensor";
 /// A tensor in the object tree, or a container on the way to one.
 struct Place {
   /// The keys and indices that lead here. An object's parts, such as its attributes, have the
-  /// object's own name.
-  std::string name;
+  /// object's own name. It lies in the archive's document.
+  std::string_view name;
   pickle::Value value;
   std::size_t parent;
   /// Its index among the parent's items.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <protozero/buffer_string.hpp>
+#include <protozero/varint.hpp>
 
 #include "base/errors.h"
 #include "base/text.h"
@@ -34,6 +36,10 @@ Value optional_item(Value sequence, std::size_t index) {
   return index < sequence.items().size() ? sequence[index] : Value();
 }
 
+void append_varint(std::string& bytes, std::uint64_t value) {
+  protozero::add_varint_to_buffer(&bytes, value);
+}
+
 std::string identity_of(const void* address) {
   return encoded(std::bit_cast<std::uintptr_t>(address));
 }
@@ -43,7 +49,7 @@ bool is_true(std::optional<Value> value) {
 }
 
 /// torch keeps a negation or a conjugation as a flag, and applies it only on reading.
-Tensor with_signs_flipped(const Tensor& tensor, bool negated, bool conjugated) {
+Tensor with_signs_flipped(Tensor tensor, bool negated, bool conjugated) {
   const DTypeInfo& dtype = info(tensor.dtype());
   const bool is_complex = dtype.kind == DTypeKind::complex;
   if (!negated && !(conjugated && is_complex)) return tensor;
@@ -66,7 +72,7 @@ Tensor with_signs_flipped(const Tensor& tensor, bool negated, bool conjugated) {
 
 class Finder {
  public:
-  Finder(const Archive& archive, const std::string& name) : archive_(archive), name_(name) {}
+  Finder(const Archive& archive, std::string_view name) : archive_(archive), name_(name) {}
 
   std::optional<FoundTensor> find(Value value, int depth) const {
     if (depth > deepest_recipe)
@@ -124,14 +130,15 @@ class Finder {
     const bool negated = is_true(flags.find("neg"));
     const bool conjugated = is_true(flags.find("conj"));
 
-    std::string identity = identity_of(storage.extent.get()) + encoded(layout.offset);
-    identity +=
-        {static_cast<char>(dtype), static_cast<char>(negated), static_cast<char>(conjugated)};
-    for (const std::int64_t size : shape) identity += encoded_varint(size);
-    for (const std::int64_t stride : layout.strides) identity += encoded_varint(stride);
-    const Tensor tensor = stored(dtype, std::move(shape), storage.extent, std::move(layout));
+    std::string identity = identity_of(storage.extent.get());
+    identity += static_cast<char>(dtype);
+    identity += static_cast<char>((negated ? 1 : 0) | (conjugated ? 2 : 0));
+    append_varint(identity, layout.offset);
+    for (const std::int64_t size : shape) append_varint(identity, size);
+    for (const std::int64_t stride : layout.strides) append_varint(identity, stride);
+    Tensor tensor = stored(dtype, std::move(shape), storage.extent, std::move(layout));
     if (tensor.elements() == 0) identity.clear();
-    return {with_signs_flipped(tensor, negated, conjugated), std::move(identity)};
+    return {with_signs_flipped(std::move(tensor), negated, conjugated), std::move(identity)};
   }
 
   /// Old files give a channel's parameters as a list.
@@ -163,7 +170,7 @@ class Finder {
   Tensor sparse(Value arguments, int depth) const {
     const Value layout = arguments[0];
     SparseTensor::Parts parts;
-    parts.layout = layout.is(Type::object) ? layout[pickle::arguments][0].text()
+    parts.layout = layout.is(Type::object) ? std::string(layout[pickle::arguments][0].text())
                                            : "torch." + std::string(layout.name());
     const std::size_t count = parts.layout == SparseTensor::coo ? 2 : 3;
     for (std::size_t i = 0; i < count; ++i) parts.tensors.push_back(part(arguments[1][i], depth));
@@ -172,7 +179,7 @@ class Finder {
   }
 
   const Archive& archive_;
-  const std::string& name_;
+  std::string_view name_;
 };
 
 }  // namespace
@@ -188,7 +195,7 @@ std::optional<Recipe> Recipe::of(Value value) {
     if (!function.is(Type::global) || !function.module().starts_with("torch") ||
         !arguments.is(Type::tuple))
       break;
-    if (std::ranges::count(rebuilders, name) > 0) {
+    if (std::ranges::find(rebuilders, name) != rebuilders.end()) {
       recipe.function = name;
       recipe.requires_grad |=
           name.starts_with("_rebuild_tensor_v") && is_true(optional_item(arguments, 4));
@@ -213,8 +220,7 @@ std::optional<Recipe> Recipe::of(Value value) {
   return std::nullopt;
 }
 
-std::optional<FoundTensor> find_tensor(const Archive& archive, Value value,
-                                       const std::string& name) {
+std::optional<FoundTensor> find_tensor(const Archive& archive, Value value, std::string_view name) {
   if (!value.is(Type::object)) return std::nullopt;
   return within_tensor(name, [&] { return Finder(archive, name).find(value, 0); });
 }

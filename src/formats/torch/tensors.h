@@ -35,7 +35,7 @@ struct FoundTensor {
 /// The tensor that a value stands for, if it is a torch tensor or a numeric NumPy array.
 /// A storage that has no name yet takes `name`, for errors.
 std::optional<FoundTensor> find_tensor(const Archive& archive, pickle::Value value,
-                                       const std::string& name);
+                                       std::string_view name);
 
 /// A tuple, a list or a torch.Size.
 Shape shape_in(pickle::Value sizes);

@@ -30,8 +30,8 @@ Value without_wrapper(Value value) {
 bool write_numpy_scalar(JsonWriter& json, Value value) {
   if (!value.module().starts_with("numpy") || value.name() != "scalar") return false;
   const Value type = value[pickle::arguments][0];
-  const auto descr =
-      numpy::parse_descr(type[pickle::state][1].text() + type[pickle::arguments][0].text());
+  const auto descr = numpy::parse_descr(std::string(type[pickle::state][1].text()) +=
+                                        type[pickle::arguments][0].text());
   const std::optional<std::string> bytes = pickle::bytes_in(value[pickle::arguments][1]);
   if (!descr || descr->big_endian || !bytes || !is_real(descr->dtype) ||
       std::ssize(*bytes) != info(descr->dtype).cell_bytes) {
@@ -136,7 +136,8 @@ class Flattener {
     for (std::size_t i = 0; value.is(Type::object) && i < value[pickle::arguments].items().size();
          ++i) {
       const Value argument = value[pickle::arguments][i];
-      if (argument.is_string() && label.size() < 200) label += " " + argument.text().substr(0, 200);
+      if (argument.is_string() && label.size() < 200)
+        label.append(" ").append(argument.text().substr(0, 200));
     }
     return label + ">";
   }

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+// Flat tables. A node for each of a million names would cost more than reading their index.
+
+namespace tensorgraft {
+
+inline std::size_t hash_of(std::string_view text) { return std::hash<std::string_view>()(text); }
+
+inline std::size_t hash_of(const void* address) {
+  return std::bit_cast<std::uintptr_t>(address) * 0x9e3779b97f4a7c15 >> 32;
+}
+
+/// Finds positions in a list that the caller keeps. `matches(position)` tells whether the item
+/// there is the wanted one.
+class HashIndex {
+ public:
+  explicit HashIndex(std::size_t expected = 0) : slots_(std::bit_ceil((2 * expected) + 2)) {}
+
+  template <typename Matches>
+  std::optional<std::size_t> find(std::size_t hash, const Matches& matches) const {
+    const Slot& slot = slots_[place_of(hash, matches)];
+    return slot.position == vacant ? std::nullopt : std::optional<std::size_t>(slot.position);
+  }
+
+  /// Returns the position of an item that matches; or else takes `position`, and returns that.
+  template <typename Matches>
+  std::size_t add(std::size_t hash, std::size_t position, const Matches& matches) {
+    if (2 * count_ >= slots_.size()) grow();
+    Slot& slot = slots_[place_of(hash, matches)];
+    if (slot.position == vacant) {
+      slot = {static_cast<std::uint32_t>(hash), static_cast<std::uint32_t>(position)};
+      ++count_;
+    }
+    return slot.position;
+  }
+
+ private:
+  static constexpr std::uint32_t vacant = 0xffffffff;
+
+  struct Slot {
+    std::uint32_t hash = 0;
+    std::uint32_t position = vacant;
+  };
+
+  template <typename Matches>
+  std::size_t place_of(std::uint32_t hash, const Matches& matches) const {
+    for (std::size_t place = hash;; ++place) {
+      place &= slots_.size() - 1;
+      const Slot& slot = slots_[place];
+      if (slot.position == vacant || (slot.hash == hash && matches(slot.position))) return place;
+    }
+  }
+
+  void grow() {
+    for (const Slot& slot : std::exchange(slots_, std::vector<Slot>(2 * slots_.size()))) {
+      if (slot.position == vacant) continue;
+      slots_[place_of(slot.hash, [](std::size_t /*position*/) { return false; })] = slot;
+    }
+  }
+
+  std::vector<Slot> slots_;
+  std::size_t count_ = 0;
+};
+
+/// Numbers strings from 0, in the order in which they first come.
+class StringTable {
+ public:
+  explicit StringTable(std::size_t expected = 0) : index_(expected) { ends_.reserve(expected); }
+
+  std::size_t size() const { return ends_.size(); }
+
+  /// Valid until the next add().
+  std::string_view operator[](std::size_t number) const {
+    return std::string_view(text_).substr(0, ends_[number]).substr(number ? ends_[number - 1] : 0);
+  }
+
+  std::optional<std::size_t> find(std::string_view text) const {
+    return index_.find(hash_of(text), [&](std::size_t other) { return (*this)[other] == text; });
+  }
+
+  /// Its number, and whether it is new.
+  std::pair<std::size_t, bool> add(std::string_view text) {
+    const std::size_t number = index_.add(
+        hash_of(text), size(), [&](std::size_t other) { return (*this)[other] == text; });
+    if (number < size()) return {number, false};
+    ends_.push_back(text_.append(text).size());
+    return {number, true};
+  }
+
+ private:
+  HashIndex index_;
+  std::string text_;
+  std::vector<std::size_t> ends_;
+};
+
+}  // namespace tensorgraft

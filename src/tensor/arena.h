@@ -1,0 +1,70 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "tensor/buffers.h"
+
+// Memory for the many small parts of an index. Most of the time that opening a large one takes
+// would otherwise go to the allocator, and to the first touch of small pages.
+
+namespace tensorgraft {
+
+/// Hands out bytes, which are all freed together.
+class Arena {
+ public:
+  /// Not initialised, and not aligned.
+  std::byte* allocate(std::size_t size) {
+    if (size > room_) {
+      room_ = std::max(size, chunk_bytes_);
+      next_ = chunks_.emplace_back(allocate_buffer(room_)).get();
+      chunk_bytes_ = std::min<std::size_t>(2 * chunk_bytes_, huge_page_bytes);
+    }
+    room_ -= size;
+    return std::exchange(next_, next_ + size);
+  }
+
+ private:
+  std::vector<Buffer> chunks_;
+  std::byte* next_ = nullptr;
+  std::size_t room_ = 0;
+  std::size_t chunk_bytes_ = 1024;
+};
+
+/// As std::make_shared, but neighbours share an allocation, and are destroyed with the last of
+/// them. So none may own another.
+template <typename T>
+class Pool {
+ public:
+  template <typename... Args>
+  std::shared_ptr<T> make(Args&&... arguments) {
+    if (!chunk_ || chunk_->count == chunk_->capacity) {
+      const std::size_t most = huge_page_bytes / sizeof(T);
+      chunk_ = std::make_shared<Chunk>(chunk_ ? std::min(4 * chunk_->capacity, most) : 1);
+    }
+    T* made = std::construct_at(chunk_->items() + chunk_->count, std::forward<Args>(arguments)...);
+    ++chunk_->count;
+    return {chunk_, made};
+  }
+
+ private:
+  struct Chunk {
+    explicit Chunk(std::size_t most) : memory(allocate_buffer(most * sizeof(T))), capacity(most) {}
+    Chunk(const Chunk&) = delete;
+    Chunk& operator=(const Chunk&) = delete;
+    ~Chunk() { std::destroy_n(items(), count); }
+
+    T* items() const { return reinterpret_cast<T*>(memory.get()); }
+
+    Buffer memory;
+    std::size_t capacity;
+    std::size_t count = 0;
+  };
+
+  std::shared_ptr<Chunk> chunk_;
+};
+
+}  // namespace tensorgraft
