@@ -1,8 +1,9 @@
 from __future__ import annotations
 
 import json
+import operator
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 # A path, a Checkpoint, a mapping of names to arrays or tensors, or a torch module.
 Source = Any
+Sizes = int | str | Sequence[int | None]
 Edits = tuple[Sequence[str], ...]
 
 
@@ -145,6 +147,14 @@ class Checkpoint(Mapping[str, Tensor]):
         r"""Replaces every match in every name. `\1` or `$1` is a group."""
         return self.edit(("sub", regex, text))
 
+    def rename(self, pattern: str, template: str) -> Checkpoint:
+        """Renames what a pattern matches, as in `rename("h.{i}.*", "layers.{i+1}.*")`."""
+        return self.edit(("rename", pattern, template))
+
+    def copy(self, pattern: str, template: str) -> Checkpoint:
+        """Adds a copy of each match under a new name."""
+        return self.edit(("copy", pattern, template))
+
     def keep(self, glob: str, *more: str) -> Checkpoint:
         """Keeps only the tensors that any of the globs matches."""
         return self.edit(*(("keep", each) for each in (glob, *more)))
@@ -161,6 +171,46 @@ class Checkpoint(Mapping[str, Tensor]):
         """Casts the floating tensors that `glob` matches; without one, the floating weights."""
         name = dtype if isinstance(dtype, str) else dtype_name(dtype)
         return self.edit(("cast", name if glob is None else f"{glob}={name}"))
+
+    def transpose(self, pattern: str) -> Checkpoint:
+        """Swaps the last two axes."""
+        return self.edit(("transpose", pattern))
+
+    def permute(self, pattern: str, axes: Sequence[int]) -> Checkpoint:
+        """Reorders the axes, as `numpy.transpose` does."""
+        return self.edit(("permute", pattern, _sizes_text(axes)))
+
+    def reshape(self, pattern: str, shape: Sizes) -> Checkpoint:
+        """Gives the same values another shape. One size may be -1, and None keeps a size."""
+        return self.edit(("reshape", pattern, _sizes_text(shape)))
+
+    def slice(self, pattern: str, index: object) -> Checkpoint:
+        """Keeps a part, given as "0:4,:" or as `numpy.s_[0:4, :]`."""
+        return self.edit(("slice", pattern, _index_text(index)))
+
+    def resize(self, pattern: str, shape: Sizes) -> Checkpoint:
+        """Cuts each axis at its end, or pads it with zeros. None keeps a size."""
+        return self.edit(("resize", pattern, _sizes_text(shape)))
+
+    def split(self, pattern: str, axis: int, template: str) -> Checkpoint:
+        """Cuts into parts, as in `split("h.{i}.qkv.w", 0, "h.{i}.{q,k,v}.w")`."""
+        return self.edit(("split", pattern, str(axis), template))
+
+    def concat(self, pattern: str, axis: int, template: str) -> Checkpoint:
+        """Joins parts, as in `concat("h.{i}.{q,k,v}.w", 0, "h.{i}.qkv.w")`."""
+        return self.edit(("concat", pattern, str(axis), template))
+
+    def stack(self, pattern: str, axis: int, template: str) -> Checkpoint:
+        """Joins along a new axis, as in `stack("experts.{e}.w", 0, "experts.w")`."""
+        return self.edit(("stack", pattern, str(axis), template))
+
+    def unstack(self, pattern: str, axis: int, template: str) -> Checkpoint:
+        """Takes an axis apart, as in `unstack("experts.w", 0, "experts.{e}.w")`."""
+        return self.edit(("unstack", pattern, str(axis), template))
+
+    def repartition(self, pattern: str, parts: int, old: str, new: str) -> Checkpoint:
+        """Stores TensorFlow tables in `parts` partitions. The strategies are "div" or "mod"."""
+        return self.edit(("repartition", pattern, str(parts), old, new))
 
     def rules(self, path: PathLike) -> Checkpoint:
         """Applies a rules file."""
@@ -194,6 +244,23 @@ class Checkpoint(Mapping[str, Tensor]):
         done = core.save(os.fsdecode(path), save_options_of(options))
         errors._warn(done.notes)
         return SaveResult(done.format, done.path, done.files, done.tensors, done.bytes, done.notes)
+
+
+def _sizes_text(sizes: Sizes) -> str:
+    if not isinstance(sizes, Iterable) or isinstance(sizes, str):
+        return str(sizes)
+    return ",".join("_" if size is None else str(size) for size in sizes)
+
+
+def _index_text(index: Any) -> str:
+    if isinstance(index, tuple):
+        return ",".join(map(_index_text, index))
+    if isinstance(index, slice):
+        bounds = index.start, index.stop, index.step
+        return ":".join("" if bound is None else str(bound) for bound in bounds)
+    if isinstance(index, str):
+        return index
+    return "..." if index is ... else str(operator.index(index))
 
 
 def _reopen(path: str, steps: list[Edits]) -> Checkpoint:

@@ -53,6 +53,9 @@ ExitCode graft(const Arguments& arguments) {
 }  // namespace
 
 Command graft_command() {
+  // Here --resize takes its sizes from the target. The edit of that name works in a rules file.
+  FlagGroup edits = edit_flags();
+  std::erase_if(edits.flags, [](const Flag& flag) { return flag.name == "resize"; });
   return {"graft",
           "Warm-start a new model: write TARGET with SRC's values in it",
           {"SRC"},
@@ -67,7 +70,7 @@ Command graft_command() {
              {"fill", {"[GLOB=]FILL"}, "zeros (default), init or mean"},
              {"include-global-step", {}, "Take global_step from SRC too"},
              {"partial", {}, "Accept missing and mismatched tensors"}}},
-           edit_flags(),
+           edits,
            output_flags(),
            common_flags()},
           "tensorgraft graft old/ --into new/ --rename-prefix dnn/ tower/ -o warm/model.ckpt",

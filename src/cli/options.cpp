@@ -69,7 +69,10 @@ std::vector<Edit> edits_of(const Arguments& arguments) {
   const std::vector<EditSyntax> known = edit_syntax();
   std::vector<Edit> edits;
   for (const auto& [name, values] : arguments.flags) {
-    if (std::ranges::count(known, name, &EditSyntax::verb) > 0) edits.push_back({name, values});
+    const auto edit = std::ranges::find(known, name, &EditSyntax::verb);
+    // A command's own flag may have an edit's name, as graft's --resize does.
+    if (edit != known.end() && edit->arguments.size() == values.size())
+      edits.push_back({name, values});
   }
   return edits;
 }

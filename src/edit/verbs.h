@@ -27,4 +27,38 @@ struct Verb {
 /// Flags, rules files and help all come from this table.
 std::span<const Verb> verbs();
 
+namespace edits {
+
+// names.cpp
+void root(const EditCall& call);
+void rename_prefix(const EditCall& call);
+void strip_prefix(const EditCall& call);
+void unwrap(const EditCall& call);
+void move(const EditCall& call);
+void sub(const EditCall& call);
+void rename(const EditCall& call);
+
+// selecting.cpp
+void keep(const EditCall& call);
+void drop(const EditCall& call);
+void drop_optimizer(const EditCall& call);
+void cast_to(const EditCall& call);
+
+// shapes.cpp
+void transpose(const EditCall& call);
+void permute(const EditCall& call);
+void reshape(const EditCall& call);
+void slice(const EditCall& call);
+void resize(const EditCall& call);
+void repartition(const EditCall& call);
+
+// joins.cpp
+void copy(const EditCall& call);
+void split(const EditCall& call);
+void concat(const EditCall& call);
+void stack(const EditCall& call);
+void unstack(const EditCall& call);
+
+}  // namespace edits
+
 }  // namespace tensorgraft

@@ -1,7 +1,8 @@
 #include "inspect/conversion.h"
 
-#include <unordered_map>
+#include <algorithm>
 
+#include "base/box.h"
 #include "base/columns.h"
 #include "base/format.h"
 #include "base/json_writer.h"
@@ -12,18 +13,24 @@
 namespace tensorgraft {
 namespace {
 
-/// Each entry of `before`, with what became of it, or null.
+/// Each entry of `before`, with what became of it, or null. One that was split or copied is there
+/// several times.
 using Fates = std::vector<std::pair<const Entry*, const Entry*>>;
 
 Fates fates_of(const Checkpoint& before, const Checkpoint& after) {
   Fates fates;
-  for (const Entry& entry : before.all_entries()) fates.emplace_back(&entry, nullptr);
+  fates.reserve(before.all_entries().size());
+  std::vector<bool> is_used(before.all_entries().size());
   for (const Entry& entry : after.entries()) {
     const Entry* source = before.find(entry.origin);
-    if (source != nullptr) fates[source - before.all_entries().data()].second = &entry;
+    if (source == nullptr) continue;
+    fates.emplace_back(source, &entry);
+    is_used[source - before.all_entries().data()] = true;
   }
-  std::erase_if(fates,
-                [](const auto& fate) { return fate.first->implied && fate.second == nullptr; });
+  for (const Entry& entry : before.entries()) {
+    if (!is_used[&entry - before.all_entries().data()]) fates.emplace_back(&entry, nullptr);
+  }
+  std::ranges::stable_sort(fates, {}, &Fates::value_type::first);
   return fates;
 }
 
@@ -61,7 +68,7 @@ std::string as_text(const Fates& fates, const SaveResult& result, bool dry_run,
                     std::span<const Error> problems, bool colored) {
   Columns changes({{false, Color::yellow}, {}, {}});
   std::vector<std::pair<std::string, std::uint64_t>> counts{
-      {"renamed", 0}, {"cast", 0}, {"dropped", 0}};
+      {"renamed", 0}, {"cast", 0}, {"dropped", 0}, {"reshaped", 0}};
   const auto add = [&](std::size_t kind, std::string_view name, std::string_view outcome) {
     ++counts[kind].second;
     if (dry_run) changes.add({counts[kind].first, printable(name), printable(outcome)});
@@ -72,6 +79,10 @@ std::string as_text(const Fates& fates, const SaveResult& result, bool dry_run,
       continue;
     }
     if (entry->name != source->name) add(0, source->name, "-> " + entry->name);
+    if (entry->tensor.shape() != source->tensor.shape()) {
+      add(3, entry->name,
+          to_string(source->tensor.shape()) + " -> " + to_string(entry->tensor.shape()));
+    }
     if (entry->tensor.dtype() != source->tensor.dtype()) {
       add(1, entry->name,
           formatted("{} -> {}", name_of(source->tensor.dtype()), name_of(entry->tensor.dtype())));

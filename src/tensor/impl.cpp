@@ -45,6 +45,12 @@ Box box_of_cells(const TensorImpl& tensor, const Box& box) {
   return cells;
 }
 
+AxisOrder inverse_of(const AxisOrder& order) {
+  AxisOrder inverse(order.size());
+  for (std::size_t axis = 0; axis < order.size(); ++axis) inverse[order[axis]] = axis;
+  return inverse;
+}
+
 void read_dense(const TensorImpl& tensor, const Box& box, std::byte* out, Worker& worker) {
   if (element_count(box.size) == 0) return;
   tensor.read(box, {out, dense_strides(box.size, tensor.cell_bytes())}, worker);

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/box.h"
 #include "tensor/extent.h"
@@ -36,6 +39,18 @@ struct Access {
   bool scattered = false;
 };
 
+/// A run of bytes shorter than this is not worth a system call of its own.
+inline constexpr std::int64_t short_run_bytes = 256;
+/// Reading through a gap this small is cheaper than another system call.
+inline constexpr std::int64_t bridged_gap_bytes = 4096;
+
+/// Whether to read through the gaps between runs. Only short runs may cost several times their
+/// size.
+inline bool is_worth_bridging(std::int64_t run_bytes, std::int64_t gap_bytes) {
+  return gap_bytes <= (run_bytes < short_run_bytes ? bridged_gap_bytes
+                                                   : std::min(run_bytes / 2, bridged_gap_bytes));
+}
+
 /// Yields the elements of a string or variant tensor in C order. The checksum is checked by the
 /// time the last one is out.
 class StringReader {
@@ -48,6 +63,20 @@ class StringReader {
   /// Valid until the next call.
   virtual std::string_view next() = 0;
 };
+
+/// What gives the integers of a quantized tensor their meaning.
+struct Quantization {
+  /// Such as "per_tensor_affine".
+  std::string scheme = "per_tensor_affine";
+  double scale = 1;
+  std::int64_t zero_point = 0;
+  /// Per channel: the scales and the zero points, along `axis`.
+  std::vector<Tensor> channels{};
+  std::int64_t axis = 0;
+};
+
+/// For each axis of a permuted tensor, the axis of its source.
+using AxisOrder = std::vector<std::size_t>;
 
 /// A kind of lazy tensor. Immutable: all that a read needs to remember belongs to its job.
 /// This base has no values, and so is the tensor of a spec.
@@ -69,7 +98,8 @@ class TensorImpl {
   virtual bool has_values() const { return false; }
   virtual Access access() const { return {}; }
   /// Whether its integers come with quantization parameters, which cutting or joining would lose.
-  virtual bool has_scales() const { return false; }
+  virtual bool has_scales() const { return quantization() != nullptr; }
+  virtual const Quantization* quantization() const { return nullptr; }
 
   /// For fixed-width dtypes. The box is inside and not empty.
   virtual void read(const Box& box, const Window& out, Worker& worker) const;
@@ -81,6 +111,9 @@ class TensorImpl {
   virtual std::optional<Placement> placement() const { return std::nullopt; }
   /// An existing tensor that is exactly this box, if there is one.
   virtual std::optional<Tensor> part(const Box& /*box*/) const { return std::nullopt; }
+  /// The result of reshape() or permute(), if this kind has a shorter way to it than a wrapper.
+  virtual std::optional<Tensor> reshaped(const Shape& /*shape*/) const { return std::nullopt; }
+  virtual std::optional<Tensor> permuted(const AxisOrder& /*order*/) const { return std::nullopt; }
 
  private:
   DType dtype_;
@@ -99,6 +132,7 @@ class DerivedTensor : public TensorImpl {
 
  protected:
   const TensorImpl& source() const { return source_.impl(); }
+  const Tensor& source_tensor() const { return source_; }
 
  private:
   Tensor source_;
@@ -116,6 +150,18 @@ inline bool is_packed(DType dtype) { return info(dtype).cell_elements > 1; }
 /// A box of elements as a box of cells. Throws invalid_argument unless it lies inside the tensor
 /// and cuts through no cell.
 Box box_of_cells(const TensorImpl& tensor, const Box& box);
+
+/// Item `i` of the result is `values[order[i]]`.
+template <typename T>
+std::vector<T> in_order(const std::vector<T>& values, const AxisOrder& order) {
+  std::vector<T> ordered;
+  ordered.reserve(order.size());
+  for (const std::size_t axis : order) ordered.push_back(values[axis]);
+  return ordered;
+}
+
+/// The order that undoes `order`.
+AxisOrder inverse_of(const AxisOrder& order);
 
 /// Reads a box into C order at `out`.
 void read_dense(const TensorImpl& tensor, const Box& box, std::byte* out, Worker& worker);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "base/errors.h"
 #include "tensor/kinds.h"
@@ -45,6 +46,7 @@ class InterleavedTensor final : public TensorImpl {
 Tensor interleave(const Tensor& source, std::span<const std::int64_t> part_rows) {
   const std::int64_t count = std::ssize(part_rows);
   if (count <= 1) return source;
+  if (holds_strings(source.dtype())) throw unimplemented("strings cannot be reordered");
   const std::int64_t rows = source.shape()[0];
   std::vector<Tensor> parts;
   Box box = whole(source.shape());
@@ -58,6 +60,27 @@ Tensor interleave(const Tensor& source, std::span<const std::int64_t> part_rows)
     box.start[0] += box.size[0];
   }
   return make_tensor<InterleavedTensor>(source.shape(), std::move(parts));
+}
+
+Tensor deal(const Tensor& source, std::int64_t count) {
+  const std::int64_t rows = source.shape()[0];
+  if (count <= 1 || count >= rows) return source;
+  // The full rounds are one transpose, so that all parts share a pass over the source.
+  const std::int64_t rounds = rows / count;
+  Shape part = source.shape();
+  part[0] = rounds;
+  Shape table = part;
+  table.insert(table.begin() + 1, count);
+  AxisOrder order(table.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[0], order[1]);
+  const Tensor dealt = permute(reshape(slice_along(source, 0, 0, rounds * count), table), order);
+  std::vector<Tensor> pieces;
+  for (std::int64_t i = 0; i < count; ++i) {
+    pieces.push_back(reshape(slice_along(dealt, 0, i, 1), part));
+    if (i < rows % count) pieces.push_back(slice_along(source, 0, (rounds * count) + i, 1));
+  }
+  return concatenate(pieces, 0);
 }
 
 }  // namespace tensorgraft

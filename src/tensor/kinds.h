@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <span>
 #include <vector>
 
 #include "tensor/impl.h"
@@ -23,6 +24,9 @@ struct Layout {
 /// Throws data_loss when the tensor would reach past the extent.
 Tensor stored(DType dtype, Shape shape, ExtentPtr extent, Layout layout = {});
 
+/// Reads as `integers`, and carries what they mean.
+Tensor quantized(const Tensor& integers, Quantization quantization);
+
 /// Zero bytes, or empty strings.
 Tensor zeros(DType dtype, const Shape& shape);
 
@@ -36,6 +40,36 @@ struct Piece {
 
 /// Other tensors laid side by side. Throws data_loss unless they cover `shape` exactly once.
 Tensor mosaic(DType dtype, Shape shape, std::vector<Piece> pieces);
+
+/// Tensors of one dtype and rank, one after another along `axis`. Throws invalid_argument unless
+/// their other sizes agree.
+Tensor concatenate(std::span<const Tensor> parts, std::size_t axis);
+
+/// `count` indices of one axis, from `start` on and `step` apart.
+Tensor slice_along(const Tensor& source, std::size_t axis, std::int64_t start, std::int64_t count,
+                   std::int64_t step = 1);
+
+/// The values for the box `added`, which extends `grown` along `axis`.
+using Padding = std::function<Tensor(const Tensor& grown, const Box& added, std::size_t axis)>;
+
+/// Cuts each axis that is too long, and then pads each that is too short; by default with zeros.
+Tensor resize(const Tensor& source, const Shape& shape, const Padding& padding = {});
+
+/// The same elements in C order. Throws invalid_argument unless `shape` has as many.
+Tensor reshape(const Tensor& source, const Shape& shape);
+
+/// Axis `i` of the result is axis `order[i]` of the source, as in NumPy's transpose. Throws
+/// invalid_argument for a bad order and for the last axis of packed values; unimplemented for
+/// strings.
+Tensor permute(const Tensor& source, const AxisOrder& order);
+
+/// Index `i` of the result's `axis` is index `indices[i]` of the source's. Throws as permute()
+/// does.
+Tensor gather(const Tensor& source, std::vector<std::int64_t> indices, std::size_t axis = 0);
+
+/// Deals the rows out in turn to `count` parts, and lays those one after another. The opposite of
+/// interleave().
+Tensor deal(const Tensor& source, std::int64_t count);
 
 /// `source` is parts of `part_rows` rows, one after another. Row `i` of the result is row `i / P`
 /// of part `i % P`. Throws invalid_argument unless dealing rows out in turn gives parts of those

@@ -26,6 +26,11 @@ class MemoryTensor final : public TensorImpl {
                  copy_axes(box.size, strides_, out.strides), cell_bytes());
   }
 
+  std::optional<Tensor> permuted(const AxisOrder& order) const override {
+    return Tensor::from_memory(dtype(), in_order(shape(), order), data_, owner_,
+                               in_order(strides_, order));
+  }
+
  private:
   const std::byte* data_;
   std::shared_ptr<const void> owner_;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "base/errors.h"
@@ -160,6 +161,44 @@ class MosaicTensor final : public TensorImpl {
 Tensor mosaic(DType dtype, Shape shape, std::vector<Piece> pieces) {
   const Tensor joined = make_tensor<MosaicTensor>(dtype, std::move(shape), std::move(pieces));
   return joined.impl().part(whole(joined.impl().cells())).value_or(joined);
+}
+
+Tensor concatenate(std::span<const Tensor> parts, std::size_t axis) {
+  const Tensor& first = parts.front();
+  Shape shape = first.shape();
+  shape[axis] = 0;
+  std::vector<Piece> pieces;
+  for (const Tensor& part : parts) {
+    Shape fitting = first.shape();
+    if (part.shape().size() == fitting.size()) fitting[axis] = part.shape()[axis];
+    if (part.dtype() != first.dtype() || part.shape() != fitting) {
+      throw invalid_argument("{} {} and {} {} cannot be joined along axis {}",
+                             name_of(first.dtype()), to_string(first.shape()),
+                             name_of(part.dtype()), to_string(part.shape()), axis);
+    }
+    pieces.push_back({Shape(shape.size()), part});
+    pieces.back().start[axis] = shape[axis];
+    shape[axis] += fitting[axis];
+    check_shape(first.dtype(), shape);
+  }
+  return mosaic(first.dtype(), std::move(shape), std::move(pieces));
+}
+
+Tensor resize(const Tensor& source, const Shape& shape, const Padding& padding) {
+  Shape kept = shape;
+  for (std::size_t axis = 0; axis < kept.size(); ++axis) {
+    kept[axis] = std::min(kept[axis], source.shape()[axis]);
+  }
+  Tensor grown = slice(source, whole(kept));
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    Box added = whole(grown.shape());
+    added.start[axis] = added.size[axis];
+    added.size[axis] = shape[axis] - added.start[axis];
+    if (added.size[axis] == 0) continue;
+    const Tensor fill = padding ? padding(grown, added, axis) : zeros(grown.dtype(), added.size);
+    grown = concatenate(std::array{grown, fill}, axis);
+  }
+  return grown;
 }
 
 }  // namespace tensorgraft

@@ -1,3 +1,5 @@
+#include <array>
+
 #include "tensor/engine.h"
 #include "tensor/kinds.h"
 
@@ -60,6 +62,26 @@ Tensor slice(const Tensor& source, const Box& box) {
   if (box.size == source.shape()) return source;
   if (std::optional<Tensor> part = source.impl().part(cells)) return *part;
   return make_tensor<SliceTensor>(source, box.size, std::move(cells));
+}
+
+Tensor slice_along(const Tensor& source, std::size_t axis, std::int64_t start, std::int64_t count,
+                   std::int64_t step) {
+  Box box = whole(source.shape());
+  if (step == 1 || count <= 1) {
+    box.start[axis] = start;
+    box.size[axis] = count;
+    return slice(source, box);
+  }
+  // One index of each group of `step`. Where the last group would be cut short, it comes apart.
+  const std::int64_t offset = std::min(start, step - 1);
+  const std::int64_t groups = std::min(count, (box.size[axis] - (start - offset)) / step);
+  const Tensor all = slice_along(source, axis, start - offset, groups * step);
+  box.size[axis] = groups;
+  Shape grouped = box.size;
+  grouped.insert(grouped.begin() + static_cast<std::ptrdiff_t>(axis) + 1, step);
+  const Tensor most = reshape(slice_along(reshape(all, grouped), axis + 1, offset, 1), box.size);
+  if (groups == count) return most;
+  return concatenate(std::array{most, slice_along(source, axis, start + (groups * step), 1)}, axis);
 }
 
 }  // namespace tensorgraft

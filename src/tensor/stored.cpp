@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "base/errors.h"
 #include "base/text.h"
@@ -8,9 +9,6 @@
 
 namespace tensorgraft {
 namespace {
-
-/// Reading through a gap this small is cheaper than another system call.
-constexpr std::int64_t bridged_gap_bytes = 4096;
 
 class StoredTensor final : public TensorImpl {
  public:
@@ -54,6 +52,29 @@ class StoredTensor final : public TensorImpl {
                             static_cast<std::uint64_t>(bytes() == 0 ? 0 : span + cell_bytes())};
     range.source->require(range.offset, range.size);
     return Placement{range, strides};
+  }
+
+  std::optional<Tensor> reshaped(const Shape& shape) const override {
+    if (!layout_.strides.empty()) return std::nullopt;
+    return make_tensor<StoredTensor>(dtype(), shape, extent_, layout_);
+  }
+
+  /// A transposed view as the permutation of a tensor in stored order, which knows how to read a
+  /// large one.
+  std::optional<Tensor> as_permutation() const {
+    const Shape& strides = layout_.strides;
+    if (std::ranges::is_sorted(strides, std::greater()) || std::ranges::count(strides, 0) > 0 ||
+        info(dtype()).kind == DTypeKind::opaque) {
+      return std::nullopt;
+    }
+    AxisOrder order(strides.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater(),
+                             [&](std::size_t axis) { return strides[axis]; });
+    Layout layout = layout_;
+    layout.strides = in_order(strides, order);
+    return permute(make_tensor<StoredTensor>(dtype(), in_order(shape(), order), extent_, layout),
+                   inverse_of(order));
   }
 
  private:
@@ -103,7 +124,7 @@ class StoredTensor final : public TensorImpl {
 
     std::size_t outer = axes.size();
     std::int64_t run_bytes = width;
-    for (; outer > 0 && axes[outer - 1].from <= run_bytes + bridged_gap_bytes; --outer) {
+    for (; outer > 0 && is_worth_bridging(run_bytes, axes[outer - 1].from - run_bytes); --outer) {
       run_bytes += (axes[outer - 1].size - 1) * axes[outer - 1].from;
     }
     Shape runs;
@@ -152,7 +173,10 @@ class StoredTensor final : public TensorImpl {
 }  // namespace
 
 Tensor stored(DType dtype, Shape shape, ExtentPtr extent, Layout layout) {
-  return make_tensor<StoredTensor>(dtype, std::move(shape), std::move(extent), std::move(layout));
+  auto tensor = std::make_shared<const StoredTensor>(dtype, std::move(shape), std::move(extent),
+                                                     std::move(layout));
+  if (std::optional<Tensor> permuted = tensor->as_permutation()) return *permuted;
+  return Tensor(std::move(tensor));
 }
 
 }  // namespace tensorgraft

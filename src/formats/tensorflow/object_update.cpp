@@ -85,6 +85,11 @@ class Mover {
     if (const auto resident = residents_.find(path); resident != residents_.end()) {
       return resident->second;
     }
+    // An object without tensors of its own, such as some optimizers, has stayed with its parent.
+    const NodeId parent = object_at(first(path, path.size() - 1));
+    const auto& children = graph_.nodes[parent].children;
+    if (const auto child = children.find(path.back()); child != children.end())
+      return residents_[path] = child->second;
     const NodeId node = graph_.nodes.size();
     graph_.nodes.emplace_back();
     attach(node, path);
@@ -180,6 +185,9 @@ class Update {
       if (is_object_key) additions_.insert(attribute_key_of(entry.name));
     } else if (!entry.name.ends_with(suffix) || (!is_object_key && entry.name != entry.origin)) {
       result_.unreachable.push_back(entry.name);
+    } else if (suffix.empty() && known->second) {
+      // A split or a copy: the first result has taken the object.
+      additions_.insert(entry.name);
     } else {
       const std::string new_key = entry.name.substr(0, entry.name.size() - suffix.size());
       if (known->second.value_or(new_key) != new_key) {

@@ -5,17 +5,13 @@
 #include <string_view>
 #include <vector>
 
+#include "base/slicing.h"
 #include "tensorgraft/tensor.h"
 
 namespace tensorgraft::show {
 
 /// The indices that are shown of one axis of a tensor.
-struct Axis {
-  std::int64_t start = 0;
-  std::int64_t step = 1;
-  std::int64_t count = 0;
-  /// An integer picked one index, so the result lacks the axis.
-  bool dropped = false;
+struct Axis : Indices {
   /// Only the first and last few are shown.
   bool elided = false;
 

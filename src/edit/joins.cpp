@@ -1,0 +1,196 @@
+// The edits that make several tensors of one, or one of several.
+
+#include <algorithm>
+#include <numeric>
+#include <unordered_map>
+
+#include "base/errors.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "edit/rearrange.h"
+#include "edit/verbs.h"
+#include "tensor/kinds.h"
+
+namespace tensorgraft::edits {
+namespace {
+
+/// An axis longer than this holds values, not layers or experts.
+constexpr std::int64_t most_parts = 1 << 20;
+
+bool is_list(const PatternToken& token) { return token.kind == PatternToken::Kind::list; }
+
+/// For split and unstack. `count` tells how many parts a tensor has.
+std::vector<Rearrangement> one_to_many(const Draft& draft, Pattern& pattern, const Template& result,
+                                       const std::function<std::int64_t(const Tensor&)>& count) {
+  std::vector<Rearrangement> all;
+  for (const std::size_t position : matched_entries(draft, pattern)) {
+    const Entry& entry = draft.entries()[position];
+    pattern.matches(entry.name);
+    all.push_back({{position}, {}});
+    within_tensor(entry.name, [&] {
+      require_no_scales(entry.tensor);
+      for (std::int64_t part = 0, parts = count(entry.tensor); part < parts; ++part)
+        all.back().outputs.push_back(result.name(part));
+    });
+  }
+  return all;
+}
+
+/// For concat and stack: the inputs of each new name, in the order of their parts.
+std::vector<Rearrangement> many_to_one(const EditCall& call, bool allows_gaps) {
+  const std::span<const Entry> entries = call.draft.entries();
+  Pattern pattern(call.arguments[0]);
+  const Template result(call.arguments[2], pattern, Template::Kind::parts_in_pattern);
+  std::vector<Rearrangement> all;
+  std::vector<std::int64_t> part_of(entries.size());
+  std::unordered_map<std::string, std::size_t> by_name;
+  for (const std::size_t position : matched_entries(call.draft, pattern)) {
+    pattern.matches(entries[position].name);
+    part_of[position] = result.matched_part();
+    const auto [known, is_new] = by_name.emplace(result.name(), all.size());
+    if (is_new) all.push_back({{}, {known->first}});
+    all[known->second].inputs.push_back(position);
+  }
+
+  const PatternToken& parts = result.parts();
+  for (auto& [inputs, outputs] : all) {
+    std::ranges::stable_sort(inputs, {}, [&](std::size_t input) { return part_of[input]; });
+    const auto twin = std::ranges::adjacent_find(inputs, {}, [&](auto i) { return part_of[i]; });
+    if (twin != inputs.end()) {
+      throw invalid_argument("{} and {} would be the same part of {}",
+                             in_quotes(entries[*twin].name), in_quotes(entries[twin[1]].name),
+                             in_quotes(outputs[0]));
+    }
+    std::int64_t gap = 0;
+    while (gap < std::ssize(inputs) && part_of[inputs[gap]] == gap) ++gap;
+    if (gap == std::max(std::ssize(inputs), std::ssize(parts.items))) continue;
+    pattern.matches(entries[inputs[0]].name);
+    const std::string text = formatted("{} lacks its part {}", in_quotes(outputs[0]),
+                                       in_quotes(result.name_of_part(gap)));
+    if (allows_gaps && !is_list(parts)) {
+      call.draft.note(text);
+      continue;
+    }
+    throw not_found("{}", text)
+        .with_hint(gap > 0 || is_list(parts)
+                       ? ""
+                       : formatted("If the parts start later, write {{{}:{}..}}", parts.text,
+                                   parts.least + part_of[inputs[0]]));
+  }
+  return all;
+}
+
+/// A new axis after the packed one, or none left, would not hold the values that its shape says.
+void require_unpacked_axis(const Tensor& tensor, std::size_t axis, std::size_t rank) {
+  if (info(tensor.dtype()).kind != DTypeKind::opaque || axis + 1 < rank) return;
+  throw invalid_argument("{} packs several values of the last axis together. Choose another axis",
+                         name_of(tensor.dtype()));
+}
+
+}  // namespace
+
+void copy(const EditCall& call) {
+  Pattern pattern(call.arguments[0]);
+  const Template result(call.arguments[1], pattern, Template::Kind::one_to_one);
+  std::vector<Rearrangement> all;
+  for (const std::size_t position : matched_entries(call.draft, pattern)) {
+    const std::string& name = call.draft.entries()[position].name;
+    pattern.matches(name);
+    all.push_back({{position}, {name, result.name()}});
+  }
+  rearrange(call.draft, all, [](std::span<const Tensor> inputs, const Entry& leader) {
+    return std::vector<Rearranged>(2, {inputs[0], leader.partitions});
+  });
+}
+
+void split(const EditCall& call) {
+  Pattern pattern(call.arguments[0]);
+  const Template result(call.arguments[2], pattern, Template::Kind::parts_in_template);
+  const PatternToken& list = result.parts();
+  if (!is_list(list)) throw invalid_argument("name the parts with a list, such as {{q,k,v}}");
+  const std::int64_t count = std::ssize(list.items);
+  const auto all = one_to_many(call.draft, pattern, result, [&](const Tensor&) { return count; });
+  rearrange(call.draft, all, [&](std::span<const Tensor> inputs, const Entry& /*leader*/) {
+    const Shape& shape = inputs[0].shape();
+    const std::size_t axis = parse_axis(call.arguments[1], shape.size());
+    std::vector<Rearranged> parts;
+    std::int64_t start = 0;
+    for (const std::int64_t size :
+         list.sizes.empty() ? Shape(count, shape[axis] / count) : list.sizes) {
+      if (size > shape[axis] - start) break;
+      parts.push_back({slice_along(inputs[0], axis, start, size)});
+      start += size;
+    }
+    if (start == shape[axis] && std::ssize(parts) == count) return parts;
+    if (!list.sizes.empty()) {
+      throw invalid_argument("the sizes do not add up to the {} of axis {} of shape {}",
+                             shape[axis], axis, to_string(shape));
+    }
+    throw invalid_argument(
+        "axis {} of shape {} does not divide into {} equal parts. Give their sizes, as in "
+        "{{q=4096,k=1024,v=1024}}",
+        axis, to_string(shape), count);
+  });
+}
+
+void unstack(const EditCall& call) {
+  Pattern pattern(call.arguments[0]);
+  const Template result(call.arguments[2], pattern, Template::Kind::parts_in_template);
+  const PatternToken& list = result.parts();
+  if (!list.sizes.empty()) throw invalid_argument("sizes in a list are for split");
+  const auto all = one_to_many(call.draft, pattern, result, [&](const Tensor& tensor) {
+    const Shape& shape = tensor.shape();
+    const std::size_t axis = parse_axis(call.arguments[1], shape.size());
+    require_unpacked_axis(tensor, axis, shape.size());
+    if (is_list(list) && shape[axis] != std::ssize(list.items)) {
+      throw invalid_argument("the list has {}, but axis {} of shape {} has {}",
+                             counted(list.items.size(), "item"), axis, to_string(shape),
+                             shape[axis]);
+    }
+    if (shape[axis] == 0 || shape[axis] > most_parts) {
+      throw invalid_argument("axis {} of shape {} would give {}", axis, to_string(shape),
+                             counted(shape[axis], "tensor"));
+    }
+    return shape[axis];
+  });
+  rearrange(call.draft, all, [&](std::span<const Tensor> inputs, const Entry& /*leader*/) {
+    Shape shape = inputs[0].shape();
+    const std::size_t axis = parse_axis(call.arguments[1], shape.size());
+    shape.erase(shape.begin() + static_cast<std::ptrdiff_t>(axis));
+    std::vector<Rearranged> parts;
+    for (std::int64_t i = 0; i < inputs[0].shape()[axis]; ++i) {
+      parts.push_back({tensorgraft::reshape(slice_along(inputs[0], axis, i, 1), shape)});
+    }
+    return parts;
+  });
+}
+
+void concat(const EditCall& call) {
+  rearrange(call.draft, many_to_one(call, true), [&](std::span<const Tensor> inputs, const Entry&) {
+    std::ranges::for_each(inputs, require_no_scales);
+    const std::size_t axis = parse_axis(call.arguments[1], inputs[0].shape().size());
+    return std::vector<Rearranged>{{concatenate(inputs, axis)}};
+  });
+}
+
+void stack(const EditCall& call) {
+  rearrange(call.draft, many_to_one(call, false),
+            [&](std::span<const Tensor> inputs, const Entry&) {
+              Shape shape = inputs[0].shape();
+              const std::size_t axis = parse_axis(call.arguments[1], shape.size() + 1);
+              shape.insert(shape.begin() + static_cast<std::ptrdiff_t>(axis), 1);
+              std::vector<Tensor> parts;
+              for (const Tensor& input : inputs) {
+                require_no_scales(input);
+                require_unpacked_axis(input, axis, shape.size());
+                if (input.shape() != inputs[0].shape()) {
+                  throw invalid_argument("shapes {} and {} cannot be stacked",
+                                         to_string(inputs[0].shape()), to_string(input.shape()));
+                }
+                parts.push_back(tensorgraft::reshape(input, shape));
+              }
+              return std::vector<Rearranged>{{concatenate(parts, axis)}};
+            });
+}
+
+}  // namespace tensorgraft::edits

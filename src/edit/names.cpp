@@ -1,0 +1,107 @@
+// The edits that change names.
+
+#include "base/names.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "edit/pattern.h"
+#include "edit/substitution.h"
+#include "edit/verbs.h"
+
+namespace tensorgraft::edits {
+namespace {
+
+using NewName = std::optional<std::string>;
+
+constexpr auto wrappers = std::to_array<std::string_view>({
+    "module",                      // DataParallel, DistributedDataParallel, DeepSpeed
+    "_orig_mod",                   // torch.compile
+    "_fsdp_wrapped_module",        // FSDP
+    "_fpw_module",                 // FSDP's flattening
+    "_checkpoint_wrapped_module",  // Activation checkpointing
+    "_forward_module",             // Lightning
+});
+
+/// People often type a node with its separator.
+std::string_view node_of(std::string_view text, char separator) {
+  return text.ends_with(separator) ? text.substr(0, text.size() - 1) : text;
+}
+
+void replace_prefix(Draft& draft, const std::string& old_prefix, const std::string& new_prefix) {
+  const std::size_t matched = draft.rename([&](std::string_view name) -> NewName {
+    if (!name.starts_with(old_prefix)) return std::nullopt;
+    return new_prefix + std::string(name.substr(old_prefix.size()));
+  });
+  draft.require_match(matched, old_prefix);
+}
+
+}  // namespace
+
+void root(const EditCall& call) {
+  Draft& draft = call.draft;
+  const std::string_view node = node_of(call.arguments[0], draft.separator());
+  const auto inside = [&](std::string_view name) { return below(name, node, draft.separator()); };
+  draft.require_match(
+      std::ranges::count_if(draft.entries(),
+                            [&](const Entry& entry) { return inside(entry.name).has_value(); }),
+      node);
+  draft.change_extras([&](const Extras& extras) { return extras.rooted(draft.entries(), node); });
+  draft.drop([&](const Entry& entry) { return !inside(entry.name); });
+  draft.rename([&](std::string_view name) { return NewName(inside(name)); });
+}
+
+void rename_prefix(const EditCall& call) {
+  replace_prefix(call.draft, call.arguments[0], call.arguments[1]);
+}
+
+void strip_prefix(const EditCall& call) { replace_prefix(call.draft, call.arguments[0], ""); }
+
+void unwrap(const EditCall& call) {
+  const char separator = call.draft.separator();
+  const std::size_t matched = call.draft.rename([&](std::string_view name) -> NewName {
+    std::vector<std::string_view> segments = tensorgraft::split(name, separator);
+    segments.pop_back();  // The last names the tensor itself.
+    std::string unwrapped;
+    for (const std::string_view segment : segments) {
+      if (std::ranges::count(wrappers, segment) == 0) unwrapped.append(segment) += separator;
+    }
+    unwrapped += last_segment(name, separator);
+    return unwrapped == name ? NewName() : unwrapped;
+  });
+  if (matched == 0) call.draft.traits().notes.emplace_back("--unwrap found no wrapper to remove");
+}
+
+void move(const EditCall& call) {
+  const char separator = call.draft.separator();
+  const std::string_view from = node_of(call.arguments[0], separator);
+  const std::string_view to = node_of(call.arguments[1], separator);
+  call.draft.change_extras(
+      [&](const Extras& extras) { return extras.moved(call.draft.entries(), from, to); });
+  const std::size_t matched = call.draft.rename([&](std::string_view name) -> NewName {
+    if (name == call.arguments[0]) return call.arguments[1];
+    const std::optional<std::string_view> rest = from.empty() ? name : below(name, from, separator);
+    return rest ? child_of(to, *rest, separator) : NewName();
+  });
+  call.draft.require_match(matched, from);
+}
+
+void sub(const EditCall& call) {
+  const Substitution substitution(call.arguments[0], call.arguments[1]);
+  call.draft.require_match(
+      call.draft.rename([&](std::string_view name) { return substitution.apply(name); }),
+      call.arguments[0]);
+}
+
+void rename(const EditCall& call) {
+  Pattern pattern(call.arguments[0]);
+  const Template result(call.arguments[1], pattern, Template::Kind::one_to_one);
+  const auto new_name = [&](std::string_view name) {
+    return pattern.matches(name) ? NewName(result.name()) : NewName();
+  };
+  call.draft.require_match(call.draft.rename(new_name, Followers::renamed), pattern.example());
+}
+
+}  // namespace tensorgraft::edits

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "edit/draft.h"
+#include "edit/pattern.h"
+
+// What all edits of shapes share: some tensors become others, their slots and moving averages do
+// likewise, and ties hold where they can.
+
+namespace tensorgraft {
+
+/// The positions of the entries that a pattern matches, less those that follow another of them.
+/// Throws not_found when there is none.
+std::vector<std::size_t> matched_entries(const Draft& draft, Pattern& pattern);
+
+struct Rearrangement {
+  /// Positions in the draft. The outputs take the place of the first.
+  std::vector<std::size_t> inputs;
+  std::vector<std::string> outputs;
+};
+
+struct Rearranged {
+  Tensor tensor;
+  std::vector<Partition> partitions{};
+};
+
+/// Makes the outputs of one rearrangement from its inputs, or from one slot of each, which has the
+/// same shape. `leader` is the first input of the rearrangement.
+using Rearranger =
+    std::function<std::vector<Rearranged>(std::span<const Tensor> inputs, const Entry& leader)>;
+
+void rearrange(Draft& draft, std::span<const Rearrangement> all, const Rearranger& make);
+
+/// Throws unless the tensor's values can be cut, joined or moved.
+void require_no_scales(const Tensor& tensor);
+
+/// An axis as a person gives it: a negative one counts from the end. Throws invalid_argument.
+std::size_t parse_axis(std::string_view text, std::size_t rank);
+
+}  // namespace tensorgraft

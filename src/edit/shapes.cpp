@@ -1,0 +1,212 @@
+// The edits that change a tensor and keep its name.
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/errors.h"
+#include "base/limits.h"
+#include "base/slicing.h"
+#include "base/text.h"
+#include "edit/model_config.h"
+#include "edit/rearrange.h"
+#include "edit/verbs.h"
+#include "tensor/kinds.h"
+
+namespace tensorgraft::edits {
+namespace {
+
+using Change = std::function<Rearranged(const Tensor& tensor, const Entry& leader)>;
+
+void change_each(const EditCall& call, const Change& change) {
+  Pattern pattern(call.arguments[0]);
+  std::vector<Rearrangement> all;
+  for (const std::size_t position : matched_entries(call.draft, pattern)) {
+    all.push_back({{position}, {call.draft.entries()[position].name}});
+  }
+  rearrange(call.draft, all, [&](std::span<const Tensor> inputs, const Entry& leader) {
+    require_no_scales(inputs[0]);
+    return std::vector{change(inputs[0], leader)};
+  });
+}
+
+void change_each(const EditCall& call, const std::function<Tensor(const Tensor&)>& change) {
+  change_each(call, [&](const Tensor& tensor, const Entry& leader) -> Rearranged {
+    const Tensor changed = change(tensor);
+    if (&changed.impl() == &tensor.impl()) return {changed, leader.partitions};
+    return {changed};
+  });
+}
+
+/// For the edits that may change the size of a vocabulary.
+void change_sizes(const EditCall& call, const std::function<Tensor(const Tensor&)>& change) {
+  const ModelConfig config(call.draft.traits());
+  change_each(call, [&](const Tensor& tensor) {
+    Tensor changed = change(tensor);
+    if (auto note = config.stale_note(tensor.shape(), changed.shape())) call.draft.note(*note);
+    return changed;
+  });
+}
+
+/// "3,2,0,1", also as Python prints a list or a tuple.
+std::vector<std::string_view> items_of(std::string_view text) {
+  text = trimmed(text);
+  if ((text.starts_with('[') && text.ends_with(']')) ||
+      (text.starts_with('(') && text.ends_with(')')))
+    text = text.substr(1, text.size() - 2);
+  std::vector<std::string_view> items = tensorgraft::split(text, ',');
+  std::ranges::transform(items, items.begin(), trimmed);
+  if (!items.empty() && items.back().empty()) items.pop_back();
+  return items;
+}
+
+/// `_` is the size that `shape` has on the same axis.
+std::int64_t size_of(std::string_view item, std::size_t axis, const Shape& shape) {
+  if (item == "_" && axis < shape.size()) return shape[axis];
+  if (item == "_") throw invalid_argument("shape {} has no axis {}", to_string(shape), axis);
+  const std::optional<std::uint64_t> size = parse_unsigned(item);
+  if (!size || *size > limits::tensor_bytes) {
+    throw invalid_argument("{} is no size. Give numbers with commas between, and _ to keep a size",
+                           in_quotes(item));
+  }
+  return static_cast<std::int64_t>(*size);
+}
+
+/// How a table's ids are spread over its partitions.
+struct Strategy {
+  bool is_mod;
+  /// Empty unless it was given, as in "mod:4".
+  std::optional<std::uint64_t> parts;
+};
+
+Strategy parse_strategy(std::string_view text) {
+  if (text == "div" || text == "mod") return {text == "mod", std::nullopt};
+  const auto parts = text.starts_with("mod:") ? parse_unsigned(text.substr(4)) : std::nullopt;
+  if (parts > 0U) return {true, parts};
+  throw invalid_argument("the strategy is div or mod, not {}", in_quotes(text));
+}
+
+/// As TensorFlow cuts them under either strategy: the first parts have a row more.
+std::vector<Partition> even_partitions(const Shape& shape, std::uint64_t parts) {
+  if (shape.empty() || parts > static_cast<std::uint64_t>(std::max<std::int64_t>(shape[0], 1))) {
+    throw invalid_argument("shape {} has too few rows for {}", to_string(shape),
+                           counted(parts, "partition"));
+  }
+  const auto count = static_cast<std::int64_t>(parts);
+  std::vector<Partition> partitions;
+  Box box = whole(shape);
+  for (std::int64_t i = 0; i < count; ++i) {
+    box.size[0] = (shape[0] - i + count - 1) / count;
+    partitions.push_back({box});
+    box.start[0] += box.size[0];
+  }
+  return partitions;
+}
+
+/// Row `i` of the result is that of id `i`.
+Tensor in_order_of_ids(const Tensor& table, std::vector<Partition> partitions) {
+  std::ranges::sort(partitions, {}, [](const Partition& part) { return part.box.start; });
+  std::vector<std::int64_t> rows;
+  for (const Partition& partition : partitions) {
+    if (!std::ranges::equal(std::span(partition.box.size).subspan(1),
+                            std::span(table.shape()).subspan(1))) {
+      throw invalid_argument("its partitions are not of whole rows, so mod has no meaning for it");
+    }
+    rows.push_back(partition.box.size[0]);
+  }
+  return interleave(table, rows);
+}
+
+}  // namespace
+
+void transpose(const EditCall& call) {
+  change_each(call, [](const Tensor& tensor) {
+    AxisOrder order(tensor.shape().size());
+    if (order.size() < 2) {
+      throw invalid_argument("shape {} has no two axes to swap", to_string(tensor.shape()));
+    }
+    std::iota(order.begin(), order.end(), 0);
+    std::iter_swap(order.end() - 1, order.end() - 2);
+    return tensorgraft::permute(tensor, order);
+  });
+}
+
+void permute(const EditCall& call) {
+  const std::vector<std::string_view> items = items_of(call.arguments[1]);
+  change_each(call, [&](const Tensor& tensor) {
+    AxisOrder order;
+    for (const std::string_view item : items)
+      order.push_back(parse_axis(item, tensor.shape().size()));
+    return tensorgraft::permute(tensor, order);
+  });
+}
+
+void reshape(const EditCall& call) {
+  const std::vector<std::string_view> items = items_of(call.arguments[1]);
+  if (std::ranges::count(items, "-1") > 1) throw invalid_argument("only one size can be -1");
+  change_each(call, [&](const Tensor& tensor) {
+    Shape shape;
+    for (const std::string_view item : items) {
+      shape.push_back(item == "-1" ? 1 : size_of(item, shape.size(), tensor.shape()));
+    }
+    if (const auto open = std::ranges::find(items, "-1"); open != items.end()) {
+      check_shape(DType::uint8, shape);
+      const std::int64_t rest = element_count(shape);
+      if (rest == 0 || tensor.elements() % rest != 0) {
+        throw invalid_argument("shape {} has {} elements, which do not divide by {}",
+                               to_string(tensor.shape()), tensor.elements(), rest);
+      }
+      shape[open - items.begin()] = tensor.elements() / rest;
+    }
+    return tensorgraft::reshape(tensor, shape);
+  });
+}
+
+void slice(const EditCall& call) {
+  change_sizes(call, [&](Tensor tensor) {
+    const std::vector<Indices> axes = parse_slice(call.arguments[1], tensor.shape());
+    Shape shape;
+    for (std::size_t axis = 0; axis < axes.size(); ++axis) {
+      const Indices& indices = axes[axis];
+      tensor = slice_along(tensor, axis, indices.start, indices.count, indices.step);
+      if (!indices.dropped) shape.push_back(indices.count);
+    }
+    return tensorgraft::reshape(tensor, shape);
+  });
+}
+
+void resize(const EditCall& call) {
+  const std::vector<std::string_view> items = items_of(call.arguments[1]);
+  change_sizes(call, [&](const Tensor& tensor) {
+    Shape shape = tensor.shape();
+    if (items.size() > shape.size()) {
+      throw invalid_argument("{} are too many for shape {}", counted(items.size(), "size"),
+                             to_string(shape));
+    }
+    if (tensor.dtype() == DType::variant) throw unimplemented("a variant cannot be padded");
+    for (std::size_t axis = 0; axis < items.size(); ++axis)
+      shape[axis] = size_of(items[axis], axis, shape);
+    return tensorgraft::resize(tensor, shape);
+  });
+}
+
+void repartition(const EditCall& call) {
+  const std::uint64_t parts = parse_unsigned(call.arguments[1]).value_or(0);
+  if (parts == 0) {
+    throw invalid_argument("{} is no number of partitions", in_quotes(call.arguments[1]));
+  }
+  const Strategy from = parse_strategy(call.arguments[2]);
+  const Strategy to = parse_strategy(call.arguments[3]);
+  if (to.parts.value_or(parts) != parts)
+    throw invalid_argument("it gives two numbers of partitions");
+  change_each(call, [&](Tensor table, const Entry& leader) -> Rearranged {
+    std::vector<Partition> partitions = even_partitions(table.shape(), parts);
+    if (from.is_mod) {
+      table = in_order_of_ids(
+          table, from.parts ? even_partitions(table.shape(), *from.parts) : leader.partitions);
+    }
+    if (to.is_mod) table = deal(table, static_cast<std::int64_t>(parts));
+    return {table, std::move(partitions)};
+  });
+}
+
+}  // namespace tensorgraft::edits
