@@ -14,6 +14,7 @@ LAYERS = [
     ["containers"],
     ["formats"],
     ["edit", "inspect"],
+    ["match"],
     ["graft", "embeddings"],
     ["cli"],
 ]
@@ -34,6 +35,7 @@ PUBLIC_HEADERS = {
     "values.h": "inspect",
     "diff.h": "inspect",
     "verify.h": "inspect",
+    "match.h": "match",
     "graft.h": "graft",
     "embeddings.h": "embeddings",
     "tensorgraft.h": "cli",

@@ -12,6 +12,7 @@
 #include "tensorgraft/graft.h"
 #include "tensorgraft/inspect.h"
 #include "tensorgraft/job.h"
+#include "tensorgraft/match.h"
 #include "tensorgraft/shape.h"
 #include "tensorgraft/tensor.h"
 #include "tensorgraft/values.h"

@@ -14,6 +14,7 @@ Command average_command();
 Command report_command();
 Command convert_command();
 Command graft_command();
+Command match_command();
 Command embeddings_command();
 
 }  // namespace tensorgraft::cli

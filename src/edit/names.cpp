@@ -3,27 +3,18 @@
 #include "base/names.h"
 
 #include <algorithm>
-#include <array>
 
 #include "base/errors.h"
 #include "base/text.h"
 #include "edit/pattern.h"
 #include "edit/substitution.h"
 #include "edit/verbs.h"
+#include "edit/wrappers.h"
 
 namespace tensorgraft::edits {
 namespace {
 
 using NewName = std::optional<std::string>;
-
-constexpr auto wrappers = std::to_array<std::string_view>({
-    "module",                      // DataParallel, DistributedDataParallel, DeepSpeed
-    "_orig_mod",                   // torch.compile
-    "_fsdp_wrapped_module",        // FSDP
-    "_fpw_module",                 // FSDP's flattening
-    "_checkpoint_wrapped_module",  // Activation checkpointing
-    "_forward_module",             // Lightning
-});
 
 /// People often type a node with its separator.
 std::string_view node_of(std::string_view text, char separator) {
@@ -61,16 +52,8 @@ void strip_prefix(const EditCall& call) { replace_prefix(call.draft, call.argume
 
 void unwrap(const EditCall& call) {
   const char separator = call.draft.separator();
-  const std::size_t matched = call.draft.rename([&](std::string_view name) -> NewName {
-    std::vector<std::string_view> segments = tensorgraft::split(name, separator);
-    segments.pop_back();  // The last names the tensor itself.
-    std::string unwrapped;
-    for (const std::string_view segment : segments) {
-      if (std::ranges::count(wrappers, segment) == 0) unwrapped.append(segment) += separator;
-    }
-    unwrapped += last_segment(name, separator);
-    return unwrapped == name ? NewName() : unwrapped;
-  });
+  const std::size_t matched =
+      call.draft.rename([&](std::string_view name) { return unwrapped(name, separator); });
   if (matched == 0) call.draft.traits().notes.emplace_back("--unwrap found no wrapper to remove");
 }
 

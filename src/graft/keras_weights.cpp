@@ -3,18 +3,18 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "formats/tensorflow/object_key.h"
 #include "formats/tensorflow/tensorflow.h"
 
 namespace tensorgraft {
 namespace {
 
+using tensorflow::keras_weight_list;
 using tensorflow::ObjectGraph;
-
-constexpr std::string_view list_name = "_trainable_variables";
 
 /// The name from the list on, or empty when it does not go through the list.
 std::string_view position_in(std::string_view name) {
-  return name.substr(std::min(name.find(list_name), name.size()));
+  return name.substr(std::min(name.find(keras_weight_list), name.size()));
 }
 
 bool is_positional(const Entry& entry) { return !position_in(entry.name).empty(); }
@@ -24,15 +24,6 @@ bool was_repositioned(const Entry& entry) {
   return position_in(entry.name) != position_in(entry.origin);
 }
 
-/// As it would be written after the edits. Only a root when there is none.
-ObjectGraph graph_of(const Checkpoint& checkpoint) {
-  const auto* extras = extras_of<tensorflow::TensorFlowExtras>(checkpoint);
-  if (extras == nullptr || !extras->object_graph) return {};
-  ObjectGraph graph = *extras->object_graph;
-  update_object_graph(graph, checkpoint.entries());
-  return graph;
-}
-
 const Entry* weight_of(const ObjectGraph::Node& node, const Checkpoint& checkpoint) {
   const Entry* entry = node.attributes.empty() ? nullptr : checkpoint.find(node.attributes[0].key);
   return entry != nullptr && entry->role == Role::weight ? entry : nullptr;
@@ -40,8 +31,8 @@ const Entry* weight_of(const ObjectGraph::Node& node, const Checkpoint& checkpoi
 
 /// Walks both graphs side by side, but not through the list. The shortest path binds an object.
 ResolvedMap counterparts_in(const Checkpoint& source, const Checkpoint& target) {
-  const ObjectGraph from = graph_of(source);
-  const ObjectGraph to = graph_of(target);
+  const ObjectGraph from = tensorflow::object_graph_of(source);
+  const ObjectGraph to = tensorflow::object_graph_of(target);
   std::vector<std::pair<ObjectGraph::NodeId, ObjectGraph::NodeId>> queue{{0, 0}};
   std::unordered_set<ObjectGraph::NodeId> bound_sources{0};
   std::unordered_set<ObjectGraph::NodeId> bound_targets{0};
@@ -56,7 +47,7 @@ ResolvedMap counterparts_in(const Checkpoint& source, const Checkpoint& target) 
     }
     for (const auto& [name, child] : target_node.children) {
       const auto twin = source_node.children.find(name);
-      if (name == list_name || twin == source_node.children.end()) continue;
+      if (name == keras_weight_list || twin == source_node.children.end()) continue;
       if (bound_targets.contains(child) || !bound_sources.insert(twin->second).second) continue;
       bound_targets.insert(child);
       queue.emplace_back(twin->second, child);

@@ -14,6 +14,9 @@ inline constexpr std::string_view attribute_mark = "/.ATTRIBUTES/";
 inline constexpr std::string_view slot_mark = "/.OPTIMIZER_SLOT/";
 inline constexpr std::string_view variable_suffix = "/.ATTRIBUTES/VARIABLE_VALUE";
 
+/// Once its optimizer is built, Keras stores a weight by its position in this list.
+inline constexpr std::string_view keras_weight_list = "_trainable_variables";
+
 /// Attribute names from the root object on, not escaped.
 using ObjectPath = std::vector<std::string>;
 

@@ -71,6 +71,14 @@ std::uint64_t signature_of(std::span<const Entry> entries) {
   return signature;
 }
 
+ObjectGraph object_graph_of(const Checkpoint& checkpoint) {
+  const auto* extras = extras_of<TensorFlowExtras>(checkpoint);
+  if (extras == nullptr || !extras->object_graph) return {};
+  ObjectGraph graph = *extras->object_graph;
+  update_object_graph(graph, checkpoint.entries());
+  return graph;
+}
+
 FormatReader reader() { return {locate_prefix, open}; }
 
 }  // namespace tensorgraft::tensorflow

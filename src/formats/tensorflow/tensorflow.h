@@ -38,6 +38,9 @@ struct TensorFlowExtras final : Extras {
   std::vector<std::string> contents() const override;
 };
 
+/// As it would be written after the edits. Only a root when there is none.
+ObjectGraph object_graph_of(const Checkpoint& checkpoint);
+
 /// Sums up names, dtypes, shapes and partitions, and whether each name is still its origin.
 std::uint64_t signature_of(std::span<const Entry> entries);
 

@@ -1,0 +1,110 @@
+#include "match/caveats.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "base/format.h"
+#include "base/names.h"
+#include "base/text.h"
+#include "edit/pattern.h"
+#include "match/form.h"
+
+namespace tensorgraft::matching {
+namespace {
+
+std::string_view own_name(const Layer& layer) { return layer.path.substr(leaf_start(layer.path)); }
+
+class Caveats {
+ public:
+  explicit Caveats(const Model& target) : target_(target) {
+    has_positions_ = std::ranges::any_of(target.layers(), [](const Layer* layer) {
+      return any_of(layer->concepts, is::position) && !layer->is_buffer();
+    });
+  }
+
+  std::string about(const Link& link) {
+    const Layer& from = *link.sources[0]->layer;
+    const Layer& to = *link.targets[0]->layer;
+    if (!link.recipe->sizes.empty()) {
+      return "the parts are taken to lie one after another; shapes cannot show whether they are "
+             "interleaved, head by head";
+    }
+    if (link.targets[0]->leaf != Leaf::weight) return "";
+    if (any_of(to.own_concepts, is::query | is::key) && !any_of(to.own_concepts, is::norm) &&
+        !has_positions_ && own_name(from) != own_name(to)) {
+      return "with rotary embeddings, two implementations may order each head's rows differently; "
+             "shapes cannot show it";
+    }
+    if (from.has(Leaf::bias) && from.at(Leaf::bias).is_free() && !to.has(Leaf::bias))
+      return "the source adds a bias here, for which the target has no place";
+    if (from.orientation == to.orientation) return "";
+    if (any_of(from.concepts | to.concepts, is::recurrent)) {
+      return "frameworks differ in the order of a recurrent layer's gates and in its biases; "
+             "shapes cannot show it";
+    }
+    return about_flattening(*link.targets[0]);
+  }
+
+ private:
+  /// A dense layer whose inputs are no layer's outputs, but a multiple of the last convolution's.
+  std::string about_flattening(const Weight& weight) {
+    if (weight.shape().size() != 2) return "";
+    if (outputs_.empty()) survey();
+    const Shape signature = likely_form(weight).signature();
+    if (channels_ < 2 || signature.size() != 2 || signature[1] % channels_ != 0 ||
+        outputs_.count(signature[1]) > (signature[0] == signature[1] ? 1U : 0U)) {
+      return "";
+    }
+    const std::int64_t pixels = signature[1] / channels_;
+    const bool is_torch = weight.layer->orientation != Orientation::outputs_last;
+    const std::string name = shell_word(escape_pattern(weight.entry->name));
+    const auto sizes = [&](std::int64_t a, std::int64_t b) { return formatted("{},{}", a, b); };
+    return formatted(
+        "if it follows a flatten, one side has the channels first and the other last, which shapes "
+        "cannot show; then add: reshape {0} {1}; permute {0} {2}; reshape {0} {3}",
+        name, is_torch ? "-1," + sizes(pixels, channels_) : sizes(channels_, pixels) + ",-1",
+        is_torch ? "0,2,1" : "1,0,2", sizes(weight.shape()[0], weight.shape()[1]));
+  }
+
+  void survey() {
+    const Layer* last = nullptr;
+    for (const Layer* layer : target_.layers()) {
+      if (long_axes(layer->main().shape()) < 2) continue;
+      outputs_.insert(likely_form(layer->main()).signature()[0]);
+      if (layer->main().shape().size() < 3 || layer->is_bare) continue;
+      if (last == nullptr || target_.keeps_definition_order() ||
+          natural_less(last->path, layer->path))
+        last = layer;
+    }
+    if (last != nullptr) channels_ = likely_form(last->main()).signature()[0];
+  }
+
+  const Model& target_;
+  bool has_positions_;
+  std::multiset<std::int64_t> outputs_;
+  std::int64_t channels_ = 0;
+};
+
+}  // namespace
+
+void add_caveats(const Model& target, Links& links) {
+  Caveats caveats(target);
+  // Links that shared a recipe share the new one.
+  std::map<std::pair<std::shared_ptr<const Recipe>, std::string>, std::shared_ptr<const Recipe>>
+      made;
+  for (Link& link : links) {
+    if (!link.is_sure() || link.recipe->is_shown_by_values || !link.recipe->caveat.empty())
+      continue;
+    const std::string caveat = caveats.about(link);
+    if (caveat.empty()) continue;
+    std::shared_ptr<const Recipe>& recipe = made[{link.recipe, caveat}];
+    if (recipe == nullptr) {
+      link.own_recipe().caveat = caveat;
+      recipe = link.recipe;
+    }
+    link.recipe = recipe;
+  }
+}
+
+}  // namespace tensorgraft::matching

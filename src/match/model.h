@@ -1,0 +1,98 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "match/lexicon.h"
+#include "tensorgraft/checkpoint.h"
+
+namespace tensorgraft::matching {
+
+/// Which of a layer's tensors it is, however that is spelled: gamma and kernel are weights.
+enum class Leaf : std::uint8_t { weight, bias, mean, variance, count };
+inline constexpr std::size_t leaf_count = 5;
+
+/// Which way round a layer stores its weight. torch has the outputs first; TensorFlow, last.
+enum class Orientation : std::uint8_t { outputs_first, outputs_last, unknown };
+
+struct Layer;
+
+struct Weight {
+  /// Null where the layer has no such leaf.
+  const Entry* entry = nullptr;
+  Layer* layer = nullptr;
+  Leaf leaf = Leaf::weight;
+  /// One that it is linked to on the other side. Null while it is free.
+  const Weight* partner = nullptr;
+
+  const Shape& shape() const { return entry->tensor.shape(); }
+  bool is_free() const { return entry != nullptr && partner == nullptr; }
+};
+
+/// The tensors of one module. A parameter with a name of its own, such as `cls_token`, is a bare
+/// layer that has only a weight.
+struct Layer {
+  /// The name without its leaf.
+  std::string_view path;
+  /// Its place among the layers of the file.
+  std::size_t position;
+  std::array<Weight, leaf_count> weights{};
+  /// Of the whole path, and of its last segment.
+  Concepts concepts = 0;
+  Concepts own_concepts = 0;
+  Orientation orientation = Orientation::unknown;
+  /// Whether shapes show the orientation, or only the habits of a framework.
+  bool is_orientation_shown = false;
+  bool is_bare = false;
+
+  const Weight& at(Leaf leaf) const { return weights[static_cast<std::size_t>(leaf)]; }
+  bool has(Leaf leaf) const { return at(leaf).entry != nullptr; }
+  /// The weight, or else the first leaf that it has.
+  const Weight& main() const;
+  bool is_free() const;
+  /// Whether it holds nothing that is trained, so that the other side may well lack it.
+  bool is_buffer() const;
+  /// Whether it looks up rows by token.
+  bool is_token_table() const;
+};
+
+/// A checkpoint's weights as layers. It points into itself and into the checkpoint.
+class Model {
+ public:
+  explicit Model(const Checkpoint& checkpoint);
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
+
+  const Checkpoint& checkpoint() const { return checkpoint_; }
+  /// In the order of the file.
+  const std::vector<Layer*>& layers() const { return layers_; }
+  /// Null for an entry that is no weight, or one that follows another through every edit.
+  Weight* weight_of(const Entry& entry) const;
+  /// Whether the file seems to list them as the model defines them, rather than sorted.
+  bool keeps_definition_order() const { return keeps_definition_order_; }
+
+  /// Takes out the moving averages, where they are a second copy of the other weights.
+  /// Returns the first of them, or null.
+  const Layer* set_averages_aside();
+
+ private:
+  void add_weights();
+  void orient_layers();
+
+  const Checkpoint& checkpoint_;
+  std::deque<Layer> storage_;
+  /// For weights that the file names only by position.
+  std::deque<std::string> given_names_;
+  std::vector<Layer*> layers_;
+  std::vector<Weight*> weights_;
+  bool keeps_definition_order_ = false;
+};
+
+/// How many of its axes are longer than 1.
+std::size_t long_axes(const Shape& shape);
+
+}  // namespace tensorgraft::matching

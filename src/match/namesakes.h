@@ -1,0 +1,12 @@
+#pragma once
+
+#include "match/link.h"
+
+namespace tensorgraft::matching {
+
+/// Links the layers that have the same names below some pair of scopes, apart from wrappers,
+/// separators and the spelling of leaves. Equal names count only where the two scopes agree at
+/// large, and not in a numbered run whose numbers have shifted. Takes linear time.
+void link_namesakes(Model& source, Model& target, Links& links);
+
+}  // namespace tensorgraft::matching

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "match/rules.h"
+#include "tensorgraft/match.h"
+
+namespace tensorgraft::matching {
+
+/// The rules file: the edits that were `given`, then the inferred ones under their evidence.
+std::string rules_text(const Match& match, std::span<const Edit> given, const RuleSet& rules);
+
+/// A few patterns that stand for these names, as printable text.
+std::string summary_of(std::span<const std::string> names);
+
+}  // namespace tensorgraft::matching

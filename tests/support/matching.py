@@ -1,0 +1,72 @@
+"""Pairs of models with their true mapping, and how `match` does on them."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from support.command import run
+
+
+def write_spec(path, shapes):
+    tensors = [
+        {"name": name, "dtype": "int64" if "num_batches" in name else "float32", "shape": shape}
+        for name, shape in shapes.items()
+    ]
+    Path(path).write_text(json.dumps({"tensors": tensors}))
+    return path
+
+
+def match(source, target, *flags):
+    """The JSON of `match`, which exits with 1 just when it has no pair."""
+    done = run("match", source, target, "--json", *flags, code=(0, 1))
+    report = json.loads(done.stdout)
+    assert done.returncode == (0 if report["pairs"] else 1)
+    return report
+
+
+def pairs_in(report):
+    return {pair["target"]: (pair["sources"], pair["op"]) for pair in report["pairs"]}
+
+
+@dataclass
+class Score:
+    true: int = 0
+    found: int = 0
+    wrong: list = field(default_factory=list)
+    missed: list = field(default_factory=list)
+
+
+def score(source, target, truth):
+    """`truth` is {target: (sources, op)}. The op "other" counts for nothing."""
+    report = match(source, target)
+    proposed = pairs_in(report)
+    result = Score()
+    for name, pair in proposed.items():
+        if name not in truth or (truth[name][1] != "other" and pair != truth[name]):
+            result.wrong.append((name, pair, truth.get(name)))
+    for name, pair in truth.items():
+        if pair[1] != "other":
+            result.true += 1
+            result.found += proposed.get(name) == pair
+            if name not in proposed:
+                result.missed.append(name)
+    if proposed:
+        assert_rules_give_the_pairs(source, target, report)
+    return result
+
+
+def assert_rules_give_the_pairs(source, target, report):
+    Path("inferred.rules").write_text(report["rules"])
+    flags = ["--rules", "inferred.rules", "--partial", "--include-global-step", "--json"]
+    plan = json.loads(run("graft", source, "--into", target, *flags).stdout)
+    taken = {t["name"] for t in plan["tensors"] if t["status"] in ("restored", "resized")}
+    assert taken == set(pairs_in(report))
+
+
+def renamed(name, rules):
+    """Applies each `regex replacement` of a text in turn."""
+    for rule in rules.split("\n"):
+        if words := rule.split():
+            name = re.sub(words[0], "".join(words[1:]), name)
+    return name
