@@ -44,7 +44,7 @@ std::size_t end_of_index(std::string_view path, std::size_t start) {
   std::size_t end = start;
   while (end < path.size() && is_digit(path[end])) ++end;
   const auto is_mark = [&](std::size_t at) {
-    return at + 1 < path.size() && (is_separator(path[at]) || path[at] == '_');
+    return at + 1 < path.size() && (is_separator(path[at]) || path[at] == '_' || path[at] == '-');
   };
   if (is_mark(end)) return end + 1;
   const bool counts_axes = path.substr(0, end + 1).ends_with("onv2d");

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "base/names.h"
+#include "base/text.h"
 
 namespace tensorgraft::matching {
 namespace {
@@ -16,6 +17,9 @@ constexpr std::size_t most_compared = 96;
 
 /// Models disagree on the order of these, so no order may give one to a layer without the role.
 constexpr Concepts roles = is::qkv | is::gate | is::shortcut;
+
+/// Nor do they define the parts of a block in the order in which those run.
+constexpr Concepts sublayers = is::attention | is::feed_forward;
 
 using Comparison = std::optional<int> (*)(std::string_view, std::string_view);
 
@@ -45,7 +49,10 @@ Options as_defined(Options options) {
   if (!options[0]->position) return {};
   std::ranges::sort(options, {}, &Option::position);
   for (std::size_t i = 1; i < options.size(); ++i) {
-    if (compare_by_number(options[i - 1]->path, options[i]->path).value_or(0) > 0) return {};
+    if (compare_by_meaning(options[i - 1]->path, options[i]->path).value_or(0) > 0 ||
+        any_of(options[i - 1]->meaning.concepts ^ options[i]->meaning.concepts, sublayers)) {
+      return {};
+    }
   }
   return options;
 }
@@ -65,9 +72,10 @@ class Chooser {
   std::vector<Choice> run() {
     while (!sources_.empty() && !targets_.empty()) {
       const std::size_t before = chosen_.size();
-      for (const auto step : {&Chooser::by_numbers, &Chooser::by_same_words, &Chooser::by_context,
-                              &Chooser::by_running_order, &Chooser::by_shared_words,
-                              &Chooser::by_definition_order, &Chooser::by_elimination}) {
+      for (const auto step :
+           {&Chooser::by_numbers, &Chooser::by_same_words, &Chooser::by_context,
+            &Chooser::by_running_order, &Chooser::by_shared_words, &Chooser::by_same_path,
+            &Chooser::by_bias, &Chooser::by_definition_order, &Chooser::by_elimination}) {
         (this->*step)();
         if (chosen_.size() > before) break;
       }
@@ -94,8 +102,13 @@ class Chooser {
   /// All or none.
   void pair_in_order(const Options& sources, const Options& targets, Reason reason) {
     if (sources.empty() || sources.size() != targets.size()) return;
+    const auto biased = [](const Options& side) {
+      return std::ranges::count(side, true, &Option::has_bias);
+    };
+    const bool keep_biases = biased(sources) == biased(targets);
     for (std::size_t i = 0; i < sources.size(); ++i) {
       if (!may_pair(*sources[i], *targets[i]) ||
+          (keep_biases && sources[i]->has_bias != targets[i]->has_bias) ||
           any_of(sources[i]->meaning.concepts ^ targets[i]->meaning.concepts, roles)) {
         return;
       }
@@ -124,6 +137,15 @@ class Chooser {
       pair_in_order(ordered(sides[0], compare_by_number), ordered(sides[1], compare_by_number),
                     Reason::same_words);
     }
+  }
+
+  /// Numbers may have shifted, so only names without any.
+  void by_same_path() {
+    pair_mutual_best(
+        [](const Option& a, const Option& b) {
+          return a.path == b.path && std::ranges::none_of(a.path, is_digit);
+        },
+        Reason::same_words);
   }
 
   /// Pairs each two that score higher with each other than either does with any other.
@@ -168,6 +190,12 @@ class Chooser {
         Reason::shared_words);
   }
 
+  void by_bias() {
+    if (!are_level()) return;
+    pair_mutual_best([](const Option& a, const Option& b) { return a.has_bias == b.has_bias; },
+                     Reason::bias);
+  }
+
   /// Two files may list like things in any order, so one side at least must be a true sequence.
   void by_definition_order() {
     if (!are_level()) return;
@@ -196,6 +224,7 @@ std::string_view name_of(Reason reason) {
                              "the layers beside them",
                              "as many of this shape, in the order in which they run",
                              "the most alike names of this shape",
+                             "the only ones of this shape with a bias, or without",
                              "as many of this shape, in the order of the files",
                              "the only ones of this shape left"};
   return names.at(static_cast<std::size_t>(reason));

@@ -18,6 +18,7 @@ struct Option {
   std::optional<std::size_t> position;
   /// The caller's own.
   std::size_t id;
+  bool has_bias = false;
 };
 
 enum class Reason : std::uint8_t {
@@ -26,6 +27,7 @@ enum class Reason : std::uint8_t {
   context,
   running_order,
   shared_words,
+  bias,
   definition_order,
   elimination,
 };

@@ -21,6 +21,9 @@ struct Form {
   Shape signature() const;
 };
 
+inline constexpr std::string_view doubt_about_squares =
+    "it is square, and nothing shows whether it needs a transpose as well";
+
 /// What its name and its layer suggest.
 Form likely_form(const Weight& weight);
 

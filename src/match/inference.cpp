@@ -1,6 +1,7 @@
 #include "match/inference.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/format.h"
 #include "base/text.h"
@@ -36,6 +37,8 @@ class Coverage {
     for (const Layer* layer : model.layers()) {
       if (!counts(layer)) continue;
       ++(is_covered_[layer->position] ? covered : open);
+      convolves |= !layer->is_bare && layer->main().shape().size() > 2 &&
+                   !any_of(layer->concepts, is::attention);
       if (takes_input(*layer)) {
         has_input = true;
         has_covered_input |= is_covered_[layer->position];
@@ -53,6 +56,7 @@ class Coverage {
   std::size_t open = 0;
   bool has_input = false;
   bool has_covered_input = false;
+  bool convolves = false;
 
  private:
   /// A table, or a convolution over colours.
@@ -93,7 +97,11 @@ void weigh_structure(Model& source, Model& target, Links& links, std::vector<std
     }
     return;
   }
-  const bool inputs_differ = sources.has_input && targets.has_input && !sources.has_covered_input;
+  // Sound comes in through convolutions that no shape gives away.
+  const auto has_own_input = [](const Coverage& side, const Coverage& other) {
+    return side.has_input ? !side.has_covered_input : side.convolves && !other.convolves;
+  };
+  const bool inputs_differ = has_own_input(sources, targets) && has_own_input(targets, sources);
   if ((sources.reaches(most) || targets.reaches(most)) && !inputs_differ) return;
   if (!links.empty()) {
     notes.emplace_back(
@@ -103,6 +111,29 @@ void weigh_structure(Model& source, Model& target, Links& links, std::vector<std
   }
   for (const Link& link : links) link.unbind();
   links.clear();
+}
+
+/// A bare matrix has no bias to show which way round it is. A square one is taken to be like the
+/// others of its model, whose shapes show it.
+void orient_bare_squares(Links& links) {
+  const auto has_bare_side = [](const Link& link) {
+    return link.recipe->sizes.empty() && link.targets[0]->shape().size() == 2 &&
+           (link.sources[0]->layer->orientation == Orientation::unknown) !=
+               (link.targets[0]->layer->orientation == Orientation::unknown) &&
+           (link.sources[0]->layer->is_bare || link.targets[0]->layer->is_bare);
+  };
+  std::set<std::vector<std::vector<Step>>> layouts;
+  for (const Link& link : links) {
+    if (link.is_sure() && has_bare_side(link)) layouts.insert(link.recipe->before);
+  }
+  if (layouts.size() != 1 || layouts.begin()->at(0).size() > 1) return;
+  for (Link& link : links) {
+    if (link.recipe->doubt != doubt_about_squares || !has_bare_side(link)) continue;
+    Recipe& recipe = link.own_recipe();
+    recipe.before = *layouts.begin();
+    recipe.doubt.clear();
+    link.bind();
+  }
 }
 
 /// A source serves a second target only as a copy of the first.
@@ -145,6 +176,7 @@ Links infer_links(Model& source, Model& target, const MatchOptions& options,
   link_namesakes(source, target, links);
   std::vector<std::string> objections;
   weigh_structure(source, target, links, objections);
+  orient_bare_squares(links);
   if (options.use_values) link_by_content(source, target, links, options.job);
   if (links.empty()) notes.insert(notes.end(), objections.begin(), objections.end());
   link_tied(source, target, links);

@@ -40,7 +40,8 @@ Key key_of(const Part& part, Round round) {
 /// Unlikely to be met twice by chance.
 bool is_distinctive(const Shape& signature) {
   constexpr std::int64_t large = 64;
-  if (signature.size() != 2) return signature.size() > 2;
+  constexpr std::int64_t vocabulary = 20'000;
+  if (signature.size() != 2) return signature.size() > 2 || signature[0] >= vocabulary;
   return signature[0] != signature[1] && std::min(signature[0], signature[1]) >= large;
 }
 
@@ -174,11 +175,12 @@ class Pool {
       if (!links_[first].is_sure()) {
         doubted_.insert(source.layers.begin(), source.layers.end());
         doubted_.insert(target.layers.begin(), target.layers.end());
-      } else if (is_firm(source, target, choice.reason)) {
-        learn_offset(source.option.path, target.option.path);
-      } else {
-        for (std::size_t link = first; link < links_.size(); ++link) by_default_.push_back(link);
+        continue;
       }
+      if (const auto offset = offset_of(source.option.path, target.option.path))
+        ++offsets_[*offset];
+      if (is_firm(source, target, choice.reason)) continue;
+      for (std::size_t link = first; link < links_.size(); ++link) by_default_.push_back(link);
     }
   }
 
@@ -190,10 +192,6 @@ class Pool {
     if (from.size() != 1 || to.size() != 1) return std::nullopt;
     return std::array{hash_without_numbers(source), hash_without_numbers(target),
                       static_cast<std::uint64_t>(value_of(to[0]) - value_of(from[0]))};
-  }
-
-  void learn_offset(std::string_view source, std::string_view target) {
-    if (const auto offset = offset_of(source, target)) ++offsets_[*offset];
   }
 
   /// A norm goes where its layer went. And if `1_conv` is `conv1` and `2_conv` is `conv2`, then
@@ -244,7 +242,8 @@ class Pool {
       if (sources.empty() || targets.empty()) return true;
       std::optional<Recipe> recipe = fit(sources, targets, round_ == Round::loose);
       if (!recipe) return false;
-      recipe->evidence = evidence;
+      recipe->evidence = (source_.prefix.empty() ? "" : "within blocks that correspond, ");
+      recipe->evidence += evidence;
       if (doubt.empty()) doubt = recipe->doubt;
       recipe->doubt = doubt;
       recipe->is_guess = is_guess;
@@ -284,6 +283,8 @@ class Pool {
              sources.size() != targets.size());
       }
     }
+    for (std::size_t i = 0; i < sources.size() && sources.size() == targets.size(); ++i)
+      doubted_.insert({source_of(sources[i]).layers[0], target_of(targets[i]).layers[0]});
   }
 
   const Scope& source_;
@@ -296,7 +297,7 @@ class Pool {
   std::map<std::array<std::uint64_t, 3>, int> offsets_;
   /// Links that hold only if every layer finds its counterpart.
   std::vector<std::size_t> by_default_;
-  /// Layers whose counterpart is known, but not how it is stored.
+  /// Layers that have a counterpart, though it is not known which, or how it is stored.
   std::set<const Layer*> doubted_;
 };
 

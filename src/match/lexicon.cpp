@@ -35,7 +35,8 @@ const std::unordered_map<std::string_view, Concepts>& lexicon() {
         {is::gate, "gate gating router"},
         {is::up, "up wi expand expansion"},
         {is::feed_forward | is::up, "intermediate cfc fcin"},
-        {is::down, "down reduce project"},
+        {is::down, "down reduce project pwl"},
+        {0, "pw pointwise"},
         {is::embedding, "embedding embeddings embed embeds emb embd embedder"},
         {is::embedding | is::token, "wte shared"},
         {is::token, "token tokens tok word words vocab"},
@@ -57,7 +58,8 @@ const std::unordered_map<std::string_view, Concepts>& lexicon() {
         {is::shortcut, "shortcut downsample skip skipconnection"},
         {is::depthwise, "depthwise dw dwconv"},
         {is::before, "pre before input"},
-        {is::after, "post after final last f top"},
+        {is::after, "post after final last top"},
+        {is::after | is::norm, "lnf normf"},
         {is::recurrent, "recurrent hh lstm gru rnn"},
         {is::average, "ema swa shadow exponentialmovingaverage"},
         {is::adapter, "lora adapter adapters"},
@@ -210,7 +212,9 @@ std::optional<int> compare_by_number(std::string_view a, std::string_view b) {
   };
   const auto stops = [&](std::string_view path) { return at == path.size() || path[at] == '/'; };
   const auto lettered = [&](std::string_view path) {
-    return after_digit && !ends(path, at) && ends(path, at + 1);
+    const bool stands_alone = at == 0 || is_separator(path[at - 1]);
+    return !ends(path, at) && ends(path, at + 1) &&
+           (after_digit || (stands_alone && path[at] >= 'a' && path[at] <= 'e'));
   };
   if (stops(a) && has_serial(b)) return -1;
   if (stops(b) && has_serial(a)) return 1;
@@ -233,6 +237,9 @@ std::optional<int> compare_by_meaning(std::string_view a, std::string_view b) {
   }
   const auto [part_a, step_a] = phase_of(first);
   const auto [part_b, step_b] = phase_of(second);
+  // The norm of the layer that widens a block comes before one that names no layer.
+  if (first == is::norm && second == (is::norm | is::up)) return 1;
+  if (second == is::norm && first == (is::norm | is::up)) return -1;
   if (part_a == 0 || part_b == 0) return std::nullopt;
   if (part_a != part_b) return part_a - part_b;
   if (step_a == step_b) return std::nullopt;

@@ -37,6 +37,7 @@ constexpr auto spellings = std::to_array<Spelling>({
     {"moving_variance", Leaf::variance},
     {"scale", Leaf::weight},
     {"offset", Leaf::bias},
+    {"shift", Leaf::bias},
     {"mean", Leaf::mean},
     {"var", Leaf::variance},
     {"variance", Leaf::variance},

@@ -97,7 +97,7 @@ std::vector<Part> parts_of(const Scope& scope) {
     const std::string_view path = scope.path_of(*layer);
     Option option{
         path, meaning_of(layer->path.starts_with(usual) ? layer->path.substr(usual.size()) : path),
-        std::nullopt, parts.size()};
+        std::nullopt, parts.size(), layer->has(Leaf::bias)};
     if (scope.keeps_definition_order) option.position = parts.size();
     parts.push_back({{layer}, std::move(option), free->leaf, likely_form(*free).signature()});
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/format.h"
 #include "base/text.h"
@@ -47,6 +48,8 @@ class Writer {
     for (const Link& link : links) {
       if (!link.is_sure()) {
         candidates_.push_back(&link);
+        // Under its own name, `graft --resize` can still take a table that differs in size.
+        if (link.recipe->after[0].empty()) undecided_.insert(id_of(link.sources[0]));
       } else if (is_linked_[id_of(link.sources[0])]) {
         repeats_.push_back(&link);
       } else {
@@ -80,7 +83,8 @@ class Writer {
     const Entry* taker = target_.checkpoint().find(name);
     const Weight* weight = taker != nullptr ? target_.weight_of(*taker) : nullptr;
     if (weight == nullptr || id >= is_linked_.size()) return false;
-    return !weight->is_free() || source_.all_entries()[id].tensor.shape() == weight->shape();
+    return !weight->is_free() || undecided_.contains(id) ||
+           source_.all_entries()[id].tensor.shape() == weight->shape();
   }
 
   template <typename IdOf>
@@ -161,10 +165,15 @@ class Writer {
     };
     std::unordered_map<std::string_view, Use> uses;
     for (const Link* link : firsts_) {
-      const std::string_view to = leaf_of(link->targets[0]->entry->name);
-      Use& use =
-          uses.try_emplace(leaf_of(names_.name(id_of(link->sources[0]))), Use{to}).first->second;
-      use.is_uniform &= use.becomes == to && !link->sources[0]->layer->is_bare;
+      const std::string_view name = link->targets[0]->entry->name;
+      const std::string_view from = leaf_of(names_.name(id_of(link->sources[0])));
+      std::string_view to = leaf_of(name);
+      // A bare `q` becomes `q.weight`.
+      const bool is_bare = link->sources[0]->layer->is_bare;
+      const bool gains_leaf = is_bare && name.substr(0, name.size() - to.size()).ends_with(from);
+      if (gains_leaf) to = name.substr(name.size() - to.size() - from.size());
+      Use& use = uses.try_emplace(from, Use{to}).first->second;
+      use.is_uniform &= use.becomes == to && is_bare == gains_leaf;
       ++use.count;
     }
     for (const auto& [from, use] : std::map(uses.begin(), uses.end())) {
@@ -308,6 +317,7 @@ class Writer {
   std::vector<const Link*> firsts_;
   std::vector<const Link*> repeats_;
   std::vector<const Link*> candidates_;
+  std::unordered_set<std::size_t> undecided_;
 };
 
 }  // namespace

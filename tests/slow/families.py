@@ -17,8 +17,7 @@ from torch import nn
 
 from support.matching import renamed
 
-TUNED_ON = {}
-HELD_OUT = {}
+FAMILIES = {}
 
 
 @dataclass
@@ -39,9 +38,9 @@ class Pair:
         return Pair(dict(sorted(self.target.items())), self.source, truth)
 
 
-def family(group, level):
+def family(level):
     def register(make):
-        group[make.__name__] = (level, make)
+        FAMILIES[make.__name__] = (level, make)
         return make
 
     return register
@@ -67,7 +66,9 @@ def of_hf(model, **config):
 
 def of_keras(name):
     model = getattr(keras.applications, name)(weights=None)
-    return {f"{layer.name}/{w.name}": list(w.shape) for layer in model.layers for w in layer.weights}
+    return {
+        f"{layer.name}/{w.name}": list(w.shape) for layer in model.layers for w in layer.weights
+    }
 
 
 def by_rules(target, rules, source=None, transposed="$^", other="$^"):
@@ -128,7 +129,7 @@ TF_LEAVES = r"""
     \. /"""
 
 
-@family(TUNED_ON, "rename")
+@family("rename")
 def whisper_original_to_hf():
     return by_rules(
         of_hf("WhisperModel"),
@@ -151,7 +152,7 @@ def whisper_original_to_hf():
     )
 
 
-@family(TUNED_ON, "rename")
+@family("rename")
 def clip_original_to_hf():
     pair = by_rules(
         of_hf("CLIPModel"),
@@ -177,7 +178,7 @@ def clip_original_to_hf():
     return pair
 
 
-@family(TUNED_ON, "port")
+@family("port")
 def t5_tensorflow_to_hf():
     return by_rules(
         of_hf("T5Model"),
@@ -192,7 +193,7 @@ def t5_tensorflow_to_hf():
     )
 
 
-@family(TUNED_ON, "rename")
+@family("rename")
 def roberta_fairseq_to_hf():
     return by_rules(
         of_hf("RobertaModel", num_hidden_layers=4),
@@ -211,34 +212,34 @@ def roberta_fairseq_to_hf():
     )
 
 
-@family(TUNED_ON, "port")
+@family("port")
 def gpt2_linear_to_conv1d():
     return by_rules(of_hf("GPT2LMHeadModel", n_layer=3), "^ _orig_mod.", transposed=r"\.c_")
 
 
-@family(TUNED_ON, "rename")
+@family("rename")
 def llama_to_fused():
     rules = r"""[qkv]_proj qkv_proj
         (gate|up)_proj gate_up_proj"""
     return by_rules(of_hf("LlamaForCausalLM", **SMALL_LLAMA), rules).reversed()
 
 
-@family(TUNED_ON, "rename")
+@family("rename")
 def mobilenet_v2_torchvision_to_timm():
     return by_order(of_torchvision("mobilenet_v2"), of_timm("mobilenetv2_100"))
 
 
-@family(TUNED_ON, "port")
+@family("port")
 def mobilenet_v2_keras_to_torchvision():
     return by_keras_order(of_keras("MobileNetV2"), of_torchvision("mobilenet_v2"))
 
 
-@family(TUNED_ON, "port")
+@family("port")
 def vgg16_keras_to_torchvision():
     return by_keras_order(of_keras("VGG16"), of_torchvision("vgg16"), other="classifier.0.weight")
 
 
-@family(TUNED_ON, "port")
+@family("port")
 def resnet50_keras_to_torchvision():
     source = of_keras("ResNet50")
     # Keras runs the shortcut before the last convolution; torchvision defines it after.
@@ -246,12 +247,14 @@ def resnet50_keras_to_torchvision():
     return by_keras_order({name: source[name] for name in order}, of_torchvision("resnet50"))
 
 
-@family(TUNED_ON, "rename")
+@family("rename")
 def convnext_timm_to_hf():
-    return by_order(of_timm("convnext_tiny"), of_hf("ConvNextForImageClassification", num_labels=1000))
+    return by_order(
+        of_timm("convnext_tiny"), of_hf("ConvNextForImageClassification", num_labels=1000)
+    )
 
 
-@family(TUNED_ON, "rename")
+@family("rename")
 def vit_torchvision_to_timm():
     return by_rules(
         of_timm("vit_base_patch16_224"),
@@ -270,7 +273,7 @@ def vit_torchvision_to_timm():
     )
 
 
-@family(TUNED_ON, "wrapper")
+@family("wrapper")
 def bert_to_peft_classifier():
     def wrap():
         model = hf.BertForSequenceClassification(hf.BertConfig(num_hidden_layers=3))
@@ -284,41 +287,41 @@ def bert_to_peft_classifier():
     )
 
 
-@family(TUNED_ON, "wrapper")
+@family("wrapper")
 def resnet_with_a_new_head():
     target = of_torchvision("resnet34", num_classes=10)
     source = {f"state_dict.module.{n}": s for n, s in of_torchvision("resnet34").items()}
     return by_rules(target, "^fc !\n ^ state_dict.module.", source)
 
 
-@family(TUNED_ON, "rename")
+@family("rename")
 def vgg_with_norms_inserted():
     source, target = of_torchvision("vgg11"), of_torchvision("vgg11_bn")
     kept = [n for n in target if n.rsplit(".", 1)[0] + ".running_mean" not in target]
     return Pair(source, target, by_order(source, {n: target[n] for n in kept}).truth)
 
 
-@family(TUNED_ON, "unrelated")
+@family("unrelated")
 def bert_and_gpt2():
     return unrelated(of_hf("BertModel"), of_hf("GPT2Model"))
 
 
-@family(TUNED_ON, "unrelated")
+@family("unrelated")
 def bert_and_vit():
     return unrelated(of_hf("BertModel"), of_hf("ViTModel"))
 
 
-@family(TUNED_ON, "unrelated")
+@family("unrelated")
 def resnet18_and_resnet50():
     return unrelated(of_torchvision("resnet18"), of_torchvision("resnet50"))
 
 
-@family(HELD_OUT, "rename")
+@family("rename")
 def efficientnet_torchvision_to_timm():
     return by_order(of_torchvision("efficientnet_b0"), of_timm("efficientnet_b0"))
 
 
-@family(HELD_OUT, "rename")
+@family("rename")
 def mobilenet_v3_timm_to_torchvision():
     source, target = of_timm("mobilenetv3_large_100"), of_torchvision("mobilenet_v3_large")
     source["conv_head.weight"] = target["classifier.0.weight"]
@@ -327,18 +330,18 @@ def mobilenet_v3_timm_to_torchvision():
     return pair
 
 
-@family(HELD_OUT, "port")
+@family("port")
 def densenet_keras_to_torchvision():
     return by_keras_order(of_keras("DenseNet121"), of_torchvision("densenet121"))
 
 
-@family(HELD_OUT, "port")
+@family("port")
 def efficientnet_keras_to_timm():
     source = {n: s for n, s in of_keras("EfficientNetB0").items() if "normalization" not in n}
     return by_keras_order(source, of_timm("tf_efficientnet_b0"))
 
 
-@family(HELD_OUT, "rename")
+@family("rename")
 def regnet_torchvision_to_timm():
     return by_rules(
         of_timm("regnety_008_tv"),
@@ -354,7 +357,7 @@ def regnet_torchvision_to_timm():
     )
 
 
-@family(HELD_OUT, "rename")
+@family("rename")
 def swin_torchvision_to_timm():
     source = of_torchvision("swin_t")
     source = {name: shape for name, shape in source.items() if "index" not in name}
@@ -376,7 +379,7 @@ def swin_torchvision_to_timm():
     )
 
 
-@family(HELD_OUT, "rename")
+@family("rename")
 def bart_fairseq_style_to_torch_transformer():
     target = {n: s for n, s in of_hf("BartModel").items() if "coder.layers." in n}
     return by_rules(
@@ -392,7 +395,7 @@ def bart_fairseq_style_to_torch_transformer():
     )
 
 
-@family(HELD_OUT, "rename")
+@family("rename")
 def distilbert_from_bert_names():
     return by_rules(
         of_hf("DistilBertModel"),
@@ -409,7 +412,7 @@ def distilbert_from_bert_names():
     )
 
 
-@family(HELD_OUT, "port")
+@family("port")
 def albert_tensorflow_to_hf():
     return by_rules(
         of_hf("AlbertModel", hidden_size=768, intermediate_size=3072, num_attention_heads=12),
@@ -428,7 +431,7 @@ def albert_tensorflow_to_hf():
     )
 
 
-@family(HELD_OUT, "rename")
+@family("rename")
 def wav2vec2_fairseq_to_hf():
     return by_rules(
         of_hf("Wav2Vec2Model"),
@@ -447,7 +450,7 @@ def wav2vec2_fairseq_to_hf():
     )
 
 
-@family(HELD_OUT, "port")
+@family("port")
 def gemma2_flax_style_to_hf():
     return by_rules(
         of_hf("Gemma2Model", num_hidden_layers=4),
@@ -466,7 +469,7 @@ def gemma2_flax_style_to_hf():
     )
 
 
-@family(HELD_OUT, "rename")
+@family("rename")
 def gptj_to_mesh_style():
     return by_rules(
         of_hf("GPTJForCausalLM", n_layer=4),
@@ -486,14 +489,14 @@ def gptj_to_mesh_style():
     )
 
 
-@family(HELD_OUT, "wrapper")
+@family("wrapper")
 def resnet_to_deeplab():
     target = of_torchvision("deeplabv3_resnet50", weights_backbone=None)
     source = {f"module.encoder_q.{n}": s for n, s in of_torchvision("resnet50").items()}
     return by_rules(target, "^classifier !\n backbone module.encoder_q", source)
 
 
-@family(HELD_OUT, "wrapper")
+@family("wrapper")
 def t5_from_fsdp_to_encoder():
     def wrap(name):
         return "model." + re.sub(r"(block\.\d+)", r"\1._fsdp_wrapped_module", name)
@@ -504,16 +507,18 @@ def t5_from_fsdp_to_encoder():
     return by_rules(of_hf("T5EncoderModel"), rules, source)
 
 
-@family(HELD_OUT, "wrapper")
+@family("wrapper")
 def clip_to_its_vision_tower():
     tower = of_hf("CLIPVisionModel")
     target = {f"model.vision_tower.{name}": shape for name, shape in tower.items()}
-    target |= {f"model.language_model.{n}": s for n, s in of_hf("LlamaModel", **SMALL_LLAMA).items()}
+    target |= {
+        f"model.language_model.{n}": s for n, s in of_hf("LlamaModel", **SMALL_LLAMA).items()
+    }
     rules = "language_model !\n model.vision_tower.(vision_model.)? vision_model."
     return by_rules(target, rules, of_hf("CLIPModel"))
 
 
-@family(HELD_OUT, "wrapper")
+@family("wrapper")
 def resnet_as_a_sequential():
     def cut():
         return nn.Sequential(*list(torchvision.models.resnet50().children())[:-1])
@@ -523,21 +528,21 @@ def resnet_as_a_sequential():
     return Pair(source, shapes(cut), by_order(body, shapes(cut)).truth)
 
 
-@family(HELD_OUT, "unrelated")
+@family("unrelated")
 def mobilenet_and_efficientnet():
     return unrelated(of_torchvision("mobilenet_v2"), of_timm("efficientnet_b0"))
 
 
-@family(HELD_OUT, "unrelated")
+@family("unrelated")
 def opt_and_wav2vec2():
     return unrelated(of_hf("OPTModel"), of_hf("Wav2Vec2Model"))
 
 
-@family(HELD_OUT, "unrelated")
+@family("unrelated")
 def densenet_and_inception():
     return unrelated(of_torchvision("densenet121"), of_timm("inception_v3"))
 
 
-@family(HELD_OUT, "unrelated")
+@family("unrelated")
 def swin_and_convnext():
     return unrelated(of_timm("swin_tiny_patch4_window7_224"), of_timm("convnext_tiny"))

@@ -18,7 +18,9 @@ def run(*words, code=0, **options):
         timeout=120,
         **options,
     )
-    assert done.returncode in (code if isinstance(code, tuple) else (code,)), done.stdout + done.stderr
+    assert done.returncode in (code if isinstance(code, tuple) else (code,)), (
+        done.stdout + done.stderr
+    )
     return done
 
 
