@@ -71,8 +71,8 @@ def test_fused_projections_are_split_and_joined_in_the_order_of_their_roles():
     split = matched(transformer(), other_transformer())
     assert not split["unmatched"]
     assert (
-        "split 'blocks.{i}.attn.qkv.weight' 0 'layers.{i+1}.self_attn.{q_proj,k_proj,v_proj}.weight'"
-        in rules_in(split)
+        "split 'blocks.{i}.attn.qkv.weight' 0 "
+        "'layers.{i+1}.self_attn.{q_proj,k_proj,v_proj}.weight'" in rules_in(split)
     )
     pairs = pairs_in(split)
     assert pairs["layers.3.self_attn.k_proj.bias"] == (["blocks.2.attn.qkv.bias"], "split")
