@@ -32,6 +32,9 @@ target_include_directories(tensorgraft PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURC
 target_compile_features(tensorgraft PUBLIC cxx_std_20)
 target_link_libraries(tensorgraft PRIVATE tensorgraft_dependencies)
 include(cmake/report_page.cmake)
+# A fused multiply-add rounds once, so statistics would depend on the processor.
+file(GLOB kernel_sources src/kernels/*.cpp)
+set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(tensorgraft_program ${program_sources})

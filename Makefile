@@ -64,6 +64,12 @@ FUZZ_FLAGS ?= -max_total_time=600
 fuzz: sanitized-build
 	for target in $(FUZZ_TARGETS); do fuzz/run.sh $(SANITIZED) $$target $(FUZZ_FLAGS) || exit; done
 
+# The kernels under qemu. PROCESSORS=avx512 boots Linux in Bochs, which takes minutes.
+PROCESSORS ?= x86-64 aarch64
+.PHONY: test-processors
+test-processors: developer-build
+	scripts/test-processors.sh $(BUILD) $(PROCESSORS)
+
 stubs: developer-build
 	$(VENV)/bin/python -m nanobind.stubgen --quiet --module tensorgraft._core \
 	  --output-file python/tensorgraft/_core.pyi

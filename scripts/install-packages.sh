@@ -1,11 +1,12 @@
 #!/bin/sh
-# Installs the Debian packages that are missing from the named sets: build, test, sanitize.
+# Installs the Debian packages that are missing from the named sets: build, test, sanitize, qemu,
+# aarch64, bochs.
 set -eu
 
 build="g++ cmake ninja-build libcli11-dev libfmt-dev libprotozero-dev nlohmann-json3-dev
        libdeflate-dev zlib1g-dev libpcre2-dev libsnappy-dev libssl-dev libzstd-dev libhiredis-dev"
 # redis-tools holds the server too, without the service that redis-server would start.
-test="chromium git libgtest-dev openssl python3-dev python3-venv redis-tools time"
+test="chromium fish git libgtest-dev openssl python3-dev python3-venv redis-tools time zsh"
 # Debian 12's default clang cannot compile <ranges>. llvm gives a report its line numbers.
 sanitize="clang-19 libclang-rt-19-dev llvm-19"
 
@@ -18,6 +19,9 @@ for set in "$@"; do
     build) packages=$build ;;
     test) packages=$test ;;
     sanitize) packages=$sanitize ;;
+    qemu) packages=qemu-user ;;
+    aarch64) packages=g++-aarch64-linux-gnu ;;
+    bochs) packages="bochs bochs-term bochsbios cpio isolinux syslinux-common vgabios xorriso" ;;
     *) echo "unknown set: $set" >&2; exit 2 ;;
   esac
   for package in $packages; do

@@ -3,10 +3,6 @@
 #include <algorithm>
 #include <cstdlib>
 
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
-
 namespace tensorgraft {
 namespace {
 
@@ -21,25 +17,36 @@ void copy_cells(const std::byte* from, std::byte* to, CopyAxis outer, CopyAxis i
   }
 }
 
-#ifdef __x86_64__
+using Row [[gnu::vector_size(16)]] = std::uint16_t;
+
+/// The cells of `a` and `b` in turn, from the halves that start at 16-bit lane `At`.
+template <std::size_t Width, int At>
+Row interleaved(Row a, Row b) {
+  if constexpr (Width == 2) {
+    return __builtin_shufflevector(a, b, At, At + 8, At + 1, At + 9, At + 2, At + 10, At + 3,
+                                   At + 11);
+  }
+  return __builtin_shufflevector(a, b, At, At + 1, At + 8, At + 9, At + 2, At + 3, At + 10,
+                                 At + 11);
+}
 
 /// Transposes a square of 16 bytes a side, by interleaving its rows once for each halving.
 template <std::size_t Width>
 void transpose_square(const std::byte* from, std::int64_t from_stride, std::byte* to,
                       std::int64_t to_stride) {
   constexpr std::ptrdiff_t side = 16 / Width;
-  __m128i rows[side];  // NOLINT(modernize-avoid-c-arrays): std::array would drop the alignment.
-  __m128i next[side];  // NOLINT(modernize-avoid-c-arrays)
+  Row rows[side];  // NOLINT(modernize-avoid-c-arrays): std::array would drop the alignment.
+  Row next[side];  // NOLINT(modernize-avoid-c-arrays)
 #pragma GCC unroll 8
-  for (int i = 0; i < side; ++i) rows[i] = load<__m128i>(from + (i * from_stride));
+  for (int i = 0; i < side; ++i) rows[i] = load<Row>(from + (i * from_stride));
 #pragma GCC unroll 3
   for (int span = side; span > 1; span /= 2) {
 #pragma GCC unroll 4
     for (std::ptrdiff_t i = 0; i < side / 2; ++i) {
-      const __m128i a = rows[i];
-      const __m128i b = rows[i + (side / 2)];
-      next[2 * i] = Width == 2 ? _mm_unpacklo_epi16(a, b) : _mm_unpacklo_epi32(a, b);
-      next[(2 * i) + 1] = Width == 2 ? _mm_unpackhi_epi16(a, b) : _mm_unpackhi_epi32(a, b);
+      const Row a = rows[i];
+      const Row b = rows[i + (side / 2)];
+      next[2 * i] = interleaved<Width, 0>(a, b);
+      next[(2 * i) + 1] = interleaved<Width, 4>(a, b);
     }
 #pragma GCC unroll 8
     for (int i = 0; i < side; ++i) rows[i] = next[i];
@@ -48,13 +55,10 @@ void transpose_square(const std::byte* from, std::int64_t from_stride, std::byte
   for (int i = 0; i < side; ++i) store(to + (i * to_stride), rows[i]);
 }
 
-#endif
-
 /// Copies one tile in which `inner` runs along the destination.
 template <std::size_t Width>
 void copy_tile(const std::byte* from, std::byte* to, CopyAxis outer, CopyAxis inner,
                std::size_t width) {
-#ifdef __x86_64__
   if constexpr (Width == 2 || Width == 4) {
     constexpr std::int64_t side = 16 / Width;
     if (outer.from == Width && inner.to == Width && outer.size % side == 0 &&
@@ -68,7 +72,6 @@ void copy_tile(const std::byte* from, std::byte* to, CopyAxis outer, CopyAxis in
       return;
     }
   }
-#endif
   copy_cells<Width>(from, to, outer, inner, width);
 }
 

@@ -1,11 +1,15 @@
 #include "kernels/crc.h"
 
-#include <libdeflate.h>
-
 #include <array>
 
+#ifdef __aarch64__
+#include <arm_acle.h>
+#include <sys/auxv.h>
+#else
+#include <libdeflate.h>
+#endif
 #ifdef __x86_64__
-#include <nmmintrin.h>
+#include <immintrin.h>
 #endif
 
 namespace tensorgraft {
@@ -56,51 +60,12 @@ class Polynomial {
 constexpr Polynomial castagnoli(0x82f63b78);
 constexpr Polynomial ieee(0xedb88320);
 
-#ifdef __x86_64__
+template <CrcKind Kind>
+constexpr const Polynomial& polynomial = Kind == CrcKind::crc32c ? castagnoli : ieee;
 
-constexpr std::size_t lane_bytes = 1024;
-
-std::uint64_t past_one_lane(std::uint64_t state) {
-  static constexpr auto tables = castagnoli.shift_tables(lane_bytes);
-  return tables[0][state & 0xff] ^ tables[1][state >> 8 & 0xff] ^ tables[2][state >> 16 & 0xff] ^
-         tables[3][state >> 24];
-}
-
-/// The instruction takes three cycles but can start on every one, so three lanes run at once.
-[[gnu::target("sse4.2")]] std::uint32_t crc32c_hardware(Bytes bytes, std::uint32_t crc) {
-  std::uint64_t state = ~crc;
-  for (; bytes.size() >= 3 * lane_bytes; bytes = bytes.subspan(3 * lane_bytes)) {
-    std::uint64_t second = 0;
-    std::uint64_t third = 0;
-#pragma GCC unroll 8
-    for (std::size_t i = 0; i < lane_bytes; i += 8) {
-      state = _mm_crc32_u64(state, load<std::uint64_t>(&bytes[i]));
-      second = _mm_crc32_u64(second, load<std::uint64_t>(&bytes[i + lane_bytes]));
-      third = _mm_crc32_u64(third, load<std::uint64_t>(&bytes[i + (2 * lane_bytes)]));
-    }
-    state = past_one_lane(past_one_lane(state) ^ second) ^ third;
-  }
-  for (; bytes.size() >= 8; bytes = bytes.subspan(8)) {
-    state = _mm_crc32_u64(state, load<std::uint64_t>(bytes.data()));
-  }
-  auto tail = static_cast<std::uint32_t>(state);
-  for (const std::byte byte : bytes) tail = _mm_crc32_u8(tail, static_cast<std::uint8_t>(byte));
-  return ~tail;
-}
-
-#endif
-
-std::uint32_t crc32c(Bytes bytes, std::uint32_t crc) {
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("sse4.2")) return crc32c_hardware(bytes, crc);
-#endif
-  return crc32c_reference(bytes, crc);
-}
-
-}  // namespace
-
-std::uint32_t crc32c_reference(Bytes bytes, std::uint32_t crc) {
-  static constexpr auto table = castagnoli.shift_tables(1)[0];
+template <CrcKind Kind>
+std::uint32_t crc_by_table(Bytes bytes, std::uint32_t crc) {
+  static constexpr auto table = polynomial<Kind>.shift_tables(1)[0];
   crc = ~crc;
   for (const std::byte byte : bytes) {
     crc = (crc >> 8) ^ table[(crc ^ static_cast<std::uint8_t>(byte)) & 0xff];
@@ -108,10 +73,114 @@ std::uint32_t crc32c_reference(Bytes bytes, std::uint32_t crc) {
   return ~crc;
 }
 
+// The processor's instruction for a step of eight bytes. x86-64 has one only for CRC-32C.
+#if defined(__x86_64__)
+#define TENSORGRAFT_CRC gnu::target("sse4.2")
+
+template <CrcKind Kind>
+[[TENSORGRAFT_CRC]] std::uint64_t step(std::uint64_t state, const std::byte* bytes) {
+  static_assert(Kind == CrcKind::crc32c);
+  return _mm_crc32_u64(state, load<std::uint64_t>(bytes));
+}
+
+#elif defined(__aarch64__)
+#define TENSORGRAFT_CRC gnu::target("+crc")
+
+template <CrcKind Kind>
+[[TENSORGRAFT_CRC]] std::uint64_t step(std::uint64_t state, const std::byte* bytes) {
+  const auto word = load<std::uint64_t>(bytes);
+  return Kind == CrcKind::crc32c ? __crc32cd(state, word) : __crc32d(state, word);
+}
+
+#endif
+#ifdef TENSORGRAFT_CRC
+
+constexpr std::size_t lane_bytes = 1024;
+
+template <CrcKind Kind>
+std::uint64_t past_one_lane(std::uint64_t state) {
+  static constexpr auto tables = polynomial<Kind>.shift_tables(lane_bytes);
+  return tables[0][state & 0xff] ^ tables[1][state >> 8 & 0xff] ^ tables[2][state >> 16 & 0xff] ^
+         tables[3][state >> 24];
+}
+
+/// The instruction takes three cycles but can start on every one, so three lanes run at once.
+template <CrcKind Kind>
+[[TENSORGRAFT_CRC]] std::uint32_t crc_by_instruction(Bytes bytes, std::uint32_t crc) {
+  std::uint64_t state = ~crc;
+  for (; bytes.size() >= 3 * lane_bytes; bytes = bytes.subspan(3 * lane_bytes)) {
+    std::uint64_t second = 0;
+    std::uint64_t third = 0;
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < lane_bytes; i += 8) {
+      state = step<Kind>(state, &bytes[i]);
+      second = step<Kind>(second, &bytes[i + lane_bytes]);
+      third = step<Kind>(third, &bytes[i + (2 * lane_bytes)]);
+    }
+    state = past_one_lane<Kind>(past_one_lane<Kind>(state) ^ second) ^ third;
+  }
+  for (; bytes.size() >= 8; bytes = bytes.subspan(8)) state = step<Kind>(state, bytes.data());
+  return crc_by_table<Kind>(bytes, ~static_cast<std::uint32_t>(state));
+}
+
+#endif
+#ifdef __x86_64__
+
+constexpr std::size_t fold_bytes = 256;
+
+/// Multiplies each 16 bytes by the power of x that moves them `fold_bytes` on, and adds them to the
+/// bytes there. What is left at the end has the checksum of the whole. libdeflate does the same,
+/// but Debian 12's uses registers half as wide.
+[[gnu::target("avx2,vpclmulqdq")]] std::uint32_t crc32_by_folding(Bytes bytes, std::uint32_t crc) {
+  // x^(8n + 31) and x^(8n - 33), for the two halves.
+  constexpr std::uint32_t x7 = 1U << (31 - 7);
+  constexpr std::int64_t low = ieee.shift(x7, fold_bytes + 3);
+  constexpr std::int64_t high = ieee.shift(x7, fold_bytes - 5);
+  const __m256i factors = _mm256_setr_epi64x(low, high, low, high);
+  __m256i parts[fold_bytes / 32];  // NOLINT(modernize-avoid-c-arrays): for the alignment.
+  std::memcpy(parts, bytes.data(), fold_bytes);
+  parts[0] ^= _mm256_setr_epi64x(~crc, 0, 0, 0);
+  while ((bytes = bytes.subspan(fold_bytes)).size() >= fold_bytes) {
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < std::size(parts); ++i) {
+      parts[i] = _mm256_clmulepi64_epi128(parts[i], factors, 0x00) ^
+                 _mm256_clmulepi64_epi128(parts[i], factors, 0x11) ^
+                 _mm256_loadu_si256(reinterpret_cast<const __m256i*>(&bytes[32 * i]));
+    }
+  }
+  return libdeflate_crc32(libdeflate_crc32(~0U, parts, fold_bytes), bytes.data(), bytes.size());
+}
+
+#endif
+
+}  // namespace
+
+std::uint32_t crc_reference(CrcKind kind, Bytes bytes, std::uint32_t crc) {
+  return kind == CrcKind::crc32c ? crc_by_table<CrcKind::crc32c>(bytes, crc)
+                                 : crc_by_table<CrcKind::crc32>(bytes, crc);
+}
+
 std::uint32_t crc_of(CrcKind kind, Bytes bytes, std::uint32_t crc) {
+  using enum CrcKind;
   if (bytes.empty()) return crc;
-  return kind == CrcKind::crc32c ? crc32c(bytes, crc)
-                                 : libdeflate_crc32(crc, bytes.data(), bytes.size());
+#ifdef __x86_64__
+  if (kind == crc32c && __builtin_cpu_supports("sse4.2")) {
+    return crc_by_instruction<crc32c>(bytes, crc);
+  }
+  if (kind == crc32 && bytes.size() >= 4 * fold_bytes && __builtin_cpu_supports("avx2") &&
+      __builtin_cpu_supports("vpclmulqdq")) {
+    return crc32_by_folding(bytes, crc);
+  }
+#endif
+#ifdef __aarch64__
+  if ((::getauxval(AT_HWCAP) & HWCAP_CRC32) != 0) {
+    return kind == crc32c ? crc_by_instruction<crc32c>(bytes, crc)
+                          : crc_by_instruction<crc32>(bytes, crc);
+  }
+#else
+  if (kind == crc32) return libdeflate_crc32(crc, bytes.data(), bytes.size());
+#endif
+  return crc_reference(kind, bytes, crc);
 }
 
 std::uint32_t crc_share(CrcKind kind, std::uint32_t crc, std::uint64_t bytes_after) {

@@ -18,7 +18,7 @@ std::uint32_t crc_of(CrcKind kind, Bytes bytes, std::uint32_t crc = 0);
 /// it. The whole's checksum is the XOR of its pieces' shares, so they may come in any order.
 std::uint32_t crc_share(CrcKind kind, std::uint32_t crc, std::uint64_t bytes_after);
 
-/// The plain form of CRC-32C, which the hardware one is tested against.
-std::uint32_t crc32c_reference(Bytes bytes, std::uint32_t crc = 0);
+/// The plain form, which the others are tested against.
+std::uint32_t crc_reference(CrcKind kind, Bytes bytes, std::uint32_t crc = 0);
 
 }  // namespace tensorgraft

@@ -1,13 +1,11 @@
 #include "kernels/summary.h"
 
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <optional>
+
+#include "kernels/vector.h"
 
 namespace tensorgraft {
 namespace {
@@ -54,71 +52,32 @@ Summary plain_summary(const Reals& values) {
   return summary;
 }
 
-#ifdef __x86_64__
-
-/// Not inlined: taking a vector's address in its own function keeps it out of the registers there.
-template <typename Lane, typename Vector>
-[[gnu::target("avx2"), gnu::noinline]] auto lanes_of(Vector vector) {
-  return load<std::array<Lane, sizeof(Vector) / sizeof(Lane)>>(&vector);
-}
-
-/// Sums in doubles, of the distances from the first value. Empty when a value is not finite, which
-/// shows in the sum, so the loop need not look.
-[[gnu::target("avx2")]] std::optional<Summary> summary_avx2(const float* values,
-                                                            std::size_t count) {
-  const double origin = load<float>(values);
-  const __m256d origins = _mm256_set1_pd(origin);
-  __m256 least = _mm256_loadu_ps(values);
-  __m256 most = least;
-  __m256i zeros = _mm256_setzero_si256();
-  __m256d low_sum = _mm256_setzero_pd();
-  __m256d high_sum = low_sum;
-  __m256d low_squares = low_sum;
-  __m256d high_squares = low_sum;
-  for (const float* at = values; at < values + count; at += 8) {
-    const __m256 group = _mm256_loadu_ps(at);
-    least = _mm256_min_ps(least, group);
-    most = _mm256_max_ps(most, group);
-    zeros = _mm256_sub_epi32(
-        zeros, _mm256_castps_si256(_mm256_cmp_ps(group, _mm256_setzero_ps(), _CMP_EQ_OQ)));
-    const __m256d low = _mm256_cvtps_pd(_mm_loadu_ps(at)) - origins;
-    const __m256d high = _mm256_cvtps_pd(_mm_loadu_ps(at + 4)) - origins;
-    low_sum += low;
-    high_sum += high;
-    low_squares += low * low;
-    high_squares += high * high;
-  }
-  const auto total = [](const auto& lanes) { return std::reduce(lanes.begin(), lanes.end()); };
-  const double sum = total(lanes_of<double>(low_sum + high_sum));
+/// Empty when a value is not finite, which shows in the sum, so the vector code need not look.
+std::optional<Summary> summary_of_floats(const std::byte* floats, std::size_t count) {
+  const LaneSums lanes = vector_kernels().front().sums(floats, count);
+  const double sum = std::accumulate(lanes.sums.begin(), lanes.sums.end(), 0.0);
   if (!std::isfinite(sum)) return std::nullopt;
+  const double squares = std::accumulate(lanes.squares.begin(), lanes.squares.end(), 0.0);
   const double shift = sum / static_cast<double>(count);
-  return Summary{.zeros = total(lanes_of<std::uint32_t>(zeros)),
+  // Which of -0 and 0 a path finds depends on its width. Adding 0 makes both 0.
+  return Summary{.zeros = lanes.zeros,
                  .finite = count,
-                 .min = std::ranges::min(lanes_of<float>(least)),
-                 .max = std::ranges::max(lanes_of<float>(most)),
-                 .mean = static_cast<long double>(origin) + shift,
-                 .squares = std::max(
-                     0.0, total(lanes_of<double>(low_squares + high_squares)) - (sum * shift))};
+                 .min = lanes.min + 0.0,
+                 .max = lanes.max + 0.0,
+                 .mean = static_cast<long double>(load<float>(floats)) + shift,
+                 .squares = std::max(0.0, squares - (sum * shift))};
 }
 
 /// For whole groups of a dtype whose values are all floats.
 std::optional<Summary> vector_summary(DType dtype, Bytes values) {
   const std::size_t count = values.size() / info(dtype).cell_bytes;
-  if (count == 0 || count % 8 != 0 || !__builtin_cpu_supports("avx2")) return std::nullopt;
-  if (dtype == DType::float32) {
-    return summary_avx2(reinterpret_cast<const float*>(values.data()), count);
-  }
+  if (count == 0 || count % LaneSums::lanes != 0) return std::nullopt;
+  if (dtype == DType::float32) return summary_of_floats(values.data(), count);
   if (info(dtype).cell_bytes > 2) return std::nullopt;
   std::array<float, batch_elements> floats;
   widen(dtype, values, floats.data());
-  return summary_avx2(floats.data(), count);
+  return summary_of_floats(std::as_bytes(std::span(floats)).data(), count);
 }
-
-#else
-
-std::optional<Summary> vector_summary(DType /*dtype*/, Bytes /*values*/) { return std::nullopt; }
-
-#endif
 
 }  // namespace
 

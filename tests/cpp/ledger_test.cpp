@@ -28,7 +28,8 @@ class LedgerTest : public testing::TestWithParam<bool> {
   /// Holds `bytes` under the checksum of the original ones.
   ExtentPtr extent_of(const std::string& bytes) {
     const SourceRange range{memory_source("file", bytes), 0, size};
-    Extent extent{range, "tensor", Checksum{CrcKind::crc32c, crc32c_reference(bytes_of(original))}};
+    Extent extent{range, "tensor",
+                  Checksum{CrcKind::crc32c, crc_reference(CrcKind::crc32c, bytes_of(original))}};
     if (GetParam()) {
       extent.decoder = [this, source = range.source] {
         ++passes;

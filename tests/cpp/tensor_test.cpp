@@ -58,7 +58,7 @@ class Samples {
     });
     const SourceRange range{memory_source("file", "head" + bytes), 4, bytes.size()};
     const Extent extent{range, "tensor",
-                        Checksum{CrcKind::crc32c, crc32c_reference(bytes_of(bytes))}};
+                        Checksum{CrcKind::crc32c, crc_reference(CrcKind::crc32c, bytes_of(bytes))}};
     return {stored(DType::float32, shape, std::make_shared<Extent>(extent), layout), values};
   }
 
