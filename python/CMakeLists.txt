@@ -8,10 +8,16 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VA
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
+file(GLOB command_sources CONFIGURE_DEPENDS ../src/cli/*.cpp)
+list(FILTER command_sources EXCLUDE REGEX "/main.cpp$")
+add_library(tensorgraft_command STATIC ${command_sources})
+target_include_directories(tensorgraft_command PRIVATE ../src)
+target_compile_definitions(tensorgraft_command PRIVATE TENSORGRAFT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tensorgraft_command PUBLIC tensorgraft tensorgraft_dependencies)
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN tensorgraft ${binding_sources})
 target_include_directories(_core PRIVATE ../src)
 target_compile_definitions(_core PRIVATE TENSORGRAFT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(_core PRIVATE tensorgraft tensorgraft_dependencies)
+target_link_libraries(_core PRIVATE tensorgraft_command)
 target_link_options(_core PRIVATE -Wl,--exclude-libs,ALL
                     "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/bindings/exports.map")
 
@@ -20,4 +26,14 @@ if(SKBUILD)
 else()
   # So that PYTHONPATH=python is all that a developer needs.
   set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}/tensorgraft")
+  # What the program hands over to. For a wheel, pip makes it.
+  file(GENERATE OUTPUT "${PROJECT_BINARY_DIR}/tensorgraft-python"
+       CONTENT "#!${Python_EXECUTABLE}
+import sys
+sys.path[0] = '${CMAKE_CURRENT_SOURCE_DIR}'
+from tensorgraft.__main__ import main
+main()
+"
+       FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ
+                        WORLD_EXECUTE)
 endif()

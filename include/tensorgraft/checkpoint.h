@@ -52,6 +52,7 @@ struct Entry {
 };
 
 class Extras;
+class Path;
 
 /// All that a checkpoint holds besides its entries.
 struct Traits {
@@ -71,6 +72,8 @@ struct Traits {
   bool partial = false;
   /// What opening and editing had to say.
   std::vector<std::string> notes{};
+  /// The model folder that it came from. May be null.
+  std::shared_ptr<const Path> folder{};
 };
 
 /// An ordered set of names over lazy tensors. Immutable, cheap to copy, safe to share.

@@ -96,4 +96,6 @@ NB_MODULE(_core, module) {
   python::bind_embeddings(module);
   python::bind_inspect(module);
   python::bind_compat(module);
+  python::bind_stores(module);
+  python::bind_command(module);
 }

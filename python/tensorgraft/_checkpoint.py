@@ -214,7 +214,7 @@ class Checkpoint(Mapping[str, Tensor]):
 
     def rules(self, path: PathLike) -> Checkpoint:
         """Applies a rules file."""
-        return self.edit(("rules", os.path.abspath(os.fsdecode(path))))
+        return self.edit(("rules", _absolute(os.fsdecode(path))))
 
     def edit(self, *edits: Sequence[str]) -> Checkpoint:
         """Applies edits in the words of a rules file, such as `("move", "a", "b")`."""
@@ -263,6 +263,16 @@ def _index_text(index: Any) -> str:
     return "..." if index is ... else str(operator.index(index))
 
 
+def _absolute(path: str) -> str:
+    return path if _core.is_url(path) else os.path.abspath(path)
+
+
+def _place_of(core: _core.Checkpoint, given: str) -> str:
+    """Where another process finds it, which may take the credentials of the URL given."""
+    _, login, tail = _core.split_url(given)
+    return _absolute(core.path).replace("://", f"://{login}", 1) + tail
+
+
 def _reopen(path: str, steps: list[Edits]) -> Checkpoint:
     checkpoint = open(path)
     for edits in steps:
@@ -287,7 +297,7 @@ def open(source: Source) -> Checkpoint:
     except errors.NotFoundError as error:
         raise errors._as(errors.MissingFileError, error) from None
     errors._warn(core.notes)
-    return Checkpoint(core, (os.path.abspath(core.path), []))
+    return Checkpoint(core, (_place_of(core, os.fsdecode(source)), []))
 
 
 def load(

@@ -2,6 +2,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "base/url.h"
 
 namespace tensorgraft {
 
@@ -10,7 +11,7 @@ Error::Error(ErrorKind kind, std::string cause) : kind_(kind), cause_(std::move(
 }
 
 Error& Error::in_file(std::string file) {
-  if (file_.empty()) file_ = std::move(file);
+  if (file_.empty()) file_ = is_url(file) ? SplitUrl(file).shown : std::move(file);
   return compose();
 }
 

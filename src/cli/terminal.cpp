@@ -4,6 +4,7 @@
 
 #include <array>
 #include <atomic>
+#include <cerrno>
 #include <chrono>
 #include <csignal>
 #include <cstdio>
@@ -70,6 +71,8 @@ bool results_are_colored() { return is_colored(STDOUT_FILENO); }
 void print_result(std::string_view text) {
   clear_bar();
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    // Python ignores this signal, for the sake of its sockets; a closed pipe still ends quietly.
+    if (errno == EPIPE && std::signal(SIGPIPE, SIG_DFL) != SIG_ERR) std::raise(SIGPIPE);
     throw system_error("write the result", "stdout");
   }
 }

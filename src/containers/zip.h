@@ -63,6 +63,9 @@ class Reader {
 
   /// A member's bytes, inflated on the way. A CRC of 0 counts as not recorded.
   Extent extent(const Member& member) const;
+  /// The same, but where reading the member's own header would cost a request, that waits until
+  /// the bytes are read.
+  Extent deferred_extent(const Member& member) const;
   /// All of a small member, checked.
   std::string read(const Member& member) const;
   /// At most `size` bytes from its start, unchecked.
@@ -76,6 +79,7 @@ class Reader {
 
   SourceRange archive_;
   std::vector<Member> members_;
+  bool has_directory_ = false;
 };
 
 /// Appends an archive of stored members to `out`, which must be empty at first.

@@ -7,6 +7,7 @@
 #include "containers/inflate.h"
 #include "containers/zip.h"
 #include "io/cursor.h"
+#include "io/framed_source.h"
 
 namespace tensorgraft::zip {
 namespace {
@@ -17,6 +18,8 @@ constexpr std::uint64_t longest_comment = 0xffff;
 constexpr std::uint16_t stored = 0;
 constexpr std::uint16_t deflated = 8;
 constexpr std::uint16_t encrypted_flag = 1;
+/// What torch pads a local header with, at most, and its zip64 field.
+constexpr std::uint64_t usual_extra_bytes = 128;
 /// No deflate stream expands by more.
 constexpr std::uint64_t highest_ratio = 1032;
 
@@ -98,6 +101,26 @@ Member read_member(Cursor& cursor) {
   return member;
 }
 
+/// Reads and checks the local header.
+SourceRange data_of(const SourceRange& archive, const Member& member) {
+  Cursor header(part_of(archive, member.header_offset, local_header_bytes + member.name.size()));
+  expect(header, local_header);
+  header.skip(22);
+  const std::uint64_t name_bytes = header.fixed<std::uint16_t>();
+  const std::uint64_t extra_bytes = header.fixed<std::uint16_t>();
+  const SourceRange data =
+      part_of(archive, member.header_offset + local_header_bytes + name_bytes + extra_bytes,
+              member.stored_size);
+  // No checksum covers the directory, so the local header is the only witness to a name.
+  if (name_bytes != member.name.size() || header.take(name_bytes) != member.name ||
+      (member.method == stored ? member.size != data.size
+                               : member.size / highest_ratio > data.size)) {
+    throw data_loss("the zip archive is damaged: its headers disagree on {}",
+                    in_quotes(member.name));
+  }
+  return data;
+}
+
 bool is_litter(std::string_view name) {
   return name.ends_with('/') || name.starts_with("__MACOSX/") ||
          last_segment(name, '/') == ".DS_Store";
@@ -132,6 +155,7 @@ Reader::Reader(SourceRange archive, Damage& damage, const SizeOf& size_of)
     : archive_(std::move(archive)) {
   try {
     read_directory();
+    has_directory_ = true;
   } catch (Error& error) {
     if (!is_damage(error)) throw;
     members_.clear();
@@ -170,24 +194,22 @@ Extent Reader::extent(const Member& member) const {
         "deflate. Unpack it and zip it again",
         in_quotes(member.name));
   }
-  Cursor header(part_of(archive_, member.header_offset, local_header_bytes + member.name.size()));
-  expect(header, local_header);
-  header.skip(22);
-  const std::uint64_t name_bytes = header.fixed<std::uint16_t>();
-  const std::uint64_t extra_bytes = header.fixed<std::uint16_t>();
-  const SourceRange data =
-      part_of(archive_, member.header_offset + local_header_bytes + name_bytes + extra_bytes,
-              member.stored_size);
-  // No checksum covers the directory, so the local header is the only witness to a name.
-  if (name_bytes != member.name.size() || header.take(name_bytes) != member.name ||
-      (member.method == stored ? member.size != data.size
-                               : member.size / highest_ratio > data.size)) {
-    throw data_loss("the zip archive is damaged: its headers disagree on {}",
-                    in_quotes(member.name));
-  }
+  const SourceRange data = data_of(archive_, member);
   Extent extent{{data.source, data.offset, member.size}, ""};
   if (member.crc != 0) extent.checksum = Checksum{CrcKind::crc32, member.crc};
   if (member.method == deflated) extent.decoder = [data] { return inflater(data); };
+  return extent;
+}
+
+Extent Reader::deferred_extent(const Member& member) const {
+  const bool is_plain = (member.flags & encrypted_flag) == 0 && member.method == stored;
+  if (!archive_.source->is_remote() || !has_directory_ || !is_plain) return extent(member);
+  SourceRange frame = part_of(archive_, member.header_offset, member.size);
+  frame.size = std::min(member.size + local_header_bytes + member.name.size() + usual_extra_bytes,
+                        archive_.size - member.header_offset);
+  const auto locate = [archive = archive_, member] { return data_of(archive, member).offset; };
+  Extent extent{{framed_source(frame, member.size, locate), 0, member.size}, ""};
+  if (member.crc != 0) extent.checksum = Checksum{CrcKind::crc32, member.crc};
   return extent;
 }
 

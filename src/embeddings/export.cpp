@@ -6,7 +6,7 @@
 #include "embeddings/manifest.h"
 #include "embeddings/redis/url.h"
 #include "embeddings/store/publish.h"
-#include "io/staging.h"
+#include "io/output.h"
 #include "io/text_file.h"
 
 namespace tensorgraft::embeddings {
@@ -34,7 +34,7 @@ void check(const Table& table) {
 class IdsFile {
  public:
   IdsFile(const Path& path, std::span<const Table> tables, const ExportOptions& options)
-      : staging_(path.parent(), path.name(), options.sync) {
+      : output_(Output::begin(path.parent(), path.name(), {options.sync})) {
     std::string text;
     for (std::size_t id = 0; id < tables.size(); ++id) {
       text += formatted("{}\t{}\n", tables[id].name, id);
@@ -46,15 +46,15 @@ class IdsFile {
       throw already_exists("it exists already, with other ids. Add --force to replace it")
           .in_file(path.text());
     }
-    const std::unique_ptr<Sink> sink = staging_.create(path.name(), text.size(), Stage::data);
+    const std::unique_ptr<Sink> sink = output_->create(path.name(), text.size(), Stage::data);
     sink->write(0, bytes_of(text));
     sink->close(options.sync);
   }
 
-  void commit() { staging_.commit({}); }
+  void commit() { output_->commit({}); }
 
  private:
-  Staging staging_;
+  std::unique_ptr<Output> output_;
 };
 
 /// A conversion may have joined the parts, and then the order of the ids is lost for good.

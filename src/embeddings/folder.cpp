@@ -64,7 +64,8 @@ ExportResult export_to_folder(std::span<const Table> tables, const Path& folder,
     throw invalid_argument(
         "--version, --layout, --ttl, --resume and --verify are for a redis:// URL, not a folder");
   }
-  Staging staging(folder, std::string(manifest_name), options.sync);
+  const std::unique_ptr<Output> output =
+      Output::begin(folder, std::string(manifest_name), {options.sync, options.job.max_memory});
   WritePlan plan;
   plan.old_files = old_files(folder);
   plan.files = table_files(tables);
@@ -76,8 +77,8 @@ ExportResult export_to_folder(std::span<const Table> tables, const Path& folder,
   std::uint64_t bytes = 0;
   for (const OutputFile& file : plan.files) bytes += file.segments.size();
   require_space(folder, bytes);
-  write_files(plan, staging, bytes, {.sync = options.sync, .job = options.job});
-  staging.commit(displaced);
+  write_files(plan, *output, bytes, {.sync = options.sync, .job = options.job});
+  output->commit(displaced);
   return {folder.text(), "", manifest.infos(), manifest.rows(), {}};
 }
 

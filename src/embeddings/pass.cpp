@@ -90,6 +90,10 @@ void Pass::run(const std::function<void(const Batch&)>& visit) {
   std::size_t id = 0;
   std::int64_t next_row = 0;
   std::size_t next_number = 0;
+  for (const Table& table : tables_) engine_.expect(table.rows.impl());
+  for (const Table& table : tables_) {
+    if (table.ids) engine_.expect(table.ids->impl());
+  }
   engine_.run([&]() -> Engine::Task {
     for (; id < tables_.size() && next_row == layouts_[id].rows; next_row = 0) ++id;
     if (id == tables_.size()) return {};

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "io/damage.h"
+#include "io/output.h"
 #include "io/path.h"
-#include "io/staging.h"
 #include "tensor/segments.h"
 #include "tensorgraft/checkpoint.h"
 #include "tensorgraft/files.h"
@@ -84,7 +84,7 @@ struct FormatWriter {
 std::vector<std::string> displaced_files(const WritePlan& plan, const Path& directory, bool force);
 void require_space(Path directory, std::uint64_t bytes);
 /// Stages the plan's files and verifies what was read for them.
-Overflows write_files(const WritePlan& plan, Staging& staging, std::uint64_t bytes,
+Overflows write_files(const WritePlan& plan, Output& output, std::uint64_t bytes,
                       const SaveOptions& options);
 
 /// In the order in which they are asked.
@@ -93,5 +93,6 @@ std::span<const FormatWriter> format_writers();
 
 /// Opens one file that some reader recognises, such as a shard that an index names.
 Checkpoint open_file(const Path& path, Damage& damage);
+Checkpoint open_file(const Candidate& candidate, Damage& damage);
 
 }  // namespace tensorgraft

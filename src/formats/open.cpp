@@ -95,9 +95,14 @@ Candidate::Candidate(Path where) : path(std::move(where)), type(path.files().typ
 }
 
 Checkpoint open_file(const Path& path, Damage& damage) {
+  return open_file(within_file(path.text(), [&] { return Candidate(path); }), damage);
+}
+
+Checkpoint open_file(const Candidate& candidate, Damage& damage) {
+  const Path& path = candidate.path;
   const std::size_t known = damage.errors().size();
   try {
-    return within_file(path.text(), [&] { return open_candidate(Candidate(path), damage); });
+    return within_file(path.text(), [&] { return open_candidate(candidate, damage); });
   } catch (const Error& error) {
     // What a reader trips over after it has met damage is seldom the cause.
     const bool follows = is_damage(error) && damage.errors().size() > known;
@@ -148,7 +153,7 @@ Checkpoint open_remains(const std::string& path, Damage& damage) {
 bool complete_interrupted_save(const std::string& path) {
   const std::vector<Path> interrupted = interrupted_saves(Path(path));
   bool completed = false;
-  for (const Path& staging : interrupted) completed |= Staging::complete(staging);
+  for (const Path& staging : interrupted) completed |= Output::complete(staging);
   return completed;
 }
 

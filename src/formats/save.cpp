@@ -78,6 +78,7 @@ std::vector<std::string> displaced_files(const WritePlan& plan, const Path& dire
 }
 
 void require_space(Path directory, std::uint64_t bytes) {
+  if (directory.is_remote()) return;
   while (!directory.exists()) directory = directory.parent();
   const std::optional<std::uint64_t> free = directory.files().free_space(directory.text());
   if (free && *free < bytes) {
@@ -87,12 +88,12 @@ void require_space(Path directory, std::uint64_t bytes) {
   }
 }
 
-Overflows write_files(const WritePlan& plan, Staging& staging, std::uint64_t bytes,
+Overflows write_files(const WritePlan& plan, Output& output, std::uint64_t bytes,
                       const SaveOptions& options) {
   Engine engine(options.job, bytes);
   Overflows overflows;
   for (const OutputFile& file : plan.files) {
-    const std::unique_ptr<Sink> sink = staging.create(file.name, file.segments.size(), file.stage);
+    const std::unique_ptr<Sink> sink = output.create(file.name, file.segments.size(), file.stage);
     file.segments.write(*sink, engine, overflows);
     sink->close(options.sync);
   }
@@ -112,9 +113,11 @@ SaveResult save(const Checkpoint& checkpoint, const std::string& path, const Sav
   const Path& directory = destination.directory;
 
   // Lock before looking at what is there.
-  std::optional<Staging> staging;
-  if (!options.dry_run) staging.emplace(directory, destination.name, options.sync);
-  if (staging && staging->completed_earlier_switch()) {
+  const std::unique_ptr<Output> output =
+      options.dry_run
+          ? nullptr
+          : Output::begin(directory, destination.name, {options.sync, options.job.max_memory});
+  if (output && output->completed_earlier_switch()) {
     result.notes.emplace_back("completed an earlier write here that was cut short");
   }
   const WritePlan plan = writer.plan(fitted, destination, options);
@@ -131,11 +134,11 @@ SaveResult save(const Checkpoint& checkpoint, const std::string& path, const Sav
   if (options.ties != Ties::record || !writer.holds_metadata)
     note_unstored_ties(fitted, destination, result.notes);
   require_space(directory, result.bytes);
-  if (!staging) return result;
+  if (!output) return result;
 
-  const Overflows overflows = write_files(plan, *staging, result.bytes, options);
+  const Overflows overflows = write_files(plan, *output, result.bytes, options);
   if (!overflows.empty()) result.notes.push_back(describe(overflows));
-  staging->commit(displaced);
+  output->commit(displaced);
   return result;
 }
 

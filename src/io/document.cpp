@@ -1,7 +1,7 @@
 #include "io/document.h"
 
 #include "base/errors.h"
-#include "io/staging.h"
+#include "io/output.h"
 
 namespace tensorgraft {
 
@@ -10,7 +10,7 @@ void write_document(const Path& path, bool force, bool sync,
   if (path.means_directory()) {
     throw invalid_argument("this is a directory; give the name of a file").in_file(path.text());
   }
-  Staging staging(path.parent(), path.name(), sync);
+  const std::unique_ptr<Output> output = Output::begin(path.parent(), path.name(), {sync});
   std::vector<std::string> old_files;
   if (path.exists()) old_files.push_back(path.name());
   if (!old_files.empty() && !force) {
@@ -18,10 +18,10 @@ void write_document(const Path& path, bool force, bool sync,
         .in_file(path.text());
   }
   const std::string content = make();
-  const std::unique_ptr<Sink> sink = staging.create(path.name(), content.size(), Stage::index);
+  const std::unique_ptr<Sink> sink = output->create(path.name(), content.size(), Stage::index);
   sink->write(0, bytes_of(content));
   sink->close(sync);
-  staging.commit(old_files);
+  output->commit(old_files);
 }
 
 }  // namespace tensorgraft

@@ -23,11 +23,15 @@ class FileSystem {
   FileSystem& operator=(const FileSystem&) = delete;
   virtual ~FileSystem() = default;
 
+  /// Whether every question costs a request.
+  virtual bool is_remote() const { return false; }
   /// Follows links.
   virtual FileType type(const std::string& path) = 0;
   /// The names in a directory, sorted. Empty when there is no such directory.
   virtual std::vector<std::string> list(const std::string& path) = 0;
   virtual SourcePtr open(const std::string& path) = 0;
+  /// A hint that these files are about to be opened.
+  virtual void prepare(const std::vector<std::string>& /*paths*/) {}
 
   /// Makes or empties a file, and reserves `size` bytes for it.
   virtual std::unique_ptr<Sink> create(const std::string& path, std::uint64_t size) = 0;

@@ -92,6 +92,10 @@ class LocalSource final : public Source {
 
   void check_unchanged() const override { check(*descriptor()); }
 
+  std::string version() const override {
+    return formatted("{}.{:09}", identity_.modified.first, identity_.modified.second);
+  }
+
   std::shared_ptr<const std::byte> map() const override {
     const DescriptorPtr file = descriptor();
     check(*file);

@@ -5,6 +5,8 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "base/url.h"
+#include "io/remote/remote_files.h"
 
 namespace tensorgraft {
 namespace {
@@ -15,34 +17,52 @@ std::string_view without_final_slashes(std::string_view text) {
 
 }  // namespace
 
-Path::Path(std::string text, FileSystem& files) : text_(std::move(text)), files_(&files) {
+Path::Path(std::string text) : Path(std::move(text), local_file_system()) {
+  if (!is_url(text_)) return;
+  SplitUrl url(text_);
+  text_ = url.shown;
+  files_ = std::make_shared<RemoteFiles>(std::move(url));
+}
+
+Path::Path(std::string text, FileSystem& files)
+    : text_(std::move(text)), files_(std::shared_ptr<void>(), &files) {
   if (text_.empty() || text_.find('\0') != std::string::npos) {
-    throw invalid_argument("{} is not a path", in_quotes(text_));
+    throw invalid_argument("{} is not a path", in_quotes(without_credentials(text_)));
   }
 }
 
+Path Path::with_text(std::string text) const {
+  Path path(std::move(text), *files_);
+  path.files_ = files_;
+  return path;
+}
+
 std::string Path::name() const {
-  return std::string(last_segment(without_final_slashes(text_), '/'));
+  const std::string_view below_root = std::string_view(text_).substr(url_root_length(text_));
+  return std::string(last_segment(without_final_slashes(below_root), '/'));
 }
 
 Path Path::parent() const {
   if (name() == "." || name() == "..") return child("..");
   const std::string_view parent =
       without_final_slashes(parent_of(without_final_slashes(text_), '/'));
-  if (!parent.empty()) return Path(std::string(parent), *files_);
-  return Path(text_.starts_with('/') ? "/" : ".", *files_);
+  const std::size_t root = url_root_length(text_);
+  if (parent.size() < root) return with_text(text_.substr(0, root));
+  if (!parent.empty()) return with_text(std::string(parent));
+  return with_text(text_.starts_with('/') ? "/" : ".");
 }
 
 Path Path::child(std::string_view name) const {
-  if (text_ == "." || name.starts_with('/')) return Path(std::string(name), *files_);
-  return Path(formatted("{}/{}", without_final_slashes(text_), name), *files_);
+  if (text_ == "." || name.starts_with('/')) return with_text(std::string(name));
+  if (url_root_length(text_) == text_.size()) return plus(name);
+  return with_text(formatted("{}/{}", without_final_slashes(text_), name));
 }
 
-Path Path::plus(std::string_view suffix) const {
-  return Path(text_ + std::string(suffix), *files_);
-}
+Path Path::plus(std::string_view suffix) const { return with_text(text_ + std::string(suffix)); }
 
-Path Path::absolute() const { return Path(std::filesystem::absolute(text_), *files_); }
+Path Path::absolute() const {
+  return is_remote() ? *this : with_text(std::filesystem::absolute(text_));
+}
 
 bool is_plain_file_name(std::string_view name) {
   return !name.empty() && name != "." && name != ".." &&

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -8,13 +9,17 @@
 
 namespace tensorgraft {
 
-/// A place in a file system, spelled as the user spelled it.
+/// A place in a file system, spelled as the user spelled it, but for the credentials of a URL.
 class Path {
  public:
-  explicit Path(std::string text, FileSystem& files = local_file_system());
+  /// A URL gets a RemoteFiles of its own, which the paths that derive from it share.
+  explicit Path(std::string text);
+  /// `files` must outlive the path.
+  Path(std::string text, FileSystem& files);
 
   const std::string& text() const { return text_; }
   FileSystem& files() const { return *files_; }
+  bool is_remote() const { return files_->is_remote(); }
 
   /// The last component.
   std::string name() const;
@@ -36,8 +41,10 @@ class Path {
   SourcePtr open() const { return files_->open(text_); }
 
  private:
+  Path with_text(std::string text) const;
+
   std::string text_;
-  FileSystem* files_;
+  std::shared_ptr<FileSystem> files_;
 };
 
 /// Whether a name from a file can only mean an entry of the directory that it is joined to.

@@ -8,6 +8,8 @@
 
 namespace tensorgraft {
 
+struct SourceRange;
+
 /// Bytes to read at any offset, from any thread.
 class Source {
  public:
@@ -33,6 +35,13 @@ class Source {
 
   /// Throws data_loss when the bytes may have changed since the source was opened.
   virtual void check_unchanged() const {}
+  /// With the size, tells these bytes from others that had this name, on any machine.
+  virtual std::string version() const { return {}; }
+
+  /// Whether a read costs a request.
+  virtual bool is_remote() const { return false; }
+  /// For a source that is a part of another: about where it lies there.
+  virtual const SourceRange* frame() const { return nullptr; }
 
  private:
   /// The range is inside and not empty.
@@ -60,6 +69,8 @@ class Sink {
   Sink& operator=(const Sink&) = delete;
   virtual ~Sink() = default;
 
+  /// An upload is the exception: it takes one write at a time, each where the last one ended.
+  virtual bool is_upload() const { return false; }
   virtual void write(std::uint64_t offset, Bytes bytes) = 0;
   /// Reports any error that the writes deferred. With `sync`, the bytes are then on the disk.
   virtual void close(bool sync) = 0;

@@ -73,6 +73,11 @@ std::unique_ptr<Sink> Staging::create(const std::string& file, std::uint64_t siz
   return root_.files().create(root_.child("new").child(file).text(), size);
 }
 
+void Staging::adopt(const std::string& file, const Path& from, Stage stage) {
+  files_.emplace_back(stage, file);
+  root_.files().rename(from.text(), root_.child("new").child(file).text());
+}
+
 void Staging::commit(const std::vector<std::string>& old_files) {
   FileSystem& files = root_.files();
   const auto is_the_new_file = [&](const std::string& name) { return name == files_[0].second; };

@@ -34,6 +34,8 @@ class Staging {
 
   /// The caller closes the sink before commit().
   std::unique_ptr<Sink> create(const std::string& file, std::uint64_t size, Stage stage);
+  /// Moves in a finished file of the same file system.
+  void adopt(const std::string& file, const Path& from, Stage stage);
 
   /// `old_files`, index first, are those of the checkpoint being replaced.
   void commit(const std::vector<std::string>& old_files);

@@ -22,6 +22,10 @@ class BlendTensor final : public TensorImpl {
 
   bool has_values() const override { return true; }
 
+  void for_each_extent(const ExtentVisitor& visit) const override {
+    for (const Tensor& source : sources_) source.impl().for_each_extent(visit);
+  }
+
   Access access() const override {
     return {.in_order = std::ranges::any_of(
                 sources_, [](const Tensor& source) { return source.impl().access().in_order; })};

@@ -8,6 +8,8 @@
 #include <thread>
 
 #include "base/errors.h"
+#include "io/remote/read_ahead.h"
+#include "io/remote/remote_source.h"
 
 namespace tensorgraft {
 namespace {
@@ -20,6 +22,9 @@ constexpr std::size_t largest_block_bytes = 64 << 20;
 /// Below this a further thread gains less than the smaller blocks lose.
 constexpr std::uint64_t worthwhile_worker_bytes = 256 << 10;
 constexpr std::uint64_t least_worker_bytes = 8 << 10;
+
+/// More would only wait for the network, and each would want other pieces kept.
+constexpr std::size_t most_remote_threads = 8;
 
 constexpr auto report_interval = std::chrono::milliseconds(50);
 
@@ -78,7 +83,8 @@ void Worker::read(const ExtentPtr& extent, std::uint64_t offset, MutableBytes ou
 }
 
 void Worker::watch(const SourcePtr& source) {
-  if (std::exchange(watched_, source.get()) != source.get()) engine_.ledger_.watch(source);
+  if (std::exchange(watched_, source.get()) == source.get()) return;
+  engine_.ledger_.watch(source->frame() != nullptr ? source->frame()->source : source);
 }
 
 void Worker::advance(std::uint64_t bytes) {
@@ -111,7 +117,30 @@ BlockGrid Engine::blocks_of(const TensorImpl& tensor, const Shape& cells) const 
   return {cells, static_cast<std::int64_t>(block_bytes(tensor.access())) / tensor.cell_bytes()};
 }
 
+void Engine::expect(const TensorImpl& tensor) {
+  if (!RemoteSource::any()) return;
+  tensor.for_each_extent([&](const Extent& extent) { expect(extent.range); });
+}
+
+void Engine::expect(const SourceRange& range) {
+  const Source& source = *range.source;
+  if (!source.is_remote() || range.size == 0 || range.offset >= source.size()) return;
+  // Deflated bytes take less room than their extent says.
+  const std::uint64_t size = std::min(range.size, source.size() - range.offset);
+  expected_.push_back(source.frame() != nullptr ? *source.frame()
+                                                : SourceRange{range.source, range.offset, size});
+}
+
+std::unique_ptr<ReadAhead> Engine::start_reading_ahead() {
+  if (expected_.empty()) return nullptr;
+  // A sixteenth is for the threads' own blocks.
+  const std::uint64_t budget = options_.max_memory / 16 * (shares_budget_ ? 7 : 15);
+  return std::make_unique<ReadAhead>(std::exchange(expected_, {}), budget);
+}
+
 void Engine::run(const std::function<Task()>& next) {
+  const std::unique_ptr<ReadAhead> ahead = start_reading_ahead();
+  const std::size_t threads = std::min(workers_.size(), ahead ? most_remote_threads : SIZE_MAX);
   std::mutex mutex;
   std::condition_variable helper_ended;
   std::size_t ended_helpers = 0;
@@ -135,6 +164,8 @@ void Engine::run(const std::function<Task()>& next) {
     }
   };
   const auto work = [&](Worker& worker) {
+    const ReadAhead::Scope reading(ahead.get());
+    const Meanwhile meanwhile([&] { worker.advance(0); });
     while (!stopped_) {
       std::unique_lock lock(mutex);
       const Task task = next();
@@ -146,7 +177,7 @@ void Engine::run(const std::function<Task()>& next) {
 
   std::vector<std::jthread> helpers;
   try {
-    for (std::size_t i = 1; i < workers_.size(); ++i) {
+    for (std::size_t i = 1; i < threads; ++i) {
       helpers.emplace_back([&, i] {
         guarded([&] { work(*workers_[i]); });
         const std::scoped_lock lock(mutex);
@@ -181,6 +212,7 @@ void Engine::run(std::size_t count, const std::function<void(std::size_t, Worker
 
 void Engine::verify() {
   const std::vector<ExtentPtr> extents = ledger_.unsettled();
+  for (const ExtentPtr& extent : extents) expect(extent->range);
   run(extents.size(), [&](std::size_t i, Worker& worker) { ledger_.settle(extents[i], worker); });
   ledger_.check_sources();
 }

@@ -18,6 +18,7 @@
 namespace tensorgraft {
 
 class Engine;
+class ReadAhead;
 
 /// One thread's share of a job: its buffers, and its way to stored bytes.
 class Worker {
@@ -99,6 +100,12 @@ class Engine {
   std::size_t block_bytes(Access access) const;
   BlockGrid blocks_of(const TensorImpl& tensor, const Shape& cells) const;
 
+  /// Announces what the next run() reads, in order, so that a store's bytes can be fetched ahead.
+  void expect(const TensorImpl& tensor);
+  void expect(const SourceRange& range);
+  /// Leaves half of the budget to an upload.
+  void share_budget() { shares_budget_ = true; }
+
   /// Runs tasks until `next`, which is called under a lock, returns an empty one.
   /// The first exception stops the others and is thrown again here.
   void run(const std::function<Task()>& next);
@@ -119,12 +126,15 @@ class Engine {
   };
 
   void report_progress();
+  std::unique_ptr<ReadAhead> start_reading_ahead();
 
   const JobOptions& options_;
   std::uint64_t total_bytes_;
   std::size_t worker_bytes_;
   std::vector<std::unique_ptr<Worker>> workers_;
   Ledger ledger_;
+  std::vector<SourceRange> expected_;
+  bool shares_budget_ = false;
 
   std::atomic<std::uint64_t> done_bytes_ = 0;
   std::atomic<bool> stopped_ = false;

@@ -78,6 +78,8 @@ struct Quantization {
 /// For each axis of a permuted tensor, the axis of its source.
 using AxisOrder = std::vector<std::size_t>;
 
+using ExtentVisitor = std::function<void(const Extent&)>;
+
 /// A kind of lazy tensor. Immutable: all that a read needs to remember belongs to its job.
 /// This base has no values, and so is the tensor of a spec.
 class TensorImpl {
@@ -106,6 +108,9 @@ class TensorImpl {
   /// For strings and variants. The reader must not outlive the tensor.
   virtual std::unique_ptr<StringReader> strings(Worker& worker) const;
 
+  /// Visits the extents that its values come from, in the order of those values. A hint for reading
+  /// ahead, so it may name too much or too little.
+  virtual void for_each_extent(const ExtentVisitor& /*visit*/) const {}
   /// The extent whose bytes are exactly this tensor's, so that its checksum can be reused.
   virtual const Extent* run() const { return nullptr; }
   virtual std::optional<Placement> placement() const { return std::nullopt; }
@@ -129,6 +134,9 @@ class DerivedTensor : public TensorImpl {
 
   bool has_values() const override { return source().has_values(); }
   Access access() const override { return source().access(); }
+  void for_each_extent(const ExtentVisitor& visit) const override {
+    source().for_each_extent(visit);
+  }
 
  protected:
   const TensorImpl& source() const { return source_.impl(); }

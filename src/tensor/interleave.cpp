@@ -21,6 +21,10 @@ class InterleavedTensor final : public TensorImpl {
   bool has_values() const override { return has_values_; }
   Access access() const override { return access_; }
 
+  void for_each_extent(const ExtentVisitor& visit) const override {
+    for (const Tensor& part : parts_) part.impl().for_each_extent(visit);
+  }
+
   void read(const Box& box, const Window& out, Worker& worker) const override {
     const std::int64_t count = std::ssize(parts_);
     Box share = box;

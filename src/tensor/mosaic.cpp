@@ -100,6 +100,10 @@ class MosaicTensor final : public TensorImpl {
   bool has_values() const override { return has_values_; }
   Access access() const override { return access_; }
 
+  void for_each_extent(const ExtentVisitor& visit) const override {
+    for (const auto& tile : tiles_.all()) tile.tensor.impl().for_each_extent(visit);
+  }
+
   void read(const Box& box, const Window& out, Worker& worker) const override {
     for (const auto& tile : tiles_.near(box)) {
       const std::optional<Box> common = intersection(tile.box, box);

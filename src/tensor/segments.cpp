@@ -1,12 +1,49 @@
 #include "tensor/segments.h"
 
 #include <algorithm>
+#include <condition_variable>
 
 #include "base/errors.h"
 #include "base/limits.h"
 #include "base/text.h"
 
 namespace tensorgraft {
+namespace {
+
+/// Lets the threads write one after another, by offset. Tasks start in that order, so the one whose
+/// turn it is never waits.
+class Turns {
+ public:
+  void take(std::uint64_t offset, Worker& worker) {
+    std::unique_lock lock(mutex_);
+    while (!moved_.wait_for(lock, check_interval, [&] { return position_ >= offset; })) {
+      lock.unlock();
+      worker.advance(0);
+      lock.lock();
+    }
+  }
+
+  void pass(std::uint64_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    position_ += bytes;
+    moved_.notify_all();
+  }
+
+ private:
+  static constexpr std::chrono::milliseconds check_interval{50};
+
+  std::mutex mutex_;
+  std::condition_variable moved_;
+  std::uint64_t position_ = 0;
+};
+
+std::string computed_bytes(const std::function<std::string()>& compute, std::uint64_t size) {
+  std::string bytes = compute();
+  if (bytes.size() != size) throw internal_error("a computed segment changed its size");
+  return bytes;
+}
+
+}  // namespace
 
 /// Cuts the segments into tasks. Small neighbours share one buffer and one write; a large tensor is
 /// a task for each block, unless it must be read in order.
@@ -63,6 +100,15 @@ class Segments::Writing {
         std::ranges::fill(out, std::byte{0});
       }
     }
+    if (sink_.is_upload()) {
+      turns_.take(start, worker);
+      for (const Segment& segment : batch) {
+        if (const auto* compute = std::get_if<Computed>(&segment.content)) {
+          std::ranges::copy(bytes_of(computed_bytes(*compute, segment.size)),
+                            buffer.subspan(segment.offset - start).begin());
+        }
+      }
+    }
     put(start, buffer, worker);
   }
 
@@ -81,6 +127,11 @@ class Segments::Writing {
     if (const auto* literal = std::get_if<std::string>(&segment.content)) {
       put(segment.offset, bytes_of(*literal), worker);
     }
+    if (const auto* compute = std::get_if<Computed>(&segment.content);
+        compute && sink_.is_upload()) {
+      turns_.take(segment.offset, worker);
+      put(segment.offset, bytes_of(computed_bytes(*compute, segment.size)), worker);
+    }
     const auto* produce = std::get_if<Stream>(&segment.content);
     if (produce == nullptr) return;
     const MutableBytes buffer = worker.buffer({});
@@ -94,11 +145,12 @@ class Segments::Writing {
     (*produce)(
         [&](Bytes bytes) {
           while (!bytes.empty()) {
+            // The last bytes stay until the stream has ended, and so has set its checksum.
+            if (held == buffer.size()) flush();
             const std::size_t size = std::min(bytes.size(), buffer.size() - held);
             std::memcpy(&buffer[held], bytes.data(), size);
             bytes = bytes.subspan(size);
             held += size;
-            if (held == buffer.size()) flush();
           }
         },
         worker);
@@ -119,13 +171,20 @@ class Segments::Writing {
   }
 
   void put(std::uint64_t offset, Bytes bytes, Worker& worker) {
-    sink_.write(offset, bytes);
+    if (!sink_.is_upload()) {
+      sink_.write(offset, bytes);
+    } else if (!bytes.empty()) {
+      turns_.take(offset, worker);
+      sink_.write(offset, bytes);
+      turns_.pass(bytes.size());
+    }
     worker.advance(bytes.size());
   }
 
   std::span<const Segment> rest_;
   std::int64_t next_block_ = 0;
   Sink& sink_;
+  Turns turns_;
   Engine& engine_;
   std::mutex overflows_mutex_;
   Overflows& overflows_;
@@ -165,13 +224,18 @@ std::shared_ptr<const PendingCrc> Segments::add_tensor(const Tensor& tensor, std
   const Extent* run = tensor.bytes() > 0 ? tensor.impl().run() : nullptr;
   const bool reused = run != nullptr && run->checksum && run->checksum->kind == kind;
   if (reused) crc->value = run->checksum->value;
+  if (!reused) crcs_.push_back(crc);
   add(tensor.bytes(), TensorBytes{tensor, name, reused ? nullptr : crc});
   return crc;
 }
 
-void Segments::add_stream(std::uint64_t size, Stream produce) { add(size, std::move(produce)); }
+void Segments::add_stream(std::uint64_t size, Stream produce, std::shared_ptr<PendingCrc> crc) {
+  if (crc) crcs_.push_back(std::move(crc));
+  add(size, std::move(produce));
+}
 
 void Segments::add_copy(const SourcePtr& source) {
+  copied_.push_back(source);
   add_stream(source->size(), [source](const Emit& emit, Worker& worker) {
     worker.watch(source);
     const Worker::Scratch scratch(worker);
@@ -186,15 +250,56 @@ void Segments::add_copy(const SourcePtr& source) {
 void Segments::add_computed(std::uint64_t size, Computed compute) { add(size, std::move(compute)); }
 
 void Segments::write(Sink& sink, Engine& engine, Overflows& overflows) const {
+  if (sink.is_upload()) engine.share_budget();
+  for (const SourcePtr& source : copied_) engine.expect({source, 0, source->size()});
+  for (const Segment& segment : segments_) {
+    if (const auto* bytes = std::get_if<TensorBytes>(&segment.content)) {
+      engine.expect(bytes->tensor.impl());
+    }
+  }
   Writing writing(segments_, sink, engine, overflows);
   engine.run([&] { return writing.next_task(); });
+  if (sink.is_upload()) return;
   for (const Segment& segment : segments_) {
     const auto* compute = std::get_if<Computed>(&segment.content);
     if (compute == nullptr) continue;
-    const std::string bytes = (*compute)();
-    if (bytes.size() != segment.size) throw internal_error("a computed segment changed its size");
-    sink.write(segment.offset, bytes_of(bytes));
+    sink.write(segment.offset, bytes_of(computed_bytes(*compute, segment.size)));
   }
+}
+
+bool Segments::reads_sources() const {
+  return std::ranges::any_of(segments_, [](const Segment& segment) {
+    return std::holds_alternative<TensorBytes>(segment.content) ||
+           std::holds_alternative<Stream>(segment.content);
+  });
+}
+
+void Segments::outline(const Emit& take) const {
+  const auto take_range = [&](const SourceRange& range) {
+    const SourceRange& part = range.source->frame() != nullptr ? *range.source->frame() : range;
+    take(bytes_of(formatted("{} {} {} {};", part.source->version(), part.source->size(),
+                            part.offset, part.size)));
+  };
+  for (const SourcePtr& source : copied_) take_range({source});
+  for (const Segment& segment : segments_) {
+    take(bytes_of(encoded(segment.size)));
+    if (const auto* literal = std::get_if<std::string>(&segment.content)) take(bytes_of(*literal));
+    if (const auto* bytes = std::get_if<TensorBytes>(&segment.content)) {
+      take(bytes_of(bytes->name));
+      bytes->tensor.impl().for_each_extent([&](const Extent& extent) { take_range(extent.range); });
+    }
+  }
+}
+
+std::vector<std::int64_t> Segments::checksums() const {
+  std::vector<std::int64_t> values;
+  for (const auto& crc : crcs_) values.push_back(crc->value);
+  return values;
+}
+
+void Segments::set_checksums(const std::vector<std::int64_t>& values) const {
+  if (values.size() != crcs_.size()) throw data_loss("a worker's checksums do not fit its file");
+  for (std::size_t i = 0; i < values.size(); ++i) crcs_[i]->value = values[i];
 }
 
 }  // namespace tensorgraft

@@ -25,7 +25,7 @@ using Overflows = std::map<std::string, std::uint64_t>;
 std::string describe(const Overflows& overflows);
 
 /// The content of one output file, as segments from first to last. A format's writer only appends
-/// them and never seeks; write() then delivers them in parallel.
+/// them and never seeks; write() then delivers them in parallel, or to an upload in order.
 class Segments {
  public:
   using Emit = std::function<void(Bytes)>;
@@ -40,16 +40,27 @@ class Segments {
   std::shared_ptr<const PendingCrc> add_tensor(const Tensor& tensor, std::string_view name,
                                                CrcKind kind);
 
-  /// Bytes that one task emits in order, such as encoded strings.
-  void add_stream(std::uint64_t size, std::function<void(const Emit&, Worker&)> produce);
+  /// Bytes that one task emits in order, such as encoded strings. `crc` is one that it sets.
+  void add_stream(std::uint64_t size, std::function<void(const Emit&, Worker&)> produce,
+                  std::shared_ptr<PendingCrc> crc = nullptr);
   /// A copy of a whole file.
   void add_copy(const SourcePtr& source);
 
-  /// Bytes made after all other segments of this and earlier files, so they may use checksums.
+  /// Bytes made after all earlier segments, also of earlier files, so they may use checksums.
   void add_computed(std::uint64_t size, std::function<std::string()> compute);
 
   /// Does not verify what was read: the caller does so once, for the whole job.
   void write(Sink& sink, Engine& engine, Overflows& overflows) const;
+
+  // For a file that another process writes.
+
+  /// False when all its bytes are literal or computed.
+  bool reads_sources() const;
+  /// Tells `take` all that sets these segments apart from others, short of their values.
+  void outline(const Emit& take) const;
+  /// Those that write() has computed, and their way to the same segments elsewhere.
+  std::vector<std::int64_t> checksums() const;
+  void set_checksums(const std::vector<std::int64_t>& values) const;
 
  private:
   class Writing;
@@ -72,6 +83,9 @@ class Segments {
   void add(std::uint64_t size, decltype(Segment::content) content);
 
   std::vector<Segment> segments_;
+  std::vector<std::shared_ptr<PendingCrc>> crcs_;
+  /// The files that streams copy.
+  std::vector<SourcePtr> copied_;
   std::uint64_t size_ = 0;
 };
 

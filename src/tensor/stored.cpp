@@ -28,6 +28,8 @@ class StoredTensor final : public TensorImpl {
 
   bool has_values() const override { return true; }
 
+  void for_each_extent(const ExtentVisitor& visit) const override { visit(*extent_); }
+
   Access access() const override {
     return {.in_order = static_cast<bool>(extent_->decoder), .scattered = !layout_.strides.empty()};
   }

@@ -84,6 +84,13 @@ std::vector<Stripe> stripes_of(std::span<const Operands> operands) {
   return stripes;
 }
 
+void expect_all(std::span<const Operands> operands, Engine& engine) {
+  for (const Operands& each : operands) engine.expect(*each.first);
+  for (const Operands& each : operands) {
+    if (each.second != nullptr) engine.expect(*each.second);
+  }
+}
+
 void for_each_batch(const Operands& operands, const Box& box, Worker& worker,
                     const std::function<bool(Bytes first, Bytes second)>& consume) {
   const MutableBytes buffer = worker.buffer(access_of(operands));
@@ -102,6 +109,7 @@ void for_each_batch(const Operands& operands, const Box& box, Worker& worker,
 std::vector<bool> same_bytes(std::span<const Operands> pairs, Engine& engine) {
   const std::vector<Stripe> stripes = stripes_of(pairs);
   std::vector<std::atomic<bool>> differs(pairs.size());
+  expect_all(pairs, engine);
   engine.run(stripes.size(), [&](std::size_t i, Worker& worker) {
     const std::size_t index = stripes[i].index;
     if (differs[index]) return;

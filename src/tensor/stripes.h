@@ -28,6 +28,9 @@ struct Stripe {
 /// In order. Strings and variants are not for this.
 std::vector<Stripe> stripes_of(std::span<const Operands> operands);
 
+/// Engine::expect() for each tensor. All first operands are one run, and all second ones another.
+void expect_all(std::span<const Operands> operands, Engine& engine);
+
 /// Hands a stripe's cells to `consume` in C order, batch_elements at a time and then the rest, for
 /// as long as it returns true.
 void for_each_batch(const Operands& operands, const Box& box, Worker& worker,
@@ -39,6 +42,7 @@ template <typename Total, typename Add>
 std::vector<Total> reduce(std::span<const Operands> operands, Engine& engine, const Add& add) {
   const std::vector<Stripe> stripes = stripes_of(operands);
   std::vector<Total> parts(stripes.size());
+  expect_all(operands, engine);
   engine.run(stripes.size(), [&](std::size_t i, Worker& worker) {
     const Stripe& stripe = stripes[i];
     Total part{};

@@ -93,12 +93,15 @@ std::string Url::shown(const Address& node) const {
                    database > 0 ? formatted("/{}", database) : "");
 }
 
+bool has_redis_scheme(std::string_view text) {
+  return contains(text, ":") && is_scheme(lowercase(text.substr(0, text.find(':'))));
+}
+
 bool looks_like_server(std::string_view destination) {
   if (!contains(destination, ":")) return false;
   const bool host_and_port =
       !contains(destination, "/") && parse_port(last_segment(destination, ':')).has_value();
-  return host_and_port || contains(destination, "://") ||
-         is_scheme(lowercase(destination.substr(0, destination.find(':'))));
+  return host_and_port || has_redis_scheme(destination);
 }
 
 }  // namespace tensorgraft::redis

@@ -35,6 +35,8 @@ struct Url {
   std::string shown(const Address& node) const;
 };
 
+bool has_redis_scheme(std::string_view text);
+
 /// Whether a destination was meant as a server, even if mistyped, rather than as a folder.
 bool looks_like_server(std::string_view destination);
 

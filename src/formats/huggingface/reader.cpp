@@ -11,6 +11,8 @@
 namespace tensorgraft::huggingface {
 namespace {
 
+constexpr std::size_t shards_at_once = 64;
+
 /// Files that describe the model but hold no weights: configuration, tokenizer, code and notices.
 bool is_side_file(std::string_view name) {
   constexpr std::array extensions{"json", "txt", "model", "tiktoken", "jinja", "md",
@@ -53,15 +55,28 @@ Model model_of(const Checkpoint& checkpoint) {
 
 Checkpoint open_shard(const Path& index, const std::string& name, Damage& damage) {
   const Path path = index.sibling(name);
-  if (!path.is_file()) {
+  const Candidate shard(path);
+  if (!shard.file) {
     throw not_found("this shard is missing, though {} names it. Copy or download it",
                     printable(index.name()))
         .in_file(path.text());
   }
-  if (is_index(Candidate(path))) {
+  if (is_index(shard)) {
     throw data_loss("{} is an index, not a shard", in_quotes(name)).in_file(index.text());
   }
-  return open_file(path, damage);
+  return open_file(shard, damage);
+}
+
+using NamesByShard = std::map<std::string, std::vector<std::string>>;
+
+/// Lets a store fetch the headers of the next few shards at once.
+void prepare_shards(const Path& index, const NamesByShard& shards, const std::string& first) {
+  std::vector<std::string> paths;
+  for (auto shard = shards.find(first); shard != shards.end() && paths.size() < shards_at_once;
+       ++shard) {
+    if (is_plain_file_name(shard->first)) paths.push_back(index.sibling(shard->first).text());
+  }
+  index.files().prepare(paths);
 }
 
 void add_shard(Model& model, const Checkpoint& shard) {
@@ -81,7 +96,7 @@ void add_shard(Model& model, const Checkpoint& shard) {
 }
 
 Model open_shards(const Candidate& index, Damage& damage) {
-  std::map<std::string, std::vector<std::string>> names_by_shard;
+  NamesByShard names_by_shard;
   std::map<std::string, std::string> shard_of;
   const Json root = Json::parse(read_text(*index.file));
   for (const Json& item : root.at("weight_map").object()) {
@@ -97,7 +112,8 @@ Model open_shards(const Candidate& index, Damage& damage) {
   };
 
   Model model;
-  for (const auto& [file, names] : names_by_shard) {
+  for (std::size_t number = 0; const auto& [file, names] : names_by_shard) {
+    if (number++ % shards_at_once == 0) prepare_shards(index.path, names_by_shard, file);
     if (!is_plain_file_name(file)) {
       throw data_loss("the index names {}, which is not a file of its own folder", in_quotes(file))
           .in_tensor(names.front());
@@ -183,10 +199,10 @@ Checkpoint open(const Candidate& located, Damage& damage) {
   const Candidate weights(found ? found->path : located.path);
   const Path folder = weights.path.parent();
   Model model = within_file(weights.path.text(), [&] {
-    return is_index(weights) ? open_shards(weights, damage)
-                             : model_of(open_file(weights.path, damage));
+    return is_index(weights) ? open_shards(weights, damage) : model_of(open_file(weights, damage));
   });
   model.traits.path = located.path.text();
+  model.traits.folder = std::make_shared<const Path>(folder.absolute());
   model.traits.description = formatted("Hugging Face folder, {}", model.traits.description);
   for (const std::string& name : folder.list()) {
     if (is_side_file(name) && folder.child(name).is_file()) {

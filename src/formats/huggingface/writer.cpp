@@ -5,6 +5,7 @@
 #include "base/errors.h"
 #include "base/json_writer.h"
 #include "base/text.h"
+#include "base/url.h"
 #include "formats/huggingface/folder.h"
 #include "formats/shards.h"
 #include "tensor/lookup.h"
@@ -121,9 +122,7 @@ WritePlan plan_files(const Checkpoint& checkpoint, const Destination& destinatio
   }
 
   // The library that reads the input folder should find the weights in the output too.
-  const std::vector<std::string>& side_files = checkpoint.traits().side_files;
-  const std::optional<Path> source =
-      side_files.empty() ? std::nullopt : std::optional(Path(side_files[0]).parent());
+  const std::shared_ptr<const Path>& source = checkpoint.traits().folder;
   const std::optional<FoundWeights> found = source ? weights_in(*source) : std::nullopt;
   const Library& library = found ? *found->library : libraries.front();
   const WeightNames& names = library.at(static_cast<std::size_t>(container));
@@ -142,9 +141,11 @@ WritePlan plan_files(const Checkpoint& checkpoint, const Destination& destinatio
     plan.files.push_back({names.index(), Stage::index});
     plan.files.back().segments.add_literal(std::move(index));
   }
-  for (const std::string& file : side_files) {
-    plan.files.push_back({Path(file).name(), Stage::data});
-    plan.files.back().segments.add_copy(Path(file).open());
+  for (const std::string& file : checkpoint.traits().side_files) {
+    // Only the folder has the credentials of its URL.
+    const Path path = source && is_url(file) ? Path(file, source->files()) : Path(file);
+    plan.files.push_back({path.name(), Stage::data});
+    plan.files.back().segments.add_copy(path.open());
   }
   plan.old_files = old_weights(destination.directory, names);
   note_shadowing(destination.directory, library, names, plan);

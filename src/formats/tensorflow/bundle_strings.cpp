@@ -179,9 +179,12 @@ std::uint64_t stored_size_of_strings(const Tensor& tensor) {
 std::shared_ptr<const PendingCrc> add_strings(Segments& segments, const Tensor& tensor,
                                               std::uint64_t size) {
   const auto crc = std::make_shared<PendingCrc>();
-  segments.add_stream(size, [tensor, crc](const Segments::Emit& emit, Worker& worker) {
-    crc->value = encode(tensor.impl(), emit, worker);
-  });
+  segments.add_stream(
+      size,
+      [tensor, crc](const Segments::Emit& emit, Worker& worker) {
+        crc->value = encode(tensor.impl(), emit, worker);
+      },
+      crc);
   return crc;
 }
 

@@ -108,8 +108,10 @@ void read_zip(const SourceRange& range, Archive& archive, Damage& damage) {
   const zip::Member& main = find_pickle(reader);
   const std::string folder = main.name.substr(0, main.name.size() - pickle_name.size());
   for (const zip::Member& member : reader.members()) {
-    // Checks the header of every member: a damaged name must not hide one that matters.
-    auto extent = std::make_shared<Extent>(reader.extent(member));
+    // Checks the header of every other member now: a damaged name must not hide one that matters.
+    const bool is_storage = parent_of(member.name, '/').ends_with("/data");
+    auto extent = std::make_shared<Extent>(is_storage ? reader.deferred_extent(member)
+                                                      : reader.extent(member));
     if (!member.name.starts_with(folder)) continue;
     std::string name = member.name.substr(folder.size());
     if (name.starts_with("data/")) {

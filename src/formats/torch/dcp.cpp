@@ -32,6 +32,8 @@ class ChunkTensor final : public TensorImpl {
 
   bool has_values() const override { return true; }
 
+  void for_each_extent(const ExtentVisitor& visit) const override { visit({range_, name_}); }
+
   void read(const Box& box, const Window& out, Worker& worker) const override {
     const auto open = [&] {
       return within_file(range_.source->name(),

@@ -1,0 +1,99 @@
+#include "cli/run.h"
+
+#include <algorithm>
+#include <functional>
+#include <new>
+
+#include "base/errors.h"
+#include "base/names.h"
+#include "base/text.h"
+#include "base/url.h"
+#include "cli/terminal.h"
+#include "embeddings/redis/url.h"
+
+namespace tensorgraft::cli {
+namespace {
+
+const Command& command_named(const std::string& name, std::span<const Command> among) {
+  Nearest nearest(name);
+  for (const Command& command : among) {
+    if (last_segment(command.name, ' ') == name) return command;
+    nearest.consider(last_segment(command.name, ' '));
+  }
+  const std::string see = formatted(
+      "See `{} --help`", trimmed(formatted("tensorgraft {}", parent_of(among[0].name, ' '))));
+  throw invalid_argument("unknown command {}", in_quotes(name))
+      .with_hint(nearest.names().empty() ? see : nearest.hint());
+}
+
+bool needs_python(const Command& command, const Arguments& arguments) {
+  const auto is_in_store = [](const std::string& word) {
+    return is_url(word) && !redis::has_redis_scheme(word);
+  };
+  for (std::size_t i = 0; i < arguments.operands.size(); ++i) {
+    const bool is_server = i < command.operands.size() && command.operands[i] == "URL";
+    if (!is_server && is_in_store(arguments.operands[i])) return true;
+  }
+  return std::ranges::any_of(arguments.flags, [&](const Arguments::Given& flag) {
+    return flag.name == "ray" || std::ranges::any_of(flag.values, is_in_store);
+  });
+}
+
+/// `words` start with one of the commands, which `help` lists.
+ExitCode dispatch(std::span<const std::string> words, std::span<const Command> among,
+                  const std::function<std::string()>& help, const Host& host) {
+  if (words.empty()) throw invalid_argument("no command is given.\n\n{}", help());
+  if (words[0] == "--help" || words[0] == "-h" || words[0] == "help") {
+    print_result(words.size() > 1 ? help_for(command_named(words[1], among)) : help());
+    return exit_done;
+  }
+  const Command& command = command_named(words[0], among);
+  if (!command.subcommands.empty()) {
+    return dispatch(words.subspan(1), command.subcommands, [&] { return help_for(command); }, host);
+  }
+  if (const auto arguments = parse(command, words.subspan(1))) {
+    if (host.hand_over && needs_python(command, *arguments)) host.hand_over();
+    return command.run(*arguments);
+  }
+  print_result(help_for(command));
+  return exit_done;
+}
+
+/// A URL in the wrong place is quoted like any other word, and may hold a password.
+std::string without_secrets(std::string message, std::span<const std::string> words) {
+  const auto erase = [&](std::string_view secret, std::size_t kept) {
+    const std::string shown = printable(secret);
+    for (std::size_t at = 0; (at = message.find(shown, at)) != std::string::npos; at += kept) {
+      message.erase(at + kept, shown.size() - kept);
+    }
+  };
+  for (const std::string_view word : words) {
+    const std::size_t start = word.find("://");
+    if (start == std::string_view::npos) continue;
+    const SplitUrl url("http" + std::string(word.substr(start)));
+    if (url.tail.size() > 1) erase(url.tail, 0);
+    // Redis takes the last `@`, so that a password needs no escapes.
+    const std::size_t end =
+        redis::has_redis_scheme(word) ? word.rfind('@') + 1 : start + 3 + url.login.size();
+    if (end > start + 3) erase(word.substr(start, end - start), 3);
+  }
+  return message;
+}
+
+}  // namespace
+
+ExitCode run(std::span<const std::string> words, const Host& host) {
+  try {
+    if (words.empty() || words[0] != "--version")
+      return dispatch(words, commands(), overview, host);
+    print_result("tensorgraft " TENSORGRAFT_VERSION "\n");
+    return exit_done;
+  } catch (const std::bad_alloc&) {
+    print_error("out of memory");
+  } catch (const std::exception& error) {
+    print_error(without_secrets(error.what(), words));
+  }
+  return exit_trouble;
+}
+
+}  // namespace tensorgraft::cli

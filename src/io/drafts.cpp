@@ -1,0 +1,84 @@
+#include "io/drafts.h"
+
+#include <random>
+
+#include "base/errors.h"
+#include "io/remote/staging_prefix.h"
+
+namespace tensorgraft {
+namespace {
+
+constexpr std::size_t longest_name = 200;
+
+/// On a disk, Staging clears its own directory, and so the drafts need another.
+Path folder_for(const Path& directory, const std::string& name) {
+  if (directory.is_remote()) return StagingPrefix(directory, name).path();
+  return directory.child(formatted(".{}.tensorgraft-drafts", name.substr(0, longest_name)));
+}
+
+}  // namespace
+
+Drafts::Drafts(const Path& directory, const std::string& name)
+    : folder_(folder_for(directory, name)) {}
+
+std::string Drafts::write(const std::string& file, std::uint64_t size, const OutputOptions& options,
+                          const std::function<void(Sink&)>& fill) const {
+  if (!folder_.is_remote()) return write_locally(size, options.sync, fill);
+  std::string ticket;
+  const std::unique_ptr<Sink> sink = StagingPrefix(folder_).upload(
+      file, size, options.max_memory / 2, [&](std::string given) { ticket = std::move(given); });
+  fill(*sink);
+  sink->close(options.sync);
+  return ticket;
+}
+
+std::string Drafts::write_locally(std::uint64_t size, bool sync,
+                                  const std::function<void(Sink&)>& fill) const {
+  std::random_device random;
+  std::string ticket = formatted("{:08x}{:08x}", random(), random());
+  const std::string path = folder_.child(ticket).text();
+  try {
+    const std::unique_ptr<Sink> sink = folder_.files().create(path, size);
+    fill(*sink);
+    sink->close(sync);
+  } catch (...) {
+    folder_.files().remove(path);
+    throw;
+  }
+  return ticket;
+}
+
+bool Drafts::holds(const Draft& draft, std::uint64_t size) const {
+  if (folder_.is_remote()) return StagingPrefix(folder_).holds(draft);
+  const Path path = path_of(draft);
+  return path.is_file() && path.open()->size() == size;
+}
+
+void Drafts::put_note(const std::string& file, const std::string& text) const {
+  if (folder_.is_remote()) {
+    StagingPrefix(folder_).put_note(note_of(file).name(), text);
+    return;
+  }
+  const std::string ticket =
+      write_locally(text.size(), false, [&](Sink& sink) { sink.write(0, bytes_of(text)); });
+  folder_.files().rename(folder_.child(ticket).text(), note_of(file).text());
+}
+
+Path Drafts::note_of(const std::string& file) const { return folder_.child(file + ".done"); }
+
+Path Drafts::path_of(const Draft& draft) const {
+  if (!is_plain_file_name(draft.ticket)) {
+    throw data_loss("its ticket is damaged").in_file(note_of(draft.file).text());
+  }
+  return folder_.child(draft.ticket);
+}
+
+void Drafts::clear() const {
+  FileSystem& files = folder_.files();
+  // Removing the folder first gets rid of a link, which must not be followed.
+  if (!folder_.exists() || files.remove(folder_.text())) return;
+  for (const std::string& name : folder_.list()) files.remove(folder_.child(name).text());
+  files.remove(folder_.text());
+}
+
+}  // namespace tensorgraft

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "io/output.h"
+
+namespace tensorgraft {
+
+/// Where the workers of a cluster leave the files of one output, for the driver's Output to adopt.
+/// Every attempt makes a draft of its own, so attempts may overlap. Drafts outlast a job that
+/// fails, and go with the next commit.
+class Drafts {
+ public:
+  Drafts(const Path& directory, const std::string& name);
+
+  /// Returns the ticket.
+  std::string write(const std::string& file, std::uint64_t size, const OutputOptions& options,
+                    const std::function<void(Sink&)>& fill) const;
+  bool holds(const Draft& draft, std::uint64_t size) const;
+
+  /// Each file may have a note, which is replaced in one step.
+  void put_note(const std::string& file, const std::string& text) const;
+  Path note_of(const std::string& file) const;
+
+  const Path& folder() const { return folder_; }
+
+  // On a disk.
+
+  Path path_of(const Draft& draft) const;
+  void clear() const;
+
+ private:
+  std::string write_locally(std::uint64_t size, bool sync,
+                            const std::function<void(Sink&)>& fill) const;
+
+  Path folder_;
+};
+
+}  // namespace tensorgraft

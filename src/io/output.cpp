@@ -1,0 +1,47 @@
+#include "io/output.h"
+
+#include "io/drafts.h"
+#include "io/remote/remote_output.h"
+
+namespace tensorgraft {
+namespace {
+
+class LocalOutput final : public Output {
+ public:
+  LocalOutput(const Path& directory, const std::string& name, bool sync)
+      : staging_(directory, name, sync), drafts_(directory, name) {}
+
+  bool completed_earlier_switch() const override { return staging_.completed_earlier_switch(); }
+
+  std::unique_ptr<Sink> create(const std::string& file, std::uint64_t size, Stage stage) override {
+    return staging_.create(file, size, stage);
+  }
+
+  void adopt(const Draft& draft, Stage stage) override {
+    staging_.adopt(draft.file, drafts_.path_of(draft), stage);
+  }
+
+  void commit(const std::vector<std::string>& old_files) override {
+    drafts_.clear();
+    staging_.commit(old_files);
+  }
+
+ private:
+  Staging staging_;
+  Drafts drafts_;
+};
+
+}  // namespace
+
+std::unique_ptr<Output> Output::begin(const Path& directory, const std::string& name,
+                                      const OutputOptions& options) {
+  if (!directory.is_remote()) return std::make_unique<LocalOutput>(directory, name, options.sync);
+  return std::make_unique<RemoteOutput>(StagingPrefix(directory, name), options.max_memory);
+}
+
+bool Output::complete(const Path& interrupted) {
+  if (!interrupted.is_remote()) return Staging::complete(interrupted);
+  return RemoteOutput(StagingPrefix(interrupted), 0).completed_earlier_switch();
+}
+
+}  // namespace tensorgraft

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "io/path.h"
+#include "io/staging.h"
+
+namespace tensorgraft {
+
+struct OutputOptions {
+  bool sync = true;
+  /// The job's budget, of which an upload takes half.
+  std::uint64_t max_memory = 0;
+};
+
+/// A file of an output that is uploaded, or written, but not yet visible.
+struct Draft {
+  std::string file;
+  std::string ticket;
+};
+
+/// The files of one output, on a disk or in a store. No reader sees any before commit(), or ever a
+/// mixture of old and new. Whatever is not committed is removed again.
+class Output {
+ public:
+  /// `name` tells outputs in one directory apart. Completes a commit that was cut short.
+  static std::unique_ptr<Output> begin(const Path& directory, const std::string& name,
+                                       const OutputOptions& options);
+  /// Does only the latter, for one of Staging::interrupted_in(), and tells whether it could.
+  static bool complete(const Path& interrupted);
+
+  Output() = default;
+  Output(const Output&) = delete;
+  Output& operator=(const Output&) = delete;
+  virtual ~Output() = default;
+
+  virtual bool completed_earlier_switch() const = 0;
+  /// The caller closes the sink before commit().
+  virtual std::unique_ptr<Sink> create(const std::string& file, std::uint64_t size,
+                                       Stage stage) = 0;
+  /// Takes in one of this output's Drafts.
+  virtual void adopt(const Draft& draft, Stage stage) = 0;
+  /// `old_files`, index first, are those of the checkpoint being replaced.
+  virtual void commit(const std::vector<std::string>& old_files) = 0;
+};
+
+}  // namespace tensorgraft

@@ -1,0 +1,38 @@
+#include "io/remote/store.h"
+
+#include <atomic>
+
+#include "base/errors.h"
+
+namespace tensorgraft {
+namespace {
+
+constexpr std::chrono::milliseconds check_interval(50);
+
+std::atomic<Store*> the_store = nullptr;
+thread_local const Meanwhile* meanwhile = nullptr;
+
+}  // namespace
+
+Bytes Request::await() {
+  while (true) {
+    if (const std::optional<Bytes> bytes = wait(check_interval)) return *bytes;
+    if (meanwhile != nullptr) meanwhile->check_();
+  }
+}
+
+Meanwhile::Meanwhile(std::function<void()> check)
+    : check_(std::move(check)), outer_(std::exchange(meanwhile, this)) {}
+
+Meanwhile::~Meanwhile() { meanwhile = outer_; }
+
+void install_store(Store& store) { the_store = &store; }
+
+Store& installed_store() {
+  if (Store* store = the_store) return *store;
+  throw unimplemented(
+      "this URL is no file that can be reached from here. Object stores need the "
+      "Python package: pip install 'tensorgraft[remote]'");
+}
+
+}  // namespace tensorgraft

@@ -1,0 +1,116 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "io/file_system.h"
+
+namespace tensorgraft {
+
+struct ObjectInfo {
+  FileType type = FileType::missing;
+  std::uint64_t size = 0;
+  /// Changes with the content. Empty when the store does not tell.
+  std::string version{};
+  /// Whether Store::fetch() fails rather than yield another version.
+  bool is_pinned = false;
+};
+
+/// By name. A name without its info means that the listing is no authority, as a web page is not.
+using Listing = std::map<std::string, std::optional<ObjectInfo>>;
+
+/// A request under way. Dropping it gives the request up.
+class Request {
+ public:
+  Request() = default;
+  Request(const Request&) = delete;
+  Request& operator=(const Request&) = delete;
+  virtual ~Request() = default;
+
+  /// The bytes of the answer, which live as long as the request. Throws when it failed, or when
+  /// the thread's Meanwhile does. Any thread may call it.
+  Bytes await();
+
+ private:
+  virtual std::optional<Bytes> wait(std::chrono::milliseconds longest) = 0;
+};
+
+/// While one lives, this thread calls `check` whenever a store keeps it waiting.
+class Meanwhile {
+ public:
+  explicit Meanwhile(std::function<void()> check);
+  Meanwhile(const Meanwhile&) = delete;
+  Meanwhile& operator=(const Meanwhile&) = delete;
+  ~Meanwhile();
+
+ private:
+  friend class Request;
+  std::function<void()> check_;
+  const Meanwhile* outer_;
+};
+
+/// A new object on its way up, which no reader sees yet. Dropping it unfinished discards it.
+class Upload {
+ public:
+  Upload() = default;
+  Upload(const Upload&) = delete;
+  Upload& operator=(const Upload&) = delete;
+  virtual ~Upload() = default;
+
+  /// Appends a copy of `part`.
+  virtual std::unique_ptr<Request> send(Bytes part) = 0;
+  /// Once all parts have arrived. With the ticket, any process can publish the object.
+  virtual std::string finish() = 0;
+};
+
+struct StagedObject {
+  std::string url;
+  std::string ticket;
+};
+
+/// All that tensorgraft asks of object stores; the Python package provides it, through fsspec.
+/// Any thread may call it. It retries what is worth retrying, and throws Errors without secrets.
+/// `scratch` is a directory for stores that can hide an unfinished object in no other way.
+class Store {
+ public:
+  Store() = default;
+  Store(const Store&) = delete;
+  Store& operator=(const Store&) = delete;
+  virtual ~Store() = default;
+
+  /// Unless `is_named` by the user, what we may not see counts as missing: a store that hides its
+  /// names answers so to every guess.
+  virtual ObjectInfo info(const std::string& url, bool is_named) = 0;
+  /// Empty when the store cannot or may not list it.
+  virtual std::optional<Listing> list(const std::string& url) = 0;
+  /// Yields exactly that range.
+  virtual std::unique_ptr<Request> fetch(const std::string& url, const ObjectInfo& info,
+                                         std::uint64_t offset, std::uint64_t size) = 0;
+
+  virtual std::unique_ptr<Upload> upload(const std::string& url, const std::string& scratch) = 0;
+  /// Whether publish() would still find it.
+  virtual bool holds(const StagedObject& object, const std::string& scratch) = 0;
+  /// Each object appears in one step. May be repeated.
+  virtual void publish(const std::vector<StagedObject>& objects, const std::string& scratch) = 0;
+  virtual void discard(const std::vector<StagedObject>& objects, const std::string& scratch) = 0;
+  /// Discards all that anyone has staged for these URLs, and removes `scratch`.
+  virtual void sweep(const std::vector<std::string>& urls, const std::string& scratch) = 0;
+
+  /// Writes a small object in one step.
+  virtual void put(const std::string& url, Bytes bytes) = 0;
+  /// Those that are missing are no error.
+  virtual void remove(const std::vector<std::string>& urls) = 0;
+};
+
+/// `store` must never be destroyed.
+void install_store(Store& store);
+/// Throws unimplemented when none is installed.
+Store& installed_store();
+
+}  // namespace tensorgraft
