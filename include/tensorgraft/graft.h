@@ -24,6 +24,14 @@ struct NamePair {
 /// Reads lines of `target_name source_name`.
 std::vector<NamePair> read_name_map(const std::string& path);
 
+/// Tensors that have a row for each token. A vocabulary is a file of one token a line, a
+/// vocab.json or a tokenizer.json.
+struct VocabularyChange {
+  std::string glob;
+  std::string old_path;
+  std::string new_path;
+};
+
 /// Globs are matched against the target's names; one that matches nothing is a not_found error.
 struct GraftOptions {
   /// Applied to the source first.
@@ -44,6 +52,12 @@ struct GraftOptions {
   bool partial = false;
   /// Values are read only to learn whether two sources of one tied group are equal.
   JobOptions job{};
+  /// Rows move with their tokens, and `fill` serves new ones. The last glob that matches wins.
+  std::vector<VocabularyChange> vocab{};
+  /// Carry on training: also take the step counters and, between torch files, the optimizer's
+  /// state, the scheduler and the epoch. Throws invalid_argument when it is uncertain which
+  /// parameter a state belongs to.
+  bool resume = false;
 };
 
 enum class GraftStatus : std::uint8_t { restored, resized, kept, missing, mismatch };

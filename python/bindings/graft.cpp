@@ -8,6 +8,9 @@ void bind_graft(nb::module_& module) {
   nb::class_<NamePair>(module, "NamePair").def(nb::init<std::string, std::string>());
   module.def("read_name_map", read_name_map, WithoutGil());
 
+  nb::class_<VocabularyChange>(module, "VocabularyChange")
+      .def(nb::init<std::string, std::string, std::string>());
+
   nb::class_<GraftOptions>(module, "GraftOptions")
       .def(nb::init<>())
       .def_rw("edits", &GraftOptions::edits)
@@ -16,6 +19,8 @@ void bind_graft(nb::module_& module) {
       .def_rw("only", &GraftOptions::only)
       .def_rw("listed_only", &GraftOptions::listed_only)
       .def_rw("resize", &GraftOptions::resize)
+      .def_rw("vocab", &GraftOptions::vocab)
+      .def_rw("resume", &GraftOptions::resume)
       .def_rw("fill", &GraftOptions::fill)
       .def_rw("include_global_step", &GraftOptions::include_global_step)
       .def_rw("partial", &GraftOptions::partial)

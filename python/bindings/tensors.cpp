@@ -1,4 +1,3 @@
-#include "formats/torch/tensors.h"
 
 #include <nanobind/ndarray.h>
 
@@ -13,10 +12,8 @@ namespace {
 
 using ByteArray = nb::ndarray<nb::numpy, std::uint8_t, nb::ndim<1>>;
 using ReadOnlyBytes = nb::ndarray<nb::numpy, const std::uint8_t, nb::ndim<1>>;
-using torch::QuantizedTensor;
 /// Scheme, scale, zero point, the channels' scales and zero points, and their axis.
-using Quantization =
-    std::tuple<std::string, double, std::int64_t, std::vector<Tensor>, std::int64_t>;
+using Scales = std::tuple<std::string, double, std::int64_t, std::vector<Tensor>, std::int64_t>;
 
 /// A tensor on a device or in a session, which Python fetches only if a job reads it.
 class DeferredTensor final : public TensorImpl {
@@ -146,11 +143,11 @@ nb::ndarray<> dlpack_of(const ByteArray& bytes, const std::vector<std::size_t>& 
           nullptr,      type};
 }
 
-std::optional<Quantization> quantization_of(const Tensor& tensor) {
-  const auto* quantized = dynamic_cast<const QuantizedTensor*>(&tensor.impl());
+std::optional<Scales> quantization_of(const Tensor& tensor) {
+  const Quantization* quantized = tensor.impl().quantization();
   if (quantized == nullptr) return std::nullopt;
-  const auto& [scheme, scale, zero_point, channels, axis] = quantized->parameters();
-  return Quantization{scheme, scale, zero_point, channels, axis};
+  const auto& [scheme, scale, zero_point, channels, axis] = *quantized;
+  return Scales{scheme, scale, zero_point, channels, axis};
 }
 
 void bind_makers(nb::class_<Tensor>& tensor) {
@@ -187,10 +184,9 @@ void bind_makers(nb::class_<Tensor>& tensor) {
                     for (const auto& [start, part] : parts) pieces.push_back({start, part});
                     return mosaic(parts.at(0).second.dtype(), std::move(shape), std::move(pieces));
                   })
-      .def("quantized", [](const Tensor& integers, const Quantization& given) {
+      .def("quantized", [](const Tensor& integers, const Scales& given) {
         const auto& [scheme, scale, zero_point, channels, axis] = given;
-        return make_tensor<QuantizedTensor>(
-            integers, QuantizedTensor::Parameters{scheme, scale, zero_point, channels, axis});
+        return quantized(integers, {scheme, scale, zero_point, channels, axis});
       });
 }
 

@@ -39,6 +39,8 @@ class GraftOptions(JobOptions, total=False):
     only: Globs
     listed_only: bool
     resize: Globs
+    vocab: Mapping[str, tuple[PathLike, PathLike]]  # By glob: the old vocabulary and the new.
+    resume: bool
     fill: Globs | Mapping[str, str]  # "zeros", "init" or "mean"; or those by glob.
     include_global_step: bool
     partial: bool
@@ -103,6 +105,11 @@ def graft_options_of(options: GraftOptions) -> _core.GraftOptions:
     core.exclude = listed(options.get("exclude"))
     core.only = listed(options.get("only"))
     core.resize = listed(options.get("resize"))
+    core.vocab = [
+        _core.VocabularyChange(glob, os.fsdecode(old), os.fsdecode(new))
+        for glob, (old, new) in options.get("vocab", {}).items()
+    ]
+    core.resume = bool(options.get("resume"))
     fill = options.get("fill")
     core.fill = [f"{k}={v}" for k, v in fill.items()] if isinstance(fill, Mapping) else listed(fill)
     core.listed_only = bool(options.get("listed_only"))

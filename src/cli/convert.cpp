@@ -2,6 +2,7 @@
 #include "cli/options.h"
 #include "cli/output.h"
 #include "cli/terminal.h"
+#include "edit/draft.h"
 #include "inspect/conversion.h"
 #include "tensorgraft/verify.h"
 
@@ -15,11 +16,18 @@ ExitCode convert(const Arguments& arguments) {
   const std::string& input = arguments.operands[0];
   const auto [source, problems, complete] =
       arguments.has("salvage") ? salvage(input, options.job) : Salvage{open(input), {}};
-  const Checkpoint edited = apply_edits(source, edits_of(arguments));
+  Checkpoint edited = source;
+  JoinedOrigins joined;
+  if (const std::vector<Edit> edits = edits_of(arguments); !edits.empty()) {
+    Draft draft(source);
+    apply_edits(draft, edits, Overflow::report);
+    joined = std::move(draft.joined_origins());
+    edited = draft.finish();
+  }
   print_notes(edited.traits().notes);
   const SaveResult result = write(edited, output, options);
   print_result(render_conversion(source, edited, result, options.dry_run, rendering_of(arguments),
-                                 problems));
+                                 problems, joined));
   return complete ? exit_done : exit_negative;
 }
 

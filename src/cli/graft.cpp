@@ -19,7 +19,11 @@ GraftOptions graft_options_of(const Arguments& arguments) {
                        .fill = arguments.all("fill"),
                        .include_global_step = arguments.has("include-global-step"),
                        .partial = arguments.has("partial"),
-                       .job = job_of(arguments)};
+                       .job = job_of(arguments),
+                       .resume = arguments.has("resume")};
+  for (const auto& [name, values] : arguments.flags) {
+    if (name == "vocab") options.vocab.push_back({values[0], values[1], values[2]});
+  }
   for (const std::string& path : arguments.all("map")) {
     for (NamePair& pair : read_name_map(path)) options.map.push_back(std::move(pair));
   }
@@ -67,8 +71,12 @@ Command graft_command() {
              {"only", {"GLOB"}, "Restore only these target tensors"},
              {"listed-only", {}, "Restore only what the map lists"},
              {"resize", {"GLOB"}, "Where sizes differ, keep the leading indices and fill the rest"},
+             {"vocab",
+              {"GLOB", "OLD", "NEW"},
+              "Move rows by token, from one vocabulary file to another"},
              {"fill", {"[GLOB=]FILL"}, "zeros (default), init or mean"},
              {"include-global-step", {}, "Take global_step from SRC too"},
+             {"resume", {}, "Carry on training: take torch's optimizer, scheduler and epoch too"},
              {"partial", {}, "Accept missing and mismatched tensors"}}},
            edits,
            output_flags(),

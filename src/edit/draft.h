@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -10,7 +11,7 @@
 
 #include "edit/name_counts.h"
 #include "tensor/extras.h"
-#include "tensorgraft/checkpoint.h"
+#include "tensorgraft/edit.h"
 
 namespace tensorgraft {
 
@@ -47,6 +48,9 @@ class Draft {
   /// Takes what `change` returns, unless that is null, and tells whether it did.
   bool change_extras(const std::function<ExtrasPtr(const Extras&)>& change);
 
+  /// By the origin of each tensor that was joined to another: the origin that the result kept.
+  std::map<std::string, std::string>& joined_origins() { return joined_origins_; }
+
   /// Adds a note, unless it is there.
   void note(std::string text);
 
@@ -63,8 +67,12 @@ class Draft {
 
   std::vector<Entry> entries_;
   Traits traits_;
+  std::map<std::string, std::string> joined_origins_;
   /// Made by the first edit that changes a name, and kept up to date from then on.
   std::optional<NameCounts> name_counts_;
 };
+
+/// The public apply_edits(), for a caller that wants more than the result.
+void apply_edits(Draft& draft, std::span<const Edit> edits, Overflow overflow);
 
 }  // namespace tensorgraft

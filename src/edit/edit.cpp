@@ -86,6 +86,11 @@ Checkpoint apply_edits(const Checkpoint& checkpoint, std::span<const Edit> edits
                        Overflow overflow) {
   if (edits.empty()) return checkpoint;
   Draft draft(checkpoint);
+  apply_edits(draft, edits, overflow);
+  return draft.finish();
+}
+
+void apply_edits(Draft& draft, std::span<const Edit> edits, Overflow overflow) {
   std::vector<std::pair<const Verb*, Edit>> steps;
   flatten(edits, 0, steps, draft.traits().notes);
   for (const auto& [verb, edit] : steps) {
@@ -95,7 +100,6 @@ Checkpoint apply_edits(const Checkpoint& checkpoint, std::span<const Edit> edits
       throw Error(error.kind(), as_typed(edit) + ": " + error.what()).in_file(edit.location);
     }
   }
-  return draft.finish();
 }
 
 }  // namespace tensorgraft

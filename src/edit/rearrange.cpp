@@ -143,8 +143,10 @@ class Rearranging {
       made_whole_.push_back(first.name);
     }
     replacements_.push_back({own.inputs[0], std::move(outputs)});
-    for (const std::size_t input : std::span(own.inputs).subspan(1))
+    for (const std::size_t input : std::span(own.inputs).subspan(1)) {
       replacements_.push_back({input, {}});
+      draft_.joined_origins()[entries_[input].origin] = first.origin;
+    }
   }
 
   static bool is_same(const Rearranged& made, const Entry& entry) {

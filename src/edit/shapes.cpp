@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "edit/model_config.h"
 #include "edit/rearrange.h"
+#include "edit/resized.h"
 #include "edit/verbs.h"
 #include "tensor/kinds.h"
 
@@ -185,7 +186,7 @@ void resize(const EditCall& call) {
     if (tensor.dtype() == DType::variant) throw unimplemented("a variant cannot be padded");
     for (std::size_t axis = 0; axis < items.size(); ++axis)
       shape[axis] = size_of(items[axis], axis, shape);
-    return tensorgraft::resize(tensor, shape);
+    return resized_by_edit(tensor, shape);
   });
 }
 

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "graft/renames.h"
 #include "graft/result.h"
+#include "tensor/impl.h"
 
 namespace tensorgraft {
 namespace {
@@ -70,18 +71,25 @@ bool looks_like_output_layer(std::string_view name) {
 }
 
 std::string shape_change(const Decision& decision) {
-  return formatted("{} -> {}", to_string(decision.source->tensor.shape()),
+  return formatted("{} -> {}", to_string(decision.from().shape()),
                    to_string(decision.target->tensor.shape()));
 }
 
 std::string describe_resize(const Decision& decision) {
-  const Shape& from = decision.source->tensor.shape();
+  const Shape& from = decision.from().shape();
   const Shape& to = decision.target->tensor.shape();
   std::string text = shape_change(decision);
   bool grows = false;
   for (std::size_t axis = 0; axis < to.size(); ++axis) {
-    if (from[axis] == to[axis]) continue;
     const std::string unit = axis == 0 ? "row" : "column";
+    if (decision.tokens && axis == decision.token_axis) {
+      const std::int64_t shared = decision.tokens->shared();
+      text += formatted(", {} moved by token, {} dropped, {} new", counted(shared, unit),
+                        std::max<std::int64_t>(from[axis] - shared, 0), to[axis] - shared);
+      grows |= to[axis] > shared;
+      continue;
+    }
+    if (from[axis] == to[axis]) continue;
     text += formatted(", {} {}", counted(std::abs(to[axis] - from[axis]), unit),
                       to[axis] > from[axis] ? "added" : "cut");
     if (axis > 1) text += formatted(" on axis {}", axis);
@@ -96,7 +104,7 @@ std::string describe_resize(const Decision& decision) {
 }
 
 std::string describe_shapes(const Decision& decision) {
-  const Shape& from = decision.source->tensor.shape();
+  const Shape& from = decision.from().shape();
   const Shape& to = decision.target->tensor.shape();
   std::string text =
       formatted("{} in the source, {} in the target", to_string(from), to_string(to));
@@ -105,10 +113,9 @@ std::string describe_shapes(const Decision& decision) {
 }
 
 bool resize_would_settle(const Decision& decision) {
-  if (decision.cause != Cause::shape ||
-      !can_resize(decision.source->tensor, decision.target->tensor))
+  if (decision.cause != Cause::shape || !can_resize(decision.from(), decision.target->tensor))
     return false;
-  const Shape& from = decision.source->tensor.shape();
+  const Shape& from = decision.from().shape();
   const Shape& to = decision.target->tensor.shape();
   return !std::ranges::is_permutation(from, to);
 }
@@ -300,17 +307,21 @@ std::string detail_of(const Decision& decision) {
     case Cause::absent: return "not in the source";
     case Cause::dtype:
       return formatted("{} in the source, {} in the target; only floats are cast",
-                       name_of(decision.source->tensor.dtype()), name_of(to));
+                       name_of(decision.from().dtype()), name_of(to));
     case Cause::shape: return describe_shapes(decision);
     case Cause::tied_sources_differ:
       return "tied in the target, but their sources differ; --drop one from the source";
+    case Cause::vocabulary:
+      if (decision.from().impl().has_scales()) return "it is quantized, so its rows cannot move";
+      return formatted("{} does not fit vocabularies of {} -> {} tokens", shape_change(decision),
+                       decision.tokens->old_size(), decision.tokens->new_size());
     case Cause::none: break;
   }
   std::vector<std::string> changes;
   if (decision.status == GraftStatus::resized) changes.push_back(describe_resize(decision));
-  if (decision.source != nullptr && decision.source->tensor.dtype() != to) {
+  if (decision.source != nullptr && decision.from().dtype() != to) {
     changes.push_back(
-        formatted("cast from {} to {}", name_of(decision.source->tensor.dtype()), name_of(to)));
+        formatted("cast from {} to {}", name_of(decision.from().dtype()), name_of(to)));
   }
   return joined(changes, ", ");
 }

@@ -7,11 +7,18 @@
 #include "graft/findings.h"
 #include "graft/report.h"
 #include "graft/result.h"
+#include "graft/resume.h"
 #include "graft/warnings.h"
 #include "tensor/lookup.h"
 
 namespace tensorgraft {
 namespace {
+
+Plan plan_of(const Checkpoint& source, const Checkpoint& target, const GraftOptions& options) {
+  if (!options.resume) return {apply_edits(source, options.edits, Overflow::fail), target, options};
+  const auto [linked_source, linked_target] = prepare_to_resume(source, target, options);
+  return {linked_source, linked_target, options};
+}
 
 double coverage_of(const Plan& plan) {
   double all = 0;
@@ -46,7 +53,7 @@ std::string_view name_of(GraftStatus status) {
 
 struct Graft::State {
   State(const Checkpoint& source, const Checkpoint& target, const GraftOptions& options)
-      : plan(apply_edits(source, options.edits, Overflow::fail), target, options),
+      : plan(plan_of(source, target, options)),
         result(result_of(plan)),
         warnings(plan.source.traits().notes),
         coverage(coverage_of(plan)),

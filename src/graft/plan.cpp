@@ -7,9 +7,11 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "edit/resized.h"
 #include "graft/keras_weights.h"
 #include "graft/name_map.h"
 #include "tensor/lookup.h"
+#include "tensor/quantization.h"
 #include "tensor/stream.h"
 
 namespace tensorgraft {
@@ -52,6 +54,10 @@ class Planner {
       if (!rule.glob.empty()) require_matches(plan.target, {&rule.glob, 1}, "--fill");
     }
     std::ranges::stable_partition(fills_, [](const FillRule& rule) { return rule.glob.empty(); });
+    for (const VocabularyChange& change : options.vocab) {
+      require_matches(plan.target, {&change.glob, 1}, "--vocab");
+      token_moves_.push_back(std::make_shared<TokenMoves>(change.old_path, change.new_path));
+    }
     for (const Entry& entry : plan.source.entries()) {
       if (entry.role == Role::slot) source_slots_.emplace(entry.variable, &entry);
     }
@@ -168,7 +174,7 @@ class Planner {
     }
     if (keep_if_excluded(decision, names)) return;
     if (target.role == Role::step) {
-      if (!options_.include_global_step) return keep(decision, Cause::step);
+      if (!options_.include_global_step && !options_.resume) return keep(decision, Cause::step);
     } else if (keep_if_not_selected(decision, names)) {
       return;
     }
@@ -186,6 +192,7 @@ class Planner {
     } else if (!are_equal(sources)) {
       decision = {&target, sources.front(), GraftStatus::mismatch, Cause::tied_sources_differ};
     } else {
+      decision.tokens = tokens_for(names);
       pair_with(decision, *sources.front(), match(options_.resize, names) != nullptr,
                 fill_for(names));
       if (names.size() > 1 && decision.takes_source())
@@ -200,9 +207,17 @@ class Planner {
       const Tensor& tensor = other->tensor;
       if (other->tie != 0 && other->tie == sources.front()->tie) return true;
       if (first.has_values() && tensor.has_values())
-        return same_values(first, tensor, options_.job);
+        return same_quantization(first, tensor, options_.job) &&
+               same_values(first, tensor, options_.job);
       return first.dtype() == tensor.dtype() && first.shape() == tensor.shape();
     });
+  }
+
+  std::shared_ptr<const TokenMoves> tokens_for(const Names& names) const {
+    for (std::size_t i = token_moves_.size(); i-- > 0;) {
+      if (match({&options_.vocab[i].glob, 1}, names) != nullptr) return token_moves_[i];
+    }
+    return nullptr;
   }
 
   Fill fill_for(const Names& names) const {
@@ -223,6 +238,7 @@ class Planner {
 
     const Decision* leader = decision.variable;
     if (leader != nullptr) may_resize |= leader->status == GraftStatus::resized;
+    if (leader != nullptr && !target.tensor.shape().empty()) decision.tokens = leader->tokens;
     const bool is_listed = map_.contains(&target);
     if (leader != nullptr && leader->cause == Cause::requested &&
         !(is_listed && leader->flag == listed_only_flag)) {
@@ -255,6 +271,11 @@ class Planner {
         namesake = slot->second;
       }
     }
+    for (const Entry* tied : plan_.source.tied_to(variable)) {
+      for (auto [slot, end] = source_slots_.equal_range(tied->name); slot != end; ++slot) {
+        if (slot->second->slot == target.slot) return slot->second;
+      }
+    }
     return namesake;
   }
 
@@ -277,6 +298,8 @@ class Planner {
   ResolvedMap keras_weights_;
   /// Bare rules first, so that the last match wins.
   std::vector<FillRule> fills_;
+  /// One for each of the options' vocabulary changes.
+  std::vector<std::shared_ptr<const TokenMoves>> token_moves_;
   /// By the name of their variable.
   std::unordered_multimap<std::string_view, const Entry*> source_slots_;
   /// Sources of tied groups, which are all used though one is read.
@@ -285,18 +308,34 @@ class Planner {
 
 }  // namespace
 
+const Tensor& Decision::from() const {
+  const Tensor* before = before_resize(source->tensor);
+  const bool fits = before != nullptr && source->tensor.shape() == target->tensor.shape();
+  return fits ? *before : source->tensor;
+}
+
 bool can_resize(const Tensor& from, const Tensor& to) {
   return from.shape().size() == to.shape().size() && to.dtype() != DType::variant &&
          !from.impl().has_scales();
 }
 
 void pair_with(Decision& decision, const Entry& source, bool may_resize, Fill fill) {
-  const Tensor& from = source.tensor;
-  const Tensor& to = decision.target->tensor;
   decision.source = &source;
+  const Tensor& from = decision.from();
+  const Tensor& to = decision.target->tensor;
+  may_resize |= &from != &source.tensor;
   decision.status = GraftStatus::mismatch;
   if (from.dtype() != to.dtype() && !(is_floating(from.dtype()) && is_floating(to.dtype()))) {
     decision.cause = Cause::dtype;
+  } else if (decision.tokens) {
+    const auto axis = decision.tokens->axis_in(from.shape(), to.shape(), may_resize);
+    if (axis && can_resize(from, to)) {
+      decision.status = GraftStatus::resized;
+      decision.fill = fill;
+      decision.token_axis = *axis;
+    } else {
+      decision.cause = Cause::vocabulary;
+    }
   } else if (from.shape() == to.shape()) {
     decision.status = GraftStatus::restored;
   } else if (may_resize && can_resize(from, to)) {

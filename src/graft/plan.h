@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
+#include "graft/vocabulary.h"
 #include "tensorgraft/graft.h"
 
 namespace tensorgraft {
@@ -23,6 +25,7 @@ enum class Cause : std::uint8_t {
   dtype,
   shape,
   tied_sources_differ,
+  vocabulary,  ///< The shapes do not fit the vocabularies.
 };
 
 /// What happens to one entry of the target.
@@ -36,13 +39,19 @@ struct Decision {
   Fill fill = Fill::zeros;
   /// For a slot: the decision on its variable.
   const Decision* variable = nullptr;
+  /// Set when indices of `token_axis` move with their tokens.
+  std::shared_ptr<const TokenMoves> tokens{};
+  std::size_t token_axis = 0;
+
+  /// The source's tensor; as it was before, if the edit `resize` gave it the target's shape.
+  const Tensor& from() const;
 
   bool takes_source() const {
     return status == GraftStatus::restored || status == GraftStatus::resized;
   }
 };
 
-/// Gives a decision its source, and the status that their dtypes and shapes allow.
+/// Gives a decision its source, and the status that their dtypes, shapes and tokens allow.
 void pair_with(Decision& decision, const Entry& source, bool may_resize, Fill fill);
 
 /// Not across ranks, nor where padding would have no meaning: variants, quantized tensors.

@@ -1,6 +1,7 @@
 #include "graft/result.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/errors.h"
 #include "tensor/kinds.h"
@@ -27,22 +28,29 @@ Tensor padding(const Decision& decision, const Tensor& grown, const Box& box, st
   return mean_along(grown, axis, box.size[axis]);
 }
 
-/// Cuts each axis that is too long, and then pads each that is too short.
-Tensor resized(const Decision& decision, const Tensor& source) {
-  const Shape& shape = decision.target->tensor.shape();
-  Tensor grown = slice(source, whole(kept_shape(decision)));
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    Box added = whole(grown.shape());
-    added.start[axis] = added.size[axis];
-    added.size[axis] = shape[axis] - added.start[axis];
-    if (added.size[axis] == 0) continue;
-    Shape larger = grown.shape();
-    larger[axis] = shape[axis];
-    grown = mosaic(
-        grown.dtype(), larger,
-        {{Shape(shape.size()), grown}, {added.start, padding(decision, grown, added, axis)}});
+/// Puts each token's row in its new place, and the fill in the others.
+Tensor moved_by_token(const Decision& decision, const Tensor& source) {
+  const std::size_t axis = decision.token_axis;
+  const TokenMoves& tokens = *decision.tokens;
+  Shape shape = kept_shape(decision);
+  shape[axis] = tokens.old_size();
+  const Tensor old_rows = slice(source, whole(shape));
+  shape[axis] = decision.target->tensor.shape()[axis];
+  std::vector<std::int64_t> rows = tokens.old_rows(shape[axis]);
+  if (tokens.shared() == shape[axis]) return gather(old_rows, std::move(rows), axis);
+  for (std::int64_t row = 0; row < shape[axis]; ++row) {
+    if (rows[row] < 0) rows[row] = tokens.old_size() + row;
   }
-  return grown;
+  const Tensor fill = padding(decision, old_rows, whole(shape), axis);
+  return gather(concatenate(std::array{old_rows, fill}, axis), std::move(rows), axis);
+}
+
+Tensor resized(const Decision& decision, const Tensor& source) {
+  return resize(decision.tokens ? moved_by_token(decision, source) : source,
+                decision.target->tensor.shape(),
+                [&](const Tensor& grown, const Box& added, std::size_t axis) {
+                  return padding(decision, grown, added, axis);
+                });
 }
 
 Tensor tensor_of(const Decision& decision) {
@@ -50,7 +58,7 @@ Tensor tensor_of(const Decision& decision) {
   if (!decision.takes_source()) {
     return target.has_values() ? target : zeros(target.dtype(), target.shape());
   }
-  const Tensor source = cast(decision.source->tensor, target.dtype(), Overflow::fail);
+  const Tensor source = cast(decision.from(), target.dtype(), Overflow::fail);
   return decision.status == GraftStatus::resized ? resized(decision, source) : source;
 }
 
@@ -64,8 +72,9 @@ bool is_left_out(const Decision& decision) {
 Shape kept_shape(const Decision& decision) {
   Shape kept = decision.target->tensor.shape();
   for (std::size_t axis = 0; axis < kept.size(); ++axis) {
-    kept[axis] = std::min(kept[axis], decision.source->tensor.shape()[axis]);
+    kept[axis] = std::min(kept[axis], decision.from().shape()[axis]);
   }
+  if (decision.tokens) kept[decision.token_axis] = decision.tokens->shared();
   return kept;
 }
 

@@ -7,6 +7,7 @@
 #include "base/format.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "edit/model_config.h"
 #include "tensor/extras.h"
 #include "tensor/lookup.h"
 
@@ -104,6 +105,34 @@ void warn_of_moving_ids(const Plan& plan, std::vector<std::string>& warnings) {
   }
 }
 
+/// The target's config goes into the output. Without one, the source's is likely to be used.
+void warn_of_vocab_size(const Plan& plan, std::vector<std::string>& warnings) {
+  if (plan.count(GraftStatus::resized) == 0) return;
+  ModelConfig config(plan.target.traits());
+  if (!config.has_vocab_size()) config = ModelConfig(plan.source.traits());
+  for (const Decision* decision : plan.listed) {
+    if (decision->status != GraftStatus::resized) continue;
+    const auto note = config.stale_note(decision->from().shape(), decision->target->tensor.shape());
+    if (note && std::ranges::count(plan.source.traits().notes, *note) == 0)
+      return warnings.push_back(*note);
+  }
+}
+
+void warn_of_rows_without_tokens(const Plan& plan, std::vector<std::string>& warnings) {
+  std::vector<std::string> names;
+  for (const Decision* decision : plan.listed) {
+    if (decision->tokens && decision->takes_source() && decision->target->role == Role::weight &&
+        decision->from().shape()[decision->token_axis] > decision->tokens->old_size()) {
+      names.push_back(decision->target->name);
+    }
+  }
+  if (names.empty()) return;
+  warnings.push_back(
+      "the source has rows past the end of the old vocabulary, which are not taken. If they are "
+      "added tokens and not padding, give tokenizer.json as the vocabulary: " +
+      some_of(names));
+}
+
 void warn_of_fresh_slots(const Plan& plan, std::vector<std::string>& warnings) {
   std::size_t fresh = 0;
   std::vector<std::string> counters;
@@ -135,6 +164,8 @@ std::vector<std::string> warnings_about(const Plan& plan) {
     warnings.push_back("in the source, " + root_hint(node));
   }
   warn_of_moving_ids(plan, warnings);
+  warn_of_vocab_size(plan, warnings);
+  warn_of_rows_without_tokens(plan, warnings);
   warn_of_layer_counts(plan, warnings);
   warn_of_fresh_slots(plan, warnings);
   return warnings;

@@ -1,6 +1,7 @@
 #include "inspect/conversion.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "base/box.h"
 #include "base/columns.h"
@@ -17,7 +18,7 @@ namespace {
 /// several times.
 using Fates = std::vector<std::pair<const Entry*, const Entry*>>;
 
-Fates fates_of(const Checkpoint& before, const Checkpoint& after) {
+Fates fates_of(const Checkpoint& before, const Checkpoint& after, const JoinedOrigins& joined) {
   Fates fates;
   fates.reserve(before.all_entries().size());
   std::vector<bool> is_used(before.all_entries().size());
@@ -27,8 +28,17 @@ Fates fates_of(const Checkpoint& before, const Checkpoint& after) {
     fates.emplace_back(source, &entry);
     is_used[source - before.all_entries().data()] = true;
   }
+  std::unordered_map<std::string_view, const Entry*> results;
+  for (std::size_t i = 0; !joined.empty() && i < fates.size(); ++i)
+    results.emplace(fates[i].first->name, fates[i].second);
   for (const Entry& entry : before.entries()) {
-    if (!is_used[&entry - before.all_entries().data()]) fates.emplace_back(&entry, nullptr);
+    if (is_used[&entry - before.all_entries().data()]) continue;
+    // A result may have been joined to another in turn.
+    std::string origin = entry.name;
+    for (std::size_t left = joined.size();
+         left > 0 && joined.contains(origin) && !results.contains(origin); --left)
+      origin = joined.at(origin);
+    fates.emplace_back(&entry, results.contains(origin) ? results.at(origin) : nullptr);
   }
   std::ranges::stable_sort(fates, {}, &Fates::value_type::first);
   return fates;
@@ -55,6 +65,7 @@ std::string as_json(const Fates& fates, const SaveResult& result, bool dry_run,
       dropped.push_back(source->name);
       continue;
     }
+    if (entry->origin != source->name) continue;
     json.begin_object().key("name").string(entry->name).key("source").string(source->name);
     json.key("dtype").string(name_of(entry->tensor.dtype()));
     json.key("shape").integers(entry->tensor.shape()).end();
@@ -68,7 +79,7 @@ std::string as_text(const Fates& fates, const SaveResult& result, bool dry_run,
                     std::span<const Error> problems, bool colored) {
   Columns changes({{false, Color::yellow}, {}, {}});
   std::vector<std::pair<std::string, std::uint64_t>> counts{
-      {"renamed", 0}, {"cast", 0}, {"dropped", 0}, {"reshaped", 0}};
+      {"renamed", 0}, {"cast", 0}, {"dropped", 0}, {"reshaped", 0}, {"joined", 0}};
   const auto add = [&](std::size_t kind, std::string_view name, std::string_view outcome) {
     ++counts[kind].second;
     if (dry_run) changes.add({counts[kind].first, printable(name), printable(outcome)});
@@ -76,6 +87,10 @@ std::string as_text(const Fates& fates, const SaveResult& result, bool dry_run,
   for (const auto& [source, entry] : fates) {
     if (entry == nullptr) {
       add(2, source->name, "");
+      continue;
+    }
+    if (entry->origin != source->name) {
+      add(4, source->name, "-> " + entry->name);
       continue;
     }
     if (entry->name != source->name) add(0, source->name, "-> " + entry->name);
@@ -113,8 +128,8 @@ std::string summary_of(const SaveResult& result, bool dry_run) {
 
 std::string render_conversion(const Checkpoint& before, const Checkpoint& after,
                               const SaveResult& result, bool dry_run, Rendering rendering,
-                              std::span<const Error> problems) {
-  const Fates fates = fates_of(before, after);
+                              std::span<const Error> problems, const JoinedOrigins& joined) {
+  const Fates fates = fates_of(before, after, joined);
   return rendering == Rendering::json
              ? as_json(fates, result, dry_run, problems)
              : as_text(fates, result, dry_run, problems, rendering == Rendering::colored_text);

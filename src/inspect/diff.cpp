@@ -8,9 +8,9 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "inspect/quantization.h"
 #include "kernels/distance.h"
 #include "tensor/lookup.h"
+#include "tensor/quantization.h"
 #include "tensor/stream.h"
 #include "tensor/stripes.h"
 

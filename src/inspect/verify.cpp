@@ -7,10 +7,10 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "formats/remains.h"
-#include "inspect/quantization.h"
 #include "io/path.h"
 #include "kernels/numbers.h"
 #include "tensor/lookup.h"
+#include "tensor/quantization.h"
 #include "tensor/stream.h"
 #include "tensorgraft/values.h"
 

@@ -94,6 +94,26 @@ def test_mistakes_are_named(rule, message):
     assert message in error_of("convert", "m", "out", *("--" + rule).split())
 
 
+def test_the_dry_run_tells_what_becomes_of_each_tensor():
+    save_file({"a": A, "b": B, "c": C, "d": C}, "m")
+    edits = ["--concat", "{a,b}", 0, "ab", "--split", "c", 0, "{x,y}", "--transpose", "d"]
+    lines = [line.split() for line in run("convert", "m", "o", "-n", *edits).stdout.splitlines()]
+    assert lines[:-1] == [
+        line.split()
+        for line in [
+            "renamed a -> ab",
+            "reshaped ab [6, 4] -> [12, 4]",
+            "joined b -> ab",
+            "renamed c -> x",
+            "reshaped x [2, 4] -> [1, 4]",
+            "renamed c -> y",
+            "reshaped y [2, 4] -> [1, 4]",
+            "reshaped d [2, 4] -> [4, 2]",
+        ]
+    ]
+    assert run_json("convert", "m", "o", "-n", *edits)["dropped"] == []
+
+
 def test_fused_attention_becomes_separate_layers_of_a_nested_torch_file():
     fused = torch.nn.ModuleDict({"qkv": torch.nn.Linear(4, 12)})
     torch.save({"model": fused.state_dict(), "epoch": 3}, "m.pt")
@@ -134,6 +154,8 @@ def test_a_stale_vocab_size_is_noted():
     Path("m/config.json").write_text(json.dumps({"vocab_size": 6}))
     assert "vocab_size 6. Set it to 8" in run("convert", "m", "o", "--resize", "emb", 8).stderr
     assert "vocab_size" not in run("convert", "m", "p", "--resize", "other", 8).stderr
+    save_file({"emb": counting(9, 4), "other": C}, "new")
+    assert "Set it to 9" in run("graft", "m", "--into", "new", "--resize", "emb").stderr
 
 
 def test_strings_are_cut_and_joined_but_not_reordered():

@@ -61,9 +61,16 @@ std::optional<Value> Builder::copy(Value value, int depth) {
   return fresh;
 }
 
+std::optional<Value> Builder::copy_from(const Archive& archive, Value value) {
+  other_archive_ = &archive;
+  const std::optional<Value> copied = copy(value);
+  other_archive_ = nullptr;
+  return copied;
+}
+
 /// Tensors that have no name of their own, such as another tensor's attribute; and bare storages.
 std::optional<Value> Builder::copy_tensor(Value value, int depth) {
-  const Archive& archive = extras_->outline().archive;
+  const Archive& archive = other_archive_ != nullptr ? *other_archive_ : extras_->outline().archive;
   if (value.is(Type::persistent)) {
     const Storage bare = archive.storage(value);
     const auto count =

@@ -35,6 +35,8 @@ class Builder {
   /// A value of the input with all below it, less what the output is to leave out.
   /// Empty when that is the value itself.
   std::optional<pickle::Value> copy(pickle::Value value, int depth = 0);
+  /// The same for a value of another file.
+  std::optional<pickle::Value> copy_from(const Archive& archive, pickle::Value value);
   /// Whether an object may stay. Records its class if `weights_only` loading would refuse it.
   bool admit(pickle::Value object);
 
@@ -57,6 +59,8 @@ class Builder {
   void copy_items(pickle::Value from, pickle::Value to, int depth);
 
   const TorchExtras* extras_;
+  /// Set while copy_from() runs.
+  const Archive* other_archive_ = nullptr;
   bool weights_only_;
   pickle::Document document_;
   std::map<std::string, pickle::Value, std::less<>> interned_;

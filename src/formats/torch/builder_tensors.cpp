@@ -113,10 +113,9 @@ Value Builder::core(const Tensor& tensor, std::string_view name, bool requires_g
   }
   if (!is_quantized(tensor.dtype())) return plain(tensor, name, requires_grad);
 
-  const auto* quantized = dynamic_cast<const QuantizedTensor*>(&tensor.impl());
+  const Quantization* quantized = tensor.impl().quantization();
   if (quantized == nullptr) unscaled_.emplace_back(name);
-  const auto parameters =
-      quantized != nullptr ? quantized->parameters() : QuantizedTensor::Parameters();
+  const auto parameters = quantized != nullptr ? *quantized : Quantization();
   std::vector<Value> stated{global("torch", parameters.scheme)};
   for (const Tensor& channel : parameters.channels) stated.push_back(plain(channel, name));
   if (parameters.channels.empty()) stated.push_back(Value::of_real(parameters.scale));

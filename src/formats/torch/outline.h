@@ -43,6 +43,8 @@ struct Outline {
   std::vector<std::string> notes;
 };
 
+struct Progress;
+
 /// A torch file's nesting, order and other values.
 class TorchExtras final : public Extras {
  public:
@@ -54,6 +56,14 @@ class TorchExtras final : public Extras {
   /// Where --move last took each, by its original name.
   const std::map<std::string, std::string>& moved_nodes() const { return moved_nodes_; }
   bool drops_optimizer() const { return drops_optimizer_; }
+
+  /// What another file's training had reached, to be written in the place of this one's; or null.
+  const Progress* progress() const { return progress_.get(); }
+  ExtrasPtr with_progress(std::shared_ptr<const Progress> progress) const {
+    auto extras = std::make_shared<TorchExtras>(*this);
+    extras->progress_ = std::move(progress);
+    return extras;
+  }
 
   /// An original name as seen from the root; empty when it lies outside.
   std::optional<std::string_view> from_root(std::string_view name) const;
@@ -74,6 +84,7 @@ class TorchExtras final : public Extras {
   std::string root_;
   std::map<std::string, std::string> moved_nodes_;
   bool drops_optimizer_ = false;
+  std::shared_ptr<const Progress> progress_;
 };
 
 /// An optimizer or its state dict, or a list or dict of nothing else.

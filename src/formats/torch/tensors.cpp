@@ -154,7 +154,7 @@ class Finder {
 
   Tensor quantized(Value arguments, int depth) const {
     const Value stated = arguments[4];
-    QuantizedTensor::Parameters parameters{std::string(stated[0].name())};
+    Quantization parameters{std::string(stated[0].name())};
     if (parameters.scheme.starts_with("per_channel")) {
       parameters.channels = {channels(stated[1], depth), channels(stated[2], depth)};
       parameters.axis = stated[3].integer();
@@ -162,8 +162,7 @@ class Finder {
       parameters.scale = stated[1].real();
       parameters.zero_point = stated[2].integer();
     }
-    return make_tensor<QuantizedTensor>(view(arguments, std::nullopt, {}).tensor,
-                                        std::move(parameters));
+    return tensorgraft::quantized(view(arguments, std::nullopt, {}).tensor, std::move(parameters));
   }
 
   /// From (layout, (indices..., values, size, ...)).

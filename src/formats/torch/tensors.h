@@ -40,33 +40,4 @@ std::optional<FoundTensor> find_tensor(const Archive& archive, pickle::Value val
 /// A tuple, a list or a torch.Size.
 Shape shape_in(pickle::Value sizes);
 
-/// A quantized tensor reads as its integers. The parameters that give them meaning travel with it.
-class QuantizedTensor final : public DerivedTensor {
- public:
-  struct Parameters {
-    /// Such as "per_tensor_affine".
-    std::string scheme = "per_tensor_affine";
-    double scale = 1;
-    std::int64_t zero_point = 0;
-    /// Per channel: the scales and the zero points, along `axis`.
-    std::vector<Tensor> channels{};
-    std::int64_t axis = 0;
-  };
-
-  QuantizedTensor(const Tensor& integers, Parameters parameters)
-      : DerivedTensor(integers.dtype(), integers.shape(), integers),
-        parameters_(std::move(parameters)) {}
-
-  const Parameters& parameters() const { return parameters_; }
-
-  bool has_scales() const override { return true; }
-  const Extent* run() const override { return source().run(); }
-  void read(const Box& box, const Window& out, Worker& worker) const override {
-    source().read(box, out, worker);
-  }
-
- private:
-  Parameters parameters_;
-};
-
 }  // namespace tensorgraft::torch

@@ -4,6 +4,7 @@
 #include "formats/huggingface/folder.h"
 #include "formats/torch/assembly.h"
 #include "formats/torch/dtypes.h"
+#include "formats/torch/progress.h"
 #include "formats/torch/torch.h"
 
 namespace tensorgraft::torch {
@@ -15,7 +16,12 @@ constexpr std::uint64_t alignment = 64;
 Segments lay_out(const Checkpoint& checkpoint, const huggingface::FileContext& context) {
   const auto* extras = extras_of<TorchExtras>(checkpoint);
   Builder builder(extras, context.options.weights_only);
-  const pickle::Value root = assemble(checkpoint.entries(), extras, builder);
+  // Under --root, only the part below it is written.
+  const bool has_progress =
+      extras != nullptr && extras->progress() != nullptr && extras->root().empty();
+  const pickle::Value root = has_progress
+                                 ? assemble_with_progress(checkpoint.entries(), *extras, builder)
+                                 : assemble(checkpoint.entries(), extras, builder);
 
   WritePlan& plan = context.plan;
   plan.carries_extras |= extras != nullptr;

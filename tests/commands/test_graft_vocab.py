@@ -1,0 +1,140 @@
+"""Rows move with their tokens."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import torch
+
+import tensorgraft as tg
+from support.arrays import assert_same, counting
+from support.grafting import graft, prepare, with_adam
+
+OLD = ["[PAD]", "a", " a", "", "é", "#"]
+NEW = ["[PAD]", "é", "new", "", "a ", " a", "a"]
+ROWS = np.array([0, 4, -1, 3, -1, 2, 1])
+TABLE, FRESH = counting(6, 2), counting(7, 2, start=500)
+VOCAB = "--vocab 'emb*' old.txt new.txt"
+
+
+def moved(table, fill):
+    return np.where(ROWS[:, None] >= 0, table[ROWS], fill).astype(np.float32)
+
+
+@pytest.fixture(autouse=True)
+def vocabularies(in_temporary_directory):
+    Path("old.txt").write_text("\n".join(OLD) + "\n", "utf-8")
+    Path("new.txt").write_text("\n".join(NEW) + "\n", "utf-8")
+
+
+@pytest.mark.parametrize(
+    ("fill", "value"), [("zeros", 0), ("init", FRESH), ("mean", TABLE.mean(0))]
+)
+def test_rows_columns_and_slots_move(fill, value):
+    prepare(
+        with_adam({"emb": TABLE}) | {"emb_t": TABLE.T, "emb_bias": TABLE[:, 0]},
+        with_adam({"emb": FRESH}) | {"emb_t": FRESH.T, "emb_bias": FRESH[:, 0]},
+    )
+    outcome = graft(f"{VOCAB} --fill {fill}")
+    table = moved(TABLE, value)
+    slot = moved(TABLE + 100, FRESH + 100)
+    assert_same(
+        outcome.values, {"emb": table, "emb/Adam": slot, "emb_t": table.T, "emb_bias": table[:, 0]}
+    )
+    assert set(outcome.statuses.values()) == {"resized"}
+    assert outcome.report["coverage"] == pytest.approx(5 / 7)
+
+
+def test_it_is_what_tensorflow_remaps():
+    rng = np.random.default_rng(0)
+    for name, count in ("old.txt", 3000), ("new.txt", 3500):
+        Path(name).write_text("".join(f"t{i}\n" for i in rng.permutation(4000)[:count]))
+    prepare({"emb": counting(3000, 8)}, {"emb": counting(3500, 8)})
+    remapping, _ = tf.raw_ops.GenerateVocabRemapping(
+        new_vocab_file="new.txt", old_vocab_file="old.txt", new_vocab_offset=0, num_new_vocab=3500
+    )
+    expected = tf.raw_ops.LoadAndRemapMatrix(
+        ckpt_path="./old",
+        old_tensor_name="emb",
+        row_remapping=remapping,
+        col_remapping=tf.zeros([0], tf.int64),
+        initializing_values=tf.zeros(8 * np.count_nonzero(remapping < 0)),
+        num_rows=3500,
+        num_cols=8,
+    )
+    assert_same(graft(f"{VOCAB} --max-memory 16KiB").values, {"emb": expected})
+
+
+IDS = {token: i for i, token in reversed(list(enumerate(OLD)))}
+LINES = "\n".join(OLD)
+TOKENIZER = {
+    "added_tokens": [{"id": 0, "content": "[PAD]"}, {"id": 5, "content": "#"}],
+    "model": {"vocab": [[token, -1.5] for token in OLD[:5]]},
+}
+SPELLINGS = {
+    "no final newline": LINES.encode(),
+    "BOM and CRLF": (LINES + "\n").replace("\n", "\r\n").encode("utf-8-sig"),
+    "UTF-16": (LINES + "\n").encode("utf-16"),
+    "SentencePiece": "".join(f"{token}\t-{i}.5\n" for i, token in enumerate(OLD)).encode(),
+    "vocab.json": json.dumps(IDS).encode(),
+    "JSON in UTF-16": json.dumps(IDS, indent=1, ensure_ascii=False).encode("utf-16"),
+    "list": json.dumps(OLD).encode(),
+    "tokenizer.json": json.dumps(TOKENIZER).encode(),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_vocabularies_as_people_save_them(spelling):
+    Path("old.txt").write_bytes(SPELLINGS[spelling])
+    prepare({"emb": TABLE}, {"emb": FRESH})
+    assert_same(graft(VOCAB).values, {"emb": moved(TABLE, 0)})
+
+
+def test_padded_tables_and_other_axes():
+    prepare({"emb": counting(8, 2)}, {"emb": counting(9, 3)})
+    assert graft(VOCAB, code=1).statuses == {"emb": "mismatch"}
+    outcome = graft(f"{VOCAB} --resize emb")
+    assert_same(outcome.values, {"emb": np.pad(moved(TABLE, 0), [(0, 2), (0, 1)])})
+    assert "past the end of the old vocabulary" in outcome.stderr
+
+
+def test_vocabularies_that_do_not_fit_are_refused():
+    prepare({"emb": TABLE[:5]}, {"emb": FRESH})
+    assert "6 -> 7 tokens" in graft(VOCAB, code=1).report["tensors"][0]["detail"]
+    for text, message in (
+        ("x\ny\n", "no token in common"),
+        ("", "no tokens"),
+        ('{"a":-1}', "no row"),
+    ):
+        Path("old.txt").write_text(text)
+        assert message in graft(VOCAB, code=2).stderr
+
+
+def test_a_live_model_with_a_tied_output_layer():
+    model = torch.nn.ModuleDict(
+        {"emb": torch.nn.Embedding(7, 2), "head": torch.nn.Linear(2, 7, False)}
+    )
+    model.head.weight = model.emb.weight
+    tg.restore(model, {"emb.weight": TABLE}, vocab={"head.*": ("old.txt", Path("new.txt"))})
+    np.testing.assert_array_equal(model.head.weight.detach(), moved(TABLE, 0))
+
+
+def test_the_resize_edit_counts_as_a_resize():
+    prepare(with_adam({"emb": TABLE}), with_adam({"emb": FRESH}))
+    Path("rules").write_text("resize emb 7,_")
+    by_edit, by_option = graft("--rules rules --fill mean"), graft("--resize emb --fill mean")
+    assert by_edit.report == by_option.report
+    assert_same(by_edit.values, by_option.values)
+    assert_same(graft(f"--rules rules {VOCAB}").values, graft(VOCAB).values)
+
+
+def test_tied_sources_with_equal_integers_and_other_scales_differ():
+    def quantized(scale):
+        return torch.quantize_per_tensor(torch.from_numpy(TABLE) * scale, scale, 0, torch.qint8)
+
+    torch.save(dict.fromkeys("ab", quantized(1.0)), "new.pt")
+    for scale, status in (1.0, "restored"), (2.0, "mismatch"):
+        torch.save({"a": quantized(1.0), "b": quantized(scale)}, "old.pt")
+        assert {tensor.status for tensor in tg.graft("old.pt", "new.pt").tensors} == {status}
