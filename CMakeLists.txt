@@ -36,12 +36,17 @@ include(cmake/report_page.cmake)
 file(GLOB kernel_sources src/kernels/*.cpp)
 set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
-file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.cpp)
-add_executable(tensorgraft_program ${program_sources})
+# The program and the Python extension share the command.
+file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+list(FILTER command_sources EXCLUDE REGEX "/main.cpp$")
+add_library(tensorgraft_command STATIC ${command_sources})
+target_include_directories(tensorgraft_command PUBLIC src)
+target_compile_definitions(tensorgraft_command PRIVATE TENSORGRAFT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tensorgraft_command PUBLIC tensorgraft tensorgraft_dependencies)
+
+add_executable(tensorgraft_program src/cli/main.cpp)
 set_target_properties(tensorgraft_program PROPERTIES OUTPUT_NAME tensorgraft)
-target_include_directories(tensorgraft_program PRIVATE src)
-target_compile_definitions(tensorgraft_program PRIVATE TENSORGRAFT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(tensorgraft_program PRIVATE tensorgraft tensorgraft_dependencies)
+target_link_libraries(tensorgraft_program PRIVATE tensorgraft_command)
 # Loading the shared C++ library would be a large part of the time that `ls` takes.
 target_link_options(tensorgraft_program PRIVATE -static-libstdc++ -static-libgcc)
 

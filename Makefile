@@ -8,7 +8,7 @@ export TENSORGRAFT := $(abspath $(BUILD))/tensorgraft
 
 export PYTHONPATH := $(abspath python)
 
-.PHONY: build demo test test-slow test-sanitizers fuzz lint format stubs bench clean
+.PHONY: build demo test test-slow test-remote test-sanitizers fuzz lint format stubs bench clean
 
 build:
 	@scripts/install-packages.sh build
@@ -69,6 +69,19 @@ PROCESSORS ?= x86-64 aarch64
 .PHONY: test-processors
 test-processors: developer-build
 	scripts/test-processors.sh $(BUILD) $(PROCESSORS)
+
+# Against a real S3 server and a Ray cluster, both on loopback.
+SEAWEEDFS ?= build/seaweedfs
+export WEED := $(abspath $(SEAWEEDFS))/bin/weed
+.PHONY: seaweedfs bench-remote
+seaweedfs:
+	@scripts/install-seaweedfs.sh $(abspath $(SEAWEEDFS))
+
+test-remote: developer-build seaweedfs
+	$(VENV)/bin/python -m pytest tests/remote $(PYTEST_FLAGS)
+
+bench-remote: developer-build seaweedfs
+	$(VENV)/bin/python -m bench.remote $(BENCH_FLAGS)
 
 stubs: developer-build
 	$(VENV)/bin/python -m nanobind.stubgen --quiet --module tensorgraft._core \

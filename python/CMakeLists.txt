@@ -8,12 +8,6 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VA
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
-file(GLOB command_sources CONFIGURE_DEPENDS ../src/cli/*.cpp)
-list(FILTER command_sources EXCLUDE REGEX "/main.cpp$")
-add_library(tensorgraft_command STATIC ${command_sources})
-target_include_directories(tensorgraft_command PRIVATE ../src)
-target_compile_definitions(tensorgraft_command PRIVATE TENSORGRAFT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(tensorgraft_command PUBLIC tensorgraft tensorgraft_dependencies)
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN tensorgraft ${binding_sources})
 target_include_directories(_core PRIVATE ../src)
 target_compile_definitions(_core PRIVATE TENSORGRAFT_VERSION="${PROJECT_VERSION}")

@@ -56,6 +56,6 @@ void bind_embeddings(nb::module_& module);
 void bind_inspect(nb::module_& module);
 void bind_compat(nb::module_& module);
 void bind_stores(nb::module_& module);
-void bind_command(nb::module_& module);
+void bind_clusters(nb::module_& module);
 
 }  // namespace tensorgraft::python

@@ -1,11 +1,17 @@
 #pragma once
 
 #include "bindings.h"
+#include "tensor/cluster.h"
 #include "tensorgraft/error.h"
 
 // For the core's calls into Python, from any thread.
 
 namespace tensorgraft::python {
+
+/// A TaskRunner as Python holds it.
+struct Runner {
+  TaskRunner run;
+};
 
 /// Throws the Error that a tensorgraft.Error stands for, and returns for any other exception.
 inline void throw_as_core_error(const nb::python_error& raised) {

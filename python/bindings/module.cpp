@@ -93,9 +93,9 @@ NB_MODULE(_core, module) {
   python::bind_tensors(module);
   python::bind_checkpoints(module);
   python::bind_graft(module);
+  python::bind_clusters(module);
   python::bind_embeddings(module);
   python::bind_inspect(module);
   python::bind_compat(module);
   python::bind_stores(module);
-  python::bind_command(module);
 }

@@ -24,6 +24,7 @@ from tensorgraft._inspect import (
     stats,
     verify,
 )
+from tensorgraft._ray import RayExecutor
 from tensorgraft._restore import restore
 from tensorgraft._tensor import DType, Tensor
 from tensorgraft.errors import (
@@ -61,6 +62,7 @@ __all__ = [
     "NotFoundError",
     "Note",
     "Problem",
+    "RayExecutor",
     "SaveResult",
     "Statistics",
     "Tensor",

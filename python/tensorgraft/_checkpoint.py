@@ -3,11 +3,12 @@ from __future__ import annotations
 import json
 import operator
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tensorgraft import _arrays, _core, _inputs, errors
+from tensorgraft._cluster import cluster_for_call, portable
 from tensorgraft._options import (
     Framework,
     JobOptions,
@@ -20,12 +21,16 @@ from tensorgraft._options import (
 from tensorgraft._tensor import DType, Tensor, dtype_name
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     from typing_extensions import Unpack
 
 # A path, a Checkpoint, a mapping of names to arrays or tensors, or a torch module.
 Source = Any
 Sizes = int | str | Sequence[int | None]
 Edits = tuple[Sequence[str], ...]
+# A path, or a call that can be pickled.
+Origin = str | Callable[[], "Checkpoint"]
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,7 @@ class Checkpoint(Mapping[str, Tensor]):
     __hash__ = object.__hash__
 
     def __init__(
-        self, core: _core.Checkpoint, recipe: tuple[str, list[Edits]] | None = None
+        self, core: _core.Checkpoint, recipe: tuple[Origin, list[Edits]] | None = None
     ) -> None:
         self._core = core
         self._recipe = recipe
@@ -233,15 +238,21 @@ class Checkpoint(Mapping[str, Tensor]):
         by_key = dict(zip(distinct, arrays, strict=True))
         return {entry.name: by_key[entry.tie or entry.name] for entry in entries}
 
-    def save(self, path: PathLike, **options: Unpack[SaveOptions]) -> SaveResult:
+    def save(
+        self, path: PathLike, *, executor: Executor | None = None, **options: Unpack[SaveOptions]
+    ) -> SaveResult:
         """Writes the checkpoint, whole or not at all, in constant memory.
 
         The format is `to`, else that of a telling extension, else its own. An existing output is
         replaced only with `force=True`. What the format cannot hold gives a `Note` warning.
+        With an `executor`, its workers open the files themselves, and each writes one shard.
         """
-        metadata = options.get("metadata")
-        core = self._core if metadata is None else self._core.with_metadata(dict(metadata))
-        done = core.save(os.fsdecode(path), save_options_of(options))
+        core, place = _to_save(self, options), os.fsdecode(path)
+        if executor is None:
+            done = core.save(place, save_options_of(options))
+        else:
+            cluster = cluster_for_call(executor, _save_tasks, self, place, portable(options))
+            done = _core.save_on(cluster, core, place, save_options_of(options))
         errors._warn(done.notes)
         return SaveResult(done.format, done.path, done.files, done.tensors, done.bytes, done.notes)
 
@@ -263,6 +274,15 @@ def _index_text(index: Any) -> str:
     return "..." if index is ... else str(operator.index(index))
 
 
+def _to_save(checkpoint: Checkpoint, options: SaveOptions) -> _core.Checkpoint:
+    metadata = options.get("metadata")
+    return checkpoint._core if metadata is None else checkpoint._core.with_metadata(dict(metadata))
+
+
+def _save_tasks(checkpoint: Checkpoint, path: str, options: SaveOptions) -> _core.Runner:
+    return _core.save_tasks(_to_save(checkpoint, options), path, save_options_of(options))
+
+
 def _absolute(path: str) -> str:
     return path if _core.is_url(path) else os.path.abspath(path)
 
@@ -273,8 +293,8 @@ def _place_of(core: _core.Checkpoint, given: str) -> str:
     return _absolute(core.path).replace("://", f"://{login}", 1) + tail
 
 
-def _reopen(path: str, steps: list[Edits]) -> Checkpoint:
-    checkpoint = open(path)
+def _reopen(origin: Origin, steps: list[Edits]) -> Checkpoint:
+    checkpoint = open(origin) if isinstance(origin, str) else origin()
     for edits in steps:
         checkpoint = checkpoint.edit(*edits)
     return checkpoint
@@ -307,6 +327,12 @@ def load(
     return open(source).load(framework, **options)
 
 
-def save(tensors: Source, path: PathLike, **options: Unpack[SaveOptions]) -> SaveResult:
+def save(
+    tensors: Source,
+    path: PathLike,
+    *,
+    executor: Executor | None = None,
+    **options: Unpack[SaveOptions],
+) -> SaveResult:
     """`open(tensors).save(path)`: writes arrays or tensors, contiguous or not."""
-    return open(tensors).save(path, **options)
+    return open(tensors).save(path, executor=executor, **options)

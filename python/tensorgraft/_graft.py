@@ -1,13 +1,17 @@
 from __future__ import annotations
 
+import functools
 import json
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorgraft import _core, errors
-from tensorgraft._checkpoint import Checkpoint, SaveResult, Source, open
+from tensorgraft._checkpoint import Checkpoint, Origin, SaveResult, Source, open
+from tensorgraft._cluster import portable
 from tensorgraft._options import GraftOptions, PathLike, SaveOptions, graft_options_of
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     from typing_extensions import Unpack
 
 
@@ -23,8 +27,8 @@ class GraftedTensor(NamedTuple):
 class Graft:
     """The plan of a warm start. Print it for the report."""
 
-    def __init__(self, core: _core.Graft) -> None:
-        self._core = core
+    def __init__(self, core: _core.Graft, origin: Origin | None = None) -> None:
+        self._core, self._origin = core, origin
         self.tensors = [GraftedTensor(*row) for row in core.tensors]
 
     @property
@@ -61,11 +65,13 @@ class Graft:
             error = errors.GraftError(f"{self._core.objection}\n{self}")
             error.report = self
             raise error
-        return Checkpoint(self._core.result())
+        return Checkpoint(self._core.result(), None if self._origin is None else (self._origin, []))
 
-    def save(self, path: PathLike, **options: Unpack[SaveOptions]) -> SaveResult:
+    def save(
+        self, path: PathLike, *, executor: Executor | None = None, **options: Unpack[SaveOptions]
+    ) -> SaveResult:
         """`checkpoint().save(path)`."""
-        return self.checkpoint().save(path, **options)
+        return self.checkpoint().save(path, executor=executor, **options)
 
     def __str__(self) -> str:
         return self._core.render(False).rstrip()
@@ -80,7 +86,12 @@ def graft(src: Source, into: Source, **options: Unpack[GraftOptions]) -> Graft:
 
     The options are those of `tensorgraft graft`. An incomplete plan raises only once it is saved.
     """
-    source, target = open(src)._core, open(into)._core
-    plan = Graft(_core.Graft.plan(source, target, graft_options_of(options)))
-    errors._warn(warning for warning in plan.warnings if warning not in source.notes)
+    source, target, kept = open(src), open(into), portable(options)
+    core = _core.Graft.plan(source._core, target._core, graft_options_of(options | kept))
+    plan = Graft(core, functools.partial(_grafted, source, target, kept))
+    errors._warn(warning for warning in plan.warnings if warning not in source._core.notes)
     return plan
+
+
+def _grafted(source: Checkpoint, target: Checkpoint, options: GraftOptions) -> Checkpoint:
+    return graft(source, target, **options).checkpoint()

@@ -16,10 +16,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tensorgraft import _arrays, _core, errors
-from tensorgraft._checkpoint import Source, open
+from tensorgraft._checkpoint import Checkpoint, Source, open
+from tensorgraft._cluster import cluster_for_call, portable
 from tensorgraft._options import Globs, JobOptions, PathLike, check_names, job_of, listed
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     from typing_extensions import Unpack
 
 __all__ = [
@@ -59,6 +62,7 @@ class ExportOptions(VerifyOptions, total=False):
     cast: object  # A dtype or its name.
     layout: Literal["rows", "blocks"]
     ttl: float | None  # In seconds.
+    executor: Executor | None  # Its workers each take a range of rows.
     resume: bool
     verify: bool
     ids_file: PathLike | None
@@ -145,8 +149,7 @@ def tables(source: Source, table: Globs = (), partition_strategy: Strategy = "di
     return _tables(_core.find_tables(open(source)._core, listed(table), partition_strategy))
 
 
-def export(source: Source, to: PathLike, **options: Unpack[ExportOptions]) -> ExportResult:
-    """Writes the tables to a Redis URL as a new live version, or to a folder of .npy files."""
+def _export_options(options: ExportOptions) -> _core.ExportOptions:
     core = _core.ExportOptions()
     core.redis = _redis(options, ExportOptions)
     core.job = job_of(options, ExportOptions)
@@ -159,12 +162,28 @@ def export(source: Source, to: PathLike, **options: Unpack[ExportOptions]) -> Ex
     core.ids_file = _path(options.get("ids_file"))
     core.force = bool(options.get("force"))
     core.sync = bool(options.get("sync", True))
+    return core
+
+
+def _selection(options: ExportOptions) -> tuple[list[str], str]:
+    return listed(options.get("table")), options.get("partition_strategy", "div")
+
+
+def _export_tasks(checkpoint: Checkpoint, to: str, options: ExportOptions) -> _core.Runner:
+    return _core.export_tasks(checkpoint._core, *_selection(options), to, _export_options(options))
+
+
+def export(source: Source, to: PathLike, **options: Unpack[ExportOptions]) -> ExportResult:
+    """Writes the tables to a Redis URL as a new live version, or to a folder of .npy files."""
+    core, sent = _export_options(options), portable(options)
     checkpoint = open(source)
     if (dtype := options.get("cast")) is not None:
         checkpoint = checkpoint.cast(dtype)
-    globs, strategy = listed(options.get("table")), options.get("partition_strategy", "div")
+    cluster = None
+    if (executor := options.get("executor")) is not None:
+        cluster = cluster_for_call(executor, _export_tasks, checkpoint, _path(to), sent)
     destination, version, rows, written, notes = _core.export_tables(
-        checkpoint._core, globs, strategy, _path(to), core
+        checkpoint._core, *_selection(sent), _path(to), core, cluster
     )
     errors._warn(notes)
     return ExportResult(destination, version or None, _tables(rows), written)

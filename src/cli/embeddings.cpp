@@ -5,11 +5,13 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "cli/cluster.h"
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/terminal.h"
 #include "embeddings/manifest.h"
 #include "embeddings/render.h"
+#include "embeddings/row_tasks.h"
 #include "embeddings/tables.h"
 
 namespace tensorgraft::cli {
@@ -106,8 +108,12 @@ ExitCode run_export(const Arguments& arguments) {
   const Checkpoint checkpoint = edited_source(arguments);
   const std::vector<Table> tables = tables_of(checkpoint, arguments);
   if (tables.empty()) throw no_tables(checkpoint);
+  const std::string& destination = arguments.operands[1];
+  const std::optional<Cluster> cluster =
+      Part::cluster([&] { return export_tasks(tables, destination, options); });
   const DeferredSignals signals;
-  const ExportResult result = export_tables(tables, arguments.operands[1], options);
+  const ExportResult result =
+      export_tables(tables, destination, options, cluster ? &*cluster : nullptr);
   print_notes(result.notes);
   print_result(render_export(result, rendering_of(arguments)));
   return exit_done;
@@ -181,7 +187,8 @@ std::vector<Command> subcommands() {
           {"verify", {}, "Read every row back before going live, not only a sample"},
           {"ids-file", {"FILE"}, "Write EasyRec's embed_name_to_ids.txt here"},
           {"force", {}, "Replace existing files", 'f'},
-          {"no-sync", {}, "Do not wait for the disk"}}},
+          {"no-sync", {}, "Do not wait for the disk"},
+          ray_flag}},
         table_flags(),
         redis_flags(),
         edit_flags(),

@@ -7,6 +7,7 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/cluster.h"
 #include "cli/terminal.h"
 
 namespace tensorgraft::cli {
@@ -49,7 +50,7 @@ JobOptions job_of(const Arguments& arguments) {
   JobOptions job;
   job.threads = number_of(arguments, "threads", 0).value_or(0);
   if (const auto size = arguments.one("max-memory")) job.max_memory = parse_size(*size);
-  job.on_progress = show_progress;
+  if (!Part::is_worker()) job.on_progress = show_progress;
   return job;
 }
 
@@ -86,6 +87,7 @@ FlagGroup output_flags() {
        {"weights-only", {}, "For torch: leave out what weights_only=True would refuse"},
        {"force", {}, "Replace an existing output", 'f'},
        {"no-sync", {}, "Do not wait for the disk"},
+       ray_flag,
        {"dry-run", {}, "Say what would be written, and write nothing", 'n'}}};
 }
 

@@ -35,7 +35,7 @@ bool needs_python(const Command& command, const Arguments& arguments) {
     if (!is_server && is_in_store(arguments.operands[i])) return true;
   }
   return std::ranges::any_of(arguments.flags, [&](const Arguments::Given& flag) {
-    return flag.name == "ray" || std::ranges::any_of(flag.values, is_in_store);
+    return flag.name == ray_flag.name || std::ranges::any_of(flag.values, is_in_store);
   });
 }
 
@@ -53,6 +53,9 @@ ExitCode dispatch(std::span<const std::string> words, std::span<const Command> a
   }
   if (const auto arguments = parse(command, words.subspan(1))) {
     if (host.hand_over && needs_python(command, *arguments)) host.hand_over();
+    std::optional<Part> part;
+    if (arguments->has(ray_flag.name))
+      part.emplace(*arguments, host.connect ? &host.connect : nullptr);
     return command.run(*arguments);
   }
   print_result(help_for(command));
@@ -94,6 +97,15 @@ ExitCode run(std::span<const std::string> words, const Host& host) {
     print_error(without_secrets(error.what(), words));
   }
   return exit_trouble;
+}
+
+Rehearsal rehearse(std::span<const std::string> words) {
+  try {
+    dispatch(words, commands(), overview, {});
+  } catch (Rehearsal& rehearsal) {
+    return std::move(rehearsal);
+  }
+  throw worker_disagrees();
 }
 
 }  // namespace tensorgraft::cli

@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "cli/command.h"
+#include "cli/cluster.h"
 
 namespace tensorgraft::cli {
 
@@ -12,9 +12,14 @@ namespace tensorgraft::cli {
 struct Host {
   /// Called before a command that names a store or a cluster does anything. Null in Python.
   std::function<void()> hand_over{};
+  /// Null in the native program.
+  Connect connect{};
 };
 
 /// Runs a command line, without the program's name, and prints any error.
 ExitCode run(std::span<const std::string> words, const Host& host);
+
+/// Runs it as a worker of its cluster. Throws any error.
+Rehearsal rehearse(std::span<const std::string> words);
 
 }  // namespace tensorgraft::cli

@@ -5,6 +5,7 @@
 #include "embeddings/folder.h"
 #include "embeddings/manifest.h"
 #include "embeddings/redis/url.h"
+#include "embeddings/store/cluster_work.h"
 #include "embeddings/store/publish.h"
 #include "io/output.h"
 #include "io/text_file.h"
@@ -26,6 +27,16 @@ void check(const Table& table) {
   }
   if (!table.rows.has_values()) {
     throw invalid_argument("table {} has no values, as it comes from a spec", name);
+  }
+}
+
+void check_and_sort(std::vector<Table>& tables) {
+  if (tables.empty()) throw invalid_argument("there is no table to export");
+  std::ranges::for_each(tables, check);
+  std::ranges::sort(tables, {}, &Table::name);
+  if (const auto twin = std::ranges::adjacent_find(tables, {}, &Table::name);
+      twin != tables.end()) {
+    throw invalid_argument("two tables are called {}; rename or drop one", in_quotes(twin->name));
   }
 }
 
@@ -73,18 +84,35 @@ void note_unparted(std::span<const Table> tables, std::vector<std::string>& note
 
 ExportResult export_tables(std::vector<Table> tables, const std::string& destination,
                            const ExportOptions& options) {
-  if (tables.empty()) throw invalid_argument("there is no table to export");
-  std::ranges::for_each(tables, check);
-  std::ranges::sort(tables, {}, &Table::name);
-  if (const auto twin = std::ranges::adjacent_find(tables, {}, &Table::name);
-      twin != tables.end()) {
-    throw invalid_argument("two tables are called {}; rename or drop one", in_quotes(twin->name));
-  }
+  return export_tables(std::move(tables), destination, options, nullptr);
+}
+
+TaskRunner export_tasks(std::vector<Table> tables, const std::string& destination,
+                        const ExportOptions& options) {
+  check_and_sort(tables);
+  const auto sorted = std::make_shared<const std::vector<Table>>(std::move(tables));
+  const TaskRunner write_file = redis::looks_like_server(destination)
+                                    ? nullptr
+                                    : folder_tasks(sorted, Path(destination), options);
+  return [=](const std::string& message) {
+    const Json task = Json::parse(message);
+    const Json* step = task.find("step");
+    if (step == nullptr) return write_file(message);
+    if (step->string() == describe_step) {
+      return describe_range(task, *sorted, options.layout, options.job);
+    }
+    return work_on_range(task, *sorted, destination, options);
+  };
+}
+
+ExportResult export_tables(std::vector<Table> tables, const std::string& destination,
+                           const ExportOptions& options, const Cluster* cluster) {
+  check_and_sort(tables);
   std::optional<IdsFile> ids_file;
   if (!options.ids_file.empty()) ids_file.emplace(Path(options.ids_file), tables, options);
   ExportResult result = redis::looks_like_server(destination)
-                            ? publish(tables, destination, options)
-                            : export_to_folder(tables, Path(destination), options);
+                            ? publish(tables, destination, options, cluster)
+                            : export_to_folder(tables, Path(destination), options, cluster);
   if (ids_file) ids_file->commit();
   note_unparted(tables, result.notes);
   return result;

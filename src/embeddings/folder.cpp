@@ -2,8 +2,8 @@
 
 #include "base/errors.h"
 #include "base/text.h"
-#include "embeddings/pass.h"
-#include "formats/format.h"
+#include "embeddings/row_tasks.h"
+#include "formats/file_tasks.h"
 #include "formats/numpy/npy.h"
 #include "io/text_file.h"
 
@@ -55,10 +55,16 @@ std::vector<std::string> old_files(const Path& folder) {
   return names;
 }
 
+Destination destination_of(const Path& folder) { return {folder, std::string(manifest_name)}; }
+
+SaveOptions saving(const ExportOptions& options) {
+  return {.sync = options.sync, .job = options.job};
+}
+
 }  // namespace
 
 ExportResult export_to_folder(std::span<const Table> tables, const Path& folder,
-                              const ExportOptions& options) {
+                              const ExportOptions& options, const Cluster* cluster) {
   if (!options.version.empty() || options.layout != KeyLayout::rows || options.ttl ||
       options.resume || options.verify) {
     throw invalid_argument(
@@ -72,14 +78,26 @@ ExportResult export_to_folder(std::span<const Table> tables, const Path& folder,
   plan.files.push_back({std::string(manifest_name), Stage::index});
   const std::vector<std::string> displaced = displaced_files(plan, folder, options.force);
 
-  const Manifest manifest = describe(tables, KeyLayout::rows, options.job);
+  const Manifest manifest = describe(tables, KeyLayout::rows, options.job, cluster);
   plan.files.back().segments.add_literal(manifest.serialize());
   std::uint64_t bytes = 0;
   for (const OutputFile& file : plan.files) bytes += file.segments.size();
   require_space(folder, bytes);
-  write_files(plan, *output, bytes, {.sync = options.sync, .job = options.job});
+  std::vector<std::string> notes;
+  if (cluster != nullptr) {
+    write_on_cluster(plan, destination_of(folder), *output, saving(options), *cluster, notes);
+  } else {
+    write_files(plan, *output, bytes, saving(options));
+  }
   output->commit(displaced);
-  return {folder.text(), "", manifest.infos(), manifest.rows(), {}};
+  return {folder.text(), "", manifest.infos(), manifest.rows(), notes};
+}
+
+TaskRunner folder_tasks(const std::shared_ptr<const std::vector<Table>>& tables, const Path& folder,
+                        const ExportOptions& options) {
+  WritePlan plan;
+  plan.files = table_files(*tables);
+  return file_tasks(std::move(plan), destination_of(folder), saving(options), tables);
 }
 
 }  // namespace tensorgraft::embeddings

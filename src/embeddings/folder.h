@@ -3,12 +3,16 @@
 #include <span>
 
 #include "io/path.h"
+#include "tensor/cluster.h"
 #include "tensorgraft/embeddings.h"
 
 namespace tensorgraft::embeddings {
 
 /// Writes two .npy files for each table and a manifest, whole or not at all.
 ExportResult export_to_folder(std::span<const Table> tables, const Path& folder,
-                              const ExportOptions& options);
+                              const ExportOptions& options, const Cluster* cluster);
+/// A worker's part in writing those files.
+TaskRunner folder_tasks(const std::shared_ptr<const std::vector<Table>>& tables, const Path& folder,
+                        const ExportOptions& options);
 
 }  // namespace tensorgraft::embeddings

@@ -18,19 +18,6 @@ constexpr std::int64_t key_overhead_bytes = 128;
 /// Only rows too wide for an ordinary block need the large one.
 constexpr Access large_block{.scattered = true};
 
-/// What a batch adds to the checksum of its table's ids followed by its rows.
-std::uint32_t checksum_share(const Batch& batch) {
-  const auto share = [](Bytes bytes, std::uint64_t bytes_after) {
-    return crc_share(CrcKind::crc32c, crc_of(CrcKind::crc32c, bytes), bytes_after);
-  };
-  const std::int64_t rows_after = batch.table.rows - batch.first_row - batch.rows;
-  const std::uint32_t of_rows = share(batch.read_rows(), rows_after * row_bytes(batch.table));
-  if (!batch.table.keyed()) return of_rows;
-  const std::vector<std::int64_t> ids = batch.read_key_numbers();
-  return of_rows ^ share(std::as_bytes(std::span(ids)),
-                         (rows_after * sizeof(std::int64_t)) + batch.source.rows.bytes());
-}
-
 }  // namespace
 
 std::uint64_t total_bytes(std::span<const Table> tables) {
@@ -60,9 +47,24 @@ Bytes Batch::read_rows() const {
   return buffer.first(size);
 }
 
+std::uint32_t Batch::checksum_share(std::span<const std::int64_t> numbers, Bytes values) const {
+  const auto share = [](Bytes bytes, std::uint64_t bytes_after) {
+    return crc_share(CrcKind::crc32c, crc_of(CrcKind::crc32c, bytes), bytes_after);
+  };
+  const std::int64_t rows_after = table.rows - first_row - rows;
+  const std::uint32_t of_rows = share(values, rows_after * row_bytes(table));
+  if (!table.keyed()) return of_rows;
+  return of_rows ^
+         share(std::as_bytes(numbers), (rows_after * sizeof(std::int64_t)) + source.rows.bytes());
+}
+
 Pass::Pass(std::span<const Table> tables, std::span<const StoredTable> layouts,
-           const JobOptions& job)
+           const JobOptions& job, std::optional<RowRange> range)
     : tables_(tables), layouts_(layouts), engine_(job, total_bytes(tables)) {
+  if (range) ranges_.push_back(*range);
+  for (std::size_t id = 0; !range && id < layouts_.size(); ++id) {
+    ranges_.push_back({id, 0, layouts_[id].rows});
+  }
   for (const StoredTable& table : layouts_) {
     const std::uint64_t largest = std::min(table.rows, table.rows_per_key) * row_bytes(table);
     if (largest > engine_.block_bytes(large_block)) {
@@ -80,55 +82,78 @@ std::int64_t Pass::rows_per_batch(const StoredTable& table) const {
 
 std::size_t Pass::batches() const {
   std::size_t count = 0;
-  for (const StoredTable& table : layouts_) {
-    count += (table.rows + rows_per_batch(table) - 1) / rows_per_batch(table);
+  for (const auto& [id, first, end] : ranges_) {
+    count += (end - first + rows_per_batch(layouts_[id]) - 1) / rows_per_batch(layouts_[id]);
   }
   return count;
 }
 
-void Pass::run(const std::function<void(const Batch&)>& visit) {
-  std::size_t id = 0;
-  std::int64_t next_row = 0;
-  std::size_t next_number = 0;
-  for (const Table& table : tables_) engine_.expect(table.rows.impl());
-  for (const Table& table : tables_) {
-    if (table.ids) engine_.expect(table.ids->impl());
+void Pass::expect_rows(bool only_keyed) {
+  for (const RowRange& range : ranges_) {
+    const Table& table = tables_[range.table];
+    if (table.ids || !only_keyed) engine_.expect(table.rows.impl());
   }
+}
+
+void Pass::run(const std::function<void(const Batch&)>& visit) {
+  for (const RowRange& range : ranges_) {
+    if (const std::optional<Tensor>& ids = tables_[range.table].ids) engine_.expect(ids->impl());
+  }
+  std::vector<RowRange> left(ranges_.rbegin(), ranges_.rend());
+  std::size_t next_number = 0;
   engine_.run([&]() -> Engine::Task {
-    for (; id < tables_.size() && next_row == layouts_[id].rows; next_row = 0) ++id;
-    if (id == tables_.size()) return {};
-    const Table& source = tables_[id];
-    const StoredTable& table = layouts_[id];
+    while (!left.empty() && left.back().first == left.back().end) left.pop_back();
+    if (left.empty()) return {};
+    RowRange& range = left.back();
+    const Table& source = tables_[range.table];
+    const StoredTable& table = layouts_[range.table];
     const bool in_order = source.rows.impl().access().in_order ||
                           (source.ids && source.ids->impl().access().in_order);
     const std::int64_t step = rows_per_batch(table);
-    const std::int64_t first = next_row;
+    const RowRange taken{range.table, range.first,
+                         in_order ? range.end : std::min(range.end, range.first + step)};
     const std::size_t number = next_number;
-    next_row = in_order ? table.rows : std::min(table.rows, first + step);
-    next_number += (next_row - first + step - 1) / step;
-    return [&visit, &source, &table, id, step, first, number, end = next_row](Worker& worker) {
-      for (std::int64_t row = first; row < end; row += step) {
-        const std::int64_t rows = std::min(step, end - row);
-        visit({id, source, table, number + ((row - first) / step), row, rows, worker});
+    range.first = taken.end;
+    next_number += (taken.end - taken.first + step - 1) / step;
+    return [&visit, &source, &table, step, number, taken](Worker& worker) {
+      for (std::int64_t row = taken.first; row < taken.end; row += step) {
+        const std::int64_t rows = std::min(step, taken.end - row);
+        visit(
+            {taken.table, source, table, number + ((row - taken.first) / step), row, rows, worker});
         worker.advance(rows * row_bytes(table));
       }
     };
   });
 }
 
-Manifest describe(std::span<const Table> tables, KeyLayout layout, const JobOptions& job) {
+Manifest lay_out_all(std::span<const Table> tables, KeyLayout layout) {
   Manifest manifest{.layout = layout};
   for (const Table& table : tables) manifest.tables.push_back(lay_out(table, layout));
+  return manifest;
+}
+
+std::vector<std::uint32_t> checksums_of(std::span<const Table> tables,
+                                        std::span<const StoredTable> layouts, const JobOptions& job,
+                                        std::optional<RowRange> range) {
   std::vector<std::atomic<std::uint32_t>> checksums(tables.size());
-  Pass pass(tables, manifest.tables, job);
+  Pass pass(tables, layouts, job, range);
+  pass.expect_rows();
   pass.run([&](const Batch& batch) {
-    checksums[batch.table_id] ^= checksum_share(batch);
+    const std::vector<std::int64_t> ids =
+        batch.table.keyed() ? batch.read_key_numbers() : std::vector<std::int64_t>();
+    checksums[batch.table_id] ^= batch.checksum_share(ids, batch.read_rows());
     if (batch.worker.overflows > 0) {
       throw invalid_argument("table {} has values too large for {}. Cast to a wider dtype",
                              in_quotes(batch.table.name), name_of(batch.table.dtype));
     }
   });
   pass.verify();
+  return {checksums.begin(), checksums.end()};
+}
+
+Manifest describe(std::span<const Table> tables, KeyLayout layout, const JobOptions& job) {
+  Manifest manifest = lay_out_all(tables, layout);
+  const std::vector<std::uint32_t> checksums = checksums_of(tables, manifest.tables, job);
   for (std::size_t id = 0; id < tables.size(); ++id) manifest.tables[id].crc32c = checksums[id];
   return manifest;
 }

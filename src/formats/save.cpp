@@ -4,6 +4,7 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "formats/file_tasks.h"
 #include "formats/fit.h"
 #include "formats/format.h"
 #include "tensor/extras.h"
@@ -104,6 +105,22 @@ Overflows write_files(const WritePlan& plan, Output& output, std::uint64_t bytes
 }
 
 SaveResult save(const Checkpoint& checkpoint, const std::string& path, const SaveOptions& options) {
+  return save(checkpoint, path, options, nullptr);
+}
+
+TaskRunner save_tasks(const Checkpoint& checkpoint, const std::string& path,
+                      const SaveOptions& options) {
+  const Path where(path);
+  const FormatWriter& writer = choose_writer(checkpoint, where, options.format);
+  std::vector<std::string> notes;
+  const auto fitted =
+      std::make_shared<const Checkpoint>(fit_to_format(checkpoint, writer, options.ties, notes));
+  const Destination destination = writer.destination(where, *fitted, options);
+  return file_tasks(writer.plan(*fitted, destination, options), destination, options, fitted);
+}
+
+SaveResult save(const Checkpoint& checkpoint, const std::string& path, const SaveOptions& options,
+                const Cluster* cluster) {
   const Path where(path);
   const FormatWriter& writer = choose_writer(checkpoint, where, options.format);
   SaveResult result;
@@ -136,7 +153,10 @@ SaveResult save(const Checkpoint& checkpoint, const std::string& path, const Sav
   require_space(directory, result.bytes);
   if (!output) return result;
 
-  const Overflows overflows = write_files(plan, *output, result.bytes, options);
+  const Overflows overflows =
+      cluster != nullptr
+          ? write_on_cluster(plan, destination, *output, options, *cluster, result.notes)
+          : write_files(plan, *output, result.bytes, options);
   if (!overflows.empty()) result.notes.push_back(describe(overflows));
   output->commit(displaced);
   return result;

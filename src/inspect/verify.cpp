@@ -6,6 +6,7 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "base/url.h"
 #include "formats/remains.h"
 #include "io/path.h"
 #include "kernels/numbers.h"
@@ -114,7 +115,7 @@ std::vector<Error> problems_in(const Damage& damage) {
 }
 
 Verification verify_one(const std::string& path, const VerifyOptions& options) {
-  Verification result{path};
+  Verification result{SplitUrl(path).shown};
   Damage damage;
   try {
     result.tensors = intact_part(path, options, damage).entries().size();

@@ -15,6 +15,7 @@
 
 #include "base/errors.h"
 #include "io/descriptor.h"
+#include "io/opened_files.h"
 
 namespace tensorgraft {
 namespace {
@@ -155,7 +156,9 @@ SourcePtr open_local_source(const std::string& path) {
   auto file = std::make_shared<const Descriptor>(path, O_RDONLY, path);
   const Identity identity(*file);
   if (!identity.regular) return memory_source(path, read_pipe(*file));
-  return std::make_shared<LocalSource>(path, std::move(file), identity);
+  SourcePtr source = std::make_shared<LocalSource>(path, std::move(file), identity);
+  OpenedFiles::note(*source);
+  return source;
 }
 
 }  // namespace tensorgraft

@@ -46,6 +46,10 @@ void for_each_string(const TensorImpl& tensor, Worker& worker,
 }
 
 void read_all(std::span<const ReadRequest> requests, Engine& engine) {
+  for (const ReadRequest& request : requests) {
+    // Reading ahead would fetch more than a slice asks for.
+    if (request.box.size == request.tensor->cells()) engine.expect(*request.tensor);
+  }
   std::size_t current = 0;
   std::int64_t next_block = 0;
   engine.run([&]() -> Engine::Task {

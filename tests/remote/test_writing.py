@@ -146,8 +146,8 @@ def test_a_switch_that_is_cut_short_is_no_mixture_and_the_next_write_completes_i
     assert "next write" in error_of(*words)
     proxy.reset()
     assert "cut short" in error_of("ls", s3 / "model")
-    assert "completed an earlier write" in run(*words).stderr
-    edit = ["--rename-prefix", "", "new.new."]
+    assert "completed an earlier write" in error_of(*words)
+    edit = ["--rename-prefix", "", "new."]
     assert run_json("diff", "in.safetensors", s3 / "model", *edit)["equal"]
 
 

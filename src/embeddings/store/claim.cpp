@@ -86,8 +86,22 @@ void register_version(Store& store, Manifest& manifest) {
   }
 }
 
-Claim::Claim(Store& store, const Manifest& manifest, bool resumed)
-    : store_(store), manifest_(manifest), key_(store.claim_key(manifest.version)) {
+Claim::Claim(Store& store, const Manifest& manifest)
+    : store_(store), manifest_(manifest), key_(store.claim_key(manifest.version)) {}
+
+Claim Claim::shared(Store& store, const Manifest& manifest, std::string token) {
+  Claim claim(store, manifest);
+  claim.token_ = std::move(token);
+  if (manifest.ttl) {
+    // Counted from the answer, so that no row expires before the driver's manifest.
+    const milliseconds left = store.time_left(claim.key_).value_or(milliseconds(0));
+    claim.expiry_ = redis::Clock::now() + left;
+  }
+  claim.require_held(store.client());
+  return claim;
+}
+
+Claim::Claim(Store& store, const Manifest& manifest, bool resumed) : Claim(store, manifest) {
   std::random_device random;
   token_ = formatted("{:08x}{:08x}{:08x}", random(), random(), random());
   if (manifest.ttl) {

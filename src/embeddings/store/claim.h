@@ -22,6 +22,10 @@ void register_version(Store& store, Manifest& manifest);
 class Claim {
  public:
   Claim(Store& store, const Manifest& manifest, bool resumed);
+  /// For a worker of the export that has the claim with this token.
+  static Claim shared(Store& store, const Manifest& manifest, std::string token);
+
+  const std::string& token() const { return token_; }
 
   /// Until the version expires. Throws when it has.
   std::optional<std::chrono::milliseconds> time_left() const;
@@ -31,6 +35,8 @@ class Claim {
   void publish();
 
  private:
+  Claim(Store& store, const Manifest& manifest);
+
   Store& store_;
   const Manifest& manifest_;
   std::string key_;

@@ -64,6 +64,7 @@ Verification verify(const Checkpoint& checkpoint, const std::string& url,
   }
 
   Pass pass(tables, layouts, options.job);
+  pass.expect_rows();
   Comparison comparison;
   Crew(store.client()).run(pass, [&](const Batch& batch, redis::Client& client) {
     comparison.add(batch, {store.prefix(), manifest, ids[batch.table_id]}, client);

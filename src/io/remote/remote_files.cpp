@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "io/opened_files.h"
 
 namespace tensorgraft {
 namespace {
@@ -99,8 +100,10 @@ std::shared_ptr<const RemoteSource> RemoteFiles::source(const std::string& path)
   if (const auto found = sources_.find(path); found != sources_.end()) return found->second;
   ObjectInfo object = info(path);
   if (object.type != FileType::file) throw not_found("there is no such file").in_file(path);
-  return sources_[path] =
-             std::make_shared<const RemoteSource>(path, url_of(path), std::move(object), recent_);
+  auto source =
+      std::make_shared<const RemoteSource>(path, url_of(path), std::move(object), recent_);
+  OpenedFiles::note(*source);
+  return sources_[path] = std::move(source);
 }
 
 void RemoteFiles::prepare(const std::vector<std::string>& paths) {

@@ -1,0 +1,85 @@
+// The command, and the two sides of a job on a cluster. tensorgraft._cluster moves the tasks.
+
+#include "callbacks.h"
+#include "cli/run.h"
+#include "formats/file_tasks.h"
+#include "io/opened_files.h"
+
+namespace tensorgraft::python {
+namespace {
+
+using Finished = std::vector<std::pair<std::size_t, std::string>>;
+
+/// `start` takes the messages, and returns a generator that often yields those just finished.
+Cluster cluster_of(nb::object start, std::string identity) {
+  return {std::move(identity), [start = shared(std::move(start))](
+                                   const std::vector<ClusterTask>& tasks, const JobOptions& job) {
+            std::vector<std::string> messages;
+            Progress progress;
+            for (const auto& [message, bytes] : tasks) {
+              messages.push_back(message);
+              progress.total_bytes += bytes;
+            }
+            const auto batches = in_python([&] { return shared((*start)(messages)); });
+            std::vector<std::string> answers(tasks.size());
+            for (std::size_t left = tasks.size(); left > 0;) {
+              for (auto& [number, answer] :
+                   in_python([&] { return nb::cast<Finished>(batches->attr("__next__")()); })) {
+                answers[number] = std::move(answer);
+                progress.done_bytes += tasks[number].bytes;
+                --left;
+              }
+              if (job.on_progress) job.on_progress(progress);
+            }
+            return answers;
+          }};
+}
+
+int run_command(const std::vector<std::string>& words, const nb::object& connect) {
+  const nb::gil_scoped_release released;
+  return cli::run(words, {.connect = [&](const std::string& address, const std::string& identity) {
+                    return in_python([&] { return nb::cast<Cluster>(connect(address, identity)); });
+                  }});
+}
+
+void bind_workers(nb::module_& module) {
+  nb::class_<Runner>(module, "Runner")
+      .def(
+          "__call__", [](const Runner& self, const std::string& task) { return self.run(task); },
+          WithoutGil());
+  module.def(
+      "rehearse_command",
+      [](const std::vector<std::string>& words) {
+        cli::Rehearsal rehearsal = cli::rehearse(words);
+        return std::pair(Runner{std::move(rehearsal.runner)}, rehearsal.identity);
+      },
+      WithoutGil());
+  module.def(
+      "save_tasks",
+      [](const Checkpoint& checkpoint, const std::string& path, const SaveOptions& options) {
+        return Runner{save_tasks(checkpoint, path, options)};
+      },
+      WithoutGil());
+  module.def("with_opened_files", [](const nb::object& call) {
+    const OpenedFiles opened;
+    const nb::object result = call();
+    return std::pair(result, opened.digest());
+  });
+  module.def("worker_disagrees", [] { throw worker_disagrees(); });
+}
+
+}  // namespace
+
+void bind_clusters(nb::module_& module) {
+  nb::class_<Cluster>(module, "Cluster");  // NOLINT(bugprone-unused-raii)
+  module.def("cluster", cluster_of);
+  module.def("run_command", run_command);
+  module.def(
+      "save_on",
+      [](const Cluster& cluster, const Checkpoint& checkpoint, const std::string& path,
+         const SaveOptions& options) { return save(checkpoint, path, options, &cluster); },
+      WithoutGil());
+  bind_workers(module);
+}
+
+}  // namespace tensorgraft::python

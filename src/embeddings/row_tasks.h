@@ -1,0 +1,39 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json_writer.h"
+#include "containers/json.h"
+#include "embeddings/pass.h"
+#include "tensor/cluster.h"
+
+// Exporting on a cluster: a task is one step for one range of rows.
+
+namespace tensorgraft::embeddings {
+
+/// export_tables(), as the driver of `cluster` unless that is null.
+ExportResult export_tables(std::vector<Table> tables, const std::string& destination,
+                           const ExportOptions& options, const Cluster* cluster);
+/// The same call, as a worker.
+TaskRunner export_tasks(std::vector<Table> tables, const std::string& destination,
+                        const ExportOptions& options);
+
+/// Runs `step` for each range. `details` is JSON, which each task gets under that name.
+std::vector<Json> run_step(const Cluster& cluster, std::string_view step, std::string_view details,
+                           std::span<const RowRange> ranges, const Manifest& manifest,
+                           const JobOptions& job);
+/// The range of such a task.
+RowRange range_of(const Json& task, const Manifest& manifest);
+
+/// describe(), by the workers unless `cluster` is null.
+Manifest describe(std::span<const Table> tables, KeyLayout layout, const JobOptions& job,
+                  const Cluster* cluster);
+inline constexpr std::string_view describe_step = "describe";
+/// A worker's part in that.
+std::string describe_range(const Json& task, std::span<const Table> tables, KeyLayout layout,
+                           const JobOptions& job);
+
+}  // namespace tensorgraft::embeddings

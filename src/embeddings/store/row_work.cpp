@@ -1,0 +1,91 @@
+#include "embeddings/store/row_work.h"
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "embeddings/store/comparison.h"
+
+namespace tensorgraft::embeddings {
+namespace {
+
+/// How soon a lost claim or an eviction stops the writing.
+constexpr std::chrono::milliseconds check_interval(100);
+/// Besides the first and last of each table, one batch in so many is read back.
+constexpr std::size_t sample_interval = 64;
+
+}  // namespace
+
+LocalRowWork::LocalRowWork(std::span<const Table> tables, const Manifest& manifest, Store& store,
+                           const ExportOptions& options, std::optional<RowRange> range)
+    : tables_(tables),
+      manifest_(manifest),
+      store_(store),
+      options_(options),
+      range_(range),
+      crew_(store.client()) {}
+
+/// A key is written in one step, and only from equal tables, so one that is there is right.
+/// Asking the server, rather than a record of progress, also finds what it has lost since.
+std::uint64_t LocalRowWork::count_missing() {
+  Pass pass = new_pass();
+  present_.assign(pass.batches(), 0);
+  std::atomic<std::uint64_t> missing_bytes = 0;
+  crew_.run(pass, [&](const Batch& batch, redis::Client& client) {
+    const std::vector<std::int64_t> numbers = batch.read_key_numbers();
+    const std::int64_t missing = std::ssize(numbers) - keys_of(batch).count(client, numbers);
+    present_[batch.number] = missing == 0 ? 1 : 0;
+    missing_bytes +=
+        std::min(missing * batch.table.rows_per_key, batch.rows) * row_bytes(batch.table);
+  });
+  return missing_bytes;
+}
+
+std::uint64_t LocalRowWork::write(const Claim& claim, const Health& health) {
+  Pass pass = new_pass();
+  pass.expect_rows();
+  std::atomic<std::uint64_t> rows = 0;
+  std::atomic<redis::Clock::time_point> next_check = redis::Clock::now() + check_interval;
+  crew_.run(pass, [&](const Batch& batch, redis::Client& client) {
+    const bool is_present = !present_.empty() && present_[batch.number] != 0;
+    if (is_present && !range_) return;
+    const std::vector<std::int64_t> numbers = batch.read_key_numbers();
+    const Bytes values = batch.read_rows();
+    if (range_) checksum_ ^= batch.checksum_share(numbers, values);
+    if (is_present) return;
+    if (redis::Clock::now() > next_check.load()) {
+      health.check(client);
+      claim.require_held(client);
+      next_check = redis::Clock::now() + check_interval;
+    }
+    const auto left = claim.time_left();
+    keys_of(batch).write(
+        client, numbers, values,
+        left ? std::optional(std::chrono::ceil<std::chrono::seconds>(*left)) : std::nullopt);
+    rows += batch.rows;
+  });
+  if (!range_) pass.verify();
+  return rows;
+}
+
+/// A key-value table is read in full: nothing else would show that it has an id twice.
+void LocalRowWork::read_back() {
+  Pass pass = new_pass();
+  pass.expect_rows(!options_.verify);
+  Comparison comparison;
+  crew_.run(pass, [&](const Batch& batch, redis::Client& client) {
+    const bool sampled = batch.number % sample_interval == 0 || batch.first_row == 0 ||
+                         batch.first_row + batch.rows == batch.table.rows;
+    if (sampled || options_.verify || batch.table.keyed()) {
+      comparison.add(batch, keys_of(batch), client);
+    }
+  });
+  for (const auto& [name, cause] : comparison.problems()) {
+    const bool keyed = std::ranges::find(tables_, name, &Table::name)->ids.has_value();
+    throw data_loss("reading back table {} found {}", in_quotes(name), cause)
+        .with_hint(keyed ? "The checkpoint may hold that id twice" : "")
+        .in_file(store_.client().name());
+  }
+}
+
+}  // namespace tensorgraft::embeddings

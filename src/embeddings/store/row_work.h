@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "embeddings/store/claim.h"
+#include "embeddings/store/crew.h"
+#include "embeddings/store/health.h"
+#include "embeddings/store/rows.h"
+
+namespace tensorgraft::embeddings {
+
+/// The steps of an export that touch rows.
+class RowWork {
+ public:
+  RowWork() = default;
+  RowWork(const RowWork&) = delete;
+  RowWork& operator=(const RowWork&) = delete;
+  virtual ~RowWork() = default;
+
+  /// The bytes of the rows that the server lacks. A write() after this skips the others.
+  virtual std::uint64_t count_missing() = 0;
+  /// Returns the number of rows written.
+  virtual std::uint64_t write(const Claim& claim, const Health& health) = 0;
+  /// Throws data_loss when the server has other values.
+  virtual void read_back() = 0;
+  /// Whether a connection broke, after which rows may be lost without a word.
+  virtual bool was_disturbed() const = 0;
+};
+
+/// In this process, for all rows or for one range of them.
+class LocalRowWork final : public RowWork {
+ public:
+  LocalRowWork(std::span<const Table> tables, const Manifest& manifest, Store& store,
+               const ExportOptions& options, std::optional<RowRange> range = {});
+
+  std::uint64_t count_missing() override;
+  std::uint64_t write(const Claim& claim, const Health& health) override;
+  void read_back() override;
+  bool was_disturbed() const override { return crew_.was_disturbed(); }
+
+  /// A range is not verified against the stored checksums, which cover more. Instead write() sums
+  /// up its share of the table's, for the driver to compare.
+  std::uint32_t checksum_of_range() const { return checksum_; }
+
+ private:
+  Pass new_pass() const { return {tables_, manifest_.tables, options_.job, range_}; }
+  TableKeys keys_of(const Batch& batch) const {
+    return {store_.prefix(), manifest_, batch.table_id};
+  }
+
+  std::span<const Table> tables_;
+  const Manifest& manifest_;
+  Store& store_;
+  const ExportOptions& options_;
+  std::optional<RowRange> range_;
+  Crew crew_;
+  /// For each batch, whether all its keys are there. Empty: none is.
+  std::vector<char> present_;
+  std::atomic<std::uint32_t> checksum_ = 0;
+};
+
+}  // namespace tensorgraft::embeddings
