@@ -19,6 +19,8 @@ namespace {
 
 /// Blocks within blocks go no deeper.
 constexpr int most_depth = 8;
+/// More pairs of runs than this are not compared each with each.
+constexpr std::size_t most_runs = 10'000;
 
 struct Block {
   Scope scope;
@@ -121,6 +123,7 @@ class Matcher {
   void match(const Scope& source, const Scope& target, int depth) {
     Level level{{&source, &target}, {blocks_in(source), blocks_in(target)}, depth};
     if (depth < most_depth) {
+      pair_reversed(level);
       pair_by_mass(level, false);
       pair_by_count(level);
       pair_by_mass(level, true);
@@ -214,9 +217,10 @@ class Matcher {
     }
   }
 
-  /// Runs of equal length whose blocks differ by a few layers.
-  void pair_by_count(Level& level) {
-    std::map<std::size_t, std::array<std::vector<Blocks>, 2>, std::greater<>> by_length;
+  /// The open runs of siblings of each side, the longest first.
+  using Runs = std::map<std::size_t, std::array<std::vector<Blocks>, 2>, std::greater<>>;
+  static Runs runs_of(const Level& level) {
+    Runs by_length;
     for (const std::size_t side : {0, 1}) {
       Blocks all;
       for (const Block& block : level.blocks[side]) all.push_back(&block);
@@ -224,7 +228,32 @@ class Matcher {
         if (run.size() > 1) by_length[run.size()][side].push_back(std::move(run));
       }
     }
-    for (const auto& [length, runs] : by_length) {
+    return by_length;
+  }
+
+  /// One decoder may number its levels from the top, and another from the bottom.
+  void pair_reversed(Level& level) {
+    for (auto& [length, runs] : runs_of(level)) {
+      const auto are_equal = [](const Blocks& a, const Blocks& b) {
+        return std::ranges::equal(a, b, {}, &Block::mass, &Block::mass);
+      };
+      if (runs[0].size() * runs[1].size() > most_runs) continue;
+      for (const Blocks& sources : runs[0]) {
+        const Blocks reversed(sources.rbegin(), sources.rend());
+        const auto fits = [&](const Blocks& run) { return are_equal(reversed, run); };
+        if (std::ranges::any_of(runs[1], [&](auto& run) { return are_equal(sources, run); }) ||
+            std::ranges::count_if(runs[1], fits) != 1 || !level.is_open(*sources[0])) {
+          continue;
+        }
+        const Blocks& targets = *std::ranges::find_if(runs[1], fits);
+        if (level.is_open(*targets[0])) pair_stacks(reversed, targets, level);
+      }
+    }
+  }
+
+  /// Runs of equal length whose blocks differ by a few layers.
+  void pair_by_count(Level& level) {
+    for (const auto& [length, runs] : runs_of(level)) {
       choose_stacks(runs, level, [&](const Blocks& sources, const Blocks& targets) {
         const auto are_alike = [&](const Block* a, const Block* b) {
           return level.is_open(*a) && level.is_open(*b) &&

@@ -18,9 +18,10 @@ std::string_view own_name(const Layer& layer) { return layer.path.substr(leaf_st
 class Caveats {
  public:
   explicit Caveats(const Model& target) : target_(target) {
-    has_positions_ = std::ranges::any_of(target.layers(), [](const Layer* layer) {
-      return any_of(layer->concepts, is::position) && !layer->is_buffer();
-    });
+    may_be_rotary_ = std::ranges::any_of(target.layers(), &Layer::is_token_table) &&
+                     std::ranges::none_of(target.layers(), [](const Layer* layer) {
+                       return any_of(layer->concepts, is::position) && !layer->is_buffer();
+                     });
   }
 
   std::string about(const Link& link) {
@@ -32,7 +33,8 @@ class Caveats {
     }
     if (link.targets[0]->leaf != Leaf::weight) return "";
     if (any_of(to.own_concepts, is::query | is::key) && !any_of(to.own_concepts, is::norm) &&
-        !has_positions_ && own_name(from) != own_name(to)) {
+        may_be_rotary_ && !to.is_bare && !contains(from.path, own_name(to)) &&
+        !contains(to.path, own_name(from))) {
       return "with rotary embeddings, two implementations may order each head's rows differently; "
              "shapes cannot show it";
     }
@@ -81,7 +83,7 @@ class Caveats {
   }
 
   const Model& target_;
-  bool has_positions_;
+  bool may_be_rotary_;
   std::multiset<std::int64_t> outputs_;
   std::int64_t channels_ = 0;
 };

@@ -36,6 +36,10 @@ Options ordered(Options options, Comparison compare) {
     }
     std::ranges::sort(options, {}, [&](const Option* option) { return earlier[option]; });
   } else {
+    const auto are_unrelated = [&](const Option* a, const Option* b) {
+      return !compare(a->path, b->path);
+    };
+    if (std::ranges::adjacent_find(options, are_unrelated) != options.end()) return {};
     std::ranges::sort(options, natural_less, &Option::path);
   }
   for (std::size_t i = 1; i < options.size(); ++i) {
@@ -73,7 +77,7 @@ class Chooser {
     while (!sources_.empty() && !targets_.empty()) {
       const std::size_t before = chosen_.size();
       for (const auto step :
-           {&Chooser::by_numbers, &Chooser::by_same_words, &Chooser::by_context,
+           {&Chooser::by_numbers, &Chooser::by_context, &Chooser::by_same_words,
             &Chooser::by_running_order, &Chooser::by_shared_words, &Chooser::by_same_path,
             &Chooser::by_bias, &Chooser::by_definition_order, &Chooser::by_elimination}) {
         (this->*step)();

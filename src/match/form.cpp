@@ -127,6 +127,8 @@ Form likely_form(const Weight& weight) {
   const Layer& layer = *weight.layer;
   Shape shape = layer.is_bare ? squeezed(weight.shape()) : weight.shape();
   if (weight.leaf != Leaf::weight || long_axes(shape) < 2) return {{element_count(shape)}, {0}};
+  if (layer.orientation == Orientation::inputs_last)
+    return with_channels_first({shape, inputs_last(shape.size())});
   if (layer.orientation != Orientation::outputs_last)
     return with_channels_first({shape, in_order(shape.size())});
 

@@ -15,9 +15,6 @@
 namespace tensorgraft::matching {
 namespace {
 
-/// So many layers with the same names are no chance, however large the models.
-constexpr std::size_t many_namesakes = 20;
-
 bool counts(const Layer* layer) {
   return !layer->is_buffer() && !any_of(layer->concepts, is::adapter);
 }
@@ -74,6 +71,7 @@ class Coverage {
 /// Shapes recur in models that have nothing to do with each other. So links by structure stand only
 /// if they explain most of one side, and something of what it reads its input with.
 void weigh_structure(Model& source, Model& target, Links& links, std::vector<std::string>& notes) {
+  constexpr std::size_t nearly_all = 85;
   constexpr std::size_t most = 70;
   constexpr std::size_t some = 25;
   const Coverage named_sources(source, links, &Link::sources);
@@ -84,7 +82,12 @@ void weigh_structure(Model& source, Model& target, Links& links, std::vector<std
   const std::size_t by_name = links.size();
   link_by_structure(source, target, links);
   const std::size_t by_structure = links.size();
-  link_resized(source, target, share_names, links);
+  // Tokenizers of unrelated models are often of about one size.
+  const auto are_alike = [&] {
+    return Coverage(source, links, &Link::sources).reaches(nearly_all) &&
+           Coverage(target, links, &Link::targets).reaches(nearly_all);
+  };
+  if (share_names || are_alike()) link_resized(source, target, share_names, links);
 
   const Coverage sources(source, links, &Link::sources);
   const Coverage targets(target, links, &Link::targets);

@@ -209,6 +209,7 @@ class Pool {
     const Meaning& from = source.option.meaning;
     const Meaning& to = target.option.meaning;
     if (is_distinctive(source.signature)) return true;
+    if (source.leaf != target.leaf && !source.layers[0]->has(Leaf::mean)) return false;
     // A new head often has the shape of an old one, and a name of the same kind.
     if (any_of(from.concepts | to.concepts, is::head) ||
         ((from.concepts & to.concepts) == is::output)) {
@@ -236,18 +237,19 @@ class Pool {
     }
     // What two linked layers each have left over is not the other's.
     if (!source.layers[0]->is_free() && !target.layers[0]->is_free() && !is_fusion) return;
+    const bool rests_on_words = !source_.prefix.empty() || are_named_alike(source, target);
     const auto link_leaves = [&](Leaf from, Leaf to) {
       std::vector<Weight*> sources = source.weights(from);
       std::vector<Weight*> targets = target.weights(to);
       if (sources.empty() || targets.empty()) return true;
       std::optional<Recipe> recipe = fit(sources, targets, round_ == Round::loose);
       if (!recipe) return false;
-      recipe->evidence = (source_.prefix.empty() ? "" : "within blocks that correspond, ");
+      recipe->evidence = (source_.prefix.empty() ? "" : "blocks of like size, in order; ");
       recipe->evidence += evidence;
       if (doubt.empty()) doubt = recipe->doubt;
       recipe->doubt = doubt;
       recipe->is_guess = is_guess;
-      recipe->rests_on_words = !source_.prefix.empty() || are_named_alike(source, target);
+      recipe->rests_on_words = rests_on_words;
       add(links_, {std::move(sources), std::move(targets),
                    std::make_shared<const Recipe>(std::move(*recipe))});
       return true;
@@ -263,8 +265,9 @@ class Pool {
 
   void add_candidates(Options sources, Options targets) {
     prune(sources, targets);
-    const std::size_t most_sources = 64;
-    for (std::size_t rank = 0; rank < targets.size(); ++rank) {
+    constexpr std::size_t most_sources = 64;
+    constexpr std::size_t most_targets = 500;
+    for (std::size_t rank = 0; rank < std::min(targets.size(), most_targets); ++rank) {
       const Option* target = targets[rank];
       // Those at the same place in their file come first among equals.
       Options likely;

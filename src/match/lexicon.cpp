@@ -20,7 +20,7 @@ const std::unordered_map<std::string_view, Concepts>& lexicon() {
          "model module net network layer layers block blocks resblocks stage stages unit h body "
          "backbone trunk transformer features self proj projection dense linear lin fc conv convs "
          "convolution d to c w weight weights with params base main operations functional "
-         "sequential bottleneck v0 multi dot product relu"},
+         "sequential bottleneck multi dot product relu"},
         {is::attention, "attention attn att atten mha sa msa multihead selfattention"},
         {is::attention | is::cross,
          "cross xattn encoderattn encdecattention encoderdecoderattention srcattn multiheadattn"},
@@ -86,7 +86,9 @@ std::vector<std::string> words_in(std::string_view text) {
       const bool starts_word = end + 1 < text.size() && is_lower(text[end + 1]);
       if (end > start && is_upper(text[end]) && (is_lower(text[end - 1]) || starts_word)) break;
     }
-    if (end > start) words.push_back(lowercase(text.substr(start, end - start)));
+    std::string word = lowercase(text.substr(start, end - start));
+    const bool is_version = word == "v" && end < text.size() && is_digit(text[end]);
+    if (!word.empty() && !is_version) words.push_back(word == "middle" ? "mid" : std::move(word));
   }
   return words;
 }
@@ -124,11 +126,20 @@ void add_words(std::string_view segment, Meaning& meaning) {
   }
 }
 
-/// Segments whose numbers are part of the word.
-Concepts of_numbered_segment(std::string_view segment) {
-  if (segment == "wi_0") return is::gate;
-  if (segment == "w12" || segment == "w13") return is::gate | is::up;
-  return 0;
+/// `down2` and `up.3.conv`, unlike the `up` and `down` of a feed-forward.
+Concepts half_of_u_net(std::string_view segment, bool is_last) {
+  auto [word, number] = split_trailing_number(segment);
+  if (is_last && number.empty()) return 0;
+  if (word.ends_with('_') || word.ends_with('s')) word.remove_suffix(1);
+  if (word == "down") return is::encoder;
+  return word == "up" ? is::decoder : 0;
+}
+
+/// The letters of a hash spell nothing.
+bool looks_like_hash(std::string_view segment) {
+  constexpr std::size_t shortest = 8;
+  return segment.size() >= shortest && std::ranges::any_of(segment, is_digit) &&
+         std::ranges::all_of(segment, [](char c) { return is_digit(c) || (c >= 'a' && c <= 'f'); });
 }
 
 /// Its place among the parts of a model, and within that part. Zero is unknown.
@@ -159,16 +170,23 @@ std::size_t first_difference(std::string_view a, std::string_view b) {
 
 }  // namespace
 
+Concepts concepts_of_numbered(std::string_view segment) {
+  if (segment == "wi_0") return is::gate;
+  return segment == "w12" || segment == "w13" ? is::gate | is::up : 0;
+}
+
 Meaning meaning_of(std::string_view path) {
   Meaning meaning;
   for (std::size_t start = 0, end = 0; start < path.size(); start = end + 1) {
-    end = std::min(path.find_first_of("./", start), path.size());
+    for (end = start; end < path.size() && !is_separator(path[end]);) ++end;
     const std::string_view segment = path.substr(start, end - start);
-    if (const Concepts concepts = of_numbered_segment(segment)) {
+    if (const Concepts concepts = concepts_of_numbered(segment)) {
       meaning.concepts |= concepts;
+    } else if (const Concepts half = half_of_u_net(segment, end == path.size())) {
+      meaning.concepts |= half;
     } else if (segment == "in_proj" && any_of(meaning.concepts, is::attention)) {
       meaning.concepts |= is::qkv;
-    } else {
+    } else if (!looks_like_hash(segment)) {
       add_words(segment, meaning);
     }
   }

@@ -66,6 +66,9 @@ struct Meaning {
 
 Meaning meaning_of(std::string_view path);
 
+/// For the few segments whose numbers are part of the word.
+Concepts concepts_of_numbered(std::string_view segment);
+
 /// Whether the two cannot be one thing: a query and a key, an encoder and a decoder.
 bool contradict(Concepts a, Concepts b);
 
@@ -81,6 +84,10 @@ std::string place_of(std::string_view path);
 inline bool is_separator(char c) { return c == '.' || c == '/'; }
 
 /// Where the last segment starts.
-inline std::size_t leaf_start(std::string_view path) { return path.find_last_of("./") + 1; }
+inline std::size_t leaf_start(std::string_view path) {
+  std::size_t start = path.size();
+  while (start > 0 && !is_separator(path[start - 1])) --start;
+  return start;
+}
 
 }  // namespace tensorgraft::matching

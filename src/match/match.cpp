@@ -148,7 +148,7 @@ std::string Match::summary() const {
 }
 
 std::string Match::rules() const {
-  return matching::rules_text(*this, state_->given, state_->rules);
+  return matching::rules_text(*this, state_->source, state_->target, state_->given, state_->rules);
 }
 
 std::string Match::render(Rendering rendering) const {

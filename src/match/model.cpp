@@ -1,15 +1,16 @@
 #include "match/model.h"
 
 #include <algorithm>
-#include <map>
 #include <unordered_map>
 
+#include "base/hash_index.h"
 #include "base/names.h"
 #include "base/text.h"
 #include "edit/followers.h"
 #include "formats/tensorflow/object_key.h"
 #include "match/keras_names.h"
 #include "match/numbered.h"
+#include "match/orientation.h"
 #include "tensor/impl.h"
 
 namespace tensorgraft::matching {
@@ -96,31 +97,6 @@ bool looks_defined(const std::vector<Weight*>& weights, std::size_t layers) {
   return 5 * steps_back > layers && layer_changes < layers + (layers / 4);
 }
 
-/// What a layer's own shapes say: its bias is as long as its outputs, and a fused projection has
-/// more outputs than inputs.
-std::optional<Orientation> shown_orientation(const Layer& layer) {
-  const Shape& shape = layer.main().shape();
-  if (!layer.has(Leaf::weight) || shape.size() != 2 || shape[0] == shape[1]) return std::nullopt;
-  std::int64_t outputs = -1;
-  if (layer.has(Leaf::bias)) {
-    outputs = layer.at(Leaf::bias).entry->tensor.elements();
-  } else if (all_of(layer.own_concepts, is::qkv)) {
-    outputs = std::max(shape[0], shape[1]);
-  }
-  if (outputs == shape[0]) return Orientation::outputs_first;
-  return outputs == shape[1] ? std::optional(Orientation::outputs_last) : std::nullopt;
-}
-
-std::string_view spelled_leaf(const Layer& layer) {
-  const Spelling* spelling = parse_name(layer.main().entry->name, layer.main().shape()).spelling;
-  return spelling != nullptr ? spelling->word : "";
-}
-
-bool is_table(const Layer& layer, std::string_view leaf) {
-  if (layer.main().shape().size() != 2 || layer.has(Leaf::bias) || leaf == "kernel") return false;
-  return leaf.starts_with("embedding") || any_of(layer.concepts, is::embedding);
-}
-
 }  // namespace
 
 std::size_t long_axes(const Shape& shape) {
@@ -153,14 +129,15 @@ Model::Model(const Checkpoint& checkpoint)
   keeps_definition_order_ = looks_defined(weights_, layers_.size());
   std::unordered_map<std::uint64_t, std::pair<Concepts, Concepts>> known;
   for (Layer* layer : layers_) {
-    const auto [found, is_new] = known.try_emplace(hash_without_numbers(layer->path));
+    const std::string_view own = layer->path.substr(leaf_start(layer->path));
+    const auto [found, is_new] =
+        known.try_emplace(mixed(hash_without_numbers(layer->path), concepts_of_numbered(own)));
     if (is_new) {
-      found->second = {meaning_of(layer->path).concepts,
-                       meaning_of(layer->path.substr(leaf_start(layer->path))).concepts};
+      found->second = {meaning_of(layer->path).concepts, meaning_of(own).concepts};
     }
     std::tie(layer->concepts, layer->own_concepts) = found->second;
   }
-  orient_layers();
+  orient(layers_);
 }
 
 Weight* Model::weight_of(const Entry& entry) const {
@@ -169,7 +146,7 @@ Weight* Model::weight_of(const Entry& entry) const {
 
 void Model::add_weights() {
   std::unordered_map<const Entry*, std::string> keras = names_of_positional_weights(checkpoint_);
-  std::unordered_map<std::string_view, Layer*> by_path(weights_.size());
+  HashIndex by_path(weights_.size());
   const auto new_layer = [&](std::string_view path, bool is_bare) {
     return layers_.emplace_back(&storage_.emplace_back(
         Layer{.path = path, .position = layers_.size(), .is_bare = is_bare}));
@@ -189,8 +166,10 @@ void Model::add_weights() {
       place(entry, new_layer(path, true), Leaf::weight);
       continue;
     }
-    Layer*& layer = by_path[path];
-    if (layer == nullptr) layer = new_layer(path, false);
+    const std::size_t position =
+        by_path.add(hash_of(path), layers_.size(),
+                    [&, path = path](std::size_t other) { return layers_[other]->path == path; });
+    Layer* layer = position < layers_.size() ? layers_[position] : new_layer(path, false);
     const Entry* rival = layer->at(spelling->leaf).entry;
     const Entry* stays = &entry;
     if (rival != nullptr) {
@@ -201,43 +180,7 @@ void Model::add_weights() {
       place(*leaves, new_layer(leaves->name, true), Leaf::weight);
     }
     place(*stays, layer, spelling->leaf);
-  }
-}
-
-void Model::orient_layers() {
-  // Layers of one stack whose weights are spelled alike are stored alike, the square ones too.
-  std::map<std::pair<std::string_view, std::string_view>, Orientation> by_stack;
-  const auto stack_of = [](const Layer& layer, std::string_view leaf) {
-    const std::size_t number = layer.path.find_first_of("0123456789");
-    return std::pair(layer.path.substr(0, number == std::string_view::npos ? 0 : number), leaf);
-  };
-  std::vector<Layer*> unshown;
-  for (Layer* layer : layers_) {
-    if (long_axes(layer->main().shape()) < 2) continue;
-    const std::optional<Orientation> shown = shown_orientation(*layer);
-    if (!shown) {
-      unshown.push_back(layer);
-      continue;
-    }
-    layer->orientation = *shown;
-    layer->is_orientation_shown = true;
-    Orientation& vote =
-        by_stack.try_emplace(stack_of(*layer, spelled_leaf(*layer)), *shown).first->second;
-    if (vote != *shown) vote = Orientation::unknown;
-  }
-  for (Layer* layer : unshown) {
-    const std::string_view leaf = spelled_leaf(*layer);
-    const auto vote = by_stack.find(stack_of(*layer, leaf));
-    const bool is_matrix = layer->main().shape().size() == 2;
-    if (is_table(*layer, leaf) || (layer->is_bare && !is_matrix)) {
-      layer->orientation = Orientation::outputs_first;
-    } else if (vote != by_stack.end() && is_matrix) {
-      layer->orientation = vote->second;
-    } else if (leaf == "kernel" || contains(layer->main().entry->name, "/")) {
-      layer->orientation = Orientation::outputs_last;
-    } else if (!layer->is_bare) {
-      layer->orientation = Orientation::outputs_first;
-    }
+    if (stays == &entry && spelling->leaf == Leaf::weight) layer->weight_word = spelling->word;
   }
 }
 

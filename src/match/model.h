@@ -16,8 +16,9 @@ namespace tensorgraft::matching {
 enum class Leaf : std::uint8_t { weight, bias, mean, variance, count };
 inline constexpr std::size_t leaf_count = 5;
 
-/// Which way round a layer stores its weight. torch has the outputs first; TensorFlow, last.
-enum class Orientation : std::uint8_t { outputs_first, outputs_last, unknown };
+/// Which way round a layer stores its weight. torch has the outputs first, then the inputs, and
+/// TensorFlow has them last. MLX has a filter's axes between them.
+enum class Orientation : std::uint8_t { outputs_first, outputs_last, inputs_last, unknown };
 
 struct Layer;
 
@@ -41,6 +42,8 @@ struct Layer {
   /// Its place among the layers of the file.
   std::size_t position;
   std::array<Weight, leaf_count> weights{};
+  /// What it calls its weight, such as `kernel`. Empty for a bare one.
+  std::string_view weight_word{};
   /// Of the whole path, and of its last segment.
   Concepts concepts = 0;
   Concepts own_concepts = 0;
@@ -81,7 +84,6 @@ class Model {
 
  private:
   void add_weights();
-  void orient_layers();
 
   const Checkpoint& checkpoint_;
   std::deque<Layer> storage_;

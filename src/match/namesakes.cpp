@@ -8,7 +8,7 @@
 #include <unordered_set>
 #include <utility>
 
-#include "base/format.h"
+#include "base/hash_index.h"
 #include "edit/wrappers.h"
 #include "match/form.h"
 #include "match/numbered.h"
@@ -136,11 +136,14 @@ std::unordered_set<std::string_view> shifted_runs(const Keys& sources, const Key
 class Search {
  public:
   Search(Model& source, Model& target, Links& links)
-      : sources_(named_layers(source)), targets_(named_layers(target)), links_(links) {
-    by_key_.reserve(sources_.size());
+      : sources_(named_layers(source)),
+        targets_(named_layers(target)),
+        links_(links),
+        keys_(sources_.size()) {
     for (const Named& named : sources_) {
-      const auto [found, is_new] = by_key_.emplace(named.key, named.layer);
-      if (!is_new) found->second = the_one_of(found->second, named.layer);
+      const auto [number, is_new] = keys_.add(named.key);
+      if (is_new) by_key_.push_back(named.layer);
+      if (!is_new) by_key_[number] = the_one_of(by_key_[number], named.layer);
     }
   }
 
@@ -177,7 +180,7 @@ class Search {
       const std::string_view key = free[probe * free.size() / probes]->key;
       const auto explains = [&](const Scopes& guess) {
         return key.starts_with(guess.target) &&
-               by_key_.contains(std::string(guess.source) += key.substr(guess.target.size()));
+               keys_.find(std::string(guess.source) += key.substr(guess.target.size()));
       };
       if (free.size() > 1000 && std::ranges::any_of(guesses, explains)) continue;
       std::size_t longest = key.empty() ? 0 : 1;
@@ -233,11 +236,11 @@ class Search {
           targets.emplace_back(std::string_view(target.key).substr(scopes.target.size()));
       if (counts(*target.layer)) ++target_count;
       wanted.replace(scopes.source.size(), std::string::npos, rest);
-      const auto found = by_key_.find(wanted);
-      if (found == by_key_.end() || found->second == nullptr || !target.layer->is_free()) continue;
-      if (shapes_allow(*found->second, *target.layer) ||
-          differ_in_vocabulary(*found->second, *target.layer)) {
-        trial.pairs.emplace_back(found->second, target.layer);
+      const std::optional<std::size_t> number = keys_.find(wanted);
+      Layer* source = number ? by_key_[*number] : nullptr;
+      if (source == nullptr || !target.layer->is_free()) continue;
+      if (shapes_allow(*source, *target.layer) || differ_in_vocabulary(*source, *target.layer)) {
+        trial.pairs.emplace_back(source, target.layer);
         paired.push_back(rest);
       } else {
         misfits.push_back(rest);
@@ -245,7 +248,7 @@ class Search {
     }
 
     std::size_t shifted_pairs = 0;
-    if (paired.size() < std::max(sources.size(), targets.size())) {
+    if (!paired.empty() && paired.size() < std::max(sources.size(), targets.size())) {
       const auto shifted = shifted_runs(sources, targets, misfits);
       const auto is_shifted = [&](std::string_view key) {
         bool found = false;
@@ -258,9 +261,17 @@ class Search {
     }
     const std::size_t agreeing = trial.pairs.size() + shifted_pairs;
     const std::size_t smaller = std::min(source_count, target_count);
-    // A few names agree by chance, unless they are all that a model has.
-    const bool is_enough = agreeing >= 3 || (scopes.source.empty() && scopes.target.empty()) ||
-                           agreeing + misfits.size() == std::min(sources_.size(), targets_.size());
+    // A few names agree by chance, unless they are much of what a model has.
+    const std::size_t all = std::min(sources_.size(), targets_.size());
+    bool is_enough = agreeing >= many_namesakes || (agreeing >= 3 && 4 * agreeing >= all) ||
+                     (scopes.source.empty() && scopes.target.empty()) ||
+                     agreeing + misfits.size() == all;
+    // Blocks have the same names inside, so which is which is for their structure to tell.
+    const auto is_numbered = [](std::string_view scope) {
+      return std::ranges::any_of(scope, is_digit);
+    };
+    if (is_numbered(scopes.source) || is_numbered(scopes.target) || likeness(scopes) < 0)
+      is_enough &= 2 * agreeing >= all;
     trial.holds = !trial.pairs.empty() && is_enough &&
                   misfits.size() <= std::max<std::size_t>(1, agreeing / 3) &&
                   5 * (agreeing + misfits.size()) >= 3 * smaller;
@@ -295,8 +306,8 @@ class Search {
     settled_.insert(best.scopes);
     const bool is_repeat = !best.pairs[0].first->is_free();
     // A second copy of a whole network, as in a student and its teacher, is filled too.
-    if (is_contested || (is_repeat && best.pairs.size() != first_size_) ||
-        (likeness(best.scopes) < 0 && (is_repeat || trials.size() > 1))) {
+    if (is_contested ||
+        (is_repeat && (best.pairs.size() != first_size_ || likeness(best.scopes) < 0))) {
       return;
     }
     if (first_size_ == 0) first_size_ = best.pairs.size();
@@ -337,8 +348,9 @@ class Search {
   std::vector<Named> sources_;
   std::vector<Named> targets_;
   Links& links_;
-  /// Null for a key that several layers have.
-  std::unordered_map<std::string_view, Layer*> by_key_;
+  StringTable keys_;
+  /// By the number of a source's key. Null for one that several layers have.
+  std::vector<Layer*> by_key_;
   std::set<Scopes> settled_;
   /// Keeps the target scopes of narrow guesses alive.
   std::set<std::string> parts_;

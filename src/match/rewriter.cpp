@@ -1,6 +1,7 @@
 #include "match/rewriter.h"
 
 #include <algorithm>
+#include <unordered_map>
 #include <unordered_set>
 #include <utility>
 
@@ -25,6 +26,12 @@ std::size_t segments_in(std::string_view name) {
   return 1 + std::ranges::count_if(name, is_separator);
 }
 
+/// False when another has the name already.
+bool enter(HashIndex& ids, const std::vector<std::string_view>& names, std::size_t id) {
+  const auto has_name = [&](std::size_t other) { return names[other] == names[id]; };
+  return names[id].data() == nullptr || ids.add(hash_of(names[id]), id, has_name) == id;
+}
+
 bool is_same_edit(const Task& a, const Task& b) {
   return a.verb == b.verb && a.argument == b.argument && a.sizes == b.sizes &&
          a.from.size() == b.from.size() && a.to.size() == b.to.size();
@@ -33,6 +40,19 @@ bool is_same_edit(const Task& a, const Task& b) {
 Template::Kind kind_of(const Task& task) {
   if (task.from.size() > 1) return Template::Kind::parts_in_pattern;
   return task.to.size() > 1 ? Template::Kind::parts_in_template : Template::Kind::one_to_one;
+}
+
+/// Each is a list with semicolons, and so is the result.
+std::string distinct_clauses(const std::vector<std::string_view>& texts) {
+  std::vector<std::string> clauses;
+  std::unordered_set<std::string_view> seen;
+  for (const std::string_view text : texts) {
+    if (!seen.insert(text).second) continue;
+    for (const std::string_view clause : split(text, ';')) {
+      if (std::ranges::count(clauses, trimmed(clause)) == 0) clauses.emplace_back(trimmed(clause));
+    }
+  }
+  return joined(clauses, "; ");
 }
 
 bool is_plain_prefix(std::string_view text) {
@@ -55,39 +75,35 @@ Edit edit_for(const Task& task, const Wording& wording) {
 }
 
 Rewriter::Rewriter(const Checkpoint& source, IsForbidden is_forbidden)
-    : is_forbidden_(std::move(is_forbidden)),
+    : ids_(source.all_entries().size()),
+      is_forbidden_(std::move(is_forbidden)),
       budget_(50'000'000 + (500 * std::ssize(source.all_entries()))) {
-  ids_.reserve(source.all_entries().size());
   for (const Entry& entry : source.all_entries()) {
-    if (!is_bookkeeping(entry)) ids_.emplace(entry.name, names_.size());
     names_.push_back(is_bookkeeping(entry) ? std::string_view() : entry.name);
+    enter(ids_, names_, names_.size() - 1);
   }
 }
 
 std::optional<std::size_t> Rewriter::find(std::string_view name) const {
-  const auto found = ids_.find(name);
-  return found == ids_.end() ? std::nullopt : std::optional(found->second);
+  return ids_.find(hash_of(name), [&](std::size_t id) { return names_[id] == name; });
 }
 
 void Rewriter::rename(const std::vector<Change>& changes) {
-  for (const Change& change : changes) ids_.erase(names_[change.id]);
-  for (const Change& change : changes) {
-    names_[change.id] = change.name;
-    if (change.name.data() != nullptr) ids_.emplace(change.name, change.id);
-  }
+  for (const Change& change : changes) names_[change.id] = change.name;
+  for (const Change& change : changes) enter(ids_, names_, change.id);
 }
 
 void Rewriter::rewrite(
     Rule rule, const std::function<std::optional<std::string>(std::string_view)>& new_name) {
   std::vector<std::string_view> names = names_;
-  std::unordered_map<std::string_view, std::size_t> ids(ids_.size());
+  HashIndex ids(names.size());
   for (std::size_t id = 0; id < names.size(); ++id) {
     if (names[id].data() == nullptr) continue;
     if (std::optional<std::string> name = new_name(names[id]); name && *name != names[id]) {
       names[id] = keep(std::move(*name));
       ++rule.tensors;
     }
-    if (names[id].empty() || !ids.emplace(names[id], id).second) return;
+    if (names[id].empty() || !enter(ids, names, id)) return;
   }
   if (rule.tensors == 0) return;
   names_ = std::move(names);
@@ -271,7 +287,7 @@ void Rewriter::commit(const Task& task, const Wording& wording,
     const bool takes_name = own->verb != "copy" && !own->to.empty();
     if (takes_name) renames.push_back({change.id, {}});
     if (std::exchange(own->is_done, true)) continue;
-    if (std::ranges::count(evidence, own->evidence) == 0) evidence.push_back(own->evidence);
+    if (evidence.empty() || evidence.back() != own->evidence) evidence.push_back(own->evidence);
     rule.tensors += std::max<std::size_t>(own->to.size(), 1);
     for (std::size_t part = 0; part < own->to.size(); ++part) {
       if (part == 0 && takes_name) {
@@ -284,8 +300,7 @@ void Rewriter::commit(const Task& task, const Wording& wording,
     }
   }
   rename(renames);
-  for (const std::string_view reason : evidence)
-    rule.evidence.append(rule.evidence.empty() ? "" : "; ").append(reason);
+  rule.evidence = distinct_clauses(evidence);
   rules_.push_back(std::move(rule));
 }
 

@@ -5,9 +5,9 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
+#include "base/hash_index.h"
 #include "match/link.h"
 #include "match/outline.h"
 #include "tensorgraft/edit.h"
@@ -86,7 +86,8 @@ class Rewriter {
 
   /// Null views for tensors that were joined or cut.
   std::vector<std::string_view> names_;
-  std::unordered_map<std::string_view, std::size_t> ids_;
+  /// Into `names_`. What it has for a former name no longer matches.
+  HashIndex ids_;
   std::deque<std::string> storage_;
   IsForbidden is_forbidden_;
   std::vector<Task*> task_of_;

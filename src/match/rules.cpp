@@ -139,6 +139,16 @@ class Writer {
       names_.rewrite({{"unwrap"}, 0, "wrappers that only the source has"},
                      [&](std::string_view name) { return unwrapped(name, separator); });
     }
+    constexpr std::string_view adapted = ".base_layer.";
+    if (only_sources([&](std::string_view name) { return contains(name, adapted); })) {
+      names_.rewrite(
+          {{"rename", {"*.base_layer.*", "*.*"}}, 0, "wrappers that only the source has"},
+          [&](std::string_view name) {
+            const std::size_t at = name.find(adapted);
+            if (at == std::string_view::npos) return NewName();
+            return NewName(std::string(name).replace(at, adapted.size(), "."));
+          });
+    }
     for (const auto& [from, to, regex] : {std::tuple('/', '.', "/"), std::tuple('.', '/', "\\.")}) {
       const auto has = [](char c) {
         return [c](std::string_view name) { return name.find(c) != std::string_view::npos; };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "base/box.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -51,13 +52,15 @@ std::string comment(std::string_view text) {
   return lines + "\n";
 }
 
-std::string listing(std::string_view title, std::span<const std::string> names) {
+std::string listing(std::string_view title, std::span<const std::string> names,
+                    const Checkpoint& checkpoint) {
   constexpr std::size_t most_lines = 12;
   if (names.empty()) return "";
   std::string text = formatted("\n# {} ({}):\n", title, with_commas(names.size()));
   const std::vector<Family> families = families_of(names);
   for (const Family& family : std::span(families).first(std::min(families.size(), most_lines)))
-    text += "#   " + label_of(family) + "\n";
+    text += formatted("#   {}  {}\n", label_of(family),
+                      to_string(checkpoint.at(family.first).tensor.shape()));
   return families.size() > most_lines ? text + "#   and more; --json lists them all\n" : text;
 }
 
@@ -86,7 +89,8 @@ std::string summary_of(std::span<const std::string> names) {
                               : label_of(families[0]) + ", " + label_of(families[1]);
 }
 
-std::string rules_text(const Match& match, std::span<const Edit> given, const RuleSet& rules) {
+std::string rules_text(const Match& match, const Checkpoint& source, const Checkpoint& target,
+                       std::span<const Edit> given, const RuleSet& rules) {
   std::string text = comment(match.summary() + ".");
   for (const std::string& warning : match.warnings()) text += comment("Check: " + warning + ".");
   if (!given.empty()) text += "\n# As given.\n";
@@ -97,8 +101,8 @@ std::string rules_text(const Match& match, std::span<const Edit> given, const Ru
   }
   text += section(rules.sure, "Evidence", "");
   text += section(rules.candidates, "Undecided", "# ");
-  return text + listing("In the target, with no sure source", match.unmatched()) +
-         listing("In the source, and not used", match.unused());
+  return text + listing("In the target, with no sure source", match.unmatched(), target) +
+         listing("In the source, and not used", match.unused(), source);
 }
 
 }  // namespace tensorgraft::matching
