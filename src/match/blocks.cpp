@@ -31,14 +31,16 @@ struct Block {
   /// The elements of its matrices, which no transpose, split or join changes.
   std::int64_t mass = 0;
   std::size_t matrices = 0;
+
+  void add(Layer* layer) {
+    scope.layers.push_back(layer);
+    if (!layer->is_matrix()) return;
+    mass += std::min<std::int64_t>(layer->main().entry->tensor.elements(), 1LL << 40);
+    ++matrices;
+  }
 };
 
 using Blocks = std::vector<const Block*>;
-
-bool is_matrix(const Layer& layer) {
-  return layer.has(Leaf::weight) && long_axes(layer.main().shape()) >= 2 && !layer.is_buffer() &&
-         !any_of(layer.concepts, is::adapter);
-}
 
 /// Where the index that starts at `start` ends, with the mark after it: `3.`, or `2a_` in Keras.
 /// Zero when the digits are part of a word.
@@ -71,11 +73,7 @@ std::vector<Block> blocks_in(const Scope& scope) {
         blocks.push_back(
             {{{}, path.substr(0, end), scope.keeps_definition_order}, stack, path.substr(0, at)});
       }
-      Block& block = blocks[found->second];
-      block.scope.layers.push_back(layer);
-      if (!is_matrix(*layer)) continue;
-      block.mass += std::min<std::int64_t>(layer->main().entry->tensor.elements(), 1LL << 40);
-      ++block.matrices;
+      blocks[found->second].add(layer);
     }
   }
   // A number without siblings is only part of a name, and a single layer is no block.
@@ -128,6 +126,7 @@ class Matcher {
       pair_by_count(level);
       pair_by_mass(level, true);
     }
+    if (depth == 0) pair_branches(level);
     link_layers(rest_of(source, level), rest_of(target, level), links_);
   }
 
@@ -261,6 +260,40 @@ class Matcher {
         };
         if (std::ranges::equal(sources, targets, are_alike)) pair_stacks(sources, targets, level);
       });
+    }
+  }
+
+  /// The named parts of a model that have no numbered blocks, where their mass is theirs alone.
+  void pair_branches(Level& level) {
+    constexpr std::size_t fewest_matrices = 3;
+    std::array<std::map<std::string_view, Block>, 2> branches;
+    std::map<std::int64_t, std::array<Blocks, 2>> by_mass;
+    for (const std::size_t side : {0, 1}) {
+      const Scope& scope = *level.scopes[side];
+      for (Layer* layer : scope.layers) {
+        if (level.paired.contains(layer)) continue;
+        const std::string_view path = layer->path;
+        for (std::size_t end = 0; end < path.size() && !is_digit(path[end]); ++end) {
+          if (!is_separator(path[end])) continue;
+          const std::string_view prefix = path.substr(0, end + 1);
+          branches[side]
+              .try_emplace(prefix, Block{{{}, prefix, scope.keeps_definition_order}, {}, {}})
+              .first->second.add(layer);
+        }
+      }
+      for (const auto& [prefix, branch] : branches[side]) {
+        if (branch.matrices >= fewest_matrices &&
+            2 * branch.scope.layers.size() < scope.layers.size() &&
+            !any_of(meaning_of(prefix).concepts, is::attention | is::feed_forward | is::embedding)) {
+          by_mass[branch.mass][side].push_back(&branch);
+        }
+      }
+    }
+    for (const auto& [mass, sides] : by_mass) {
+      if (sides[0].size() == 1 && sides[1].size() == 1 && level.is_open(*sides[0][0]) &&
+          level.is_open(*sides[1][0])) {
+        pair_stacks(sides[0], sides[1], level);
+      }
     }
   }
 

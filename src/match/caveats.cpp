@@ -13,8 +13,6 @@
 namespace tensorgraft::matching {
 namespace {
 
-std::string_view own_name(const Layer& layer) { return layer.path.substr(leaf_start(layer.path)); }
-
 class Caveats {
  public:
   explicit Caveats(const Model& target) : target_(target) {
@@ -33,8 +31,7 @@ class Caveats {
     }
     if (link.targets[0]->leaf != Leaf::weight) return "";
     if (any_of(to.own_concepts, is::query | is::key) && !any_of(to.own_concepts, is::norm) &&
-        may_be_rotary_ && !to.is_bare && !contains(from.path, own_name(to)) &&
-        !contains(to.path, own_name(from))) {
+        may_be_rotary_ && !to.is_bare && !link.recipe->are_namesakes) {
       return "with rotary embeddings, two implementations may order each head's rows differently; "
              "shapes cannot show it";
     }

@@ -1,119 +1,102 @@
 #include "match/inference.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
+#include <utility>
 
 #include "base/format.h"
 #include "base/text.h"
 #include "match/blocks.h"
 #include "match/caveats.h"
 #include "match/content.h"
+#include "match/coverage.h"
 #include "match/form.h"
+#include "match/layers.h"
 #include "match/namesakes.h"
 #include "match/vocabulary.h"
 
 namespace tensorgraft::matching {
 namespace {
 
-bool counts(const Layer* layer) {
-  return !layer->is_buffer() && !any_of(layer->concepts, is::adapter);
-}
-
-/// Which layers of one side have a counterpart, even a doubtful one.
-class Coverage {
- public:
-  Coverage(const Model& model, const Links& links, std::vector<Weight*> Link::* side) {
-    for (const Layer* layer : model.layers()) {
-      is_covered_.resize(std::max(is_covered_.size(), layer->position + 1));
-    }
-    for (const Link& link : links) {
-      for (const Weight* weight : link.*side) {
-        if (!link.recipe->is_guess) is_covered_[weight->layer->position] = true;
-      }
-    }
-    for (const Layer* layer : model.layers()) {
-      if (!counts(layer)) continue;
-      ++(is_covered_[layer->position] ? covered : open);
-      convolves |= !layer->is_bare && layer->main().shape().size() > 2 &&
-                   !any_of(layer->concepts, is::attention);
-      if (takes_input(*layer)) {
-        has_input = true;
-        has_covered_input |= is_covered_[layer->position];
-      }
-    }
-  }
-
-  bool reaches(std::size_t percent) const { return 100 * covered >= percent * (covered + open); }
-  /// Of what was open at `earlier`.
-  bool reaches_since(const Coverage& earlier, std::size_t percent) const {
-    return 100 * (covered - earlier.covered) >= percent * earlier.open;
-  }
-
-  std::size_t covered = 0;
-  std::size_t open = 0;
-  bool has_input = false;
-  bool has_covered_input = false;
-  bool convolves = false;
-
- private:
-  /// A table, or a convolution over colours.
-  static bool takes_input(const Layer& layer) {
-    const Shape& shape = layer.main().shape();
-    if (shape.size() == 2) return any_of(layer.concepts, is::embedding) && !layer.has(Leaf::bias);
-    if (shape.size() < 4 || layer.is_bare) return false;
-    const Shape signature = likely_form(layer.main()).signature();
-    return signature.size() > 1 && signature[1] == 3;
-  }
-
-  std::vector<bool> is_covered_;
-};
-
-/// Shapes recur in models that have nothing to do with each other. So links by structure stand only
-/// if they explain most of one side, and something of what it reads its input with.
-void weigh_structure(Model& source, Model& target, Links& links, std::vector<std::string>& notes) {
+/// Shapes recur in models that have nothing to do with each other, so links by structure stand only
+/// where they explain enough. Returns why none does, if so.
+std::string link_related(Model& source, Model& target, Links& links) {
   constexpr std::size_t nearly_all = 85;
   constexpr std::size_t most = 70;
   constexpr std::size_t some = 25;
-  const Coverage named_sources(source, links, &Link::sources);
-  const Coverage named_targets(target, links, &Link::targets);
+  const auto survey = [&] {
+    return std::pair(Coverage(source, links, &Link::sources),
+                     Coverage(target, links, &Link::targets));
+  };
+  const auto [named_sources, named_targets] = survey();
   const bool share_names =
-      named_targets.covered >= many_namesakes ||
-      (named_targets.covered > 0 && (named_sources.reaches(some) || named_targets.reaches(some)));
+      named_targets.covered() >= many_namesakes ||
+      (named_targets.covered() > 0 && (named_sources.reaches(some) || named_targets.reaches(some)));
   const std::size_t by_name = links.size();
   link_by_structure(source, target, links);
   const std::size_t by_structure = links.size();
-  // Tokenizers of unrelated models are often of about one size.
-  const auto are_alike = [&] {
-    return Coverage(source, links, &Link::sources).reaches(nearly_all) &&
-           Coverage(target, links, &Link::targets).reaches(nearly_all);
-  };
-  if (share_names || are_alike()) link_resized(source, target, share_names, links);
+  if (share_names && by_name == by_structure) {
+    link_resized(source, target, true, links);
+    return "";
+  }
 
-  const Coverage sources(source, links, &Link::sources);
-  const Coverage targets(target, links, &Link::targets);
-  if (share_names) {
-    if (sources.reaches_since(named_sources, most) || targets.reaches_since(named_targets, most))
-      return;
+  auto [sources, targets] = survey();
+  // The tokenizers of unrelated models are often of about one size.
+  if (share_names || (sources.reaches(nearly_all) && targets.reaches(nearly_all)))
+    link_resized(source, target, share_names, links);
+  if (links.size() > by_structure) std::tie(sources, targets) = survey();
+
+  const bool are_torn = sources.has_torn_blocks() || targets.has_torn_blocks();
+  // The same names may hold a model whose every block has gained a part.
+  if (share_names && (!are_torn || sources.reaches(nearly_all) || targets.reaches(nearly_all))) {
+    if (sources.reaches(most, named_sources) || targets.reaches(most, named_targets)) return "";
     for (Link& link : std::span(links).subspan(by_name, by_structure - by_name)) {
       if (!link.recipe->rests_on_words)
         link.cast_doubt("only the shape speaks for it, among layers that have no counterpart");
     }
-    return;
+    return "";
   }
-  // Sound comes in through convolutions that no shape gives away.
-  const auto has_own_input = [](const Coverage& side, const Coverage& other) {
-    return side.has_input ? !side.has_covered_input : side.convolves && !other.convolves;
+  const auto is_explained = [](const Coverage& side) {
+    return side.reaches(most) && side.covers_input();
   };
-  const bool inputs_differ = has_own_input(sources, targets) && has_own_input(targets, sources);
-  if ((sources.reaches(most) || targets.reaches(most)) && !inputs_differ) return;
-  if (!links.empty()) {
-    notes.emplace_back(
-        inputs_differ ? "some shapes agree, but no embedding or first convolution does, so the "
-                        "models seem unrelated"
-                      : "a few shapes agree, but too few to tell from chance");
+  std::string objection;
+  if (!sources.reaches(most) && !targets.reaches(most)) {
+    objection = "a few shapes agree, but too few to tell from chance";
+  } else if (!is_explained(sources) && !is_explained(targets)) {
+    objection =
+        "many shapes agree, but not those that take the input, so the models seem unrelated";
+  } else if (are_torn) {
+    objection = "many shapes agree, but the blocks differ inside, so the models seem unrelated";
   }
+  if (objection.empty() || links.empty()) return "";
   for (const Link& link : links) link.unbind();
   links.clear();
+  return objection;
+}
+
+/// Where shapes tell two layers apart in some blocks, their names mean the same in the others.
+void follow_precedents(Links& links) {
+  std::map<std::uint64_t, std::set<std::uint64_t>> targets_of;
+  const Recipe* last = nullptr;
+  for (const Link& link : links) {
+    if (std::exchange(last, link.recipe.get()) == link.recipe.get()) continue;
+    if (link.is_sure()) targets_of[last->paths_in_block.first].insert(last->paths_in_block.second);
+  }
+  for (Link& link : links) {
+    const auto [source, target] = link.recipe->paths_in_block;
+    if (link.recipe->doubt != doubt_about_choice || source == 0 ||
+        targets_of[source] != std::set{target} ||
+        !std::ranges::all_of(link.sources, &Weight::is_free) ||
+        !std::ranges::all_of(link.targets, &Weight::is_free)) {
+      continue;
+    }
+    Recipe& recipe = link.own_recipe();
+    recipe.doubt.clear();
+    recipe.is_guess = false;
+    recipe.evidence = "as in the blocks where shapes tell them apart";
+    link.bind();
+  }
 }
 
 /// A bare matrix has no bias to show which way round it is. A square one is taken to be like the
@@ -177,11 +160,11 @@ Links infer_links(Model& source, Model& target, const MatchOptions& options,
   Links links;
   links.reserve(target.checkpoint().entries().size());
   link_namesakes(source, target, links);
-  std::vector<std::string> objections;
-  weigh_structure(source, target, links, objections);
+  const std::string objection = link_related(source, target, links);
+  follow_precedents(links);
   orient_bare_squares(links);
   if (options.use_values) link_by_content(source, target, links, options.job);
-  if (links.empty()) notes.insert(notes.end(), objections.begin(), objections.end());
+  if (links.empty() && !objection.empty()) notes.push_back(objection);
   link_tied(source, target, links);
   doubt_unequal_repeats(links);
   add_caveats(target, links);

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/box.h"
+#include "base/hash_index.h"
 #include "base/names.h"
 #include "match/form.h"
 #include "match/numbered.h"
@@ -87,7 +88,10 @@ std::string doubt_about_fusion(const Part& fused, const Part& parts) {
   constexpr Concepts roles = is::qkv | is::gate | is::up;
   if (any_of(fused.option.meaning.concepts ^ parts.option.meaning.concepts, roles))
     return "nothing shows in which order the fused layer holds its parts";
-  if (contains(fused.option.path, "query_key_value"))
+  // Where keys are shared between heads, they cannot be interleaved with each.
+  const bool has_equal_parts =
+      likely_form(parts.layers[0]->main()).signature()[0] * 3 == parts.signature[0];
+  if (has_equal_parts && contains(fused.option.path, "query_key_value"))
     return "a layer of this name often holds its parts head by head, which shapes cannot show";
   return "";
 }
@@ -137,8 +141,7 @@ class Pool {
 
   bool has_leftovers(const Scope& scope) const {
     return std::ranges::any_of(scope.layers, [&](const Layer* layer) {
-      return layer->is_free() && !layer->is_buffer() && !any_of(layer->concepts, is::adapter) &&
-             !doubted_.contains(layer);
+      return layer->is_free() && layer->is_essential() && !doubted_.contains(layer);
     });
   }
 
@@ -249,6 +252,8 @@ class Pool {
       if (doubt.empty()) doubt = recipe->doubt;
       recipe->doubt = doubt;
       recipe->is_guess = is_guess;
+      if (!source_.prefix.empty() && !is_fusion)
+        recipe->paths_in_block = {hash_of(source.option.path), hash_of(target.option.path)};
       recipe->rests_on_words = rests_on_words;
       add(links_, {std::move(sources), std::move(targets),
                    std::make_shared<const Recipe>(std::move(*recipe))});
@@ -281,8 +286,7 @@ class Pool {
       });
       likely.resize(std::min(likely.size(), most_candidates));
       for (const Option* source : likely) {
-        link(source_of(source), target_of(target), "the shape",
-             "several layers have this shape, and neither names nor order tell them apart",
+        link(source_of(source), target_of(target), "the shape", std::string(doubt_about_choice),
              sources.size() != targets.size());
       }
     }

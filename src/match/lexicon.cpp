@@ -212,7 +212,8 @@ bool contradict(Concepts a, Concepts b) {
   return apart(is::qkv | is::output) || apart(is::gate | is::up) ||
          apart(is::encoder | is::decoder) || apart(is::text | is::vision) ||
          apart(is::token | is::position | is::segment | is::stem | is::class_token) ||
-         apart(is::embedding | is::head | is::pooler) || apart(is::norm | is::layer_scale);
+         (!any_of(a & b, is::class_token) && apart(is::embedding | is::head | is::pooler)) ||
+         apart(is::norm | is::layer_scale);
 }
 
 std::optional<int> compare_by_number(std::string_view a, std::string_view b) {

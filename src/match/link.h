@@ -40,7 +40,10 @@ struct Recipe {
   bool is_guess = false;
   /// Whether the two names alone would suggest it.
   bool rests_on_words = false;
+  bool are_namesakes = false;
   bool is_shown_by_values = false;
+  /// Hashes of the two paths below their blocks. Zero outside any block.
+  std::pair<std::uint64_t, std::uint64_t> paths_in_block{};
 };
 
 /// One source and one target, several sources joined, or one cut into several targets.

@@ -29,12 +29,13 @@ constexpr auto spellings = std::to_array<Spelling>({
     {"kernel", Leaf::weight, true},
     {"weights", Leaf::weight, true},
     {"biases", Leaf::bias, true},
-    {"running_mean", Leaf::mean},
-    {"running_var", Leaf::variance},
+    {"running_mean", Leaf::mean, true},
+    {"running_var", Leaf::variance, true},
     {"num_batches_tracked", Leaf::count},
-    {"gamma", Leaf::weight},
-    {"beta", Leaf::bias},
-    {"moving_mean", Leaf::mean},
+    {"gamma", Leaf::weight, true},
+    {"beta", Leaf::bias, true},
+    {"moving_mean", Leaf::mean, true},
+    {"moving_var", Leaf::variance, true},
     {"moving_variance", Leaf::variance},
     {"scale", Leaf::weight},
     {"offset", Leaf::bias},
@@ -116,6 +117,10 @@ bool Layer::is_buffer() const {
   return any_of(concepts, is::buffer) || first.entry->tensor.elements() <= 1 ||
          (is_bare && !is_floating(first.entry->tensor.dtype())) ||
          (first.leaf == Leaf::bias && first.shape().size() > 2);
+}
+
+bool Layer::is_matrix() const {
+  return has(Leaf::weight) && long_axes(main().shape()) >= 2 && is_essential();
 }
 
 bool Layer::is_token_table() const {

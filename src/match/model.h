@@ -59,6 +59,10 @@ struct Layer {
   bool is_free() const;
   /// Whether it holds nothing that is trained, so that the other side may well lack it.
   bool is_buffer() const;
+  /// Whether a true counterpart of its model must have it too: it is no buffer and no adapter.
+  bool is_essential() const { return !is_buffer() && !any_of(concepts, is::adapter); }
+  /// Whether it is an essential dense layer, convolution or table.
+  bool is_matrix() const;
   /// Whether it looks up rows by token.
   bool is_token_table() const;
 };

@@ -221,20 +221,18 @@ class Search {
     Trial trial{scopes};
     std::size_t source_count = 0;
     std::size_t target_count = 0;
-    const auto counts = [](const Layer& layer) {
-      return !layer.is_buffer() && !any_of(layer.concepts, is::adapter);
-    };
+
     for (const Named& source : sources_) {
       if (!source.key.starts_with(scopes.source)) continue;
       sources.push_back(std::string_view(source.key).substr(scopes.source.size()));
-      if (counts(*source.layer)) ++source_count;
+      if (source.layer->is_essential()) ++source_count;
     }
     std::string wanted(scopes.source);
     for (const Named& target : targets_) {
       if (!target.key.starts_with(scopes.target)) continue;
       const std::string_view rest =
           targets.emplace_back(std::string_view(target.key).substr(scopes.target.size()));
-      if (counts(*target.layer)) ++target_count;
+      if (target.layer->is_essential()) ++target_count;
       wanted.replace(scopes.source.size(), std::string::npos, rest);
       const std::optional<std::size_t> number = keys_.find(wanted);
       Layer* source = number ? by_key_[*number] : nullptr;
@@ -341,6 +339,7 @@ class Search {
     if (!is_new) return known->second;
     std::optional<Recipe> recipe = fit({&from, 1}, {&to, 1}, true);
     if (!recipe) return nullptr;
+    recipe->are_namesakes = true;
     recipe->evidence = "the same names, apart from scopes, wrappers and spelling";
     return known->second = std::make_shared<const Recipe>(std::move(*recipe));
   }

@@ -44,6 +44,7 @@ Weight* sole_fit(const std::vector<Weight*>& weights, const Weight& wanted, cons
   int highest = -1;
   for (Weight* weight : weights) {
     if (!weight->is_free() || weight->leaf != wanted.leaf ||
+        weight->shape().size() != wanted.shape().size() || wanted.shape().size() > 2 ||
         !are_dtypes_compatible(*weight, wanted) ||
         contradict(weight->layer->concepts, wanted.layer->concepts) || !fits(*weight)) {
       continue;
@@ -59,8 +60,9 @@ Weight* sole_fit(const std::vector<Weight*>& weights, const Weight& wanted, cons
 Link resized(Weight* source, Weight* target, const std::string& doubt) {
   const Form from = likely_form(*source);
   const Form to = likely_form(*target);
+  const bool is_matrix = from.merged.size() == 2;
   Recipe recipe{
-      .before = {steps_between(source->shape(), from, to)},
+      .before = {is_matrix ? steps_between(source->shape(), from, to) : std::vector<Step>()},
       .after = {{{Step::Kind::resize, target->shape()}}},
       .evidence = formatted("a vocabulary of {} that now has {}", with_commas(from.signature()[0]),
                             with_commas(to.signature()[0])),
