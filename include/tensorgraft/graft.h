@@ -58,6 +58,8 @@ struct GraftOptions {
   /// state, the scheduler and the epoch. Throws invalid_argument when it is uncertain which
   /// parameter a state belongs to.
   bool resume = false;
+  /// After `edits`, apply those that a Match is sure of.
+  bool infer_edits = false;
 };
 
 enum class GraftStatus : std::uint8_t { restored, resized, kept, missing, mismatch };

@@ -20,7 +20,8 @@ GraftOptions graft_options_of(const Arguments& arguments) {
                        .include_global_step = arguments.has("include-global-step"),
                        .partial = arguments.has("partial"),
                        .job = job_of(arguments),
-                       .resume = arguments.has("resume")};
+                       .resume = arguments.has("resume"),
+                       .infer_edits = arguments.has("auto")};
   for (const auto& [name, values] : arguments.flags) {
     if (name == "vocab") options.vocab.push_back({values[0], values[1], values[2]});
   }
@@ -66,6 +67,7 @@ Command graft_command() {
           {{"Options",
             {{"into", {"TARGET"}, "The new model: a checkpoint or a spec (required)"},
              {"output", {"DST"}, "Where to write; without it, only the plan is printed", 'o'},
+             {"auto", {}, "Apply the edits that `match` is sure of"},
              {"map", {"FILE"}, "Lines of `target_name source_name`"},
              {"exclude", {"GLOB"}, "These target tensors keep their values"},
              {"only", {"GLOB"}, "Restore only these target tensors"},

@@ -10,11 +10,18 @@
 #include "graft/resume.h"
 #include "graft/warnings.h"
 #include "tensor/lookup.h"
+#include "tensorgraft/match.h"
 
 namespace tensorgraft {
 namespace {
 
-Plan plan_of(const Checkpoint& source, const Checkpoint& target, const GraftOptions& options) {
+Plan plan_of(const Checkpoint& source, const Checkpoint& target, GraftOptions options,
+             std::vector<std::string>& warnings) {
+  if (options.infer_edits) {
+    const Match match(source, target, {options.edits, true, options.job});
+    options.edits = match.edits();
+    warnings = match.warnings();
+  }
   if (!options.resume) return {apply_edits(source, options.edits, Overflow::fail), target, options};
   const auto [linked_source, linked_target] = prepare_to_resume(source, target, options);
   return {linked_source, linked_target, options};
@@ -53,9 +60,8 @@ std::string_view name_of(GraftStatus status) {
 
 struct Graft::State {
   State(const Checkpoint& source, const Checkpoint& target, const GraftOptions& options)
-      : plan(plan_of(source, target, options)),
+      : plan(plan_of(source, target, options, warnings)),
         result(result_of(plan)),
-        warnings(plan.source.traits().notes),
         coverage(coverage_of(plan)),
         objection(objection_to(plan, options.partial)) {
     for (const Decision* decision : plan.listed) {
@@ -65,16 +71,17 @@ struct Graft::State {
       if (is_left_out(*decision)) left_out.push_back(decision->target->name);
     }
     for (const Entry* entry : plan.unused) unused.push_back(entry->name);
+    for (const std::string& note : plan.source.traits().notes) warnings.push_back(note);
     for (const std::string& note : target.traits().notes) warnings.push_back("target: " + note);
     for (std::string& warning : warnings_about(plan)) warnings.push_back(std::move(warning));
   }
 
+  std::vector<std::string> warnings;
   Plan plan;
   Checkpoint result;
   std::vector<GraftedTensor> tensors;
   std::vector<std::string> unused;
   std::vector<std::string> left_out;
-  std::vector<std::string> warnings;
   double coverage;
   std::string objection;
 };

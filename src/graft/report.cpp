@@ -10,6 +10,9 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "graft/findings.h"
+#include "graft/renames.h"
+#include "match/rules.h"
+#include "tensorgraft/match.h"
 
 namespace tensorgraft {
 namespace {
@@ -92,7 +95,49 @@ std::vector<std::string> suggestions_for(const Plan& plan, std::span<const Findi
   return flags;
 }
 
+/// The rules that `match` would add, and how many of the tensors that fail they give a source.
+struct Inferred {
+  std::vector<std::string> rules;
+  std::size_t settles = 0;
+};
+
+Inferred infer_rules(const Plan& plan) {
+  const Match match(plan.source, plan.target, {.use_values = false});
+  Inferred inferred;
+  for (const MatchedPair& pair :
+       match.edits().empty() ? std::vector<MatchedPair>() : match.pairs()) {
+    const Entry& entry = plan.target.at(pair.target);
+    const GraftStatus status = plan.decisions[&entry - plan.target.all_entries().data()].status;
+    const bool fails = status == GraftStatus::missing || status == GraftStatus::mismatch;
+    // `--resize` is the plainer way to a larger vocabulary.
+    if (fails && entry.role == Role::weight &&
+        (pair.op != MatchOp::resize || pair.sources[0] != pair.target)) {
+      ++inferred.settles;
+    }
+  }
+  for (const Edit& edit : inferred.settles > 0 ? match.edits() : std::vector<Edit>())
+    inferred.rules.push_back(matching::line_of(edit));
+  return inferred;
+}
+
+/// Empty where the few flags that advice() gives do as much.
+std::string advice_to_infer(const Plan& plan) {
+  const Inferred inferred = infer_rules(plan);
+  std::size_t by_flags = 0;
+  for (const SuggestedRename& rename : suggest_renames(plan))
+    by_flags += std::ranges::count_if(rename.outcomes, &Decision::takes_source);
+  if (inferred.settles <= by_flags) return "";
+  std::string text =
+      formatted("\nThese rules would give {} of them a source:\n", with_commas(inferred.settles));
+  for (std::size_t i = 0; i < std::min(inferred.rules.size(), most_suggestions); ++i)
+    text += "  " + inferred.rules[i] + "\n";
+  if (inferred.rules.size() > most_suggestions)
+    text += formatted("  and {} more\n", with_commas(inferred.rules.size() - most_suggestions));
+  return text + "Add --auto to apply them. `tensorgraft match` writes them, with their evidence.\n";
+}
+
 std::string advice(const Plan& plan, std::span<const Finding> findings) {
+  if (std::string text = advice_to_infer(plan); !text.empty()) return text;
   const std::vector<std::string> flags = suggestions_for(plan, findings);
   if (flags.empty()) {
     return "\nNothing would be restored. Make the names match with edits such as --rename-prefix, "
@@ -156,6 +201,7 @@ std::string json_report(const Graft& graft, const Plan& plan) {
   json.key("warnings").strings(graft.warnings());
   json.key("suggestions")
       .strings(graft.ok() ? std::vector<std::string>() : suggestions_for(plan, findings_of(plan)));
+  json.key("rules").strings(graft.ok() ? std::vector<std::string>() : infer_rules(plan).rules);
   return json.end().finish();
 }
 
