@@ -1,11 +1,10 @@
 // The edits that make several tensors of one, or one of several.
 
 #include <algorithm>
-#include <numeric>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/errors.h"
-#include "base/limits.h"
 #include "base/text.h"
 #include "edit/rearrange.h"
 #include "edit/verbs.h"
@@ -92,6 +91,16 @@ void require_unpacked_axis(const Tensor& tensor, std::size_t axis, std::size_t r
 void copy(const EditCall& call) {
   Pattern pattern(call.arguments[0]);
   const Template result(call.arguments[1], pattern, Template::Kind::one_to_one);
+  // A copy may take a tied name that is not stored, as when an output layer is untied.
+  if (std::ranges::any_of(call.draft.entries(), &Entry::implied)) {
+    std::unordered_set<std::string> names;
+    for (const Entry& entry : call.draft.entries()) {
+      if (pattern.matches(entry.name)) names.insert(result.name());
+    }
+    call.draft.drop([&](const Entry& entry) {
+      return entry.implied && names.contains(entry.name) && !pattern.matches(entry.name);
+    });
+  }
   std::vector<Rearrangement> all;
   for (const std::size_t position : matched_entries(call.draft, pattern)) {
     const std::string& name = call.draft.entries()[position].name;

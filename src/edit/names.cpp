@@ -3,9 +3,11 @@
 #include "base/names.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "edit/followers.h"
 #include "edit/pattern.h"
 #include "edit/substitution.h"
 #include "edit/verbs.h"
@@ -81,8 +83,17 @@ void sub(const EditCall& call) {
 void rename(const EditCall& call) {
   Pattern pattern(call.arguments[0]);
   const Template result(call.arguments[1], pattern, Template::Kind::one_to_one);
+  // A slot that matches along with its variable is left to follow it.
+  std::set<std::string, std::less<>> followers;
+  for (const Entry& entry : call.draft.entries()) {
+    const std::string leader = leader_of(entry);
+    if (!leader.empty() && pattern.matches(entry.name) && pattern.matches(leader) &&
+        follower_name(entry.name, leader, leader)) {
+      followers.insert(entry.name);
+    }
+  }
   const auto new_name = [&](std::string_view name) {
-    return pattern.matches(name) ? NewName(result.name()) : NewName();
+    return pattern.matches(name) && !followers.contains(name) ? NewName(result.name()) : NewName();
   };
   call.draft.require_match(call.draft.rename(new_name, Followers::renamed), pattern.example());
 }

@@ -313,8 +313,9 @@ std::string detail_of(const Decision& decision) {
       return "tied in the target, but their sources differ; --drop one from the source";
     case Cause::vocabulary:
       if (decision.from().impl().has_scales()) return "it is quantized, so its rows cannot move";
-      return formatted("{} does not fit vocabularies of {} -> {} tokens", shape_change(decision),
-                       decision.tokens->old_size(), decision.tokens->new_size());
+      return formatted("{} does not fit vocabularies of {} -> {} tokens, blank lines included",
+                       shape_change(decision), decision.tokens->old_size(),
+                       decision.tokens->new_size());
     case Cause::none: break;
   }
   std::vector<std::string> changes;

@@ -148,6 +148,14 @@ def test_ties_hold_where_all_names_are_treated_alike(flags, groups, untied):
         assert_same(saved, {"a": A.T, "b": A})
 
 
+def test_a_copy_unties_an_output_layer():
+    Path("m").mkdir()
+    save_file({"wte.weight": A}, "m/model.safetensors")
+    Path("m/config.json").write_text(json.dumps({"tie_word_embeddings": True}))
+    run("convert", "m", "o.safetensors", "--copy", "wte.*", "lm_head.*")
+    assert_same(load_file("o.safetensors"), {"wte.weight": A, "lm_head.weight": A})
+
+
 def test_a_stale_vocab_size_is_noted():
     Path("m").mkdir()
     save_file({"emb": A, "other": C}, "m/model.safetensors")

@@ -26,6 +26,7 @@ def with_followers(weights):
     ("flags", "after"),
     [
         ("--rename x/a y/c", {"y/c": A, "x/b": B}),
+        ("--rename x/* */y", {"a/y": A, "b/y": B}),
         ("--copy x/a c", {"x/a": A, "x/b": B, "c": A}),
         ("--transpose x/a", {"x/a": A.T, "x/b": B}),
         ("--transpose *", {"x/a": A.T, "x/b": B.T}),
