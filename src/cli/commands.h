@@ -16,5 +16,6 @@ Command convert_command();
 Command graft_command();
 Command match_command();
 Command embeddings_command();
+Command completions_command();
 
 }  // namespace tensorgraft::cli
