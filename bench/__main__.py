@@ -1,27 +1,42 @@
 import argparse
 import fnmatch
+import json
+from dataclasses import asdict
 from pathlib import Path
 
-from bench import files, inspecting, loading, redis_export
-from bench.harness import Workspace, run_job
+from bench import files, inspecting, loading, redis_export, report, scaling
+from bench.harness import Job, Workspace, measure
 
-JOBS = [*files.JOBS, *inspecting.JOBS, *loading.JOBS, *redis_export.JOBS]
+JOBS: list[Job] = [*files.JOBS, *loading.JOBS, *inspecting.JOBS, *redis_export.JOBS]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench")
     parser.add_argument("globs", nargs="*", default=["*"], help="which jobs to run")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--data", type=Path, default=Path("build/bench"), help="kept between runs")
+    parser.add_argument(
+        "--ten-times", action="store_true", help="run the jobs of growth instead; needs 45 GB"
+    )
+    parser.add_argument("--chart", type=Path, help="the SVG to write (default: chart.svg in DATA)")
     arguments = parser.parse_args()
 
     workspace = Workspace(arguments.data.resolve())
-    print("| Job | Who | Median | Peak RSS | Ratio | Target |\n|---|---|---|---|---|---|")
-    for job in JOBS:
-        name = job.__name__.replace("_", "-")
+    named = {job.__name__.replace("_", "-"): job for job in JOBS}
+    results = {}
+    print(report.HEADER)
+    for name, job in (scaling.JOBS if arguments.ten_times else named).items():
         if any(fnmatch.fnmatch(name, glob) for glob in arguments.globs):
             with job(workspace) as contest:
-                print(run_job(name, contest, workspace, arguments.rounds), flush=True)
+                results[name] = measure(contest, workspace, arguments.rounds)
+            print(report.rows_of(name, results[name]), flush=True)
+    if not results:
+        parser.error("no job has such a name")
+    (workspace.root / "results.json").write_text(json.dumps(results, default=asdict))
+    if arguments.ten_times:
+        print("", report.growth_table(results), sep="\n")
+    else:
+        (arguments.chart or workspace.root / "chart.svg").write_text(report.chart(results))
 
 
 main()

@@ -1,86 +1,166 @@
-"""Listing and converting checkpoints. The cache is warm, and neither side syncs."""
+"""Listing and converting checkpoints. Unless a job says so, the cache is warm and nobody syncs."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from bench.harness import PROGRAM, Contender, Contest, Workspace, digests, script
+from bench.harness import PROGRAM, Contender, Contest, Workspace, digests, evict, script
+
+RENAME = ["--rename-prefix", "model/", "net/"]
 
 
 def listed_names(stdout: str) -> list[str]:
     return sorted(line.split()[0] for line in stdout.splitlines() if "[" in line)
 
 
-def copy(file: Path, workspace: Workspace, within: float) -> Contender:
-    return Contender("cp", ["cp", "--reflink=never", file, workspace.output], within=within)
+def copy(source: Path, workspace: Workspace, within: float, sync: bool = False) -> Contender:
+    """Of all the files in the source's folder."""
+    command: list[str | Path] = ["cp", "--reflink=never", *source.parent.iterdir(), workspace.output]
+    if not sync:
+        return Contender("cp", command, within=within)
+    then_sync = ["sh", "-c", '"$@" && sync "$0"/*', str(workspace.output)]
+    return Contender("cp and sync", [*then_sync, *command], within=within)
+
+
+def convert(source: Path, output: Path, *flags: str, sync: bool = False) -> Contender:
+    words = [*flags] if sync else [*flags, "--no-sync"]
+    return Contender("tensorgraft", [PROGRAM, "convert", source, output, *words])
+
+
+def listing(source: Path, peer: str, speedup: float, *others: str) -> Contest:
+    peers = [
+        Contender(name, script(f"peers.{name.lower()}_list", source), speedup=aim)
+        for name, aim in [(peer, speedup), *((other, 1) for other in others)]
+    ]
+    return Contest(Contender("tensorgraft", [PROGRAM, "ls", source]), peers, listed_names)
 
 
 @contextmanager
 def list_tensorflow(workspace: Workspace) -> Iterator[Contest]:
-    source = workspace.workload("tensorflow_decoder") / "model"
-    yield Contest(
-        Contender("tensorgraft", [PROGRAM, "ls", source]),
-        [Contender("TensorFlow", script("peers.tensorflow_list", source), speedup=300)],
-        listed_names,
-    )
+    yield listing(workspace.workload("tensorflow_decoder") / "model", "TensorFlow", 300)
 
 
-def rename_contest(workspace: Workspace, workload: str) -> Contest:
-    source = workspace.workload(workload) / "model"
+@contextmanager
+def list_torch(workspace: Workspace) -> Iterator[Contest]:
+    yield listing(workspace.workload("torch_decoder") / "model.pt", "torch", 200, "ztensor")
+
+
+@contextmanager
+def list_safetensors(workspace: Workspace) -> Iterator[Contest]:
+    source = workspace.workload("safetensors_decoder") / "model.safetensors"
+    yield listing(source, "safetensors", 20, "ztensor")
+
+
+def rename_contest(workspace: Workspace, source: Path, *floors: Contender) -> Contest:
     output = workspace.output / "model"
-    names = ["model/", "net/"]
-    ours = [PROGRAM, "convert", str(source), str(output), "--rename-prefix", *names, "--no-sync"]
-    peer = script("peers.tensorflow_rename", source, output, *names)
+    peer = script("peers.tensorflow_rename", source, output, *RENAME[1:])
     return Contest(
-        Contender("tensorgraft", ours),
-        [
-            Contender("TensorFlow", peer, speedup=10),
-            copy(source.with_suffix(".data-00000-of-00001"), workspace, within=1.1),
-        ],
+        convert(source, output, *RENAME),
+        [Contender("TensorFlow", peer, speedup=10), *floors],
         lambda _: digests(output),
     )
 
 
 @contextmanager
 def rename_tensorflow(workspace: Workspace) -> Iterator[Contest]:
-    yield rename_contest(workspace, "tensorflow_decoder")
+    source = workspace.workload("tensorflow_decoder") / "model"
+    yield rename_contest(workspace, source, copy(source, workspace, 1.1))
+
+
+@contextmanager
+def rename_linked(workspace: Workspace) -> Iterator[Contest]:
+    source = workspace.workload("tensorflow_decoder") / "model"
+    ours = convert(source, workspace.output / "model", *RENAME, "--link")
+    yield Contest(ours, [copy(source, workspace, math.inf)])
+
+
+@contextmanager
+def rename_synced(workspace: Workspace) -> Iterator[Contest]:
+    source = workspace.workload("tensorflow_decoder") / "model"
+    ours = convert(source, workspace.output / "model", *RENAME, sync=True)
+    yield Contest(ours, [copy(source, workspace, math.inf, sync=True)])
+
+
+@contextmanager
+def rename_cold(workspace: Workspace) -> Iterator[Contest]:
+    source = workspace.workload("tensorflow_decoder") / "model"
+    ours = convert(source, workspace.output / "model", *RENAME)
+    yield Contest(ours, [copy(source, workspace, math.inf)], reset=lambda: evict(source.parent))
 
 
 @contextmanager
 def rename_one_tensor(workspace: Workspace) -> Iterator[Contest]:
-    """This job is about memory, so the floor is all that it runs against."""
-    contest = rename_contest(workspace, "tensorflow_one_tensor")
-    yield replace(contest, others=contest.others[1:])
+    """The tensor is sixteen times the memory that the process is allowed."""
+    source = workspace.workload("tensorflow_one_tensor") / "model"
+    ours = convert(source, workspace.output / "model", *RENAME)
+    limited = ["prlimit", f"--data={128 << 20}", *ours.command]
+    yield Contest(replace(ours, command=limited), [copy(source, workspace, 1.1)])
 
 
-def torch_contest(workspace: Workspace, workload: str, within: float) -> Contest:
-    source = workspace.workload(workload) / "model.pt"
+@contextmanager
+def rename_tiny(workspace: Workspace) -> Iterator[Contest]:
+    source = workspace.workload("tensorflow_tiny", "100000") / "model"
+    contest = rename_contest(workspace, source)
+    yield replace(contest, others=[replace(contest.others[0], speedup=1)])
+
+
+def to_safetensors(
+    workspace: Workspace, source: Path, peer: str, speedup: float, *flags: str
+) -> Contest:
     output = workspace.output / "model.safetensors"
     return Contest(
-        Contender("tensorgraft", [PROGRAM, "convert", source, output, "--no-sync"]),
-        [
-            Contender("torch", script("peers.torch_to_safetensors", source, output), speedup=4),
-            copy(source, workspace, within),
-        ],
+        convert(source, output, *flags),
+        [Contender("torch", script(f"peers.{peer}", source, output), speedup=speedup)],
         lambda _: digests(output),
     )
 
 
+def with_floor(contest: Contest, floor: Contender) -> Contest:
+    return replace(contest, others=[*contest.others, floor])
+
+
 @contextmanager
 def torch_to_safetensors(workspace: Workspace) -> Iterator[Contest]:
-    yield torch_contest(workspace, "torch_decoder", within=1.1)
+    source = workspace.workload("torch_decoder") / "model.pt"
+    contest = to_safetensors(workspace, source, "torch_to_safetensors", 4)
+    yield with_floor(contest, copy(source, workspace, 1.1))
 
 
 @contextmanager
 def transposed_to_safetensors(workspace: Workspace) -> Iterator[Contest]:
-    yield torch_contest(workspace, "torch_transposed", within=2)
+    source = workspace.workload("torch_transposed") / "model.pt"
+    contest = to_safetensors(workspace, source, "torch_to_safetensors", 4)
+    yield with_floor(contest, copy(source, workspace, 2))
+
+
+@contextmanager
+def tiny_to_safetensors(workspace: Workspace) -> Iterator[Contest]:
+    """This job is about memory, so it runs alone."""
+    source = workspace.workload("torch_tiny", "100000") / "model.pt"
+    yield Contest(convert(source, workspace.output / "model.safetensors"), [])
+
+
+@contextmanager
+def cast(workspace: Workspace) -> Iterator[Contest]:
+    source = workspace.workload("safetensors_decoder") / "model.safetensors"
+    contest = to_safetensors(workspace, source, "torch_cast", 8, "--cast", "bfloat16")
+    yield with_floor(contest, copy(source, workspace, 0.8))
 
 
 JOBS = [
     list_tensorflow,
+    list_torch,
+    list_safetensors,
     rename_tensorflow,
+    rename_linked,
+    rename_synced,
+    rename_cold,
     rename_one_tensor,
+    rename_tiny,
     torch_to_safetensors,
     transposed_to_safetensors,
+    tiny_to_safetensors,
+    cast,
 ]

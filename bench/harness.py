@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,6 +37,14 @@ def digests(path: Path) -> dict[str, str]:
     return {tensor["name"]: tensor["sha256"] for tensor in tensors}
 
 
+def evict(folder: Path) -> None:
+    """Takes a folder's files out of the page cache."""
+    os.sync()
+    for path in folder.iterdir():
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 @dataclass(frozen=True)
 class Workspace:
     root: Path
@@ -45,14 +54,14 @@ class Workspace:
         """Emptied before every run."""
         return self.root / "output"
 
-    def workload(self, function: str) -> Path:
+    def workload(self, function: str, *arguments: str) -> Path:
         """The folder that a function of bench.workloads fills. Made on first use."""
-        folder = self.root / function
+        folder = self.root / "-".join([function, *arguments])
         if not folder.exists():
-            partial = self.root / f"{function}.partial"
+            partial = folder.with_suffix(".partial")
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir(parents=True)
-            execute(script(f"workloads.{function}", partial))
+            execute(script(f"workloads.{function}", partial, *arguments))
             partial.rename(folder)
             os.sync()
         return folder
@@ -64,7 +73,7 @@ class Contender:
     command: Command
     # For a peer: how many times as fast we aim to be.
     speedup: float | None = None
-    # For a floor: how many times its time we aim to stay within.
+    # For a floor: how many times its time we aim to stay within. Infinite for no aim.
     within: float | None = None
     # Its last line of output is its own time in seconds, which leaves imports out.
     times_itself: bool = False
@@ -75,58 +84,61 @@ class Contest:
     ours: Contender
     others: Sequence[Contender]
     # Sums up what a run made, from its stdout and its files. Ours and the peers' must agree.
-    outcome: Callable[[str], object]
+    outcome: Callable[[str], object] = lambda _: None
     # Called before every run.
     reset: Callable[[], None] = lambda: None
+    # A job that takes minutes, from a cold cache, has only the first round, and that counts.
+    runs_once: bool = False
 
 
-def run_job(name: str, contest: Contest, workspace: Workspace, rounds: int) -> str:
-    """Returns rows of a Markdown table."""
+Job = Callable[[Workspace], AbstractContextManager[Contest]]
+
+
+@dataclass(frozen=True)
+class Result:
+    """Of one contender. A job's first is ours."""
+
+    name: str
+    seconds: list[float]
+    peak_mib: float
+    speedup: float | None
+    within: float | None
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds)
+
+
+def measure(contest: Contest, workspace: Workspace, rounds: int) -> list[Result]:
     contenders = [contest.ours, *contest.others]
 
-    def reset() -> None:
+    def clear_output() -> None:
         shutil.rmtree(workspace.output, ignore_errors=True)
         workspace.output.mkdir(parents=True)
+
+    def run(contender: Contender, *wrapper: str) -> tuple[subprocess.CompletedProcess[str], float]:
+        clear_output()
         contest.reset()
+        start = time.perf_counter()
+        done = execute([*wrapper, *contender.command])
+        elapsed = time.perf_counter() - start
+        return done, float(done.stdout.split()[-1]) if contender.times_itself else elapsed
 
     # A first round warms the cache, measures memory and compares the outcomes.
-    peak_mib = {}
+    results = []
     outcomes = []
     for contender in contenders:
-        reset()
-        done = execute(["/usr/bin/time", "--format=%M", *contender.command])
-        peak_mib[contender.name] = int(done.stderr.split()[-1]) / 1024
+        done, seconds = run(contender, "/usr/bin/time", "--format=%M")
+        peak_mib = int(done.stderr.split()[-1]) / 1024
+        times = [seconds] if contest.runs_once else []
+        results.append(Result(contender.name, times, peak_mib, contender.speedup, contender.within))
         if contender.within is None:
             outcomes.append(contest.outcome(done.stdout))
-    if any(outcome != outcomes[0] for outcome in outcomes):
-        sys.exit(f"{name}: the outcomes differ")
+            if outcomes[-1] != outcomes[0]:
+                sys.exit(f"{contender.name} and {contest.ours.name} have different outcomes")
 
-    seconds: dict[str, list[float]] = {contender.name: [] for contender in contenders}
-    for _ in range(rounds):
-        for contender in contenders:
-            reset()
-            start = time.perf_counter()
-            done = execute(contender.command)
-            elapsed = time.perf_counter() - start
-            own = float(done.stdout.split()[-1]) if contender.times_itself else elapsed
-            seconds[contender.name].append(own)
-    reset()
-
-    ours = statistics.median(seconds[contest.ours.name])
-    rows = []
-    for contender in contenders:
-        median = statistics.median(seconds[contender.name])
-        cells = [name if contender is contest.ours else "", contender.name, f"{median:.3g} s"]
-        cells += [f"{peak_mib[contender.name]:,.0f} MiB", *verdict(contender, median / ours)]
-        rows.append("| " + " | ".join(cells) + " |")
-    return "\n".join(rows)
-
-
-def verdict(contender: Contender, times_ours: float) -> tuple[str, str]:
-    if contender.speedup is not None:
-        met = "" if times_ours >= contender.speedup else ", missed"
-        return f"we are {times_ours:,.1f}x as fast", f"{contender.speedup:g}x{met}"
-    if contender.within is not None:
-        met = "" if 1 / times_ours <= contender.within else ", missed"
-        return f"we take {1 / times_ours:.2f} of it", f"{contender.within:g}{met}"
-    return "", ""
+    for _ in range(0 if contest.runs_once else rounds):
+        for contender, result in zip(contenders, results, strict=True):
+            result.seconds.append(run(contender)[1])
+    clear_output()
+    return results

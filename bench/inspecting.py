@@ -1,11 +1,13 @@
 """Statistics and comparison, against torch scripts and against merely reading the file."""
 
 import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
-from bench.harness import PROGRAM, Contender, Contest, Workspace, script
+from bench.harness import PROGRAM, Contender, Contest, Workspace, evict, script
 
 
 def torch_stats(source: str) -> None:
@@ -29,13 +31,16 @@ def torch_diff(first: str, second: str) -> None:
     import torch
     from safetensors.torch import load_file
 
-    a, b = torch.load(first, weights_only=True, mmap=True), load_file(second)
+    load = partial(torch.load, weights_only=True, mmap=True)
+    a, b = (load_file if first.endswith(".safetensors") else load)(first), load_file(second)
     equal = a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
     print(json.dumps({"equal": equal}))
 
 
-def cat(file: Path, within: float) -> Contender:
-    return Contender("cat", ["sh", "-c", 'cat "$0" >/dev/null', file], within=within)
+def cat(source: Path, within: float) -> Contender:
+    """Of all the files in the source's folder."""
+    command = ["sh", "-c", 'cat "$0"/* >/dev/null', str(source.parent)]
+    return Contender("cat", command, within=within)
 
 
 def exact_statistics(stdout: str) -> object:
@@ -57,14 +62,30 @@ def stats(workspace: Workspace) -> Iterator[Contest]:
 
 
 @contextmanager
-def diff_two_formats(workspace: Workspace) -> Iterator[Contest]:
-    a = workspace.workload("torch_decoder") / "model.pt"
+def stats_cold(workspace: Workspace) -> Iterator[Contest]:
+    source = workspace.workload("safetensors_decoder") / "model.safetensors"
+    ours = Contender("tensorgraft", [PROGRAM, "stats", source])
+    yield Contest(ours, [cat(source, math.inf)], reset=lambda: evict(source.parent))
+
+
+def diff_contest(workspace: Workspace, a: Path) -> Contest:
+    """The floor reads one of the two files."""
     b = workspace.workload("safetensors_decoder") / "model.safetensors"
-    yield Contest(
+    return Contest(
         Contender("tensorgraft", [PROGRAM, "diff", a, b, "--json"]),
         [Contender("torch", script("inspecting.torch_diff", a, b), speedup=5), cat(b, 2.5)],
         lambda stdout: json.loads(stdout)["equal"],
     )
 
 
-JOBS = [stats, diff_two_formats]
+@contextmanager
+def diff(workspace: Workspace) -> Iterator[Contest]:
+    yield diff_contest(workspace, workspace.workload("safetensors_twin") / "model.safetensors")
+
+
+@contextmanager
+def diff_two_formats(workspace: Workspace) -> Iterator[Contest]:
+    yield diff_contest(workspace, workspace.workload("torch_decoder") / "model.pt")
+
+
+JOBS = [stats, stats_cold, diff, diff_two_formats]

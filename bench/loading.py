@@ -1,82 +1,215 @@
-"""Reading a whole checkpoint into arrays, from Python. Imports are not counted."""
+"""Opening checkpoints and reading them into arrays, from Python. Imports are not counted.
 
+Each `*_shapes` and `*_arrays` function imports its library and returns the call to time.
+"""
+
+import hashlib
+import math
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bench.harness import Contender, Contest, Workspace, script
+from bench.harness import Contender, Contest, Workspace, evict, script
+from bench.inspecting import cat
+
+Call = Callable[[str], Mapping[str, Any]]
 
 
-def report(load: Callable[[], Mapping[str, Any]]) -> None:
-    # A virtual machine hands idle memory back to its host, and the next touch then costs more than
-    # the load itself. So memory is warmed for every contender, as the page cache is.
-    np.ones(2 << 30, np.uint8)
-    start = time.perf_counter()
-    arrays = load()
-    seconds = time.perf_counter() - start
-    samples = {name: float(array.reshape(-1)[::4099].max()) for name, array in arrays.items()}
-    print(sorted(samples.items()), seconds, sep="\n")
-
-
-def with_tensorgraft(path: str, framework: Any) -> None:
+def tensorgraft_shapes() -> Call:
     import tensorgraft as tg
 
-    __import__(framework)
-    report(lambda: tg.load(path, framework))
+    return lambda path: tg.open(path).shapes()
 
 
-def with_tensorflow(path: str) -> None:
+def tensorflow_shapes() -> Call:
     import tensorflow as tf
 
-    def load() -> dict[str, Any]:
+    return lambda path: tf.train.load_checkpoint(path).get_variable_to_shape_map()
+
+
+def torch_shapes() -> Call:
+    import torch
+
+    load = partial(torch.load, weights_only=True, mmap=True)
+    return lambda path: {name: tensor.shape for name, tensor in load(path).items()}
+
+
+def safetensors_shapes() -> Call:
+    from safetensors import safe_open
+
+    def shapes(path: str) -> dict[str, Any]:
+        with safe_open(path, "numpy") as file:
+            return {name: file.get_slice(name).get_shape() for name in file.offset_keys()}
+
+    return shapes
+
+
+def ztensor_shapes() -> Call:
+    import ztensor
+
+    return lambda path: {name: tensor.shape for name, tensor in ztensor.index(path).items()}
+
+
+def tensorgraft_arrays() -> Call:
+    import tensorgraft as tg
+
+    return tg.load
+
+
+def tensorgraft_tensors() -> Call:
+    import torch  # noqa: F401
+
+    import tensorgraft as tg
+
+    return partial(tg.load, framework="torch")
+
+
+def tensorflow_arrays() -> Call:
+    import tensorflow as tf
+
+    def load(path: str) -> dict[str, Any]:
         reader = tf.train.load_checkpoint(path)
         return {name: reader.get_tensor(name) for name in reader.get_variable_to_shape_map()}
 
-    report(load)
+    return load
 
 
-def with_torch(path: str) -> None:
+def torch_arrays() -> Call:
     import torch
 
-    report(lambda: torch.load(path, weights_only=True))
+    return partial(torch.load, weights_only=True)
 
 
-def with_safetensors(path: str) -> None:
+def safetensors_arrays() -> Call:
     from safetensors.numpy import load_file
 
-    report(lambda: load_file(path))
+    return partial(load_file, backend="pread")
 
 
-def contest(path: Path, framework: str, peer: str, speedup: float) -> Contest:
-    theirs = script(f"loading.with_{peer.lower()}", path)
+def ztensor_arrays() -> Call:
+    """Its arrays map the file, so owning one means copying it."""
+    import ztensor
+
+    return lambda path: {name: np.from_dlpack(t).copy() for name, t in ztensor.open(path).items()}
+
+
+def fastsafetensors_arrays() -> Call:
+    import torch  # noqa: F401
+    from fastsafetensors import fastsafe_open
+
+    def load(path: str) -> dict[str, Any]:
+        with fastsafe_open(path, nogds=True) as file:
+            return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+
+    return load
+
+
+def timed(function: str, path: str, memory: str) -> None:
+    """Prints a digest of the result, and then the seconds that the call took."""
+    call = globals()[function]()
+    # A virtual machine may hand idle memory back to its host, and the next touch then costs more
+    # than the load itself. So memory is either warmed or left idle, for every contender alike.
+    if memory == "idle":
+        time.sleep(3)
+    else:
+        size = sum(file.stat().st_size for file in Path(path).parent.glob("model*"))
+        np.ones(max(size, 64 << 20), np.uint8)
+    start = time.perf_counter()
+    result = call(path)
+    seconds = time.perf_counter() - start
+    digest = hashlib.sha256()
+    for name, value in sorted(result.items()):
+        sample = np.asarray(value).reshape(-1)[:: 1 if function.endswith("shapes") else 4099]
+        digest.update(name.encode() + sample.tobytes())
+    print(digest.hexdigest(), seconds, flush=True)
+    os._exit(0)  # Unloading a framework takes a second.
+
+
+def contest(path: Path, ours: str, peers: Mapping[str, float], memory: str = "warm") -> Contest:
+    """`peers` has the speedup that we aim at for each."""
+
+    def contender(name: str, function: str, speedup: float | None = None) -> Contender:
+        command = script("loading.timed", f"{name.lower()}_{function}", path, memory)
+        return Contender(name, command, speedup=speedup, times_itself=True)
+
+    theirs = "shapes" if ours == "shapes" else "arrays"
     return Contest(
-        Contender(
-            "tensorgraft", script("loading.with_tensorgraft", path, framework), times_itself=True
-        ),
-        [Contender(peer, theirs, speedup=speedup, times_itself=True)],
-        lambda stdout: stdout.splitlines()[0],
+        contender("tensorgraft", ours),
+        [contender(name, theirs, speedup) for name, speedup in peers.items()],
+        lambda stdout: stdout.split()[-2],
     )
+
+
+@contextmanager
+def open_tensorflow(workspace: Workspace) -> Iterator[Contest]:
+    source = workspace.workload("tensorflow_tiny", "100000") / "model"
+    yield contest(source, "shapes", {"TensorFlow": 5})
+
+
+@contextmanager
+def open_torch(workspace: Workspace) -> Iterator[Contest]:
+    source = workspace.workload("torch_tiny", "100000") / "model.pt"
+    yield contest(source, "shapes", {"torch": 50, "ztensor": 1})
+
+
+@contextmanager
+def open_safetensors(workspace: Workspace) -> Iterator[Contest]:
+    source = workspace.workload("safetensors_tiny", "100000") / "model.safetensors"
+    yield contest(source, "shapes", {"safetensors": 5, "ztensor": 1})
 
 
 @contextmanager
 def load_tensorflow(workspace: Workspace) -> Iterator[Contest]:
-    yield contest(workspace.workload("tensorflow_decoder") / "model", "numpy", "TensorFlow", 3)
+    yield contest(workspace.workload("tensorflow_decoder") / "model", "arrays", {"TensorFlow": 3})
 
 
 @contextmanager
 def load_torch(workspace: Workspace) -> Iterator[Contest]:
-    yield contest(workspace.workload("torch_decoder") / "model.pt", "torch", "torch", 4)
+    source = workspace.workload("torch_decoder") / "model.pt"
+    yield contest(source, "tensors", {"torch": 4, "ztensor": 1})
 
 
 @contextmanager
 def load_safetensors(workspace: Workspace) -> Iterator[Contest]:
-    yield contest(
-        workspace.workload("safetensors_decoder") / "model.safetensors", "numpy", "safetensors", 4
-    )
+    source = workspace.workload("safetensors_decoder") / "model.safetensors"
+    yield contest(source, "arrays", {"safetensors": 4, "ztensor": 1, "fastsafetensors": 1})
 
 
-JOBS = [load_tensorflow, load_torch, load_safetensors]
+@contextmanager
+def load_idle_memory(workspace: Workspace) -> Iterator[Contest]:
+    source = workspace.workload("safetensors_decoder") / "model.safetensors"
+    yield contest(source, "arrays", {"safetensors": 4}, "idle")
+
+
+@contextmanager
+def load_cold(workspace: Workspace) -> Iterator[Contest]:
+    source = workspace.workload("safetensors_decoder") / "model.safetensors"
+    warm = contest(source, "arrays", {"safetensors": 1})
+    others = [*warm.others, cat(source, math.inf)]
+    yield replace(warm, others=others, reset=lambda: evict(source.parent))
+
+
+@contextmanager
+def load_table(workspace: Workspace) -> Iterator[Contest]:
+    source = workspace.workload("tensorflow_embeddings") / "model"
+    yield contest(source, "arrays", {"TensorFlow": 3})
+
+
+JOBS = [
+    open_tensorflow,
+    open_torch,
+    open_safetensors,
+    load_tensorflow,
+    load_torch,
+    load_safetensors,
+    load_idle_memory,
+    load_cold,
+    load_table,
+]

@@ -8,6 +8,28 @@ def tensorflow_list(prefix: str) -> None:
         print(name, shape)
 
 
+def torch_list(path: str) -> None:
+    import torch
+
+    for name, tensor in torch.load(path, weights_only=True, mmap=True).items():
+        print(name, list(tensor.shape))
+
+
+def safetensors_list(path: str) -> None:
+    from safetensors import safe_open
+
+    with safe_open(path, "numpy") as file:
+        for name in file.offset_keys():
+            print(name, file.get_slice(name).get_shape())
+
+
+def ztensor_list(path: str) -> None:
+    import ztensor
+
+    for name, tensor in ztensor.index(path).items():
+        print(name, tensor.shape)
+
+
 def tensorflow_rename(source: str, output: str, old: str, new: str) -> None:
     """Straight from the reader to the save op, which is faster than going through variables."""
     import tensorflow as tf
@@ -28,6 +50,12 @@ def torch_to_safetensors(source: str, output: str) -> None:
 
     tensors = torch.load(source, weights_only=True, mmap=True)
     save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, output)
+
+
+def torch_cast(source: str, output: str) -> None:
+    from safetensors.torch import load_file, save_file
+
+    save_file({name: tensor.bfloat16() for name, tensor in load_file(source).items()}, output)
 
 
 def tensorflow_to_redis(prefix: str, host: str, port: str) -> None:

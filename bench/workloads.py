@@ -1,5 +1,7 @@
 """Writes the benchmark's data with the real frameworks. Each function fills one folder."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -28,7 +30,15 @@ def decoder_weights(separator: str) -> Arrays:
     }
 
 
-def save_tensorflow(prefix: str, arrays: Arrays) -> None:
+def tiny_weights(count: str, separator: str) -> Arrays:
+    values = np.random.default_rng(0).random((int(count), 2, 4), np.float32)
+    return {
+        separator.join(["model", str(i // 100), str(i % 100), "weight"]): value
+        for i, value in enumerate(values)
+    }
+
+
+def save_tensorflow(prefix: str, arrays: Mapping[str, object]) -> None:
     import tensorflow as tf
 
     tf.raw_ops.SaveV2(
@@ -41,6 +51,32 @@ def save_tensorflow(prefix: str, arrays: Arrays) -> None:
 
 def tensorflow_decoder(folder: str) -> None:
     save_tensorflow(f"{folder}/model", decoder_weights("/"))
+
+
+def tensorflow_decoders(folder: str, times: str) -> None:
+    """So many decoders in one checkpoint."""
+    import tensorflow as tf
+
+    weights = {name: tf.constant(array) for name, array in decoder_weights("/").items()}
+    copies = {f"{name}/{i}": w for name, w in weights.items() for i in range(int(times))}
+    save_tensorflow(f"{folder}/model", copies)
+
+
+def tensorflow_tiny(folder: str, count: str) -> None:
+    save_tensorflow(f"{folder}/model", tiny_weights(count, "/"))
+
+
+def torch_tiny(folder: str, count: str) -> None:
+    import torch
+
+    weights = tiny_weights(count, ".")
+    torch.save({name: torch.from_numpy(w) for name, w in weights.items()}, f"{folder}/model.pt")
+
+
+def safetensors_tiny(folder: str, count: str) -> None:
+    from safetensors.numpy import save_file
+
+    save_file(tiny_weights(count, "."), f"{folder}/model.safetensors")
 
 
 def torch_decoder(folder: str) -> None:
@@ -62,6 +98,9 @@ def safetensors_decoder(folder: str) -> None:
     from safetensors.numpy import save_file
 
     save_file(decoder_weights("."), f"{folder}/model.safetensors")
+
+
+safetensors_twin = safetensors_decoder
 
 
 def tensorflow_one_tensor(folder: str) -> None:
