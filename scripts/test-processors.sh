@@ -66,7 +66,9 @@ avx512() {
   # Linux rejects Bochs' compacted XSAVE area, and would turn AVX off. When the tests end it panics,
   # and the triple fault of its reboot ends Bochs.
   echo "default linux initrd=initrd console=ttyS0 quiet mitigations=off clearcpuid=xsaves,xsavec" \
-    "cryptomgr.notests panic=-1 reboot=triple EXPECTED_KERNELS=avx512" >disc/isolinux.cfg
+    "cryptomgr.notests panic=-1 reboot=triple" \
+    "GTEST_COLOR=no GTEST_FILTER=Cast*:Summary*:Vector* IN_BOCHS=1 EXPECTED_KERNELS=avx512" \
+    >disc/isolinux.cfg
   xorriso -as mkisofs -quiet -o disc.iso -b isolinux.bin -no-emul-boot -boot-load-size 4 \
     -boot-info-table disc 2>/dev/null
   cat >bochsrc <<END
