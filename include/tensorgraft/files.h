@@ -40,6 +40,9 @@ struct SaveOptions {
   /// Make every check that needs no tensor bytes, and write nothing.
   bool dry_run = false;
   JobOptions job{};
+  /// For TensorFlow: hard-link the data files that hold unchanged tensors, rather than copy them.
+  /// Those are not read, and keep their stored checksums.
+  bool link = false;
 };
 
 struct SaveResult {

@@ -29,6 +29,7 @@ class SaveOptions(JobOptions, total=False):
     force: bool
     sync: bool
     dry_run: bool
+    link: bool  # For TensorFlow: hard-link the data files of unchanged tensors.
 
 
 class GraftOptions(JobOptions, total=False):
@@ -77,6 +78,7 @@ def save_options_of(options: SaveOptions) -> _core.SaveOptions:
         sync=bool(options.get("sync", True)),
         dry_run=bool(options.get("dry_run")),
         job=job_of(options, SaveOptions),
+        link=bool(options.get("link")),
     )
 
 

@@ -10,7 +10,8 @@ namespace tensorgraft::cli {
 namespace {
 
 ExitCode convert(const Arguments& arguments) {
-  const SaveOptions options = save_options_of(arguments);
+  SaveOptions options = save_options_of(arguments);
+  options.link = arguments.has("link");
   const std::string& output = arguments.operands[1];
   recover(output, options);
   const std::string& input = arguments.operands[0];
@@ -34,16 +35,17 @@ ExitCode convert(const Arguments& arguments) {
 }  // namespace
 
 Command convert_command() {
-  return {
-      "convert",
-      "Edit a checkpoint and write it, in the same format or another",
-      {"SRC", "DST"},
-      {{"Options", {{"salvage", {}, "Write what is intact of a damaged SRC, and list the rest"}}},
-       edit_flags(),
-       output_flags(),
-       common_flags()},
-      "tensorgraft convert run7/ model.safetensors --drop-optimizer --cast bf16",
-      convert};
+  return {"convert",
+          "Edit a checkpoint and write it, in the same format or another",
+          {"SRC", "DST"},
+          {{"Options",
+            {{"salvage", {}, "Write what is intact of a damaged SRC, and list the rest"},
+             {"link", {}, "For TensorFlow: hard-link the data files, and write only an index"}}},
+           edit_flags(),
+           output_flags(),
+           common_flags()},
+          "tensorgraft convert run7/ model.safetensors --drop-optimizer --cast bf16",
+          convert};
 }
 
 }  // namespace tensorgraft::cli

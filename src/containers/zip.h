@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "io/cursor.h"
 #include "io/damage.h"
 #include "io/source.h"
 #include "tensor/extent.h"
@@ -47,6 +48,7 @@ struct Member {
   void apply_extra_fields(std::string_view fields);
 };
 
+/// For one thread at a time.
 class Reader {
  public:
   /// The size of a member, where the members before it tell.
@@ -76,10 +78,13 @@ class Reader {
   /// Returns the name of the member in which the archive breaks off, if any.
   std::string scan(const SizeOf& size_of);
   void add(Member member);
+  SourceRange locate(const Member& member) const;
 
   SourceRange archive_;
   std::vector<Member> members_;
   bool has_directory_ = false;
+  /// Just past the latest header of a tiny member, with those that follow in its buffer.
+  mutable std::optional<Cursor> headers_;
 };
 
 /// Appends an archive of stored members to `out`, which must be empty at first.

@@ -2,12 +2,12 @@
 
 #include "base/errors.h"
 #include "base/limits.h"
-#include "base/names.h"
 #include "base/text.h"
 #include "containers/inflate.h"
 #include "containers/zip.h"
 #include "io/cursor.h"
 #include "io/framed_source.h"
+#include "tensor/buffers.h"
 
 namespace tensorgraft::zip {
 namespace {
@@ -15,6 +15,8 @@ namespace {
 constexpr std::uint64_t end_record_bytes = 22;
 constexpr std::uint64_t locator_bytes = 20;
 constexpr std::uint64_t longest_comment = 0xffff;
+/// Members, on the word of the end record.
+constexpr std::uint64_t most_reserved = 1 << 21;
 constexpr std::uint16_t stored = 0;
 constexpr std::uint16_t deflated = 8;
 constexpr std::uint16_t encrypted_flag = 1;
@@ -101,9 +103,8 @@ Member read_member(Cursor& cursor) {
   return member;
 }
 
-/// Reads and checks the local header.
-SourceRange data_of(const SourceRange& archive, const Member& member) {
-  Cursor header(part_of(archive, member.header_offset, local_header_bytes + member.name.size()));
+/// Reads and checks the local header, at which the cursor stands.
+SourceRange data_of(const SourceRange& archive, const Member& member, Cursor& header) {
   expect(header, local_header);
   header.skip(22);
   const std::uint64_t name_bytes = header.fixed<std::uint16_t>();
@@ -121,9 +122,14 @@ SourceRange data_of(const SourceRange& archive, const Member& member) {
   return data;
 }
 
+SourceRange data_of(const SourceRange& archive, const Member& member) {
+  Cursor header(part_of(archive, member.header_offset, local_header_bytes + member.name.size()));
+  return data_of(archive, member, header);
+}
+
 bool is_litter(std::string_view name) {
-  return name.ends_with('/') || name.starts_with("__MACOSX/") ||
-         last_segment(name, '/') == ".DS_Store";
+  return name.ends_with('/') || name.starts_with("__MACOSX/") || name == ".DS_Store" ||
+         name.ends_with("/.DS_Store");
 }
 
 }  // namespace
@@ -174,9 +180,10 @@ void Reader::add(Member member) {
 
 void Reader::read_directory() {
   const Directory directory = find_directory(archive_);
+  Cursor cursor(part_of(archive_, directory.offset, directory.size));
+  reserve_large(members_, std::min({directory.count, directory.size / 46, most_reserved}));
   std::uint64_t count = 0;
-  for (Cursor cursor(part_of(archive_, directory.offset, directory.size)); cursor.remaining() > 0;
-       ++count) {
+  for (; cursor.remaining() > 0; ++count) {
     add(read_member(cursor));
   }
   // Some writers let the 16-bit count wrap around.
@@ -184,6 +191,21 @@ void Reader::read_directory() {
     throw data_loss("the zip archive is damaged: it lists {} of its {} members", count,
                     directory.count);
   }
+}
+
+SourceRange Reader::locate(const Member& member) const {
+  // Reading through a member this small is cheaper than a system call for the next header.
+  constexpr std::uint64_t tiny_bytes = 2048;
+  if (member.stored_size > tiny_bytes || archive_.source->is_remote())
+    return data_of(archive_, member);
+  const std::uint64_t start =
+      part_of(archive_, member.header_offset, local_header_bytes + member.name.size()).offset;
+  if (headers_ && headers_->position() <= start) {
+    headers_->skip(start - headers_->position());
+  } else {
+    headers_.emplace(part_of(archive_, member.header_offset, archive_.size - member.header_offset));
+  }
+  return data_of(archive_, member, *headers_);
 }
 
 Extent Reader::extent(const Member& member) const {
@@ -194,7 +216,7 @@ Extent Reader::extent(const Member& member) const {
         "deflate. Unpack it and zip it again",
         in_quotes(member.name));
   }
-  const SourceRange data = data_of(archive_, member);
+  const SourceRange data = locate(member);
   Extent extent{{data.source, data.offset, member.size}, ""};
   if (member.crc != 0) extent.checksum = Checksum{CrcKind::crc32, member.crc};
   if (member.method == deflated) extent.decoder = [data] { return inflater(data); };

@@ -48,6 +48,8 @@ struct OutputFile {
   std::string name;
   Stage stage;
   Segments segments{};
+  /// Set instead of the segments for a file that is a hard link to this one.
+  SourcePtr linked{};
 };
 
 struct WritePlan {

@@ -82,7 +82,10 @@ constexpr auto counters = std::to_array<std::string_view>({
 });
 
 bool is_among(std::string_view word, std::span<const std::string_view> words) {
-  return std::ranges::find(words, word) != words.end();
+  // Nearly every name is none of them, which its first letter mostly shows.
+  return std::ranges::any_of(words, [&](std::string_view other) {
+    return other.size() == word.size() && other[0] == word[0] && other == word;
+  });
 }
 
 /// TensorFlow makes a name unique by adding `_1`, `_2` and so on.
@@ -152,8 +155,9 @@ class Roles {
     std::string_view variable = parent_of(entry.name, '/');
     if (variable.empty()) return;
     const std::string_view leaf = last_segment(entry.name, '/');
-    bool has_optimizer = is_among(without_serial(leaf), optimizers);
-    if (!has_optimizer && !is_among(without_serial(leaf), keras_slots)) return;
+    const std::string_view stem = without_serial(leaf);
+    bool has_optimizer = is_among(stem, optimizers);
+    if (!has_optimizer && !is_among(stem, keras_slots)) return;
     for (std::size_t scope = 0;;) {
       const Entry* found = has_optimizer ? find(variable) : nullptr;
       if (found != nullptr && found->tensor.shape() == entry.tensor.shape()) {

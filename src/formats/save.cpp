@@ -32,6 +32,18 @@ const FormatWriter& choose_writer(const Checkpoint& checkpoint, const Path& path
   return own != writers.end() ? *own : writers.front();
 }
 
+void require_linkable(const FormatWriter& writer, const Path& path, const SaveOptions& options) {
+  if (writer.name != "tf") {
+    throw invalid_argument(
+        "--link needs a TensorFlow output: {} keeps its names and its values in one file",
+        writer.name);
+  }
+  if (path.is_remote()) throw invalid_argument("--link needs a local output");
+  if (options.shard_size > 0) {
+    throw invalid_argument("--link keeps the data files as they are, so it takes no --shard-size");
+  }
+}
+
 void note_what_stays_behind(const Checkpoint& checkpoint, const Destination& destination,
                             const WritePlan& plan, std::vector<std::string>& notes) {
   const Traits& traits = checkpoint.traits();
@@ -94,6 +106,10 @@ Overflows write_files(const WritePlan& plan, Output& output, std::uint64_t bytes
   Engine engine(options.job, bytes);
   Overflows overflows;
   for (const OutputFile& file : plan.files) {
+    if (file.linked) {
+      output.link(file.name, *file.linked, file.stage);
+      continue;
+    }
     const std::unique_ptr<Sink> sink = output.create(file.name, file.segments.size(), file.stage);
     file.segments.write(*sink, engine, overflows);
     sink->close(options.sync);
@@ -123,6 +139,7 @@ SaveResult save(const Checkpoint& checkpoint, const std::string& path, const Sav
                 const Cluster* cluster) {
   const Path where(path);
   const FormatWriter& writer = choose_writer(checkpoint, where, options.format);
+  if (options.link) require_linkable(writer, where, options);
   SaveResult result;
   result.format = writer.name;
   const Checkpoint fitted = fit_to_format(checkpoint, writer, options.ties, result.notes);

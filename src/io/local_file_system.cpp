@@ -14,6 +14,7 @@
 #include "io/descriptor.h"
 #include "io/file_system.h"
 #include "io/local_source.h"
+#include "io/sharing.h"
 
 namespace tensorgraft {
 namespace {
@@ -30,6 +31,10 @@ class LocalSink final : public Sink {
   }
 
   void write(std::uint64_t offset, Bytes bytes) override { file_.write(offset, bytes); }
+
+  bool clone(std::uint64_t offset, const SourceRange& bytes) override {
+    return clone_range(bytes, file_, offset);
+  }
 
   void close(bool sync) override {
     if (sync) file_.sync();

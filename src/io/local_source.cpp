@@ -116,7 +116,7 @@ class LocalSource final : public Source {
     descriptor()->read(offset, out);
   }
 
-  DescriptorPtr descriptor() const {
+  DescriptorPtr descriptor() const override {
     if (DescriptorPtr file = Pool::instance().find(this)) return file;
     auto file = std::make_shared<const Descriptor>(absolute_path_, O_RDONLY, name());
     check(*file);

@@ -1,5 +1,6 @@
 #include "io/output.h"
 
+#include "base/errors.h"
 #include "io/drafts.h"
 #include "io/remote/remote_output.h"
 
@@ -15,6 +16,10 @@ class LocalOutput final : public Output {
 
   std::unique_ptr<Sink> create(const std::string& file, std::uint64_t size, Stage stage) override {
     return staging_.create(file, size, stage);
+  }
+
+  void link(const std::string& file, const Source& source, Stage stage) override {
+    staging_.link(file, source, stage);
   }
 
   void adopt(const Draft& draft, Stage stage) override {
@@ -37,6 +42,10 @@ std::unique_ptr<Output> Output::begin(const Path& directory, const std::string& 
                                       const OutputOptions& options) {
   if (!directory.is_remote()) return std::make_unique<LocalOutput>(directory, name, options.sync);
   return std::make_unique<RemoteOutput>(StagingPrefix(directory, name), options.max_memory);
+}
+
+void Output::link(const std::string& /*file*/, const Source& /*source*/, Stage /*stage*/) {
+  throw invalid_argument("--link needs a local output");
 }
 
 bool Output::complete(const Path& interrupted) {

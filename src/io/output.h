@@ -41,6 +41,8 @@ class Output {
   /// The caller closes the sink before commit().
   virtual std::unique_ptr<Sink> create(const std::string& file, std::uint64_t size,
                                        Stage stage) = 0;
+  /// Makes `file` a hard link to `source`. A store cannot.
+  virtual void link(const std::string& file, const Source& source, Stage stage);
   /// Takes in one of this output's Drafts.
   virtual void adopt(const Draft& draft, Stage stage) = 0;
   /// `old_files`, index first, are those of the checkpoint being replaced.

@@ -8,6 +8,7 @@
 
 namespace tensorgraft {
 
+class Descriptor;
 struct SourceRange;
 
 /// Bytes to read at any offset, from any thread.
@@ -32,6 +33,9 @@ class Source {
   /// All of it, read-only in memory; null if it cannot be mapped. Only for views that a caller asks
   /// for, since a mapped file that shrinks kills the process.
   virtual std::shared_ptr<const std::byte> map() const { return nullptr; }
+
+  /// Null unless it is a local file.
+  virtual std::shared_ptr<const Descriptor> descriptor() const { return nullptr; }
 
   /// Throws data_loss when the bytes may have changed since the source was opened.
   virtual void check_unchanged() const {}
@@ -72,6 +76,8 @@ class Sink {
   /// An upload is the exception: it takes one write at a time, each where the last one ended.
   virtual bool is_upload() const { return false; }
   virtual void write(std::uint64_t offset, Bytes bytes) = 0;
+  /// Takes these bytes without a copy, and tells whether it could.
+  virtual bool clone(std::uint64_t /*offset*/, const SourceRange& /*bytes*/) { return false; }
   /// Reports any error that the writes deferred. With `sync`, the bytes are then on the disk.
   virtual void close(bool sync) = 0;
 };

@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "io/sharing.h"
 
 namespace tensorgraft {
 namespace {
@@ -71,6 +72,11 @@ Staging::~Staging() { release(); }
 std::unique_ptr<Sink> Staging::create(const std::string& file, std::uint64_t size, Stage stage) {
   files_.emplace_back(stage, file);
   return root_.files().create(root_.child("new").child(file).text(), size);
+}
+
+void Staging::link(const std::string& file, const Source& source, Stage stage) {
+  files_.emplace_back(stage, file);
+  hard_link(source, root_.child("new").child(file).text(), sync_);
 }
 
 void Staging::adopt(const std::string& file, const Path& from, Stage stage) {

@@ -34,6 +34,7 @@ class Staging {
 
   /// The caller closes the sink before commit().
   std::unique_ptr<Sink> create(const std::string& file, std::uint64_t size, Stage stage);
+  void link(const std::string& file, const Source& source, Stage stage);
   /// Moves in a finished file of the same file system.
   void adopt(const std::string& file, const Path& from, Stage stage);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <memory>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -25,6 +26,12 @@ class Arena {
     }
     room_ -= size;
     return std::exchange(next_, next_ + size);
+  }
+
+  /// A copy that lasts.
+  std::string_view keep(std::string_view text) {
+    char* copy = reinterpret_cast<char*>(allocate(text.size()));
+    return {copy, text.copy(copy, text.size())};
   }
 
  private:

@@ -53,6 +53,10 @@ Checkpoint::Checkpoint(std::vector<Entry> entries, Traits traits) {
   state->entries = std::move(entries);
   state->traits = std::move(traits);
   state->by_name = HashIndex(state->entries.size());
+  // Hashing in a pass of its own lets the processor overlap the table's misses of the cache.
+  std::vector<std::uint32_t> hashes;
+  hashes.reserve(state->entries.size());
+  for (const Entry& entry : state->entries) hashes.push_back(hash_of(entry.name));
   for (std::size_t i = 0; i < state->entries.size(); ++i) {
     const Entry& entry = state->entries[i];
     if (entry.name.size() > limits::name_bytes) {
@@ -62,7 +66,7 @@ Checkpoint::Checkpoint(std::vector<Entry> entries, Traits traits) {
     const auto matches = [&](std::size_t other) {
       return state->entries[other].name == entry.name;
     };
-    if (state->by_name.add(hash_of(entry.name), i, matches) != i) {
+    if (state->by_name.add(hashes[i], i, matches) != i) {
       throw invalid_argument("two tensors are named {}", in_quotes(entry.name));
     }
     if (entry.tie != 0) state->ties[entry.tie].push_back(&entry);

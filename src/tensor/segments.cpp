@@ -64,13 +64,26 @@ class Segments::Writing {
       return [this, &segment](Worker& worker) { write_whole(segment, worker); };
     }
     const TensorImpl& tensor = bytes->tensor.impl();
+    if (next_block_ == 0) {
+      const Extent* run = tensor.run();
+      cloned_ = run != nullptr && !run->decoder && sink_.clone(segment.offset, run->range);
+      // A clone is read only for the sake of a checksum, old or new.
+      if (cloned_ && !run->checksum && !bytes->crc) {
+        rest_ = rest_.subspan(1);
+        return [run](Worker& worker) {
+          worker.watch(run->range.source);
+          worker.advance(run->range.size);
+        };
+      }
+    }
     BlockGrid grid = engine_.blocks_of(tensor, tensor.cells());
     const std::int64_t first = next_block_;
     const std::int64_t end = tensor.access().in_order ? grid.count() : first + 1;
     next_block_ = end % grid.count();
     if (next_block_ == 0) rest_ = rest_.subspan(1);
-    return [this, &segment, grid = std::move(grid), first, end](Worker& worker) {
-      for (std::int64_t i = first; i < end; ++i) write_block(segment, grid.block(i), worker);
+    return [this, &segment, grid = std::move(grid), first, end, cloned = cloned_](Worker& worker) {
+      for (std::int64_t i = first; i < end; ++i)
+        write_block(segment, grid.block(i), cloned, worker);
     };
   }
 
@@ -112,7 +125,7 @@ class Segments::Writing {
     put(start, buffer, worker);
   }
 
-  void write_block(const Segment& segment, const Box& block, Worker& worker) {
+  void write_block(const Segment& segment, const Box& block, bool cloned, Worker& worker) {
     const auto& bytes = std::get<TensorBytes>(segment.content);
     const TensorImpl& tensor = bytes.tensor.impl();
     const MutableBytes out =
@@ -120,7 +133,7 @@ class Segments::Writing {
     const std::uint64_t at =
         offset_of(block.start, dense_strides(tensor.cells(), tensor.cell_bytes()));
     read(bytes, block, out, segment.size - at - out.size(), worker);
-    put(segment.offset + at, out, worker);
+    cloned ? worker.advance(out.size()) : put(segment.offset + at, out, worker);
   }
 
   void write_whole(const Segment& segment, Worker& worker) {
@@ -183,6 +196,8 @@ class Segments::Writing {
 
   std::span<const Segment> rest_;
   std::int64_t next_block_ = 0;
+  /// Whether the sink has cloned the tensor that `next_block_` is of.
+  bool cloned_ = false;
   Sink& sink_;
   Turns turns_;
   Engine& engine_;

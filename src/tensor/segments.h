@@ -32,6 +32,9 @@ class Segments {
 
   std::uint64_t size() const { return size_; }
 
+  /// Room for so many segments.
+  void reserve(std::size_t count) { segments_.reserve(count); }
+
   void add_literal(std::string bytes);
 
   /// The bytes of a fixed-width tensor. `name` is for reports and must outlive the segments.

@@ -8,7 +8,6 @@
 #include "tensor/kinds.h"
 
 namespace tensorgraft {
-namespace {
 
 class StoredTensor final : public TensorImpl {
  public:
@@ -18,6 +17,7 @@ class StoredTensor final : public TensorImpl {
         layout_(std::move(layout)) {
     if (element_count(cells()) == 0) layout_ = {};
     check_reach();
+    if (layout_.strides.empty()) return;
     // The stride of an axis of size 1 means nothing, and may be anything.
     const Shape dense = dense_strides(cells(), 1);
     for (std::size_t axis = 0; axis < layout_.strides.size(); ++axis) {
@@ -172,13 +172,22 @@ class StoredTensor final : public TensorImpl {
   Layout layout_;
 };
 
+namespace {
+
+Tensor best_form_of(std::shared_ptr<const StoredTensor> tensor) {
+  if (std::optional<Tensor> permuted = tensor->as_permutation()) return *permuted;
+  return Tensor(std::move(tensor));
+}
+
 }  // namespace
 
 Tensor stored(DType dtype, Shape shape, ExtentPtr extent, Layout layout) {
-  auto tensor = std::make_shared<const StoredTensor>(dtype, std::move(shape), std::move(extent),
-                                                     std::move(layout));
-  if (std::optional<Tensor> permuted = tensor->as_permutation()) return *permuted;
-  return Tensor(std::move(tensor));
+  return best_form_of(std::make_shared<StoredTensor>(dtype, std::move(shape), std::move(extent),
+                                                     std::move(layout)));
+}
+
+Tensor stored(Pool<StoredTensor>& pool, DType dtype, Shape shape, ExtentPtr extent, Layout layout) {
+  return best_form_of(pool.make(dtype, std::move(shape), std::move(extent), std::move(layout)));
 }
 
 }  // namespace tensorgraft

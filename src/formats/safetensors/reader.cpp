@@ -111,7 +111,7 @@ class Header {
     }
     const Placed place{data_start_ + offsets_[0], data_start_ + offsets_[1], entries_.size()};
     const std::uint64_t size = place.end - place.begin;
-    Tensor tensor = stored(known->dtype, shape_,
+    Tensor tensor = stored(tensors_, known->dtype, shape_,
                            extents_.make(Extent{{file_, place.begin, size}, std::string(name)}));
     if (tensor.bytes() != size) {
       throw data_loss("the header is damaged: {} {} takes {} bytes, not {}", *dtype_name,
@@ -127,6 +127,7 @@ class Header {
   std::vector<Entry> entries_;
   std::vector<Placed> places_;
   Pool<Extent> extents_;
+  Pool<StoredTensor> tensors_;
   // Of the tensor being read, and kept for their memory.
   std::string buffer_;
   Shape shape_;

@@ -40,6 +40,26 @@ std::map<std::string, std::string> metadata_of(const Checkpoint& checkpoint, boo
   return metadata;
 }
 
+/// A file system clones only whole blocks. So a large file that comes from another gets a header
+/// that leaves its largest tensor, and those around it, at the same place within a block.
+std::size_t padding_to_clone(std::span<const Entry* const> entries, std::size_t header_bytes) {
+  constexpr std::uint64_t block_bytes = 4096;
+  constexpr std::uint64_t worthwhile_bytes = 64 << 20;
+  std::uint64_t offset = sizeof(std::uint64_t) + header_bytes;
+  std::uint64_t largest = 0;
+  std::uint64_t padding = 0;
+  for (const Entry* entry : entries) {
+    const Extent* run = entry->tensor.impl().run();
+    if (run != nullptr && run->range.size > largest) {
+      largest = run->range.size;
+      padding = (run->range.offset - offset) % block_bytes;
+    }
+    offset += entry->tensor.bytes();
+  }
+  const bool fits = padding % 8 == 0 && header_bytes + padding <= header_limit;
+  return fits && offset >= worthwhile_bytes ? padding : 0;
+}
+
 std::string header_of(std::span<const Entry* const> entries,
                       const std::map<std::string, std::string>& metadata) {
   JsonWriter json(0);
@@ -79,7 +99,11 @@ Segments lay_out(const Checkpoint& checkpoint, const huggingface::FileContext& c
     return std::countr_zero(width);
   });
   std::string header = header_of(entries, metadata_of(checkpoint, context.in_folder));
+  if (checkpoint.traits().format == format_name) {
+    header.append(padding_to_clone(entries, header.size()), ' ');
+  }
   Segments segments;
+  segments.reserve(entries.size() + 2);
   segments.add_literal(encoded<std::uint64_t>(header.size()));
   segments.add_literal(std::move(header));
   for (const Entry* entry : entries) segments.add_tensor(entry->tensor, entry->name);

@@ -28,6 +28,8 @@ std::vector<Entry> read_bundle(const Path& prefix, Damage& damage);
 /// A string or variant tensor as a bundle stores it. The extent's checksum is TensorFlow's, which
 /// is not one of the stored bytes.
 Tensor stored_strings(DType dtype, Shape shape, Extent extent, bool big_endian);
+/// The extent of one of those, if it is little-endian. Null for any other tensor.
+const Extent* extent_of_strings(const Tensor& tensor);
 
 /// The size that add_strings() takes for a tensor, found by reading it.
 std::uint64_t stored_size_of_strings(const Tensor& tensor);

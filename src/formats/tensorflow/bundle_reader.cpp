@@ -126,8 +126,8 @@ class Bundle {
     if (holds_strings(record.dtype)) {
       return stored_strings(record.dtype, std::move(record.shape), std::move(extent), big_endian_);
     }
-    Tensor tensor = stored(record.dtype, std::move(record.shape), extents_.make(std::move(extent)),
-                           {.big_endian = big_endian_});
+    Tensor tensor = stored(tensors_, record.dtype, std::move(record.shape),
+                           extents_.make(std::move(extent)), {.big_endian = big_endian_});
     if (tensor.bytes() != record.size) {
       throw data_loss("the index gives it {} bytes, but {} {} takes {}", record.size,
                       name_of(tensor.dtype()), to_string(tensor.shape()), tensor.bytes());
@@ -157,6 +157,7 @@ class Bundle {
   std::set<std::uint64_t> missing_shards_;
   std::unordered_map<std::string, std::string> slices_;
   Pool<Extent> extents_;
+  Pool<StoredTensor> tensors_;
   std::vector<Entry> entries_;
 };
 

@@ -57,6 +57,7 @@ class StoredStrings final : public TensorImpl {
 
   bool has_values() const override { return true; }
   std::uint64_t bytes() const override { return extent_.range.size; }
+  const Extent* little_endian_extent() const { return big_endian_ ? nullptr : &extent_; }
 
   std::unique_ptr<StringReader> strings(Worker& worker) const override {
     if (big_endian_ && dtype() == DType::variant) {
@@ -163,6 +164,11 @@ std::uint32_t encode(const TensorImpl& tensor, const Segments::Emit& emit, Worke
 
 Tensor stored_strings(DType dtype, Shape shape, Extent extent, bool big_endian) {
   return make_tensor<StoredStrings>(dtype, std::move(shape), std::move(extent), big_endian);
+}
+
+const Extent* extent_of_strings(const Tensor& tensor) {
+  const auto* strings = dynamic_cast<const StoredStrings*>(&tensor.impl());
+  return strings != nullptr ? strings->little_endian_extent() : nullptr;
 }
 
 std::uint64_t stored_size_of_strings(const Tensor& tensor) {

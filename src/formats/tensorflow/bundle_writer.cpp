@@ -1,14 +1,17 @@
 #include "formats/tensorflow/bundle_writer.h"
 
 #include <algorithm>
+#include <map>
 
 #include "base/errors.h"
+#include "base/units.h"
 #include "containers/protobuf.h"
 #include "containers/sstable.h"
 #include "formats/shards.h"
 #include "formats/tensorflow/bundle.h"
 #include "formats/tensorflow/protos.h"
 #include "formats/tensorflow/tensorflow.h"
+#include "tensor/arena.h"
 #include "tensor/kinds.h"
 
 namespace tensorgraft::tensorflow {
@@ -16,8 +19,8 @@ namespace {
 
 /// One key of the index. Its checksum, which is the message's last field, is added once known.
 struct Record {
-  std::string key;
-  std::string message;
+  std::string_view key;
+  std::string_view message;
   std::shared_ptr<const PendingCrc> crc;
 };
 
@@ -52,9 +55,19 @@ std::string index_of(std::span<const Record> records) {
   return table.finish();
 }
 
+/// Where a tensor's bytes lie, if they are just as a bundle stores them and have its checksum.
+const Extent* as_in_a_bundle(const Tensor& tensor) {
+  const Extent* run = holds_strings(tensor.dtype()) ? extent_of_strings(tensor) : tensor.impl().run();
+  const bool fits = run != nullptr && !run->decoder && run->checksum &&
+                    run->checksum->kind == CrcKind::crc32c && run->range.size > 0;
+  return fits ? run : nullptr;
+}
+
 class Bundle {
  public:
-  explicit Bundle(std::uint64_t shard_size) : shard_size_(shard_size) {}
+  Bundle(std::size_t entries, const SaveOptions& options) : options_(options) {
+    records_.reserve(entries + 1);
+  }
 
   void add(const Entry& entry) {
     if (entry.name.empty() || entry.name.front() == '\0') {
@@ -70,56 +83,106 @@ class Bundle {
     for (const Partition& partition : entry.partitions) {
       if (element_count(partition.box.size) == 0) continue;
       protobuf::Writer(message).add_message(entry_field::slices, encode_slice(partition));
-      add_data(slice_key(entry.name, partition), slice(entry.tensor, partition.box), entry.name);
+      add_data(texts_->keep(slice_key(entry.name, partition)), slice(entry.tensor, partition.box),
+               entry.name);
     }
-    records_.push_back({entry.name, std::move(message), nullptr});
+    records_.push_back({entry.name, texts_->keep(message), nullptr});
   }
 
-  std::vector<OutputFile> finish(const std::string& name) {
-    std::vector<OutputFile> files;
+  void finish(const std::string& name, WritePlan& plan) {
+    if (options_.link) note_links(plan.notes);
+    if (shards_.empty()) shards_.push_back({"", Stage::data});
     for (std::size_t i = 0; i < shards_.size(); ++i) {
-      const ShardName file{name + std::string(data_suffix), i, shards_.size()};
-      files.push_back({file.text(), Stage::data, std::move(shards_[i])});
+      shards_[i].name = ShardName{name + std::string(data_suffix), i, shards_.size()}.text();
+      plan.files.push_back(std::move(shards_[i]));
     }
-    records_.push_back({"", header_of(shards_.size()), nullptr});
+    records_.push_back({"", texts_->keep(header_of(shards_.size())), nullptr});
     std::ranges::sort(records_, {}, &Record::key);
     // Checksums have a fixed width, so the index has its size before they are known.
     const std::uint64_t size = index_of(records_).size();
-    files.push_back({name + std::string(index_suffix), Stage::index});
-    files.back().segments.add_computed(
-        size, [records = std::move(records_)] { return index_of(records); });
-    return files;
+    plan.files.push_back({name + std::string(index_suffix), Stage::index});
+    plan.files.back().segments.add_computed(
+        size, [records = std::move(records_), texts = texts_] { return index_of(records); });
   }
 
  private:
-  void add_data(std::string key, const Tensor& tensor, std::string_view name) {
-    const bool strings = holds_strings(tensor.dtype());
-    const std::uint64_t size = strings ? stored_size_of_strings(tensor) : tensor.bytes();
-    if (overfills_shard(shards_.back().size(), size, shard_size_)) shards_.emplace_back();
-    Segments& shard = shards_.back();
+  struct Location {
+    std::size_t shard;
+    std::uint64_t offset;
+    std::uint64_t size;
+    std::shared_ptr<const PendingCrc> crc;
+  };
 
+  void add_data(std::string_view key, const Tensor& tensor, std::string_view name) {
+    const Extent* stored = options_.link ? as_in_a_bundle(tensor) : nullptr;
+    Location location = stored != nullptr ? link(*stored) : write(tensor, name);
     std::string message = describe(tensor);
     protobuf::Writer writer(message);
-    if (shards_.size() > 1) writer.add_uint64(entry_field::shard, shards_.size() - 1);
-    if (shard.size() > 0) writer.add_uint64(entry_field::offset, shard.size());
-    if (size > 0) writer.add_uint64(entry_field::size, size);
-    auto crc = strings ? add_strings(shard, tensor, size)
-                       : shard.add_tensor(tensor, name, CrcKind::crc32c);
-    records_.push_back({std::move(key), std::move(message), std::move(crc)});
+    if (location.shard > 0) writer.add_uint64(entry_field::shard, location.shard);
+    if (location.offset > 0) writer.add_uint64(entry_field::offset, location.offset);
+    if (location.size > 0) writer.add_uint64(entry_field::size, location.size);
+    records_.push_back({key, texts_->keep(message), std::move(location.crc)});
   }
 
-  std::uint64_t shard_size_;
-  std::vector<Segments> shards_ = std::vector<Segments>(1);
+  Location write(const Tensor& tensor, std::string_view name) {
+    const bool strings = holds_strings(tensor.dtype());
+    const std::uint64_t size = strings ? stored_size_of_strings(tensor) : tensor.bytes();
+    if (!written_ ||
+        overfills_shard(shards_[*written_].segments.size(), size, options_.shard_size)) {
+      written_ = shards_.size();
+      shards_.push_back({"", Stage::data});
+    }
+    Segments& shard = shards_[*written_].segments;
+    return {*written_, shard.size(), size,
+            strings ? add_strings(shard, tensor, size)
+                    : shard.add_tensor(tensor, name, CrcKind::crc32c)};
+  }
+
+  /// The bytes are not read, so they keep their old checksum, for whoever reads them to check.
+  Location link(const Extent& extent) {
+    const auto& [file, offset, size] = extent.range;
+    const auto [known, is_new] = linked_.emplace(file.get(), shards_.size());
+    if (is_new) shards_.push_back({.name = "", .stage = Stage::data, .linked = file});
+    linked_bytes_ += size;
+    const auto crc = std::make_shared<PendingCrc>();
+    crc->kind = CrcKind::crc32c;
+    crc->value = extent.checksum.value_or(Checksum()).value;
+    return {known->second, offset, size, crc};
+  }
+
+  void note_links(std::vector<std::string>& notes) const {
+    if (linked_.empty()) {
+      throw invalid_argument(
+          "there is nothing to link: --link needs tensors that lie unchanged in the data files of "
+          "a TensorFlow checkpoint");
+    }
+    std::uint64_t bytes = 0;
+    for (const auto& [file, shard] : linked_) bytes += file->size();
+    if (bytes <= linked_bytes_) return;
+    notes.push_back(formatted(
+        "the linked data files still hold {} that the output does not use, such as the values of "
+        "dropped tensors. Convert without --link to be rid of them",
+        human_bytes(bytes - linked_bytes_)));
+  }
+
+  const SaveOptions& options_;
+  std::vector<OutputFile> shards_;
+  /// The shard that takes new bytes.
+  std::optional<std::size_t> written_;
+  /// By file, its shard.
+  std::map<const Source*, std::size_t> linked_;
+  std::uint64_t linked_bytes_ = 0;
   std::vector<Record> records_;
+  std::shared_ptr<Arena> texts_ = std::make_shared<Arena>();
 };
 
 }  // namespace
 
-std::vector<OutputFile> lay_out_bundle(std::span<const Entry> entries, const std::string& name,
-                                       std::uint64_t shard_size) {
-  Bundle bundle(shard_size);
+void lay_out_bundle(std::span<const Entry> entries, const std::string& name,
+                    const SaveOptions& options, WritePlan& plan) {
+  Bundle bundle(entries.size(), options);
   for (const Entry& entry : entries) bundle.add(entry);
-  return bundle.finish(name);
+  bundle.finish(name, plan);
 }
 
 }  // namespace tensorgraft::tensorflow

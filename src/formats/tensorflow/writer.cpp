@@ -125,7 +125,7 @@ WritePlan plan_of(const Checkpoint& checkpoint, const Destination& destination,
   WritePlan plan;
   plan.carries_extras = extras != nullptr;
   plan.parts = {with_current_object_graph(checkpoint, extras, plan.notes)};
-  plan.files = lay_out_bundle(plan.parts[0].entries(), destination.name, options.shard_size);
+  lay_out_bundle(plan.parts[0].entries(), destination.name, options, plan);
   plan.old_files = files_of(prefix);
   // Some other file of that name would be hidden by the new prefix.
   if (plan.old_files.empty() && prefix.is_file() && prefix.name() != state_file_name) {

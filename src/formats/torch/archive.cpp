@@ -1,6 +1,7 @@
 #include "formats/torch/archive.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "base/box.h"
 #include "base/errors.h"
@@ -46,7 +47,8 @@ struct StorageId {
 const zip::Member& find_pickle(const zip::Reader& reader) {
   const zip::Member* found = nullptr;
   for (const zip::Member& member : reader.members()) {
-    if (last_segment(member.name, '/') != pickle_name) continue;
+    if (!member.name.ends_with(pickle_name) || last_segment(member.name, '/') != pickle_name)
+      continue;
     if (found == nullptr || member.name.size() < found->name.size()) found = &member;
   }
   if (found != nullptr) return *found;
@@ -94,11 +96,11 @@ zip::Reader::SizeOf sizes_from_pickle(const std::string& file) {
 /// At least how long the file would be with all of its storages.
 std::uint64_t least_size(const Archive& archive) {
   std::uint64_t end = 0;
-  for (const auto& [key, extent] : archive.extents) {
+  for (const auto& extent : archive.extents) {
     if (!extent->decoder) end = std::max(end, extent->range.offset + extent->range.size);
   }
   for (const auto& [key, size] : storage_sizes(archive.document)) {
-    if (!archive.extents.contains(key)) end += size;
+    if (!archive.keys.find(key)) end += size;
   }
   return end;
 }
@@ -107,15 +109,19 @@ void read_zip(const SourceRange& range, Archive& archive, Damage& damage) {
   const zip::Reader reader(range, damage, sizes_from_pickle(archive.file));
   const zip::Member& main = find_pickle(reader);
   const std::string folder = main.name.substr(0, main.name.size() - pickle_name.size());
+  Pool<Extent> extents;
+  archive.keys = StringTable(reader.members().size());
+  archive.extents.reserve(reader.members().size());
   for (const zip::Member& member : reader.members()) {
     // Checks the header of every other member now: a damaged name must not hide one that matters.
     const bool is_storage = parent_of(member.name, '/').ends_with("/data");
-    auto extent = std::make_shared<Extent>(is_storage ? reader.deferred_extent(member)
-                                                      : reader.extent(member));
+    Extent extent = is_storage ? reader.deferred_extent(member) : reader.extent(member);
     if (!member.name.starts_with(folder)) continue;
     std::string name = member.name.substr(folder.size());
     if (name.starts_with("data/")) {
-      archive.extents.emplace(name.substr(5), std::move(extent));
+      if (archive.keys.add(std::string_view(name).substr(5)).second) {
+        archive.extents.push_back(extents.make(std::move(extent)));
+      }
     } else if (name == "byteorder") {
       archive.big_endian = reader.read(member) == "big";
     } else if (name.starts_with("code/") && name.ends_with(".py")) {
@@ -153,7 +159,9 @@ void read_legacy(const SourceRange& range, Archive& archive, Damage& damage) {
           .at_offset(offset);
     }
     const SourceRange data{range.source, offset + 8, id->second.bytes()};
-    archive.extents.emplace(key.text(), std::make_shared<Extent>(Extent{data, ""}));
+    if (archive.keys.add(key.text()).second) {
+      archive.extents.push_back(std::make_shared<Extent>(Extent{data, ""}));
+    }
     offset = std::min(data.offset + data.size, limits::tensor_bytes);
   }
 }
@@ -179,16 +187,19 @@ Archive::Archive(const SourceRange& range, Damage& damage) : file(range.source->
 Storage Archive::storage(Value persistent) const {
   if (!persistent.is(pickle::Type::persistent)) throw data_loss("the pickle gives it no storage");
   const StorageId id(persistent);
-  const auto found = extents.find(id.key());
-  if (found == extents.end())
-    throw data_loss("its storage {} is missing from the file", in_quotes(id.key()));
-  const SourceRange& range = found->second->range;
+  const std::string key = id.key();
+  // torch numbers the storages in the order in which it writes them, which spares the search.
+  std::optional<std::size_t> number = parse_unsigned(key);
+  if (!number || *number >= keys.size() || keys[*number] != key) number = keys.find(key);
+  if (!number) throw data_loss("its storage {} is missing from the file", in_quotes(key));
+  const std::shared_ptr<Extent>& extent = extents[*number];
+  const SourceRange& range = extent->range;
   if (range.size != id.bytes()) {
     throw data_loss("its storage has {}, and should have {}", counted(range.size, "byte"),
                     id.bytes());
   }
-  if (!found->second->decoder) range.source->require(range.offset, range.size);
-  return {id.dtype(), found->second, id.offset(), id.id[3].text()};
+  if (!extent->decoder) range.source->require(range.offset, range.size);
+  return {id.dtype(), extent, id.offset(), id.id[3].text()};
 }
 
 }  // namespace tensorgraft::torch

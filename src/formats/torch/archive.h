@@ -4,8 +4,9 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <unordered_map>
+#include <vector>
 
+#include "base/hash_index.h"
 #include "containers/pickle.h"
 #include "io/damage.h"
 #include "tensor/extent.h"
@@ -41,7 +42,9 @@ struct Archive {
   bool has_constants = false;
   /// TorchScript's source text, by module name.
   std::map<std::string, std::string, std::less<>> code;
-  std::unordered_map<std::string, std::shared_ptr<Extent>> extents;
+  /// The storages' keys, and by their numbers there, the bytes.
+  StringTable keys;
+  std::vector<std::shared_ptr<Extent>> extents;
 };
 
 bool starts_like_legacy_stream(std::string_view head);

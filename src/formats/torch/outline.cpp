@@ -161,7 +161,8 @@ class Walker {
   std::optional<FoundTensor> tensor_in(Value value, const std::string& name) {
     if (!value.module().starts_with("numpy")) {
       std::optional<FoundTensor> found;
-      if (damage_.attempt(archive_.file, name, [&] { found = find_tensor(archive_, value, name); }))
+      if (damage_.attempt(archive_.file, name,
+                          [&] { found = find_tensor(archive_, value, name, tensors_); }))
         return found;
       // A lost tensor keeps its place in the tree, so that a writer knows to leave it out.
       return FoundTensor{Tensor::spec(DType::uint8, {0}), ""};
@@ -232,6 +233,7 @@ class Walker {
   std::vector<Entry>& entries_;
   Damage& damage_;
   std::uint64_t work_left_;
+  Pool<StoredTensor> tensors_;
   std::unordered_set<const void*> ancestors_;
   /// Containers known to hold no tensor.
   std::unordered_set<const void*> barren_;

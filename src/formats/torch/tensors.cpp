@@ -72,7 +72,8 @@ Tensor with_signs_flipped(Tensor tensor, bool negated, bool conjugated) {
 
 class Finder {
  public:
-  Finder(const Archive& archive, std::string_view name) : archive_(archive), name_(name) {}
+  Finder(const Archive& archive, std::string_view name, Pool<StoredTensor>& pool)
+      : archive_(archive), name_(name), pool_(pool) {}
 
   std::optional<FoundTensor> find(Value value, int depth) const {
     if (depth > deepest_recipe)
@@ -136,7 +137,7 @@ class Finder {
     append_varint(identity, layout.offset);
     for (const std::int64_t size : shape) append_varint(identity, size);
     for (const std::int64_t stride : layout.strides) append_varint(identity, stride);
-    Tensor tensor = stored(dtype, std::move(shape), storage.extent, std::move(layout));
+    Tensor tensor = stored(pool_, dtype, std::move(shape), storage.extent, std::move(layout));
     if (tensor.elements() == 0) identity.clear();
     return {with_signs_flipped(std::move(tensor), negated, conjugated), std::move(identity)};
   }
@@ -179,6 +180,7 @@ class Finder {
 
   const Archive& archive_;
   std::string_view name_;
+  Pool<StoredTensor>& pool_;
 };
 
 }  // namespace
@@ -220,8 +222,14 @@ std::optional<Recipe> Recipe::of(Value value) {
 }
 
 std::optional<FoundTensor> find_tensor(const Archive& archive, Value value, std::string_view name) {
+  Pool<StoredTensor> pool;
+  return find_tensor(archive, value, name, pool);
+}
+
+std::optional<FoundTensor> find_tensor(const Archive& archive, Value value, std::string_view name,
+                                       Pool<StoredTensor>& pool) {
   if (!value.is(Type::object)) return std::nullopt;
-  return within_tensor(name, [&] { return Finder(archive, name).find(value, 0); });
+  return within_tensor(name, [&] { return Finder(archive, name, pool).find(value, 0); });
 }
 
 Shape shape_in(Value sizes) {

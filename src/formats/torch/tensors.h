@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "formats/torch/archive.h"
-#include "tensor/impl.h"
+#include "tensor/kinds.h"
 
 // From the recipes in a pickle to lazy tensors.
 
@@ -36,6 +36,9 @@ struct FoundTensor {
 /// A storage that has no name yet takes `name`, for errors.
 std::optional<FoundTensor> find_tensor(const Archive& archive, pickle::Value value,
                                        std::string_view name);
+/// The same, for a walk that finds very many.
+std::optional<FoundTensor> find_tensor(const Archive& archive, pickle::Value value,
+                                       std::string_view name, Pool<StoredTensor>& pool);
 
 /// A tuple, a list or a torch.Size.
 Shape shape_in(pickle::Value sizes);

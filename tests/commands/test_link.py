@@ -1,0 +1,154 @@
+"""`convert --link` shares data files, and cloning shares blocks."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from safetensors.numpy import load_file, save_file
+
+import tensorgraft as tg
+from support.command import error_of, run
+
+DATA = "old/model.data-00000-of-00001"
+TABLE = np.arange(24, dtype=np.float32).reshape(6, 4)
+VALUES = {"a/table": TABLE, "a/bias": np.ones(3, np.float32), "b/words": np.array([b"x", b"yz"])}
+
+
+@pytest.fixture
+def old():
+    tf.raw_ops.SaveV2(
+        prefix="old/model",
+        tensor_names=["a/table", "a/table", "a/bias", "b/words"],
+        shape_and_slices=["6 4 0,2:-", "6 4 2,4:-", "", ""],
+        tensors=[TABLE[:2], TABLE[2:], VALUES["a/bias"], VALUES["b/words"]],
+    )
+    return "old/model"
+
+
+def read(prefix):
+    reader = tf.train.load_checkpoint(prefix)
+    return {name: reader.get_tensor(name) for name in reader.get_variable_to_shape_map()}
+
+
+def is_linked(folder):
+    return [file.samefile(DATA) for file in sorted(Path(folder).glob("*.data-*"))]
+
+
+def flip_a_byte(path, offset):
+    with open(path, "r+b") as file:
+        byte = os.pread(file.fileno(), 1, offset)[0]
+        os.pwrite(file.fileno(), bytes([byte ^ 1]), offset)
+
+
+def test_a_rename_writes_only_an_index(old):
+    assert run("convert", old, "new/model", "--rename-prefix", "a/", "z/", "--link").stderr == ""
+    assert is_linked("new") == [True]
+    np.testing.assert_equal(read(old), VALUES)
+    shutil.rmtree("old")
+    np.testing.assert_equal(read("new"), {k.replace("a/", "z/"): v for k, v in VALUES.items()})
+
+
+def test_dropped_values_are_said_to_stay_in_the_file(old):
+    assert "96 B" in run("convert", old, "new/model", "--drop", "a/table", "--link").stderr
+    assert read("new").keys() == {"a/bias", "b/words"}
+
+
+def test_what_changes_goes_into_a_new_shard(old):
+    tg.open(old).cast("float64", "a/bias").save("new/model", link=True)
+    assert is_linked("new") == [False, True]
+    np.testing.assert_equal(read("new"), VALUES)
+    assert read("new")["a/bias"].dtype == np.float64
+
+
+def test_in_place(old):
+    inode = os.stat(DATA).st_ino
+    run("convert", old, old, "--move", "b/words", "c", "--link", "--force")
+    assert os.stat(DATA).st_ino == inode
+    assert sorted(os.listdir("old")) == ["checkpoint", Path(DATA).name, "model.index"]
+    assert list(read(old)["c"]) == [b"x", b"yz"]
+
+
+def test_an_object_graph_follows_the_rename():
+    tf.train.Checkpoint(a=tf.Variable(TABLE)).write("old/model")
+    run("convert", "old/model", "new/model", "--move", "a", "b", "--link")
+    restored = tf.Variable(TABLE * 0)
+    tf.train.Checkpoint(b=restored).read("new/model").assert_consumed()
+    np.testing.assert_equal(restored.numpy(), TABLE)
+    assert sorted(is_linked("new")) == [False, True]
+
+
+def test_damaged_bytes_keep_their_old_checksum(old):
+    flip_a_byte(DATA, 5)
+    run("convert", old, "new/model", "--move", "a", "z", "--link")
+    run("verify", "new", code=1)
+    with pytest.raises(tf.errors.DataLossError):
+        read("new")
+
+
+def test_a_file_that_was_replaced_since_opening_is_not_linked(old):
+    checkpoint = tg.open(old)
+    shutil.copy(DATA, "copy")
+    os.replace("copy", DATA)
+    with pytest.raises(tg.errors.DataLossError, match="changed"):
+        checkpoint.save("new/model", link=True)
+    assert not Path("new").exists()
+
+
+def test_what_cannot_be_linked_is_refused(old):
+    save_file({"w": TABLE}, "w.safetensors")
+    assert "TensorFlow" in error_of("convert", old, "new.pt", "--keep", "a/*", "--link")
+    assert "nothing to link" in error_of("convert", "w.safetensors", "new/", "--to=tf", "--link")
+    assert "--shard-size" in error_of("convert", old, "new/", "--link", "--shard-size", "1KB")
+    assert not list(Path().glob("new*"))
+
+
+def test_another_file_system_is_refused(old):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as elsewhere:
+        if os.stat(elsewhere).st_dev == os.stat(DATA).st_dev:
+            pytest.skip("the tests run in /dev/shm")
+        assert "same file system" in error_of("convert", old, f"{elsewhere}/model", "--link")
+        assert os.listdir(elsewhere) == []
+
+
+@pytest.fixture
+def xfs(tmp_path):
+    """A file system that can clone, in a file."""
+    with open("image", "wb") as image:
+        image.truncate(600 << 20)
+    subprocess.run(["/sbin/mkfs.xfs", "-q", "image"], check=True)
+    folder = tmp_path / "xfs"
+    folder.mkdir()
+    if subprocess.run(["mount", "-o", "loop", "image", folder]).returncode != 0:
+        pytest.skip("mounting XFS needs root, a loop device and the driver")
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)
+    os.remove("image")
+
+
+def used_mib(folder):
+    return shutil.disk_usage(folder).used / 2**20
+
+
+def test_untouched_bytes_are_cloned_and_still_checked(xfs):
+    random = np.random.default_rng(0)
+    arrays = {name: random.random(9_000_001, np.float32) for name in ["a", "b"]}
+    arrays["c"] = TABLE
+    renamed = {f"model.{name}": array for name, array in arrays.items()}
+    save_file(arrays, xfs / "old.safetensors")
+    run("convert", xfs / "old.safetensors", xfs / "old", "--to", "tf")
+
+    before = used_mib(xfs)
+    for old, new in [("old.safetensors", "new.safetensors"), ("old", "new")]:
+        run("convert", xfs / old, xfs / new, "--rename-prefix", "", "model.")
+    assert used_mib(xfs) - before < 10
+    np.testing.assert_equal(load_file(xfs / "new.safetensors"), renamed)
+    np.testing.assert_equal(read(str(xfs / "new")), renamed)
+
+    flip_a_byte(xfs / "old.data-00000-of-00001", 20_000_000)
+    assert "checksum mismatch" in error_of("convert", xfs / "old", xfs / "damaged")
+    np.testing.assert_equal(read(str(xfs / "new")), renamed)
