@@ -17,7 +17,12 @@ def listed_names(stdout: str) -> list[str]:
 
 def copy(source: Path, workspace: Workspace, within: float, sync: bool = False) -> Contender:
     """Of all the files in the source's folder."""
-    command: list[str | Path] = ["cp", "--reflink=never", *source.parent.iterdir(), workspace.output]
+    command: list[str | Path] = [
+        "cp",
+        "--reflink=never",
+        *source.parent.iterdir(),
+        workspace.output,
+    ]
     if not sync:
         return Contender("cp", command, within=within)
     then_sync = ["sh", "-c", '"$@" && sync "$0"/*', str(workspace.output)]

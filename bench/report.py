@@ -83,7 +83,9 @@ def chart(results: Results) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="860" height="{bottom + 12}" '
         'font-family="sans-serif" font-size="12" fill="#222">',
         '<rect width="100%" height="100%" fill="white"/>',
-        text(430, 20, "Times as fast as the peer. A tick is the target; orange misses it.", "middle"),
+        text(
+            430, 20, "Times as fast as the peer. A tick is the target; orange misses it.", "middle"
+        ),
     ]
     for line in (1, 10, 100, 1000):
         parts.append(f'<path d="M{x_of(line)} {top - 6}V{bottom}" stroke="#ddd"/>')

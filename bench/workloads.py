@@ -33,7 +33,7 @@ def decoder_weights(separator: str) -> Arrays:
 def tiny_weights(count: str, separator: str) -> Arrays:
     values = np.random.default_rng(0).random((int(count), 2, 4), np.float32)
     return {
-        separator.join(["model", str(i // 100), str(i % 100), "weight"]): value
+        separator.join(["model", "layers", str(i // 100), "experts", str(i % 100), "w"]): value
         for i, value in enumerate(values)
     }
 

@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -30,6 +31,11 @@ constexpr const char* python_command = "tensorgraft-python";
 int main(int argc, char** argv) {
   // Past `ulimit -f`, fail the write and clear up, rather than die.
   std::signal(SIGXFSZ, SIG_IGN);
+#ifdef M_MMAP_THRESHOLD
+  // Left alone, glibc raises this as it goes, and then keeps every long list that was outgrown.
+  ::mallopt(M_MMAP_THRESHOLD, 1 << 20);
+  ::mallopt(M_TRIM_THRESHOLD, 4 << 20);
+#endif
   const std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
   return tensorgraft::cli::run(words, {.hand_over = [argv] { hand_over(argv); }});
 }

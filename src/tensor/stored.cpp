@@ -11,19 +11,21 @@ namespace tensorgraft {
 
 class StoredTensor final : public TensorImpl {
  public:
-  StoredTensor(DType dtype, Shape shape, ExtentPtr extent, Layout layout)
-      : TensorImpl(dtype, std::move(shape)),
-        extent_(std::move(extent)),
-        layout_(std::move(layout)) {
-    if (element_count(cells()) == 0) layout_ = {};
-    check_reach();
-    if (layout_.strides.empty()) return;
-    // The stride of an axis of size 1 means nothing, and may be anything.
-    const Shape dense = dense_strides(cells(), 1);
-    for (std::size_t axis = 0; axis < layout_.strides.size(); ++axis) {
-      if (cells()[axis] == 1) layout_.strides[axis] = dense[axis];
+  StoredTensor(DType dtype, Shape shape, ExtentPtr extent, Layout given)
+      : TensorImpl(dtype, std::move(shape)), extent_(std::move(extent)) {
+    if (element_count(cells()) == 0) return;
+    check_reach(given);
+    if (!given.strides.empty()) {
+      // The stride of an axis of size 1 means nothing, and may be anything.
+      const Shape dense = dense_strides(cells(), 1);
+      for (std::size_t axis = 0; axis < given.strides.size(); ++axis) {
+        if (cells()[axis] == 1) given.strides[axis] = dense[axis];
+      }
+      if (given.strides == dense) given.strides = Shape();
     }
-    if (layout_.strides == dense) layout_.strides = Shape();
+    if (given.offset != 0 || !given.strides.empty() || given.big_endian || given.header_bytes > 0) {
+      unusual_layout_ = std::make_unique<const Layout>(std::move(given));
+    }
   }
 
   bool has_values() const override { return true; }
@@ -31,11 +33,12 @@ class StoredTensor final : public TensorImpl {
   void for_each_extent(const ExtentVisitor& visit) const override { visit(*extent_); }
 
   Access access() const override {
-    return {.in_order = static_cast<bool>(extent_->decoder), .scattered = !layout_.strides.empty()};
+    return {.in_order = static_cast<bool>(extent_->decoder),
+            .scattered = !layout().strides.empty()};
   }
 
   const Extent* run() const override {
-    const bool plain = layout_.strides.empty() && !layout_.big_endian;
+    const bool plain = layout().strides.empty() && !layout().big_endian;
     return plain && bytes() == extent_->range.size ? extent_.get() : nullptr;
   }
 
@@ -46,7 +49,7 @@ class StoredTensor final : public TensorImpl {
   }
 
   std::optional<Placement> placement() const override {
-    if (extent_->decoder || layout_.big_endian) return std::nullopt;
+    if (extent_->decoder || layout().big_endian) return std::nullopt;
     const Shape strides = byte_strides();
     const std::int64_t span =
         offset_of(cells(), strides) - offset_of(Shape(strides.size(), 1), strides);
@@ -57,14 +60,14 @@ class StoredTensor final : public TensorImpl {
   }
 
   std::optional<Tensor> reshaped(const Shape& shape) const override {
-    if (!layout_.strides.empty()) return std::nullopt;
-    return make_tensor<StoredTensor>(dtype(), shape, extent_, layout_);
+    if (!layout().strides.empty()) return std::nullopt;
+    return make_tensor<StoredTensor>(dtype(), shape, extent_, layout());
   }
 
   /// A transposed view as the permutation of a tensor in stored order, which knows how to read a
   /// large one.
   std::optional<Tensor> as_permutation() const {
-    const Shape& strides = layout_.strides;
+    const Shape& strides = layout().strides;
     if (std::ranges::is_sorted(strides, std::greater()) || std::ranges::count(strides, 0) > 0 ||
         info(dtype()).kind == DTypeKind::opaque) {
       return std::nullopt;
@@ -73,36 +76,41 @@ class StoredTensor final : public TensorImpl {
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, std::greater(),
                              [&](std::size_t axis) { return strides[axis]; });
-    Layout layout = layout_;
-    layout.strides = in_order(strides, order);
-    return permute(make_tensor<StoredTensor>(dtype(), in_order(shape(), order), extent_, layout),
+    Layout ordered = layout();
+    ordered.strides = in_order(strides, order);
+    return permute(make_tensor<StoredTensor>(dtype(), in_order(shape(), order), extent_, ordered),
                    inverse_of(order));
   }
 
  private:
+  const Layout& layout() const {
+    static const Layout usual;
+    return unusual_layout_ ? *unusual_layout_ : usual;
+  }
+
   std::int64_t first_byte() const {
-    return static_cast<std::int64_t>(layout_.header_bytes) + (layout_.offset * cell_bytes());
+    return static_cast<std::int64_t>(layout().header_bytes) + (layout().offset * cell_bytes());
   }
 
   Shape byte_strides() const {
-    Shape strides = layout_.strides.empty() ? dense_strides(cells(), 1) : layout_.strides;
+    Shape strides = layout().strides.empty() ? dense_strides(cells(), 1) : layout().strides;
     for (std::int64_t& stride : strides) stride *= cell_bytes();
     return strides;
   }
-  void check_reach() const {
-    if (element_count(cells()) == 0) return;
-    const bool dense = layout_.strides.empty();
-    bool valid = layout_.offset >= 0 && (dense || layout_.strides.size() == cells().size());
+
+  void check_reach(const Layout& given) const {
+    const bool dense = given.strides.empty();
+    bool valid = given.offset >= 0 && (dense || given.strides.size() == cells().size());
     std::uint64_t end =
-        static_cast<std::uint64_t>(layout_.offset) + (dense ? element_count(cells()) : 1);
-    for (std::size_t axis = 0; valid && axis < layout_.strides.size(); ++axis) {
+        static_cast<std::uint64_t>(given.offset) + (dense ? element_count(cells()) : 1);
+    for (std::size_t axis = 0; valid && axis < given.strides.size(); ++axis) {
       std::uint64_t span = 0;
-      valid = layout_.strides[axis] >= 0 &&
-              !__builtin_mul_overflow(cells()[axis] - 1, layout_.strides[axis], &span) &&
+      valid = given.strides[axis] >= 0 &&
+              !__builtin_mul_overflow(cells()[axis] - 1, given.strides[axis], &span) &&
               !__builtin_add_overflow(end, span, &end);
     }
     const std::uint64_t size = extent_->range.size;
-    if (!valid || end > (size - std::min(size, layout_.header_bytes)) / cell_bytes()) {
+    if (!valid || end > (size - std::min(size, given.header_bytes)) / cell_bytes()) {
       throw data_loss("{} {} does not fit in the {} stored for it", name_of(dtype()),
                       to_string(shape()), counted(extent_->range.size, "byte"));
     }
@@ -110,7 +118,7 @@ class StoredTensor final : public TensorImpl {
 
   void read_run(std::int64_t offset, MutableBytes out, Worker& worker) const {
     worker.read(extent_, offset, out);
-    if (layout_.big_endian) swap_byte_order(out, dtype());
+    if (layout().big_endian) swap_byte_order(out, dtype());
   }
 
   /// Reads the runs that hold the cells into scratch memory, in the order they are stored, and
@@ -169,7 +177,8 @@ class StoredTensor final : public TensorImpl {
   }
 
   ExtentPtr extent_;
-  Layout layout_;
+  /// Null for nearly every tensor, which then is a third smaller.
+  std::unique_ptr<const Layout> unusual_layout_;
 };
 
 namespace {

@@ -86,7 +86,7 @@ def test_damaged_bytes_keep_their_old_checksum(old):
     flip_a_byte(DATA, 5)
     run("convert", old, "new/model", "--move", "a", "z", "--link")
     run("verify", "new", code=1)
-    with pytest.raises(tf.errors.DataLossError):
+    with pytest.raises(tf.errors.OpError, match="Checksum does not match"):
         read("new")
 
 

@@ -21,8 +21,8 @@ def test_5000_shards():
     run_limited("convert", "whole.safetensors", "folder/", *sharded)
     run_limited("convert", "folder", "tf/model", "--to", "tf", *sharded)
     run_limited("convert", "tf", "linked/model", "--link", "--no-sync")
-    for folder, pattern in [("folder", "*.safetensors"), ("tf", "*.data-*"), ("linked", "*.data-*")]:
-        assert len(list(Path(folder).glob(pattern))) == 5000
+    for pattern in ["folder/*.safetensors", "tf/*.data-*", "linked/*.data-*"]:
+        assert len(list(Path().glob(pattern))) == 5000
     run_limited("diff", "folder", "linked")
     reader = tf.train.load_checkpoint("linked")
     assert all(reader.get_tensor(f"w{i}")[0] == i for i in range(0, 5000, 499))
