@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
 import os
 import pickle
 import threading
@@ -104,12 +103,16 @@ def rehearse_command(words: list[str]) -> tuple[_core.Runner, str]:
 
 
 def _rehearse_call(request: bytes) -> tuple[_core.Runner, str]:
-    (tasks, *arguments), files = _core.with_opened_files(lambda: pickle.loads(request))
-    return tasks(*arguments), _identity(request, files)
+    (tasks, *arguments), identity = _opened(request)
+    return tasks(*arguments), identity
 
 
-def _identity(request: bytes, files: str) -> str:
-    return hashlib.sha256(request + files.encode() + _core.version.encode()).hexdigest()
+def _opened(request: bytes) -> tuple[Any, str]:
+    """The call, and its identity."""
+    import hashlib
+
+    call, files = _core.with_opened_files(lambda: pickle.loads(request))
+    return call, hashlib.sha256(request + f"{files} {_core.version}".encode()).hexdigest()
 
 
 def cluster_for_call(
@@ -118,9 +121,8 @@ def cluster_for_call(
     """Each worker calls `tasks(*arguments)`, among which a checkpoint is opened anew."""
     request = pickle.dumps((tasks, *arguments))
     with _as_the_driver("."):
-        files = _core.with_opened_files(lambda: pickle.loads(request))[1]
-    rehearse = functools.partial(_rehearse_call, request)
-    return cluster_of(executor, rehearse, _identity(request, files))
+        identity = _opened(request)[1]
+    return cluster_of(executor, functools.partial(_rehearse_call, request), identity)
 
 
 def portable(options: Mapping[str, Any]) -> Any:

@@ -55,7 +55,7 @@ class Prefix:
     def snapshot(self, folder=""):
         top = f"{self.root}/{folder}".rstrip("/")
         # SeaweedFS lists a directory that has been emptied.
-        paths = [path for path in self.files.find(top) if not path.endswith("/")]
+        paths = [path for path in self.files.find(top) if path != top and path[-1] != "/"]
         return {path[len(top) + 1 :]: self.files.cat_file(path) for path in paths}
 
     def unfinished_uploads(self):

@@ -172,7 +172,7 @@ def test_a_store_that_stays_away_fails_cleanly(s3, proxy):
     limit = len(proxy.requests) * 2 + 2
     proxy.fault = lambda request: "503" if len(proxy.requests) > limit else None
     message = error_of("convert", path, "out/model.safetensors")
-    assert path in message and "503" in message and "Traceback" not in message
+    assert path in message and "Service Unavailable" in message and "Traceback" not in message
     assert not Path("out").exists()
 
 

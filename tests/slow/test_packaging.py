@@ -37,6 +37,10 @@ def test_a_clean_install_runs_the_warm_start(way):
     data = "m.data-00000-of-00001"
     assert Path("a", data).read_bytes() == Path("b", data).read_bytes()
 
+    # The program finds the Python of its own environment, which lacks the extra.
+    done = subprocess.run(["venv/bin/tensorgraft", "ls", "memory://a"], capture_output=True, env={})
+    assert b"a package is missing" in done.stderr and b"tensorgraft[remote]" in done.stderr
+
     [package] = Path("venv").glob("lib/*/site-packages/tensorgraft")
     assert {"py.typed", "_core.pyi"} <= set(os.listdir(package))
     [extension] = package.glob("*.so")

@@ -10,7 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import Any
 
-from tensorgraft._stores.backend import CONNECTIONS, Backend, Info, Listing, Writer
+from tensorgraft._stores.backend import CONNECTIONS, Backend, Info, Listing, Part, Writer
 from tensorgraft._stores.failures import attempt, is_denial
 
 _NOTHING = bytearray()
@@ -98,9 +98,12 @@ class _Upload:
     def _attempt(self, call: Callable[[], Any]) -> Any:
         return attempt("write it", self._url, call, again=self._writer.takes_any_order)
 
-    def send(self, part: bytes) -> Future[None]:
-        write = functools.partial(self._writer.write, len(self._parts), part)
-        self._parts.append(self._threads.submit(self._attempt, write))
+    def _write(self, number: int, part: Part) -> None:
+        self._attempt(lambda: self._writer.write(number, part))
+        part.free()
+
+    def send(self, content: bytes) -> Future[None]:
+        self._parts.append(self._threads.submit(self._write, len(self._parts), Part(content)))
         return self._parts[-1]
 
     def finish(self) -> str:

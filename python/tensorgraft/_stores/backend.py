@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import posixpath
 import secrets
 from contextlib import suppress
@@ -29,11 +30,28 @@ class Info(NamedTuple):
 Listing = dict[str, Info | None]
 
 
+class Part(io.BytesIO):
+    """Bytes to upload, in the form that HTTP libraries take without keeping a copy."""
+
+    def __init__(self, content: bytes) -> None:
+        super().__init__(content)
+        # Copies now what they would copy later, so that `content` can go.
+        self.getbuffer().release()
+
+    def close(self) -> None:
+        """They close what they have sent, but another attempt may follow."""
+
+    def free(self) -> None:
+        """They also keep it in cycles of references."""
+        with suppress(BufferError):
+            super().close()
+
+
 class Writer(Protocol):
     # Whether parts may be written at once, and again.
     takes_any_order: bool
 
-    def write(self, number: int, part: bytes) -> None: ...
+    def write(self, number: int, part: Part) -> None: ...
     def finish(self) -> str: ...
     def abort(self) -> None: ...
 
@@ -158,8 +176,8 @@ class _FileWriter:
         self._files, self._path, self._ticket = files, path, ticket
         self._file = files.open(path, "wb")
 
-    def write(self, number: int, part: bytes) -> None:
-        self._file.write(part)
+    def write(self, number: int, part: Part) -> None:
+        self._file.write(part.getvalue())
 
     def finish(self) -> str:
         self._file.close()
