@@ -62,7 +62,7 @@ SaveResult save(const Checkpoint& checkpoint, const std::string& path,
                 const SaveOptions& options = {});
 
 /// Completes a save() to `path` that a crash cut short within its final renames, and tells whether
-/// there was one. save() does this by itself; call it first when `path` is also to be opened.
+/// there was one. On a local disk, the next save() would put the old checkpoint back instead.
 bool complete_interrupted_save(const std::string& path);
 
 }  // namespace tensorgraft

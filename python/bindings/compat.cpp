@@ -21,7 +21,9 @@ void bind_compat(nb::module_& module) {
   });
   module.def(
       "latest_in_state_file",
-      [](const std::string& path) { return tensorflow::latest_in_state_file(Path(path)); },
+      [](const std::string& path) {
+        return tensorflow::latest_in_state_file(Path(path), tensorflow::Reach::anywhere);
+      },
       WithoutGil());
 
   module.def("printable", [](const std::string& text) { return printable(text); });

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
-from tensorgraft import _core
+from tensorgraft import _core, errors
 
 PathLike = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Size = int | str
@@ -93,7 +93,12 @@ def edit_of(words: Sequence[str]) -> _core.Edit:
 def name_map_of(names: PathLike | Mapping[str, str] | None) -> list[_core.NamePair]:
     if isinstance(names, Mapping):
         return [_core.NamePair(target, source) for target, source in names.items()]
-    return [] if names is None else _core.read_name_map(os.fsdecode(names))
+    if names is None:
+        return []
+    pairs = _core.read_name_map(os.fsdecode(names))
+    if not pairs:
+        errors._warn([f"the map {os.fsdecode(names)!r} lists no names"])
+    return pairs
 
 
 def graft_options_of(options: GraftOptions) -> _core.GraftOptions:

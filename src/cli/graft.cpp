@@ -1,6 +1,7 @@
 #include "tensorgraft/graft.h"
 
 #include "base/errors.h"
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/output.h"
@@ -26,7 +27,9 @@ GraftOptions graft_options_of(const Arguments& arguments) {
     if (name == "vocab") options.vocab.push_back({values[0], values[1], values[2]});
   }
   for (const std::string& path : arguments.all("map")) {
-    for (NamePair& pair : read_name_map(path)) options.map.push_back(std::move(pair));
+    const std::vector<NamePair> pairs = read_name_map(path);
+    if (pairs.empty()) print_notes({{"the map " + in_quotes(path) + " lists no names"}}, "warning");
+    options.map.insert(options.map.end(), pairs.begin(), pairs.end());
   }
   return options;
 }

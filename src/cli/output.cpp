@@ -5,6 +5,7 @@
 #include "cli/cluster.h"
 #include "cli/terminal.h"
 #include "formats/file_tasks.h"
+#include "formats/remains.h"
 
 namespace tensorgraft::cli {
 
@@ -12,15 +13,15 @@ void recover(const std::string& output, const SaveOptions& options) {
   // In a store, looking costs requests; and only --force can have left anything to find.
   if (options.dry_run || Part::is_worker() || (is_url(output) && !options.force)) return;
   const OpenedFiles no_inputs;
-  if (!complete_interrupted_save(output)) return;
-  // A store cannot go back, and going on would edit a checkpoint in place twice.
-  if (is_url(output)) {
+  if (!is_url(output)) {
+    if (undo_interrupted_save(output)) print_notes({{recovery_note}});
+  } else if (complete_interrupted_save(output)) {
+    // A store cannot go back, and going on would edit a checkpoint in place twice.
     throw already_exists(
         "completed an earlier write here that was cut short, and did nothing else. If this was a "
         "repeat of that write, the output is ready; otherwise run the command again")
         .in_file(output);
   }
-  print_notes({{"completed an earlier write here that was cut short"}});
 }
 
 SaveResult write(const Checkpoint& checkpoint, const std::string& output,

@@ -12,7 +12,7 @@ ModelConfig::ModelConfig(const Traits& traits) {
   for (const std::string& file : traits.side_files) {
     if (Path(file).name() != huggingface::config_name) continue;
     try {
-      const Json config = Json::parse(read_text(*Path(file).open()));
+      const Json config = Json::parse(strict_json(read_text(*Path(file).open())));
       for (const Json* part : {config.find("text_config"), &config}) {
         const Json* size = part != nullptr ? part->find("vocab_size") : nullptr;
         if (size != nullptr) vocab_size_ = size->integer();

@@ -7,6 +7,7 @@
 #include "formats/diagnosis.h"
 #include "formats/format.h"
 #include "formats/remains.h"
+#include "formats/shards.h"
 
 namespace tensorgraft {
 namespace {
@@ -25,6 +26,12 @@ std::optional<Located> locate(const Candidate& candidate) {
   return std::nullopt;
 }
 
+/// Such a shard opens by itself, and would pass for the whole model. GGUF's name each other.
+bool needs_an_index(std::string_view name) {
+  const std::optional<ShardName> shard = ShardName::parse(parent_of(name, '.'));
+  return shard && shard->count > 1 && !name.ends_with(".gguf");
+}
+
 /// For a directory with no layout that a format knows.
 std::optional<Located> only_checkpoint_in(const Path& directory) {
   std::map<std::string, Located> found;
@@ -34,11 +41,15 @@ std::optional<Located> only_checkpoint_in(const Path& directory) {
     const std::optional<Located> located = locate(Candidate(path));
     if (located && located->reader->has_values) found.emplace(located->path.name(), *located);
   }
-  if (found.size() == 1) return found.begin()->second;
   if (found.empty()) return std::nullopt;
   std::vector<std::string> names;
   for (const auto& [name, located] : found) names.push_back(name);
   std::ranges::sort(names, natural_less);
+  if (std::ranges::all_of(names, needs_an_index)) {
+    throw not_found("the directory holds shards without their index: {}. Copy or download the rest",
+                    some_of(names));
+  }
+  if (found.size() == 1) return found.begin()->second;
   throw invalid_argument(
       "the directory holds {} checkpoints and does not say which is meant. Give "
       "the path of one: {}",
@@ -143,11 +154,19 @@ Checkpoint open_remains(const std::string& path, Damage& damage) {
     for (const Path& staging : interrupted_saves(where)) {
       error.with_hint(
           formatted("A write here was cut short while it replaced a checkpoint. Both "
-                    "versions are kept in {}; repeat that write to complete the switch",
+                    "versions are kept in {}; repeat that write",
                     printable(staging.text())));
     }
     throw;
   }
+}
+
+bool undo_interrupted_save(const std::string& path) {
+  bool undone = false;
+  for (const Path& staging : interrupted_saves(Path(path))) {
+    undone |= Staging::complete(staging, Recovery::undo);
+  }
+  return undone;
 }
 
 bool complete_interrupted_save(const std::string& path) {

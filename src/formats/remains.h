@@ -14,4 +14,10 @@ Checkpoint open_remains(const std::string& path, Damage& damage);
 /// The checkpoint less the lost tensors and the names tied to them.
 Checkpoint without_lost(const Checkpoint& checkpoint, const Damage& damage);
 
+/// As complete_interrupted_save() for a local path, but puts the old checkpoint back, unless the
+/// new one is in place already.
+bool undo_interrupted_save(const std::string& path);
+
+inline constexpr const char* recovery_note = "cleared up after an earlier write that was cut short";
+
 }  // namespace tensorgraft

@@ -7,6 +7,8 @@
 #include "formats/file_tasks.h"
 #include "formats/fit.h"
 #include "formats/format.h"
+#include "formats/remains.h"
+#include "io/document.h"
 #include "tensor/extras.h"
 
 namespace tensorgraft {
@@ -83,10 +85,7 @@ std::vector<std::string> displaced_files(const WritePlan& plan, const Path& dire
       displaced.push_back(file.name);
     }
   }
-  if (!displaced.empty() && !force) {
-    throw already_exists("the output exists already. Add --force to replace it")
-        .in_file(directory.child(displaced.front()).text());
-  }
+  require_force(directory, displaced, force);
   return displaced;
 }
 
@@ -152,7 +151,7 @@ SaveResult save(const Checkpoint& checkpoint, const std::string& path, const Sav
           ? nullptr
           : Output::begin(directory, destination.name, {options.sync, options.job.max_memory});
   if (output && output->completed_earlier_switch()) {
-    result.notes.emplace_back("completed an earlier write here that was cut short");
+    result.notes.emplace_back(recovery_note);
   }
   const WritePlan plan = writer.plan(fitted, destination, options);
   const std::vector<std::string> displaced = displaced_files(plan, directory, options.force);

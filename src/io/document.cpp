@@ -5,6 +5,12 @@
 
 namespace tensorgraft {
 
+void require_force(const Path& directory, const std::vector<std::string>& old_files, bool force) {
+  if (old_files.empty() || force) return;
+  throw already_exists("the output exists already. Add --force to replace it")
+      .in_file(directory.child(old_files.front()).text());
+}
+
 void write_document(const Path& path, bool force, bool sync,
                     const std::function<std::string()>& make) {
   if (path.means_directory()) {
@@ -13,10 +19,7 @@ void write_document(const Path& path, bool force, bool sync,
   const std::unique_ptr<Output> output = Output::begin(path.parent(), path.name(), {sync});
   std::vector<std::string> old_files;
   if (path.exists()) old_files.push_back(path.name());
-  if (!old_files.empty() && !force) {
-    throw already_exists("the output exists already. Add --force to replace it")
-        .in_file(path.text());
-  }
+  require_force(path.parent(), old_files, force);
   const std::string content = make();
   const std::unique_ptr<Sink> sink = output->create(path.name(), content.size(), Stage::index);
   sink->write(0, bytes_of(content));

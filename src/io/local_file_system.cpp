@@ -85,6 +85,12 @@ class LocalFileSystem final : public FileSystem {
   }
 
   void rename(const std::string& from, const std::string& to) override {
+    for (const std::string& path : {from, to}) {
+      struct stat status{};
+      if (::stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
+        throw invalid_argument("it is no ordinary file, and is not replaced").in_file(path);
+      }
+    }
     if (::rename(from.c_str(), to.c_str()) != 0) throw system_error("move it into place", to);
   }
 

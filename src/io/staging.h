@@ -16,21 +16,24 @@ enum class Stage : char {
   pointer = 'p',  ///< Shared with other checkpoints, so it is replaced last, in one step.
 };
 
+/// What to do with a switch that a crash cut short before its index was in place.
+enum class Recovery : std::uint8_t {
+  undo,  ///< So that repeating a write in place does not apply its edits twice.
+  complete,
+};
+
 /// Builds the files of one output in a hidden directory beside it, then switches to them so that
 /// no reader opens a mixture. Whatever is not committed is removed again.
-///
-/// A switch of several files first writes a journal, and every step after that can be repeated.
-/// So after a crash both versions are on disk, and the next writer completes the switch.
 class Staging {
  public:
   /// `name` tells outputs in one directory apart. Makes missing directories, shuts out other
-  /// writers, and completes or clears what a killed one left.
-  Staging(Path directory, const std::string& name, bool sync);
+  /// writers, and clears up after a killed one.
+  Staging(Path directory, const std::string& name, bool sync, Recovery recovery = Recovery::undo);
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
   ~Staging();
 
-  bool completed_earlier_switch() const { return completed_earlier_switch_; }
+  bool completed_earlier_switch() const { return recovered_; }
 
   /// The caller closes the sink before commit().
   std::unique_ptr<Sink> create(const std::string& file, std::uint64_t size, Stage stage);
@@ -38,20 +41,19 @@ class Staging {
   /// Moves in a finished file of the same file system.
   void adopt(const std::string& file, const Path& from, Stage stage);
 
-  /// `old_files`, index first, are those of the checkpoint being replaced.
+  /// `old_files`, index first, are those of the checkpoint being replaced. After an error
+  /// they are back in place, unless it says otherwise.
   void commit(const std::vector<std::string>& old_files);
 
   /// The staging directories in `directory` that hold an unfinished switch.
   static std::vector<Path> interrupted_in(const Path& directory);
-  /// Completes the switch in one of those. False when its writer is alive, and at work on it.
-  static bool complete(const Path& staging_directory);
+  /// Settles the switch in one of those. False when its writer is alive, and at work on it.
+  static bool complete(const Path& staging_directory, Recovery recovery = Recovery::complete);
 
  private:
-  struct Journal;
-
   void lock();
   void make_directories(const Path& directory);
-  void replay(const Journal& journal);
+  void switch_over(const std::vector<std::string>& old_files);
   void clear();
   void release() noexcept;
 
@@ -61,7 +63,7 @@ class Staging {
   FileLock lock_;
   std::vector<Path> made_directories_;
   std::vector<std::pair<Stage, std::string>> files_;
-  bool completed_earlier_switch_ = false;
+  bool recovered_ = false;
 };
 
 }  // namespace tensorgraft

@@ -1,5 +1,6 @@
 #include "io/text_file.h"
 
+#include <algorithm>
 #include <optional>
 
 #include "base/errors.h"
@@ -63,6 +64,22 @@ std::string take_word(std::string_view& line, std::string_view separators) {
   return word;
 }
 
+/// The length of the string, comment or word that `text` starts with, or else 1.
+std::size_t json_token_length(std::string_view text) {
+  std::size_t end = 1;
+  if (text[0] == '"') {
+    while (end < text.size() && text[end] != '"') end += text[end] == '\\' ? 2 : 1;
+    ++end;
+  } else if (text[0] == '#' || text.starts_with("//")) {
+    end = text.find('\n');
+  } else if (text.starts_with("/*")) {
+    end = std::min(text.find("*/", 2), text.size()) + 2;
+  } else if (text[0] == 'N' || text[0] == 'I' || text[0] == '-') {
+    end = text.find_first_not_of("INafinty", 1);
+  }
+  return std::min(end, text.size());
+}
+
 }  // namespace
 
 std::string decode_text(std::string_view bytes) {
@@ -87,6 +104,25 @@ std::string decode_text(std::string_view bytes) {
 
 std::string read_text(const Source& source) {
   return decode_text(source.read_string(0, source.size()));
+}
+
+std::string strict_json(std::string_view text) {
+  std::string json;
+  json.reserve(text.size());
+  // Where the last comma is, while nothing but space has followed it.
+  std::optional<std::size_t> comma;
+  while (!text.empty()) {
+    const std::string_view token = text.substr(0, json_token_length(text));
+    text.remove_prefix(token.size());
+    if (token[0] == '#' || token.starts_with("//") || token.starts_with("/*")) {
+      for (const char c : token) json += c == '\n' ? c : ' ';
+      continue;
+    }
+    if (comma && (token == "]" || token == "}")) json[*comma] = ' ';
+    if (token[0] > ' ') comma = token == "," ? std::optional(json.size()) : std::nullopt;
+    json += token == "NaN" || token == "Infinity" || token == "-Infinity" ? "null" : token;
+  }
+  return json;
 }
 
 std::vector<WordLine> split_word_lines(std::string_view text, const std::string& file,

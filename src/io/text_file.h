@@ -14,6 +14,10 @@ std::string decode_text(std::string_view bytes);
 
 std::string read_text(const Source& source);
 
+/// JSON as people and Python write it, made strict. Comments and trailing commas turn into spaces,
+/// and NaN and Infinity into null. Every line keeps its number.
+std::string strict_json(std::string_view text);
+
 /// One line that holds more than a comment.
 struct WordLine {
   /// "file:line", for errors.

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from support import tf_judge
+from support import samples, tf_judge
 from support.arrays import assert_same, counting
 from support.command import PROGRAM, error_of, run
 from support.disk import snapshot
@@ -60,6 +60,45 @@ def test_replacing_removes_the_old_shards_and_nothing_else():
     run("convert", "out/m", "out/m", "--force")
     files = {f"{name}.{end}" for name in ["m", "m-1"] for end in ["index", "data-00000-of-00001"]}
     assert set(snapshot("out")) == {*files, "checkpoint"}
+
+
+def test_replacing_spares_a_data_set_that_is_named_like_v1_shards():
+    tf_judge.save("train", {"w": W})
+    Path("train-00000-of-00001").write_text("records")
+    run("convert", "train", "train", "--force")
+    assert Path("train-00000-of-00001").read_text() == "records"
+
+
+def test_what_is_no_ordinary_file_is_never_replaced():
+    tf_judge.save("m", {"w": W})
+    os.mkfifo("pipe.npz")
+    assert "no ordinary file" in error_of("convert", "m", "pipe.npz", "--force")
+    assert Path("pipe.npz").is_fifo()
+
+
+@pytest.mark.parametrize("link", [".m.tensorgraft", ".m.tensorgraft/old", ".m.tensorgraft/new"])
+def test_a_link_in_the_staging_directory_is_not_followed(link):
+    tf_judge.save("m", {"w": W})
+    for folder in ["private", "private/new", "private/old"]:
+        Path(folder).mkdir()
+        Path(folder, "key").write_text("secret")
+    before = snapshot("private")
+    Path("out", link).parent.mkdir(parents=True)
+    Path("out", link).symlink_to(Path("private").absolute())
+    if "/" in link:
+        Path("out/.m.tensorgraft/journal").write_text("okey\0ikey\0")
+    run("convert", "m", "out/m")
+    assert snapshot("private") == before
+    assert set(snapshot("out")) == {"m.index", "m.data-00000-of-00001", "checkpoint"}
+
+
+@pytest.mark.parametrize(("edits", "stays"), [("", True), ("--move w v", False)])
+def test_the_old_graph_stays_only_while_it_fits(edits, stays):
+    samples.tf_meta()
+    tf_judge.save("m", {"w": counting(4)})
+    tf_judge.save("other", {"w": -counting(4)})
+    done = run("convert", "other", "m", "--force", *edits.split())
+    assert Path("m.meta").exists() == ("'m.meta' is removed" not in done.stderr) == stays
 
 
 def test_v1_becomes_v2_in_place():
@@ -132,14 +171,3 @@ def test_the_next_write_clears_up_after_a_killed_one():
     run("convert", "out/m", "out/m", "--force")
     assert_same(tf_judge.load("out/m"), {"w": W})
     assert not list(Path("out").glob(".*"))
-
-
-def test_a_switch_that_was_cut_short_is_reported_and_completed():
-    Path("out/.m.tensorgraft").mkdir(parents=True)
-    tf_judge.save("out/.m.tensorgraft/new/m", {"w": W})
-    tf_judge.save("out/.m.tensorgraft/old/m", {"w": -W})
-    data = "m.data-00000-of-00001"
-    Path("out/.m.tensorgraft/journal").write_text(f"om.index\0o{data}\0d{data}\0im.index\0")
-    assert "cut short" in error_of("ls", "out/m")
-    run("convert", "out/m", "out/m", "--force")
-    assert_same(tf_judge.load("out/m"), {"w": W})

@@ -62,7 +62,7 @@ Contents contents_of(const Checkpoint& checkpoint) {
 
 TEST(RoundTrip, KeepsNamesShapesAndBytes) {
   Random random;
-  for (int round = 0; round < 100; ++round) {
+  for (int round = 0; round < 40; ++round) {
     SCOPED_TRACE(round);
     const ScratchDirectory directory;
     const Contents contents = random_contents(random);

@@ -115,7 +115,7 @@ class StagingTest : public testing::Test {
 
       const bool interrupted = !Staging::interrupted_in(Path(directory)).empty();
       const Files left = visible();
-      EXPECT_EQ(Staging(Path(directory), "model", false).completed_earlier_switch(), interrupted);
+      EXPECT_EQ(Staging::complete(Path(directory + ".model.tensorgraft")), interrupted);
       EXPECT_EQ(visible(), interrupted || left != before ? after : before);
       EXPECT_EQ(Path(directory).list().size(), visible().size());
     }

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from support import tf_judge
-from support.arrays import assert_reads_as, assert_same, counting
+from support.arrays import assert_reads_as, counting
 from support.command import error_of, run
 
 OLD = {"w": counting(3)}
@@ -42,19 +42,25 @@ def test_in_a_copied_directory_the_files_beside_win(training):
     assert_reads_as("copy", NEW)
 
 
-def test_an_absolute_path_is_followed_when_nothing_is_beside(training):
-    Path("pointer").mkdir()
-    shutil.copy("run/checkpoint", "pointer")
-    assert_reads_as("pointer", NEW)
+@pytest.mark.parametrize("stated", ["{}/run/m-5", "../run/m-5", "sub/../../run/m-5"])
+def test_a_path_that_leads_outside_is_left_to_the_user(training, stated):
+    Path("pointer/sub").mkdir(parents=True)
+    Path("pointer/checkpoint").write_text(f'model_checkpoint_path: "{stated.format(Path.cwd())}"')
+    assert_reads_as(error_of("ls", "pointer").split("give its path: ")[1].strip(), NEW)
 
 
-@pytest.mark.parametrize("stated", ["best/m", "../other/m"])
-def test_a_relative_path_is_followed_past_a_namesake(stated):
+@pytest.mark.parametrize("stated", ["best/m", "/gone/run/best/m"])
+def test_a_path_is_followed_past_a_namesake(stated):
     tf_judge.save("run/m", OLD)
-    tf_judge.save(f"run/{stated}", NEW)
+    tf_judge.save("run/best/m", NEW)
     Path("run/checkpoint").write_text(f'model_checkpoint_path: "{stated}"\n')
-    assert_same(tf_judge.load(tf.train.latest_checkpoint("run")), NEW)
     assert_reads_as("run", NEW)
+
+
+def test_a_namesake_does_not_stand_in_for_a_neighbour():
+    tf_judge.save("run/m", OLD)
+    Path("run/checkpoint").write_text('model_checkpoint_path: "../other/m"')
+    assert "run/../other/m" in error_of("ls", "run")
 
 
 @pytest.mark.parametrize(

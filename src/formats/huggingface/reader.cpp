@@ -23,7 +23,7 @@ bool is_side_file(std::string_view name) {
 }
 
 bool is_index(const Candidate& candidate) {
-  const std::string head = decode_text(candidate.head);
+  const std::string head = strict_json(decode_text(candidate.head));
   return trimmed(head).starts_with('{') &&
          (contains(head, "\"weight_map\"") || candidate.path.name().ends_with(".index.json"));
 }
@@ -98,7 +98,7 @@ void add_shard(Model& model, const Checkpoint& shard) {
 Model open_shards(const Candidate& index, Damage& damage) {
   NamesByShard names_by_shard;
   std::map<std::string, std::string> shard_of;
-  const Json root = Json::parse(read_text(*index.file));
+  const Json root = Json::parse(strict_json(read_text(*index.file)));
   for (const Json& item : root.at("weight_map").object()) {
     names_by_shard[item.string()].push_back(item.key());
     shard_of[item.key()] = item.string();
@@ -150,7 +150,7 @@ Model open_shards(const Candidate& index, Damage& damage) {
 }
 
 bool config_ties_output_layer(const Path& config, std::string_view embedding) {
-  const Json root = Json::parse(read_text(*config.open()));
+  const Json root = Json::parse(strict_json(read_text(*config.open())));
   const Json* flag = root.find("tie_word_embeddings");
   const Json* architectures = root.find("architectures");
   if (architectures == nullptr) return flag != nullptr && flag->boolean();

@@ -104,6 +104,7 @@ class Reading {
   void add_implied(const Json& names) {
     Entry alias = entries_.back();
     alias.implied = true;
+    alias.partitions.clear();
     for (const Json& name : names.array()) {
       alias.name = alias.origin = name.string();
       entries_.push_back(alias);
@@ -117,19 +118,19 @@ class Reading {
 };
 
 std::optional<Path> locate(const Candidate& candidate) {
-  if (!trimmed(decode_text(candidate.head)).starts_with('{')) return std::nullopt;
+  if (!trimmed(strict_json(decode_text(candidate.head))).starts_with('{')) return std::nullopt;
   return candidate.path;
 }
 
 Checkpoint open(const Candidate& located, Damage& /*damage*/) {
   Reading reading;
-  const Json root = Json::parse(
-      read_text(*located.file), [&](const Json& value, const Json& parent, std::size_t depth) {
-        const bool is_tensor =
-            depth == 2 && parent.key() == "tensors" && parent.type() == Json::Type::array;
-        if (is_tensor) reading.add(value);
-        return is_tensor;
-      });
+  const Json root = Json::parse(strict_json(read_text(*located.file)),
+                                [&](const Json& value, const Json& parent, std::size_t depth) {
+                                  const bool is_tensor = depth == 2 && parent.key() == "tensors" &&
+                                                         parent.type() == Json::Type::array;
+                                  if (is_tensor) reading.add(value);
+                                  return is_tensor;
+                                });
   const Json* tensors = root.find("tensors");
   if (tensors == nullptr || tensors->type() != Json::Type::array) {
     throw data_loss("this JSON is no checkpoint, and no spec either: it has no list of 'tensors'");

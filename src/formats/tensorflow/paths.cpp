@@ -58,12 +58,44 @@ Path without_shard_pattern(const Path& path) {
   return path;
 }
 
+/// The names of all files that may hold tensors for a prefix, V1 or V2, index first.
+std::vector<std::string> files_of(const Path& prefix) {
+  std::vector<std::string> names;
+  if (prefix.plus(index_suffix).is_file()) names.push_back(prefix.name() += index_suffix);
+  if (prefix.is_file() && is_table(Candidate(prefix))) names.push_back(prefix.name());
+  for (const std::string_view suffix : {data_suffix, std::string_view()}) {
+    for (const ShardName& shard : shards_beside(prefix, suffix)) names.push_back(shard.text());
+  }
+  return names;
+}
+
 bool has_files(const Path& prefix) {
   return prefix.plus(index_suffix).is_file() || !files_of(prefix).empty();
 }
 
+bool leads_outside(std::string_view path) {
+  return path.starts_with('/') || std::ranges::count(split(path, '/'), "..") > 0;
+}
+
+/// Where below its own directory a state file's path may mean, best first.
+std::vector<std::string> places_inside(const std::string& stated) {
+  std::string portable = stated;
+  std::ranges::replace(portable, '\\', '/');
+  // What `..` leads to has not come along, and a namesake here is another checkpoint.
+  if (!portable.starts_with('/') && leads_outside(portable)) return {};
+  std::vector<std::string> places;
+  if (!leads_outside(stated)) places.push_back(stated);
+  // Any leading part may be where the directory once was.
+  for (std::string_view rest = portable; !rest.empty();) {
+    if (!leads_outside(rest)) places.emplace_back(rest);
+    rest.remove_prefix(std::min(rest.find('/'), rest.size() - 1) + 1);
+  }
+  return places;
+}
+
 Path follow_state_file(const Path& state_file) {
-  return without_shard_pattern(state_file.sibling(latest_in_state_file(state_file).second));
+  const std::string found = latest_in_state_file(state_file, Reach::inside).second;
+  return without_shard_pattern(state_file.sibling(found));
 }
 
 std::optional<Path> locate_in_directory(const Path& directory) {
@@ -101,13 +133,11 @@ std::optional<Path> locate_prefix(const Candidate& candidate) {
   return has_files(prefix) ? std::optional(prefix) : std::nullopt;
 }
 
-std::pair<std::string, std::string> latest_in_state_file(const Path& state_file) {
+std::pair<std::string, std::string> latest_in_state_file(const Path& state_file, Reach reach) {
   return within_file(state_file.text(), [&] {
     const std::string stated = StateFile::read(*state_file.open()).latest;
-    std::string portable = stated;
-    std::ranges::replace(portable, '\\', '/');
-    std::vector<std::string> choices{Path(portable).name(), stated};
-    if (!portable.starts_with('/')) choices.insert(choices.begin(), {stated, portable});
+    std::vector<std::string> choices = places_inside(stated);
+    if (reach == Reach::anywhere) choices.push_back(stated);
     for (const std::string& choice : choices) {
       if (has_files(without_shard_pattern(state_file.sibling(choice))))
         return std::pair(stated, choice);
@@ -117,9 +147,16 @@ std::pair<std::string, std::string> latest_in_state_file(const Path& state_file)
       if (auto prefix = without_suffix(name, index_suffix)) present.push_back(*prefix);
     }
     std::ranges::sort(present, natural_less);
-    throw not_found("it names the checkpoint {}, whose files are missing", in_quotes(stated))
-        .with_hint(present.empty() ? ""
-                                   : "Give the path of one that is here: " + some_of(present, 6));
+    Error error =
+        not_found("it names the checkpoint {}, whose files are missing", in_quotes(stated));
+    if (reach == Reach::inside && leads_outside(stated)) {
+      error = not_found(
+          "it names a checkpoint that is not in this directory, and a file may not lead outside. "
+          "If you mean that one, give its path: {}",
+          shell_word(state_file.sibling(stated).text()));
+    }
+    throw Error(error).with_hint(
+        present.empty() ? "" : "Give the path of one that is here: " + some_of(present, 6));
   });
 }
 
@@ -143,13 +180,12 @@ std::vector<Path> v1_files_of(const Path& prefix) {
   return files;
 }
 
-std::vector<std::string> files_of(const Path& prefix) {
-  std::vector<std::string> names;
-  if (prefix.plus(index_suffix).is_file()) names.push_back(prefix.name() += index_suffix);
-  if (prefix.is_file() && is_table(Candidate(prefix))) names.push_back(prefix.name());
-  for (const std::string_view suffix : {data_suffix, std::string_view()}) {
-    for (const ShardName& shard : shards_beside(prefix, suffix)) names.push_back(shard.text());
-  }
+std::vector<std::string> own_files_of(const Path& prefix) {
+  std::vector<std::string> names = files_of(prefix);
+  std::erase_if(names, [&](const std::string& name) {
+    const std::optional<ShardName> shard = ShardName::parse(name);
+    return shard && shard->stem == prefix.name() && !is_table(Candidate(prefix.sibling(name)));
+  });
   return names;
 }
 

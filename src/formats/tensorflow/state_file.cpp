@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/errors.h"
+#include "base/limits.h"
 #include "base/text.h"
 #include "io/text_file.h"
 
@@ -133,6 +134,9 @@ StateFile StateFile::read(const Source& source) {
   }
   if (state.latest.empty()) {
     throw data_loss("the state file names no model_checkpoint_path. Give a checkpoint's own path");
+  }
+  if (state.latest.size() > limits::name_bytes) {
+    throw limit_exceeded("the state file's path is longer than {} bytes", limits::name_bytes);
   }
   return state;
 }

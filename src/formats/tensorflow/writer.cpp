@@ -83,6 +83,30 @@ void add_graph_files(const Checkpoint& checkpoint, const TensorFlowExtras& extra
   }
 }
 
+bool graph_fits(const Path& graph, const Checkpoint& checkpoint) {
+  Damage damage;
+  const Checkpoint variables = meta_reader().open(Candidate(graph), damage);
+  return std::ranges::all_of(variables.entries(), [&](const Entry& variable) {
+    const Entry* entry = checkpoint.find(variable.name);
+    return entry != nullptr && entry->tensor.dtype() == variable.tensor.dtype() &&
+           entry->tensor.shape() == variable.tensor.shape();
+  });
+}
+
+/// The graph of the checkpoint being replaced goes with it, unless it can restore the new one.
+void displace_stale_graph(const Checkpoint& checkpoint, const Path& graph, WritePlan& plan) {
+  const bool is_replaced = std::ranges::count(plan.files, graph.name(), &OutputFile::name) > 0;
+  if (plan.old_files.empty() || is_replaced || !graph.is_file()) return;
+  try {
+    if (graph_fits(graph, checkpoint)) return;
+  } catch (const Error&) {
+    return;  // What we cannot read, we cannot call stale.
+  }
+  plan.old_files.push_back(graph.name());
+  plan.notes.push_back(formatted("{} is removed with the old checkpoint, whose graph it was",
+                                 in_quotes(graph.text())));
+}
+
 void add_state_file(const Path& prefix, WritePlan& plan) {
   const Path path = prefix.sibling(state_file_name);
   StateFile state;
@@ -126,12 +150,13 @@ WritePlan plan_of(const Checkpoint& checkpoint, const Destination& destination,
   plan.carries_extras = extras != nullptr;
   plan.parts = {with_current_object_graph(checkpoint, extras, plan.notes)};
   lay_out_bundle(plan.parts[0].entries(), destination.name, options, plan);
-  plan.old_files = files_of(prefix);
+  plan.old_files = own_files_of(prefix);
   // Some other file of that name would be hidden by the new prefix.
   if (plan.old_files.empty() && prefix.is_file() && prefix.name() != state_file_name) {
     plan.old_files.push_back(prefix.name());
   }
   if (extras != nullptr) add_graph_files(checkpoint, *extras, prefix, plan);
+  displace_stale_graph(checkpoint, prefix.plus(meta_suffix), plan);
   if (checkpoint.traits().partial) {
     plan.notes.emplace_back(
         "the output lacks some of the model's tensors, so it gets no "
