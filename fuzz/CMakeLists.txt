@@ -1,8 +1,6 @@
-# The tests replay the findings, so every developer's build has the targets.
+# In every developer's build, so that the targets keep compiling and a test can call one.
 add_library(tensorgraft_fuzz_targets STATIC exercise.cpp folder.cpp targets.cpp)
 target_include_directories(tensorgraft_fuzz_targets PUBLIC . ../src)
-target_compile_definitions(tensorgraft_fuzz_targets
-                           INTERFACE TENSORGRAFT_FINDINGS="${CMAKE_CURRENT_SOURCE_DIR}/findings")
 target_compile_options(tensorgraft_fuzz_targets PRIVATE -O1)
 target_link_libraries(tensorgraft_fuzz_targets PUBLIC tensorgraft tensorgraft_dependencies)
 

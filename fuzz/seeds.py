@@ -28,6 +28,9 @@ TEXTS = [
     'Target name,Source name\r\nw,"a.1.weight"\r\n',
     "root a\nrename-prefix 0 first\nmove 1 x.y\nsub '(\\w+)\\.(w)' '\\2.$1'\nkeep *\ndrop w?\n",
     "--unwrap\nstrip-prefix a.\ndrop-optimizer\ncast *weight=bf16\n",
+    "rename a.{i}.* b.{2i+1}.*\ncopy w v\nconcat {w,v} 0 x\nsplit x 1 {p=2,q=4}\ntranspose p\n",
+    "stack a.{n}.weight 0 s\npermute s 2,0,1\nreshape s -1,_,2\nunstack s 0 t.{n}\n",
+    "slice w 1:3,::2\nresize w 5,_\nrepartition w 2 div mod\n",
     "..., -3:5:2",
     "1.5GiB",
     "input_layer/user_embedding/embedding_weights/part_1:0",
@@ -145,7 +148,11 @@ def seeds() -> dict[str, list[bytes]]:
             *map(packed, [samples.safetensors, samples.huggingface]),
         ],
         "arrays": [raw(samples.npy), packed(samples.npz), raw(samples.gguf_file)],
-        "spec": [raw(samples.spec), *map(spec_of, [samples.tf_objects, samples.huggingface])],
+        "spec": [
+            raw(samples.spec),
+            b'# a\n{"tensors": [], /* b */ "c": [NaN,],}',
+            *map(spec_of, [samples.tf_objects, samples.huggingface]),
+        ],
         "text": [text.encode(encoding) for text in TEXTS for encoding in ("utf-8", "utf-16")],
         "redis": [text.encode() for text in SERVERS],
     }

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "base/errors.h"
+#include "base/limits.h"
 #include "io/cursor.h"
 #include "kernels/crc.h"
 
@@ -45,6 +46,7 @@ void walk(SourceRange block, const Visit& visit) {
   block.size -= restart_bytes;
 
   std::string key;
+  std::uint64_t key_bytes_left = limits::key_expansion * block.size;
   for (Cursor cursor(std::move(block)); cursor.remaining() > 0;) {
     const std::uint64_t shared = cursor.varint();
     const std::uint64_t fresh = cursor.varint();
@@ -52,6 +54,8 @@ void walk(SourceRange block, const Visit& visit) {
     if (shared > key.size()) throw data_loss("a key of the table is malformed");
     key.resize(shared);
     key += cursor.take(fresh);
+    if (key.size() > key_bytes_left) throw limit_exceeded("the table's keys expand too far");
+    key_bytes_left -= key.size();
     if (!visit(key, cursor, value_size)) return;
   }
 }

@@ -248,8 +248,7 @@ std::string Reader::peek(const Member& member, std::uint64_t size) const {
   const Extent whole = extent(member);
   size = std::min(size, member.size);
   if (!whole.decoder) return whole.range.source->read_string(whole.range.offset, size);
-  if (size > limits::inflation_allowance + (limits::inflation_ratio * member.stored_size) ||
-      size > limits::document_bytes) {
+  if (size > limits::inflation(archive_.size) || size > limits::document_bytes) {
     throw limit_exceeded("the zip member {} inflates to {} bytes, which would have to be in memory",
                          in_quotes(member.name), size);
   }

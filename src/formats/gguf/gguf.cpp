@@ -155,6 +155,8 @@ class Model {
         metadata.emplace(key, *value);
       }
     }
+    // The format keeps it in 16 bits.
+    if (split_count > UINT16_MAX) throw data_loss("split.count is damaged");
     if (alignment == 0 || alignment >> 32 != 0) throw data_loss("general.alignment is damaged");
     return alignment;
   }

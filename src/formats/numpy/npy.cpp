@@ -6,6 +6,7 @@
 #include "base/box.h"
 #include "base/bytes.h"
 #include "base/errors.h"
+#include "base/limits.h"
 #include "base/text.h"
 
 namespace tensorgraft::numpy {
@@ -78,8 +79,10 @@ std::uint64_t header_size(std::string_view head) {
   if (head.size() < 12 || !head.starts_with(npy_magic)) throw malformed();
   const int version = static_cast<unsigned char>(head[6]);
   if (version < 1 || version > 3) throw unimplemented(".npy version {} is not known", version);
-  return version == 1 ? 10 + load<std::uint16_t>(&head[8])
-                      : 12 + std::uint64_t{load<std::uint32_t>(&head[8])};
+  const std::uint64_t size = version == 1 ? 10 + load<std::uint16_t>(&head[8])
+                                          : 12 + std::uint64_t{load<std::uint32_t>(&head[8])};
+  if (size > limits::npy_header_bytes) throw malformed();
+  return size;
 }
 
 Header parse_header(std::string_view bytes) {

@@ -109,6 +109,7 @@ void read_zip(const SourceRange& range, Archive& archive, Damage& damage) {
   const zip::Reader reader(range, damage, sizes_from_pickle(archive.file));
   const zip::Member& main = find_pickle(reader);
   const std::string folder = main.name.substr(0, main.name.size() - pickle_name.size());
+  std::uint64_t code_bytes = 0;
   Pool<Extent> extents;
   archive.keys = StringTable(reader.members().size());
   archive.extents.reserve(reader.members().size());
@@ -125,6 +126,9 @@ void read_zip(const SourceRange& range, Archive& archive, Damage& damage) {
     } else if (name == "byteorder") {
       archive.big_endian = reader.read(member) == "big";
     } else if (name.starts_with("code/") && name.ends_with(".py")) {
+      if ((code_bytes += member.size) > limits::inflation(range.size)) {
+        throw limit_exceeded("its TorchScript code inflates to far more than the file holds");
+      }
       std::ranges::replace(name, '/', '.');
       archive.code.emplace(name.substr(5, name.size() - 8), reader.read(member));
     }

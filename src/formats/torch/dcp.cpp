@@ -12,6 +12,7 @@
 #include "formats/torch/outline.h"
 #include "formats/torch/tensors.h"
 #include "formats/torch/torch.h"
+#include "formats/torch/vast.h"
 #include "tensor/engine.h"
 #include "tensor/kinds.h"
 
@@ -55,7 +56,7 @@ class ChunkTensor final : public TensorImpl {
           "a chunk is not the {} {} that .metadata says. They may be from different saves",
           name_of(dtype()), to_string(shape()));
     }
-    return found->tensor;
+    return bounded(found->tensor, range_.size);
   }
 
   SourceRange range_;

@@ -13,6 +13,7 @@
 #include "base/units.h"
 #include "formats/torch/modules.h"
 #include "formats/torch/tensors.h"
+#include "tensor/quantization.h"
 
 namespace tensorgraft::torch {
 namespace {
@@ -42,8 +43,9 @@ std::optional<std::string> scalar_text(Value key) {
 /// Finds every tensor, depth first. A container that is shared is walked under each of its names.
 class Walker {
  public:
-  Walker(Outline& outline, std::vector<Entry>& entries, Damage& damage)
-      : outline_(outline),
+  Walker(Outline& outline, std::vector<Entry>& entries, Damage& damage, std::uint64_t file_bytes)
+      : bytes_left_(limits::inflation(file_bytes)),
+        outline_(outline),
         archive_(outline.archive),
         entries_(entries),
         damage_(damage),
@@ -79,6 +81,13 @@ class Walker {
     work_left_ -= work;
   }
 
+  /// For values that lie in the pickle, and are copied for each tensor that refers to them.
+  void count_copy(const Tensor& tensor) {
+    if (tensor.bytes() > bytes_left_)
+      throw limit_exceeded("the pickle's shared references expand to too many values");
+    bytes_left_ -= tensor.bytes();
+  }
+
   /// Returns whether `slot` holds any tensor. A module in it gives way to its state dict.
   bool visit(Value& slot, Place place, Role role, int depth) {
     if (!may_hold_tensors(slot)) return false;
@@ -89,6 +98,9 @@ class Walker {
     }
     std::string name(place.name);
     if (std::optional<FoundTensor> found = tensor_in(slot, name)) {
+      for (const Tensor& channel : channels_of(found->tensor)) {
+        if (!channel.impl().placement()) count_copy(channel);
+      }
       place.value = slot;
       add_tensor(std::move(place), std::move(name), std::move(*found), role);
       return true;
@@ -169,6 +181,7 @@ class Walker {
     }
     const auto [known, is_new] = arrays_.try_emplace(value.identity());
     if (is_new) known->second = find_tensor(archive_, value, name);
+    if (is_new && known->second) count_copy(known->second->tensor);
     return known->second;
   }
 
@@ -228,6 +241,7 @@ class Walker {
     entries_.push_back(std::move(entry));
   }
 
+  std::uint64_t bytes_left_;
   Outline& outline_;
   Archive& archive_;
   std::vector<Entry>& entries_;
@@ -256,7 +270,7 @@ class Walker {
 
 Outline::Outline(const SourceRange& range, std::vector<Entry>& entries, Damage& damage)
     : archive(range, damage) {
-  Walker(*this, entries, damage).run();
+  Walker(*this, entries, damage, range.size).run();
   std::set<std::string> devices;
   std::set<const Extent*> unlisted;
   std::uint64_t unlisted_bytes = 0;

@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "formats/torch/vast.h"
 #include "kernels/cast.h"
 #include "tensor/engine.h"
 
@@ -168,6 +169,9 @@ SparseTensor::SparseTensor(Shape shape, Parts parts)
 }
 
 void SparseTensor::read(const Box& box, const Window& out, Worker& worker) const {
+  if (is_vast(bytes(), parts_.tensors.back().bytes())) {
+    count_vast_read(element_count(box.size) * cell_bytes(), worker);
+  }
   const auto& sparse = worker.once<Runs>(this, [&] {
     Runs runs = parts_.layout == coo ? coordinate_runs(shape(), parts_.tensors, worker)
                                      : compressed_runs(shape(), parts_, worker);

@@ -1,0 +1,74 @@
+"""Every truncation and every flip of one byte gives a clean error or a valid result."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+import tensorgraft as tg
+from support import samples
+
+MASKS = [*(1 << bit for bit in range(8)), 0xFF]
+
+CHECKSUMMED = [
+    samples.tf_v2,
+    samples.tf_v1,
+    samples.tf_snappy,
+    samples.tf_objects,
+    samples.torch_zip,
+    samples.torch_deflated,
+    samples.npz,
+    samples.npz_deflated,
+]
+UNCHECKED = [
+    samples.tf_meta,
+    samples.torch_legacy,
+    samples.torch_distributed,
+    samples.safetensors,
+    samples.huggingface,
+    samples.npy,
+    samples.gguf_file,
+    samples.spec,
+]
+
+
+def contents(path):
+    """None after a clean error. Any other exception fails the test."""
+    try:
+        checkpoint = tg.open(path)
+        return checkpoint.spec(sha256=True)["tensors"]
+    except tg.Error as error:
+        assert error.kind != "internal"
+        return None
+
+
+def damaged_in_every_way(file):
+    """Yields whether the file is now truncated, and leaves it as it was."""
+    original = file.read_bytes()
+    with open(file, "r+b", buffering=0) as stream:
+        for offset, byte in enumerate(original):
+            for mask in MASKS:
+                os.pwrite(stream.fileno(), bytes([byte ^ mask]), offset)
+                yield False
+            os.pwrite(stream.fileno(), bytes([byte]), offset)
+        for size in reversed(range(len(original))):
+            stream.truncate(size)
+            yield True
+    file.write_bytes(original)
+
+
+@pytest.mark.filterwarnings("ignore::tensorgraft.Note")
+@pytest.mark.parametrize("write", CHECKSUMMED + UNCHECKED, ids=lambda write: write.__name__)
+def test_every_flip_and_truncation(write, record_property):
+    path = write()
+    sound = contents(path)
+    assert sound
+    cases = 0
+    for file in sorted(Path().iterdir()):
+        for is_truncated in damaged_in_every_way(file):
+            found = contents(path)
+            cases += 1
+            # Without its config a folder only loses a tie, with a warning.
+            if file.name != "config.json" and (is_truncated or write in CHECKSUMMED):
+                assert found in (None, sound), (file, cases)
+    record_property("cases", cases)

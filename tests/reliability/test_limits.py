@@ -1,0 +1,265 @@
+"""A small file that claims something huge is handled lazily or refused, and cheaply."""
+
+import io
+import json
+import struct
+import subprocess
+import zipfile
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+import torch
+
+from support.command import PROGRAM, run
+from support.tables import masked_crc, table, varint
+
+LARGEST_FILE = 128 << 10
+COMMANDS = ["ls m", "tree m", "show m", "verify m", "stats m", "diff m m", "ls m --sha256"]
+COMMANDS += ["convert m out --to torch", "convert m out --to tf", "graft m --into m"]
+
+
+BOMBS = []
+
+
+def bomb(write):
+    """Marks a function that writes the checkpoint `m`."""
+    BOMBS.append(write)
+    return write
+
+
+def run_confined(words):
+    """With 256 MiB, and a time limit wide enough that only a hang meets it."""
+    script = f'ulimit -d 262144; ulimit -t 5; exec "$0" {words} --threads 2'
+    command = ["sh", "-c", script, PROGRAM]
+    done = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, check=False)
+    assert done.returncode in (0, 1, 2), words
+    assert b"out of memory" not in done.stderr, words
+    return done
+
+
+def write_zip(members):
+    with zipfile.ZipFile("m", "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+
+
+def write_safetensors(header, data=b""):
+    text = header if isinstance(header, str) else json.dumps(header, separators=(",", ":"))
+    Path("m").write_bytes(struct.pack("<Q", len(text)) + text.encode() + data)
+
+
+def empty_tensor(shape=(0,)):
+    return {"dtype": "U8", "shape": shape, "data_offsets": [0, 0]}
+
+
+class Recipe:
+    """Pickles as a call."""
+
+    def __init__(self, *reduced):
+        self.reduced = reduced
+
+    def __reduce__(self):
+        return self.reduced
+
+
+@bomb
+def shared_references():
+    tree = [torch.ones(1)]
+    for _ in range(60):
+        tree = [tree, tree]
+    torch.save(tree, "m")
+
+
+@bomb
+def many_names_for_one_tensor():
+    torch.save([[torch.ones(1)] * 50] * 50, "m")
+
+
+@bomb
+def a_long_key_under_many_names():
+    torch.save([{"k" * 50_000: torch.ones(1)}] * 10_000, "m")
+
+
+@bomb
+def a_stride_0_view():
+    torch.save({"w": torch.ones(1).expand(1 << 50)}, "m")
+
+
+@bomb
+def an_overlapping_view():
+    torch.save({"w": torch.ones(10_000).as_strided([1000] * 5, [1] * 5)}, "m")
+
+
+@bomb
+def a_vast_sparse_tensor():
+    torch.save({"w": torch.sparse_coo_tensor([[0], [0]], [1.0], (1 << 25, 1 << 25))}, "m")
+
+
+@bomb
+def sparse_indices_of_stride_0():
+    count = 1 << 27
+    indices = torch.zeros(1, 1, dtype=torch.int64).expand(1, count)
+    parts = indices, torch.ones(1).expand(count), torch.Size([4])
+    torch.save({"w": Recipe(torch._utils._rebuild_sparse_tensor, (torch.sparse_coo, parts))}, "m")
+
+
+@bomb
+def arrays_that_share_their_bytes():
+    reduced = np.zeros(60_000, np.uint8).__reduce__()
+    torch.save([Recipe(*reduced) for _ in range(4500)], "m")
+
+
+@bomb
+def scales_that_share_a_list():
+    tensor = torch.quantize_per_channel(
+        torch.ones(1, 1), torch.ones(1), torch.zeros(1), 0, torch.qint8
+    )
+    function, arguments = tensor.__reduce_ex__(2)
+    scales = [0] * 30_000
+    arguments = (*arguments[:4], (torch.per_channel_affine, scales, scales, 0), *arguments[5:])
+    torch.save([Recipe(function, arguments) for _ in range(4000)], "m")
+
+
+@bomb
+def a_deep_pickle():
+    write_zip({"m/data.pkl": b"]" * 100_000 + b"a" * 99_999 + b"."})
+
+
+@bomb
+def a_pickle_that_inflates():
+    write_zip({"m/data.pkl": b"]" * (60 << 20) + b"."})
+
+
+@bomb
+def a_pickle_that_inflates_within_the_limit():
+    write_zip({"m/data.pkl": b"N" + b")R" * (1 << 19) + b"."})
+
+
+@bomb
+def code_that_inflates():
+    write_zip({"m/data.pkl": b"}."} | {f"m/code/{i}.py": bytes(1 << 20) for i in range(100)})
+
+
+@bomb
+def an_array_that_inflates():
+    stream = io.BytesIO()
+    np.save(stream, np.zeros(64 << 20, np.uint8))
+    write_zip({"w.npy": stream.getvalue()})
+
+
+@bomb
+def an_array_header_that_inflates():
+    write_zip({"w.npy": b"\x93NUMPY\2\0" + struct.pack("<I", 60 << 20) + b" " * (60 << 20)})
+
+
+@bomb
+def a_header_length_past_the_end():
+    Path("m").write_bytes(struct.pack("<Q", 99_000_000) + b"{}")
+
+
+@bomb
+def a_shape_that_overflows():
+    write_safetensors({"w": empty_tensor([1 << 32] * 2)})
+
+
+@bomb
+def a_vast_empty_shape():
+    write_safetensors({"w": empty_tensor([1 << 60, 0])})
+
+
+@bomb
+def a_rank_of_thousands():
+    write_safetensors({"w": empty_tensor([0] * 50_000)})
+
+
+@bomb
+def deep_json():
+    write_safetensors('{"w":' + "[" * 100_000)
+
+
+@bomb
+def names_of_thousands_of_segments():
+    write_safetensors({f"{i}" + "." * 8000: empty_tensor() for i in range(15)})
+
+
+@bomb
+def thousands_of_tied_names():
+    write_safetensors({"__metadata__": dict.fromkeys(range(10_000), "w"), "w": empty_tensor()})
+
+
+@bomb
+def a_spec_that_implies_many_partitions():
+    parts = [{"start": [i], "shape": [1]} for i in range(2000)]
+    tensor = {"name": "w", "dtype": "int8", "shape": [2000], "partitions": parts, "tie": "w"}
+    tensor["implied_names"] = [str(i) for i in range(7000)]
+    Path("m").write_text(json.dumps({"tensors": [tensor]}))
+
+
+@bomb
+def gguf_counts():
+    Path("m").write_bytes(b"GGUF" + struct.pack("<IQQ", 3, 1 << 60, 1 << 60))
+
+
+@bomb
+def gguf_of_endless_parts():
+    writer = gguf.GGUFWriter("m-00001-of-00002.gguf", "llama")
+    writer.add_uint64("split.count", 1 << 60)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    Path("m").mkdir()
+    Path("m-00001-of-00002.gguf").rename("m/m-00001-of-00002.gguf")
+
+
+def write_table(path, block):
+    """A sorted table of one block, given as its entries."""
+    block += struct.pack("<II", 0, 1) + b"\0"
+    handle = varint(0) + varint(len(block) - 1)
+    index = b"\0\1" + varint(len(handle)) + b"\xff" + handle + struct.pack("<II", 0, 1) + b"\0"
+    footer = (varint(len(block) + 4) + varint(len(index) - 1)) * 2
+    sealed = b"".join(part + struct.pack("<I", masked_crc(part)) for part in (block, index))
+    Path(path).write_bytes(sealed + footer.ljust(40, b"\0") + table({})[-8:])
+
+
+@bomb
+def keys_that_share_a_long_prefix():
+    prefix, entry = 8000, b"\x08\x01\x12\x02\x12\x00"
+    block = b"\0\0\2\x08\x01" + b"\0" + varint(prefix) + varint(len(entry)) + b"k" * prefix + entry
+    for number in range(10_000):
+        block += varint(prefix) + b"\2" + varint(len(entry)) + struct.pack(">H", number) + entry
+    write_table("m.index", block)
+    Path("m.data-00000-of-00001").touch()
+
+
+@bomb
+def v1_values_that_are_not_there():
+    def field(number, content):
+        return bytes([number << 3 | 2]) + varint(len(content)) + content
+
+    shape = field(2, field(2, b"\x08" + varint(1 << 40)))
+    listing = field(1, b"w") + shape + b"\x18\x07" + field(4, field(1, b""))
+    Path("m").write_bytes(table({b"": field(1, field(1, listing))}))
+
+
+@pytest.mark.parametrize("write", BOMBS, ids=lambda write: write.__name__)
+def test_a_small_file_that_claims_much(write):
+    write()
+    assert sum(file.stat().st_size for file in Path().rglob("*")) <= LARGEST_FILE + 4096
+    for words in COMMANDS:
+        run_confined(words + (" --force --no-sync" if "out" in words else ""))
+
+
+def test_a_vast_view_is_listed_and_sliced():
+    a_stride_0_view()
+    assert str(1 << 50) in run("ls", "m").stdout
+    assert "[1. 1.]" in run("show", "m", "w", "--slice", "5:7").stdout
+
+
+@pytest.mark.parametrize(
+    "edit", ["--sub '(a+)+$' x", "--sub '(a|aa)*c' x", "--keep '" + "*a" * 30 + "c'"]
+)
+def test_a_slow_pattern(edit):
+    write_safetensors({"a" * 8000 + "cb": empty_tensor()})
+    run_confined(f"convert m out {edit}")
