@@ -13,6 +13,7 @@ bool Reader::next() {
   const char* start = reader_.data().data();
   try {
     if (!reader_.next()) return false;
+    number_ = reader_.tag();
     if (is_bytes()) {
       const protozero::data_view view = reader_.get_view();
       bytes_ = {view.data(), view.size()};

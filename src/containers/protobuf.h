@@ -20,7 +20,7 @@ class Reader {
 
   /// Moves to the next field, whether or not this one was looked at.
   bool next();
-  bool is(std::uint32_t number) const { return reader_.tag() == number; }
+  bool is(std::uint32_t number) const { return number_ == number; }
 
   /// A varint, or a fixed-width value.
   std::int64_t integer() const;
@@ -35,6 +35,8 @@ class Reader {
   bool is_bytes() const;
 
   protozero::pbf_reader reader_;
+  /// Kept here, since without NDEBUG protozero forgets it once the value is read.
+  std::uint32_t number_ = 0;
   std::string_view raw_;
   std::string_view bytes_;
   std::uint64_t integer_ = 0;
