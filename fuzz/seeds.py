@@ -35,6 +35,12 @@ TEXTS = [
     "1.5GiB",
     "input_layer/user_embedding/embedding_weights/part_1:0",
 ]
+VOCABULARIES = [
+    "b\na\n\nc",
+    '{"a": 1, "b": 0}',
+    '["a", "b"]',
+    '{"model": {"vocab": [["a", -1.5], ["b", 0]]}, "added_tokens": [{"id": 2, "content": "c"}]}',
+]
 SERVERS = [
     "rediss://user:p%40ss@[::1]:6380/2",
     '{"format":1,"version":"v","sequence":2,"created":17,"ttl":60,"layout":"blocks","tables":[{'
@@ -154,6 +160,7 @@ def seeds() -> dict[str, list[bytes]]:
             *map(spec_of, [samples.tf_objects, samples.huggingface]),
         ],
         "text": [text.encode(encoding) for text in TEXTS for encoding in ("utf-8", "utf-16")],
+        "vocabulary": [text.encode() for text in VOCABULARIES],
         "redis": [text.encode() for text in SERVERS],
     }
 

@@ -11,6 +11,7 @@
 #include "exercise.h"
 #include "formats/tensorflow/object_graph.h"
 #include "formats/tensorflow/state_file.h"
+#include "graft/vocabulary.h"
 #include "io/text_file.h"
 #include "kernels/crc.h"
 #include "tensor/kinds.h"
@@ -108,6 +109,16 @@ void text(std::string_view input) {
   accepts([&] { normalised_embed_name(input); });
 }
 
+void vocabulary(std::string_view input) {
+  const Folder folder;
+  const std::string other = folder.write("other", "a\nb\nc\n");
+  for (const char* name : {"vocab.txt", "vocab.json"}) {
+    const std::string path = folder.write(name, input);
+    accepts([&] { TokenMoves(path, other).old_rows(3); });
+    accepts([&] { TokenMoves(other, path).shared(); });
+  }
+}
+
 void redis(std::string_view input) {
   accepts([&] { redis::Url::parse(input).shown(); });
   embeddings::Manifest manifest;
@@ -124,7 +135,7 @@ Target target_named(std::string_view name) {
       {"table", table},       {"tensorflow", checkpoint}, {"graphs", graphs},
       {"zip", checkpoint},    {"torch", checkpoint},      {"safetensors", checkpoint},
       {"arrays", checkpoint}, {"spec", checkpoint},       {"text", text},
-      {"redis", redis},
+      {"redis", redis},       {"vocabulary", vocabulary},
   };
   if (targets.contains(name)) return targets.at(name);
   std::string message = "set FUZZ_TARGET to one of:";
