@@ -59,8 +59,11 @@ avx512() {
     apt-get download -qq "$(apt-cache depends linux-image-cloud-amd64 | awk '/Depends/ {print $2}')"
     dpkg-deb --fsys-tarfile linux-image-*.deb | tar -xO --wildcards './boot/vmlinuz-*' >disc/linux
   fi
-  cp avx512 root/init
-  (cd root && echo init | cpio --quiet -o -H newc) >disc/initrd
+  cp avx512 root/tests
+  # Linux would panic before the serial line has carried the last results.
+  gcc -static -o root/init -include unistd.h -include sys/wait.h -xc - <<<'
+    int main() { if (fork() == 0) execl("/tests", "tests", NULL); wait(NULL); sleep(1); }'
+  (cd root && printf 'init\ntests\n' | cpio --quiet -o -H newc) >disc/initrd
   cp /usr/lib/ISOLINUX/isolinux.bin /usr/lib/syslinux/modules/bios/ldlinux.c32 disc
   # Linux rejects Bochs' compacted XSAVE area, and would turn AVX off. When the tests end it panics,
   # and the triple fault of its reboot ends Bochs.
