@@ -4,10 +4,10 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from bench import files, inspecting, loading, redis_export, report, scaling
+from bench import files, inspecting, loading, matching, redis_export, report, scaling
 from bench.harness import Job, Workspace, measure
 
-JOBS: list[Job] = [*files.JOBS, *loading.JOBS, *inspecting.JOBS, *redis_export.JOBS]
+JOBS: list[Job] = [*files.JOBS, *loading.JOBS, *inspecting.JOBS, *redis_export.JOBS, *matching.JOBS]
 
 
 def main() -> None:

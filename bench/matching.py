@@ -64,3 +64,6 @@ def match_many(workspace: Workspace) -> Iterator[Contest]:
         ],
         outcome,
     )
+
+
+JOBS = [match_many]

@@ -24,6 +24,7 @@ from tensorgraft._inspect import (
     stats,
     verify,
 )
+from tensorgraft._match import Match, MatchedPair, match
 from tensorgraft._ray import RayExecutor
 from tensorgraft._restore import restore
 from tensorgraft._tensor import DType, Tensor
@@ -58,6 +59,8 @@ __all__ = [
     "InputOutputError",
     "InvalidArgumentError",
     "LimitExceededError",
+    "Match",
+    "MatchedPair",
     "MissingFileError",
     "NotFoundError",
     "Note",
@@ -75,6 +78,7 @@ __all__ = [
     "embeddings",
     "graft",
     "load",
+    "match",
     "open",
     "other_values",
     "report",

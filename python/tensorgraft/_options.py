@@ -42,6 +42,7 @@ class GraftOptions(JobOptions, total=False):
     resize: Globs
     vocab: Mapping[str, tuple[PathLike, PathLike]]  # By glob: the old vocabulary and the new.
     resume: bool
+    auto: bool  # After `edits`, apply those that `match` is sure of.
     fill: Globs | Mapping[str, str]  # "zeros", "init" or "mean"; or those by glob.
     include_global_step: bool
     partial: bool
@@ -117,6 +118,7 @@ def graft_options_of(options: GraftOptions) -> _core.GraftOptions:
         for glob, (old, new) in options.get("vocab", {}).items()
     ]
     core.resume = bool(options.get("resume"))
+    core.infer_edits = bool(options.get("auto"))
     fill = options.get("fill")
     core.fill = [f"{k}={v}" for k, v in fill.items()] if isinstance(fill, Mapping) else listed(fill)
     core.listed_only = bool(options.get("listed_only"))

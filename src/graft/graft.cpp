@@ -21,6 +21,9 @@ Plan plan_of(const Checkpoint& source, const Checkpoint& target, GraftOptions op
     const Match match(source, target, {options.edits, true, options.job});
     options.edits = match.edits();
     warnings = match.warnings();
+    if (match.empty())
+      warnings.emplace_back(
+          "--auto is sure of no pair, so tensors are taken by name, as without it");
   }
   if (!options.resume) return {apply_edits(source, options.edits, Overflow::fail), target, options};
   const auto [linked_source, linked_target] = prepare_to_resume(source, target, options);

@@ -120,13 +120,16 @@ Inferred infer_rules(const Plan& plan) {
   return inferred;
 }
 
-/// Empty where the few flags that advice() gives do as much.
+/// Empty where the flags that advice() gives do as much, in about as few lines.
 std::string advice_to_infer(const Plan& plan) {
   const Inferred inferred = infer_rules(plan);
   std::size_t by_flags = 0;
-  for (const SuggestedRename& rename : suggest_renames(plan))
+  const std::vector<SuggestedRename> renames = suggest_renames(plan);
+  for (const SuggestedRename& rename : renames)
     by_flags += std::ranges::count_if(rename.outcomes, &Decision::takes_source);
-  if (inferred.settles <= by_flags) return "";
+  const bool is_shorter =
+      inferred.settles == by_flags && inferred.rules.size() + 1 < renames.size();
+  if (inferred.settles <= by_flags && !is_shorter) return "";
   std::string text =
       formatted("\nThese rules would give {} of them a source:\n", with_commas(inferred.settles));
   for (std::size_t i = 0; i < std::min(inferred.rules.size(), most_suggestions); ++i)

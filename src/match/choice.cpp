@@ -143,11 +143,15 @@ class Chooser {
     }
   }
 
-  /// Numbers may have shifted, so only names without any.
+  /// The same path, or the same last segment of several words. Numbers may have shifted, so only
+  /// names without any.
   void by_same_path() {
     pair_mutual_best(
         [](const Option& a, const Option& b) {
-          return a.path == b.path && std::ranges::none_of(a.path, is_digit);
+          const std::string_view own = a.path.substr(leaf_start(a.path));
+          if (a.path == b.path) return std::ranges::none_of(a.path, is_digit);
+          return own == b.path.substr(leaf_start(b.path)) && contains(own, "_") &&
+                 std::ranges::none_of(own, is_digit) && !any_of(a.meaning.concepts, is::norm);
         },
         Reason::same_words);
   }

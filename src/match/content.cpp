@@ -6,6 +6,7 @@
 #include <numeric>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include "match/form.h"
 #include "match/samples.h"
@@ -19,6 +20,7 @@ namespace {
 constexpr std::size_t most_checked = 5000;
 /// More tensors than this that start and end alike are all zeros, or copies of one another.
 constexpr std::size_t most_lookalikes = 24;
+constexpr std::ptrdiff_t most_visited = 256;
 constexpr std::size_t most_parts = 16;
 constexpr std::string_view same_values = "the same values";
 
@@ -54,9 +56,10 @@ class Side {
   std::vector<Weight*> starting_with(double value, DType dtype, const Fits& fits) const {
     double reach = 0;
     for (const DType own : dtypes_) reach = std::max(reach, Tolerance(dtype, own).reach(value));
+    const auto first = std::ranges::lower_bound(by_first_, value - reach, {}, &Start::first);
+    const auto last = std::ranges::upper_bound(by_first_, value + reach, {}, &Start::first);
     std::vector<Weight*> found;
-    for (auto at = std::ranges::lower_bound(by_first_, value - reach, {}, &Start::first);
-         at != by_first_.end() && at->first <= value + reach; ++at) {
+    for (auto at = first; at < last && last - first <= most_visited; ++at) {
       if (Tolerance(dtype, at->second->entry->tensor.dtype()).allows(value, at->first) &&
           fits(*at->second)) {
         found.push_back(at->second);
@@ -127,6 +130,7 @@ class Search {
     for (const std::size_t side : {0, 1}) {
       for (Weight* fused : sides_[side].weights()) find_parts_of(fused, side);
     }
+    spare_trained_copies();
     if (!found_.empty()) merge();
   }
 
@@ -138,9 +142,12 @@ class Search {
     recipe.evidence = evidence;
     recipe.caveat = recipe.doubt = "";
     recipe.is_shown_by_values = true;
+    mark_settled(found_.emplace_back(std::move(link)));
+  }
+
+  void mark_settled(const Link& link) {
     settled_.insert(link.sources.begin(), link.sources.end());
     settled_.insert(link.targets.begin(), link.targets.end());
-    found_.push_back(std::move(link));
   }
 
   bool is_comparable(const Link& link) const {
@@ -168,7 +175,10 @@ class Search {
     if (!link.is_sure() && link.recipe->sizes.empty()) return;
     const auto [source, target] = meeting_of(link);
     const Likeness likeness = compare_samples(source, target);
-    if (likeness == Likeness::same) return settle(std::move(link));
+    if (likeness == Likeness::same) {
+      confirmed_.insert(link.sources.begin(), link.sources.end());
+      return settle(std::move(link));
+    }
     if (likeness == Likeness::constant) {
       constant_.insert(link.targets[0]);
     } else if (!regroup(link, source, target)) {
@@ -283,6 +293,29 @@ class Search {
     return false;
   }
 
+  /// A fresh target may hold the values of a frozen copy in the source, where it is the trained one
+  /// that it is named for. So values overrule a name only if they explain its source too.
+  void spare_trained_copies() {
+    std::unordered_map<const Weight*, Link*> by_target;
+    for (Link& link : links_) {
+      if (link.is_sure()) by_target[link.targets[0]] = &link;
+    }
+    std::unordered_map<const Weight*, int> uses;
+    for (const Link& link : found_) ++uses[link.sources[0]];
+    std::erase_if(found_, [&](const Link& link) {
+      const auto named = by_target.find(link.targets[0]);
+      if (named == by_target.end() || !is_open(*named->second->sources[0]) ||
+          !(named->second->recipe->are_namesakes || uses[link.sources[0]] > 1)) {
+        return false;
+      }
+      named->second->own_recipe().caveat =
+          "the target holds the values of other tensors of the source; names were followed";
+      return true;
+    });
+    settled_.clear();
+    for (const Link& link : found_) mark_settled(link);
+  }
+
   /// Puts what the values showed in the place of what names suggested.
   void merge() {
     std::unordered_map<const Layer*, const Layer*> source_of;
@@ -293,24 +326,26 @@ class Search {
     const auto is_overruled = [&](const Link& link) {
       const auto shown = source_of.find(link.targets[0]->layer);
       const auto is_settled = [&](const Weight* weight) { return !is_open(*weight); };
-      return std::ranges::any_of(link.sources, is_settled) ||
+      const bool may_repeat = link.is_sure() && confirmed_.contains(link.sources[0]);
+      return (!may_repeat && std::ranges::any_of(link.sources, is_settled)) ||
              std::ranges::any_of(link.targets, is_settled) ||
              (shown != source_of.end() && shown->second != link.sources[0]->layer &&
               !link.sources[0]->layer->is_bare && link.sources[0]->layer->has(Leaf::weight));
     };
     for (const Link& link : links_) {
-      if (link.is_sure() && is_overruled(link)) link.unbind();
+      if (link.is_sure()) link.unbind();
     }
     std::erase_if(links_, is_overruled);
     const bool is_twin = found_.size() > links_.size();
     for (Link& link : links_) {
       if (scrambled_.contains(link.targets[0]) && is_twin) {
         link.cast_doubt("the values start and end alike, but lie in another order");
-      } else if (is_twin && is_comparable(link) && !constant_.contains(link.targets[0])) {
+      } else if (is_twin && link.recipe->caveat.empty() && is_comparable(link) && !constant_.contains(link.targets[0])) {
         link.own_recipe().caveat = "most tensors hold the same values on both sides, but not these";
       }
     }
-    for (const Link& link : found_) add(links_, link);
+    for (const Link& link : std::exchange(links_, found_)) add(links_, link);
+    for (const Link& link : found_) link.bind();
     for (const Link& link : found_) link_rest_of_layers(link);
   }
 
@@ -337,6 +372,8 @@ class Search {
   Links& links_;
   Links found_;
   std::unordered_set<const Weight*> settled_;
+  /// Sources whose values went where their names said.
+  std::unordered_set<const Weight*> confirmed_;
   /// Targets of links whose two sides are all one number, and of those that agree only at the ends.
   std::unordered_set<const Weight*> constant_;
   std::unordered_set<const Weight*> scrambled_;

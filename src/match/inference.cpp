@@ -11,9 +11,9 @@
 #include "match/caveats.h"
 #include "match/content.h"
 #include "match/coverage.h"
-#include "match/form.h"
 #include "match/layers.h"
 #include "match/namesakes.h"
+#include "match/squares.h"
 #include "match/vocabulary.h"
 
 namespace tensorgraft::matching {
@@ -99,29 +99,6 @@ void follow_precedents(Links& links) {
   }
 }
 
-/// A bare matrix has no bias to show which way round it is. A square one is taken to be like the
-/// others of its model, whose shapes show it.
-void orient_bare_squares(Links& links) {
-  const auto has_bare_side = [](const Link& link) {
-    return link.recipe->sizes.empty() && link.targets[0]->shape().size() == 2 &&
-           (link.sources[0]->layer->orientation == Orientation::unknown) !=
-               (link.targets[0]->layer->orientation == Orientation::unknown) &&
-           (link.sources[0]->layer->is_bare || link.targets[0]->layer->is_bare);
-  };
-  std::set<std::vector<std::vector<Step>>> layouts;
-  for (const Link& link : links) {
-    if (link.is_sure() && has_bare_side(link)) layouts.insert(link.recipe->before);
-  }
-  if (layouts.size() != 1 || layouts.begin()->at(0).size() > 1) return;
-  for (Link& link : links) {
-    if (link.recipe->doubt != doubt_about_squares || !has_bare_side(link)) continue;
-    Recipe& recipe = link.own_recipe();
-    recipe.before = *layouts.begin();
-    recipe.doubt.clear();
-    link.bind();
-  }
-}
-
 /// A source serves a second target only as a copy of the first.
 void doubt_unequal_repeats(Links& links) {
   std::vector<const Link*> firsts;
@@ -162,7 +139,7 @@ Links infer_links(Model& source, Model& target, const MatchOptions& options,
   link_namesakes(source, target, links);
   const std::string objection = link_related(source, target, links);
   follow_precedents(links);
-  orient_bare_squares(links);
+  turn_squares(links);
   if (options.use_values) link_by_content(source, target, links, options.job);
   if (links.empty() && !objection.empty()) notes.push_back(objection);
   link_tied(source, target, links);

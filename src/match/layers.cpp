@@ -51,7 +51,8 @@ class Hosts {
  public:
   explicit Hosts(const Scope& scope) : scope_(scope) {}
 
-  /// `conv1` for `bn1` or `conv1/BatchNorm`, and `down.0` for `down.1`.
+  /// `conv1` for `bn1` or `conv1/BatchNorm`, `down.0` for `down.1`, or else the only layer of its
+  /// width in its scope.
   const Layer* of(const Part& norm) {
     if (norm.signature.size() != 1) return nullptr;
     if (!std::exchange(is_filled_, true)) fill();
@@ -60,6 +61,7 @@ class Hosts {
     std::vector<std::string> places{place_of(path)};
     if (value_of(number) > 0 && (stem.empty() || is_separator(stem.back())))
       places.push_back(place_of(std::string(stem) += std::to_string(value_of(number) - 1)));
+    if (leaf_start(path) > 0) places.emplace_back(path.substr(0, leaf_start(path)));
     for (const std::string& place : places) {
       const auto found = by_place_.find({place, norm.signature[0]});
       if (found != by_place_.end()) return found->second;
@@ -72,9 +74,18 @@ class Hosts {
     for (const Layer* layer : scope_.layers) {
       const Shape signature = likely_form(layer->main()).signature();
       if (signature.size() < 2) continue;
-      const auto [found, is_new] =
-          by_place_.try_emplace({place_of(scope_.path_of(*layer)), signature[0]}, layer);
-      if (!is_new) found->second = nullptr;
+      const auto add_at = [&](std::string place) {
+        const auto [found, is_new] = by_place_.try_emplace({std::move(place), signature[0]}, layer);
+        if (!is_new) found->second = nullptr;
+      };
+      const std::string_view path = scope_.path_of(*layer);
+      add_at(place_of(path));
+      constexpr int levels = 2;
+      std::size_t end = leaf_start(path);
+      for (int level = 0; level < levels && end > 0; ++level) {
+        add_at(std::string(path.substr(0, end)));
+        end = leaf_start(path.substr(0, end - 1));
+      }
     }
   }
 
@@ -86,7 +97,10 @@ class Hosts {
 /// Why joining or cutting by role may be wrong. Empty when the fused layer names its parts.
 std::string doubt_about_fusion(const Part& fused, const Part& parts) {
   constexpr Concepts roles = is::qkv | is::gate | is::up;
-  if (any_of(fused.option.meaning.concepts ^ parts.option.meaning.concepts, roles))
+  const Concepts concepts = fused.option.meaning.concepts;
+  // All agree on query, key, value. Not so on gate and up.
+  const bool is_qkv = parts.layers.size() == 3 && any_of(concepts, is::attention);
+  if (!is_qkv && any_of(concepts ^ parts.option.meaning.concepts, roles))
     return "nothing shows in which order the fused layer holds its parts";
   // Where keys are shared between heads, they cannot be interleaved with each.
   const bool has_equal_parts =

@@ -162,7 +162,7 @@ void Model::add_weights() {
     weights_[&entry - checkpoint_.all_entries().data()] = &weight;
   };
   for (const Entry& entry : checkpoint_.all_entries()) {
-    if (entry.role != Role::weight || !leader_of(entry).empty()) continue;
+    if (entry.role != Role::weight || entry.name.empty() || !leader_of(entry).empty()) continue;
     std::string_view name = entry.name;
     if (const auto given = keras.find(&entry); given != keras.end())
       name = given_names_.emplace_back(std::move(given->second));

@@ -48,8 +48,9 @@ struct Layer {
   Concepts concepts = 0;
   Concepts own_concepts = 0;
   Orientation orientation = Orientation::unknown;
-  /// Whether shapes show the orientation, or only the habits of a framework.
+  /// By its own shapes. Assumed means that not even those of its stack show it.
   bool is_orientation_shown = false;
+  bool is_orientation_assumed = false;
   bool is_bare = false;
 
   const Weight& at(Leaf leaf) const { return weights[static_cast<std::size_t>(leaf)]; }

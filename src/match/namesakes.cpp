@@ -52,6 +52,8 @@ std::string key_of(std::string_view path) {
 struct Named {
   std::string key;
   Layer* layer;
+  /// Another layer of the target has the same key, as `fc1` and `fc_1` do.
+  bool is_ambiguous = false;
 };
 
 std::vector<Named> named_layers(const Model& model) {
@@ -136,7 +138,7 @@ std::unordered_set<std::string_view> shifted_runs(const Keys& sources, const Key
 class Search {
  public:
   Search(Model& source, Model& target, Links& links)
-      : sources_(named_layers(source)),
+      : source_(source), sources_(named_layers(source)),
         targets_(named_layers(target)),
         links_(links),
         keys_(sources_.size()) {
@@ -144,6 +146,17 @@ class Search {
       const auto [number, is_new] = keys_.add(named.key);
       if (is_new) by_key_.push_back(named.layer);
       if (!is_new) by_key_[number] = the_one_of(by_key_[number], named.layer);
+    }
+    HashIndex seen(targets_.size());
+    for (std::size_t i = 0; i < targets_.size(); ++i) {
+      Named& named = targets_[i];
+      Named& first = targets_[seen.add(hash_of(named.key), i, [&](std::size_t other) {
+        return targets_[other].key == named.key;
+      })];
+      if (&first != &named && !contains(named.layer->path, trained_copy) &&
+          !contains(first.layer->path, trained_copy)) {
+        first.is_ambiguous = named.is_ambiguous = true;
+      }
     }
   }
 
@@ -165,6 +178,12 @@ class Search {
   static Layer* the_one_of(Layer* a, Layer* b) {
     if (a != nullptr && contains(a->path, trained_copy)) return a;
     return contains(b->path, trained_copy) ? b : nullptr;
+  }
+
+  Layer* exact_namesake_of(const Named& target) const {
+    const Entry* entry = source_.checkpoint().find(target.layer->main().entry->name);
+    const Weight* weight = entry != nullptr ? source_.weight_of(*entry) : nullptr;
+    return weight != nullptr ? weight->layer : nullptr;
   }
 
   /// From the sources whose names end most like those of a few free targets.
@@ -236,6 +255,7 @@ class Search {
       wanted.replace(scopes.source.size(), std::string::npos, rest);
       const std::optional<std::size_t> number = keys_.find(wanted);
       Layer* source = number ? by_key_[*number] : nullptr;
+      if (number && (source == nullptr || target.is_ambiguous)) source = exact_namesake_of(target);
       if (source == nullptr || !target.layer->is_free()) continue;
       if (shapes_allow(*source, *target.layer) || differ_in_vocabulary(*source, *target.layer)) {
         trial.pairs.emplace_back(source, target.layer);
@@ -303,13 +323,23 @@ class Search {
     }
     settled_.insert(best.scopes);
     const bool is_repeat = !best.pairs[0].first->is_free();
-    // A second copy of a whole network, as in a student and its teacher, is filled too.
-    if (is_contested ||
-        (is_repeat && (best.pairs.size() != first_size_ || likeness(best.scopes) < 0))) {
-      return;
-    }
+    if (is_contested || (is_repeat && !is_second_copy(best))) return;
     if (first_size_ == 0) first_size_ = best.pairs.size();
+    const std::size_t first = links_.size();
     for (const auto& [source, target] : best.pairs) link_layers(*source, *target);
+    for (Link& link : std::span(links_).subspan(is_repeat ? first : links_.size()))
+      link.own_recipe().caveat = "the target has this network twice, and both are filled alike";
+  }
+
+  /// Of a whole network, as in a student and its teacher, where the source has only one.
+  bool is_second_copy(const Trial& trial) const {
+    const auto is_in_its_place = [&](const Named& source) {
+      return source.key.starts_with(trial.scopes.target);
+    };
+    const bool is_large = trial.pairs.size() >= many_namesakes ||
+                          any_of(meaning_of(trial.scopes.target).concepts, is::average);
+    return trial.pairs.size() == first_size_ && is_large && likeness(trial.scopes) >= 0 &&
+           std::ranges::none_of(sources_, is_in_its_place);
   }
 
   void link_layers(Layer& source, Layer& target) {
@@ -344,6 +374,7 @@ class Search {
     return known->second = std::make_shared<const Recipe>(std::move(*recipe));
   }
 
+  const Model& source_;
   std::vector<Named> sources_;
   std::vector<Named> targets_;
   Links& links_;

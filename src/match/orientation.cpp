@@ -54,18 +54,6 @@ std::optional<Orientation> orientation_of_filters(std::span<Layer* const> layers
   return std::nullopt;
 }
 
-bool is_table(const Layer& layer) {
-  if (layer.main().shape().size() != 2 || layer.has(Leaf::bias) || layer.weight_word == "kernel")
-    return false;
-  return layer.weight_word.starts_with("embedding") || any_of(layer.concepts, is::embedding);
-}
-
-Orientation habit_of(const Layer& layer) {
-  if (layer.weight_word == "kernel" || contains(layer.main().entry->name, "/"))
-    return Orientation::outputs_last;
-  return layer.is_bare ? Orientation::unknown : Orientation::outputs_first;
-}
-
 /// What the layers of a group agree on; unknown if they do not.
 template <typename Key>
 class Votes {
@@ -84,15 +72,24 @@ class Votes {
   std::map<Key, Orientation> votes_;
 };
 
-/// Layers of one stack whose weights are spelled alike are stored alike, the square ones too.
-using Stack = std::pair<std::string_view, std::string_view>;
+}  // namespace
+
+bool is_table(const Layer& layer) {
+  if (layer.main().shape().size() != 2 || layer.has(Leaf::bias) || layer.weight_word == "kernel")
+    return false;
+  return layer.weight_word.starts_with("embedding") || any_of(layer.concepts, is::embedding);
+}
+
+Orientation habit_of(const Layer& layer) {
+  if (layer.weight_word == "kernel" || contains(layer.main().entry->name, "/"))
+    return Orientation::outputs_last;
+  return layer.is_bare ? Orientation::unknown : Orientation::outputs_first;
+}
 
 Stack stack_of(const Layer& layer) {
   const std::size_t number = std::ranges::find_if(layer.path, is_digit) - layer.path.begin();
   return {layer.path.substr(0, number == layer.path.size() ? 0 : number), layer.weight_word};
 }
-
-}  // namespace
 
 void orient(std::span<Layer* const> layers) {
   Votes<Stack> by_stack;
@@ -121,8 +118,9 @@ void orient(std::span<Layer* const> layers) {
     } else {
       // Where the other stacks go against the habit, this layer may do either.
       const bool is_usual = by_word.of(layer->weight_word).value_or(habit) == habit;
-      layer->orientation =
-          by_stack.of(stack_of(*layer)).value_or(is_usual ? habit : Orientation::unknown);
+      const std::optional<Orientation> vote = by_stack.of(stack_of(*layer));
+      layer->orientation = vote.value_or(is_usual ? habit : Orientation::unknown);
+      layer->is_orientation_assumed = !vote;
     }
   }
 }

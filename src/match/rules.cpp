@@ -83,8 +83,10 @@ class Writer {
     const Entry* taker = target_.checkpoint().find(name);
     const Weight* weight = taker != nullptr ? target_.weight_of(*taker) : nullptr;
     if (weight == nullptr || id >= is_linked_.size()) return false;
-    return !weight->is_free() || undecided_.contains(id) ||
-           source_.all_entries()[id].tensor.shape() == weight->shape();
+    const Entry& entry = source_.all_entries()[id];
+    const bool would_fit = entry.tensor.shape() == weight->shape() &&
+                           are_dtypes_compatible(Weight{&entry}, *weight);
+    return !weight->is_free() || undecided_.contains(id) || would_fit;
   }
 
   template <typename IdOf>

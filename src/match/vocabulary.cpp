@@ -1,6 +1,7 @@
 #include "match/vocabulary.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <unordered_map>
 
@@ -14,7 +15,7 @@ namespace tensorgraft::matching {
 namespace {
 
 /// With more free tables than this, they are not compared each with each.
-constexpr std::size_t most_tables = 512;
+constexpr std::size_t most_tables = 256;
 
 bool is_output_layer(const Layer& layer) {
   return any_of(layer.concepts, is::head | is::output | is::decoder) &&
@@ -76,7 +77,7 @@ Link resized(Weight* source, Weight* target, const std::string& doubt) {
 
 /// Why a table of `from` rows may not be the start of one of `to`. Empty if it likely is.
 std::string doubt_about_rows(std::int64_t from, std::int64_t to, bool others_changed) {
-  constexpr std::int64_t most_padding = 256;
+  const std::int64_t most_padding = std::min<std::int64_t>(256, from / 20);
   if (from > to + most_padding) return "the vocabulary shrank, so its tokens may be other ones";
   if (others_changed && to > from + most_padding)
     return "the models differ in more than this, so its tokens may be other ones";
@@ -116,13 +117,19 @@ void link_resized(Model& source, Model& target, bool share_names, Links& links) 
     add(links, resized(from, to, doubt_by_change[change]));
   }
 
-  const std::vector<Weight*> outputs = free_weights(source, is_output_layer);
+  const auto outputs_by_rows = [](const Model& model) {
+    std::map<std::int64_t, std::vector<Weight*>> by_rows;
+    for (Weight* weight : free_weights(model, is_output_layer))
+      by_rows[signature_of(*weight)[0]].push_back(weight);
+    return by_rows;
+  };
+  std::array outputs{outputs_by_rows(source), outputs_by_rows(target)};
   for (const auto& [change, doubt] : doubt_by_change) {
-    for (Weight* to : free_weights(target, is_output_layer)) {
-      if (signature_of(*to)[0] != change.second) continue;
-      Weight* from = sole_fit(outputs, *to, [&, rows = change.first](const Weight& other) {
-        return signature_of(other)[0] == rows && differs_from(*to)(other);
-      });
+    const std::vector<Weight*>& old_outputs = outputs[0][change.first];
+    const std::vector<Weight*>& new_outputs = outputs[1][change.second];
+    if (old_outputs.size() * new_outputs.size() > most_tables * most_tables) continue;
+    for (Weight* to : new_outputs) {
+      Weight* from = to->is_free() ? sole_fit(old_outputs, *to, differs_from(*to)) : nullptr;
       if (from != nullptr) add(links, resized(from, to, doubt));
     }
   }
@@ -167,7 +174,8 @@ void link_tied(Model& source, Model& target, Links& links) {
         add(links, repeat(first, weight, "tied in the target"));
     }
     const auto has_shape = [&](const Weight* other) { return other->shape() == weight->shape(); };
-    if (!weight->is_free() || std::ranges::count_if(by_token, has_shape) != 1) continue;
+    if (!weight->is_free() || free.size() > most_tables ||
+        std::ranges::count_if(by_token, has_shape) != 1) continue;
     const Weight* first = *std::ranges::find_if(by_token, has_shape);
     const auto is_rival = [&](const Weight* other) {
       return other->is_free() && !repeats_a_tie(source.checkpoint(), *other->entry) &&

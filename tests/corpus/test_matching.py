@@ -2,20 +2,15 @@
 
 import json
 import os
-from collections import defaultdict
 from pathlib import Path
 
-from support.matching import assert_targets_are_met, score
+from support.matching import score_cases
 
 CASES = Path(os.environ["CORPUS"]).resolve().parent / "cases/matching"
 
 
 def test_match_finds_the_true_pairs_and_no_others():
-    scores = defaultdict(list)
-    for path in sorted(CASES.glob("*.json")):
-        case = json.loads(path.read_text())
-        for side in ("source", "target"):
-            Path(side).write_text(json.dumps(case[side]))
-        truth = {pair["target"]: (pair["sources"], pair["op"]) for pair in case["truth"]}
-        scores[case["level"] if truth else "unrelated"].append(score("source", "target", truth))
-    assert_targets_are_met(scores)
+    found = score_cases(json.loads(path.read_text()) for path in sorted(CASES.glob("*.json")))
+    assert found["wrapper"] == 1
+    assert found["rename"] >= 0.95
+    assert found["port"] >= 0.85

@@ -197,3 +197,28 @@ def test_given_edits_come_first_and_an_output_is_not_replaced():
         "rename-prefix blocks. h.",
     ]
     assert "--force" in error_of("match", "source", "target", "-o", "rules")
+
+
+def test_square_matrices_without_biases_turn_as_the_oblong_ones_do():
+    target = {n: s for n, s in other_transformer().items() if not n.endswith("proj.bias")}
+    source = {n: s[::-1] if n.startswith("layers") else s for n, s in target.items()}
+    assert pairs_in(matched(source, target))["layers.1.self_attn.q_proj.weight"][1] == "transpose"
+
+
+def test_a_layer_that_only_one_side_has_turns_no_square_matrix():
+    target = {f"{name}.{leaf}": s for name in "abc" for leaf, s in (("w", [8, 8]), ("b", [8]))}
+    source = target | {"head.w": [8, 3], "head.b": [3]}
+    assert_copies(source, target, {name: name for name in target})
+
+
+def test_a_new_part_with_the_shapes_of_an_old_one_stays_new():
+    def part(scope):
+        return {name: s for i in range(4) for name, s in dense(f"{scope}.{i}", 8, 8).items()}
+
+    source = part("backbone")
+    assert_copies(source, source | part("new_head"), {name: name for name in source})
+
+
+def test_names_that_differ_only_in_spelling_stay_apart():
+    model = transformer() | dense("fc1", 8, 8) | dense("fc_1", 8, 8)
+    assert_copies(model, model, {name: name for name in model})

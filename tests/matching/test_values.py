@@ -109,3 +109,14 @@ def test_a_tensor_that_alone_differs_is_pointed_out():
     target = save(weights | {"layers.1.norm.weight": weights["layers.1.norm.weight"] + 1}, "target")
     (warning,) = match(save(weights, "source"), target)["warnings"]
     assert warning.startswith("layers.1.norm.weight: most tensors hold the same values")
+
+
+def test_a_trained_copy_is_not_replaced_by_the_frozen_one_that_a_fresh_target_starts_from():
+    def both(locked, control):
+        sides = {"locked": trained(locked), "control": trained(control)}
+        return {f"{side}.{n}": w for side, weights in sides.items() for n, w in weights.items()}
+
+    source, target = save(both(1, 2), "source"), save(both(1, 1), "target")
+    done = run("graft", source, "--into", target, "--auto", "-o", "out")
+    assert_equal(load_file("out"), both(1, 2))
+    assert "names were followed" in done.stderr

@@ -1,31 +1,28 @@
-"""Installs timm, torchvision and PEFT, and downloads two ResNet-50s from huggingface.co."""
+"""Installs timm, and downloads two ResNet-50s from huggingface.co."""
 
 import importlib
 import shutil
-from collections import defaultdict
+import subprocess
+import sys
+import types
 from pathlib import Path
 
 import huggingface_hub
-import pytest
 import torch
-from slow import zoo
 
 from support.command import run, run_json
-from support.matching import assert_targets_are_met, match, score, write_spec
+from support.matching import match
 
 
-@pytest.fixture(autouse=True, scope="module")
-def with_zoo():
-    zoo.install()
-
-
-def test_match_on_other_families():
-    scores = defaultdict(list)
-    for level, make in importlib.import_module("slow.families").FAMILIES.values():
-        pair = make()
-        specs = write_spec("source", pair.source), write_spec("target", pair.target)
-        scores[level].append(score(*specs, pair.truth))
-    assert_targets_are_met(scores)
+def import_timm():
+    """Without its dependencies, which would bring another torch."""
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", "packages"]
+    subprocess.run([*pip, "timm==1.0.32", "torchvision==0.28.0", "pillow"], check=True)
+    sys.path.append(str(Path("packages").resolve()))
+    # PyPI's torchvision has its operators for the CUDA build of torch. timm's models need none.
+    operators = "torchvision._meta_registrations"
+    sys.modules[operators] = types.ModuleType(operators)
+    return importlib.import_module("timm")
 
 
 def test_rules_from_shapes_alone_carry_timm_s_resnet_into_transformers():
@@ -43,7 +40,7 @@ def test_rules_from_shapes_alone_carry_timm_s_resnet_into_transformers():
     assert run_json("graft", source, "--into", "target.json", *flags)["coverage"] == 1
     shutil.copy(Path(target, "config.json"), "out")
 
-    timm, transformers = map(importlib.import_module, ("timm", "transformers"))
+    timm, transformers = import_timm(), importlib.import_module("transformers")
     original = timm.create_model("resnet50", checkpoint_path=f"{source}/model.safetensors").eval()
     grafted = transformers.ResNetForImageClassification.from_pretrained("out").eval()
     images = torch.randn(2, 3, 224, 224, generator=torch.Generator().manual_seed(0))

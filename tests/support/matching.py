@@ -64,28 +64,28 @@ def assert_rules_give_the_pairs(source, target, report):
     assert taken == set(pairs_in(report))
 
 
-def renamed(name, rules):
-    """Applies each `regex replacement` of a text in turn."""
-    for rule in rules.split("\n"):
-        if words := rule.split():
-            name = re.sub(words[0], "".join(words[1:]), name)
-    return name
-
-
 def rules_in(report):
     """The lines that are no comment."""
     lines = (re.sub(r"  # .*", "", line) for line in report["rules"].splitlines())
     return [line for line in lines if line and not line.startswith("#")]
 
 
-def assert_targets_are_met(scores):
-    """`scores` holds a list for each level. Prints the figures, for `pytest -s`."""
-    found = sum(one.found for level in scores.values() for one in level)
-    wrong = [pair for level in scores.values() for one in level for pair in one.wrong]
-    print(f"\n{found} of {found + len(wrong)} proposed pairs are right")
-    assert found >= 0.995 * (found + len(wrong)), wrong[:5]
-    assert not any(one.wrong for one in scores["unrelated"])
-    for level, least in (("wrapper", 1), ("rename", 0.95), ("port", 0.85)):
-        found, true = (sum(getattr(one, n) for one in scores[level]) for n in ("found", "true"))
-        print(f"{level}: {found} of {true} true pairs found, in {len(scores[level])} cases")
-        assert found >= least * true > 0
+def score_cases(cases):
+    """The share of the true pairs found at each level, after asserting that no pair is wrong.
+
+    Prints the figures, for `pytest -s`.
+    """
+    by_level = {}
+    for case in cases:
+        for side in ("source", "target"):
+            Path(side).write_text(json.dumps(case[side]))
+        truth = {pair["target"]: (pair["sources"], pair["op"]) for pair in case["truth"]}
+        result = score("source", "target", truth)
+        assert result.wrong == [], case.get("name")
+        by_level.setdefault(case["level"] if truth else "unrelated", []).append(result)
+    shares = {}
+    for level, results in by_level.items():
+        found, true = sum(r.found for r in results), sum(r.true for r in results)
+        print(f"{level}: {found} of {true} true pairs found, in {len(results)} cases")
+        shares[level] = found / max(true, 1)
+    return shares

@@ -1,0 +1,131 @@
+"""`graft --auto`, with the frameworks as judges."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import torch
+from torch import nn
+
+import tensorgraft as tg
+from support.command import run, run_json
+
+IMAGES = np.random.default_rng(0).normal(size=(16, 8, 8, 3)).astype("float32")
+
+
+def trained_in_tensorflow(pool):
+    layers = keras.layers
+    model = keras.Sequential(
+        [
+            keras.Input((8, 8, 3)),
+            layers.Conv2D(8, 3, padding="same", activation="relu"),
+            layers.Conv2D(8, 3, padding="same"),
+            layers.BatchNormalization(epsilon=1e-5),
+            layers.DepthwiseConv2D(3, padding="same"),
+            pool(),
+            layers.Dense(16, activation="relu"),
+            layers.Dense(16, activation="relu"),
+            layers.Dense(16, activation="relu"),
+            layers.Dense(4),
+        ]
+    )
+    model.compile("adam", "mse")
+    model.fit(IMAGES, IMAGES[:, 0, :4, 0], epochs=2, verbose=0)
+    return model
+
+
+def twin(pool, features):
+    return nn.Sequential(
+        *(nn.Conv2d(3, 8, 3, padding=1), nn.ReLU(), nn.Conv2d(8, 8, 3, padding=1)),
+        *(nn.BatchNorm2d(8), nn.Conv2d(8, 8, 3, padding=1, groups=8), pool, nn.Flatten()),
+        *(nn.Linear(features, 16), nn.ReLU(), nn.Linear(16, 16), nn.ReLU()),
+        *(nn.Linear(16, 16), nn.ReLU(), nn.Linear(16, 4)),
+    ).eval()
+
+
+def assert_same_outputs(model, module):
+    with torch.no_grad():
+        outputs = module(torch.from_numpy(IMAGES).permute(0, 3, 1, 2)).numpy()
+    np.testing.assert_allclose(outputs, model(IMAGES), atol=1e-5)
+
+
+def by_object(model):
+    return tf.train.Checkpoint(model=model).write("tf/ckpt")
+
+
+def by_name(model):
+    names = [w.path for w in model.weights]
+    values = [w.numpy() for w in model.weights]
+    tf.raw_ops.SaveV2(
+        prefix="tf/ckpt", tensor_names=names, shape_and_slices=[""] * len(names), tensors=values
+    )
+    return "tf/ckpt"
+
+
+@pytest.mark.parametrize("save", [by_object, by_name])
+def test_a_tensorflow_network_gives_the_same_outputs_in_its_torch_twin(save):
+    model = trained_in_tensorflow(keras.layers.GlobalAveragePooling2D)
+    source, module = save(model), twin(nn.AdaptiveAvgPool2d(1), 8)
+    torch.save(module.state_dict(), "twin.pt")
+    flags = ["--into", "twin.pt", "--exclude", "*.num_batches_tracked"]
+    run("graft", source, *flags, "--auto", "-o", "auto.pt")
+    module.load_state_dict(torch.load("auto.pt"))
+    assert_same_outputs(model, module)
+
+    run("match", source, "twin.pt", "-o", "rules")
+    run("graft", source, *flags, "--rules", "rules", "-o", "ruled.pt")
+    assert run_json("diff", "auto.pt", "ruled.pt")["equal"]
+
+
+def test_the_rules_that_a_flatten_needs_are_in_the_warning():
+    model = trained_in_tensorflow(keras.layers.Flatten)
+    module = twin(nn.Identity(), 8 * 8 * 8)
+    found = tg.match(by_name(model), module.state_dict())
+    (warning,) = found.warnings
+    with open("rules", "w") as rules:
+        rules.write(found.rules + warning.split("then add: ")[1].replace("; ", "\n"))
+    tg.restore(module, tg.open("tf/ckpt").rules("rules"), exclude="*.num_batches_tracked")
+    assert_same_outputs(model, module)
+
+
+def small(names):
+    return nn.ModuleDict(dict(zip(names, [nn.Linear(8, 8) for _ in names], strict=True)))
+
+
+def test_restore_takes_auto():
+    old, new = small(["fc1", "fc2", "fc3"]), small(["dense0", "dense1", "dense2"])
+    assert tg.restore(new, nn.DataParallel(old).state_dict(), auto=True).coverage == 1
+    assert torch.equal(new["dense1"].weight, old["fc2"].weight)
+
+
+def test_match_in_python():
+    found = tg.match(small(["fc1", "fc2"]).state_dict(), small(["0", "1"]).state_dict())
+    assert found.pairs[0][:3] == ("0.weight", ["fc1.weight"], "copy")
+    assert (found.unmatched, found.unused) == ([], [])
+    found.save("rules")
+    assert list(tg.open(small(["fc1", "fc2"]).state_dict()).rules("rules"))[-1] == "1.bias"
+    with pytest.raises(FileExistsError):
+        found.save("rules")
+
+
+def test_a_failed_graft_shows_the_rules_that_fix_it():
+    torch.save(small(["fc1", "fc2", "fc3"]).state_dict(), "old.pt")
+    torch.save(small(["dense0", "dense1", "dense2"]).state_dict(), "new.pt")
+    report = run("graft", "old.pt", "--into", "new.pt", code=1).stdout
+    assert "--auto" in report
+    assert "rename 'fc{i}.*' 'dense{i-1}.*'" in report
+    assert run_json("graft", "old.pt", "--into", "new.pt", code=1)["rules"] == [
+        "rename 'fc{i}.*' 'dense{i-1}.*'"
+    ]
+
+
+def test_a_grown_vocabulary_is_resized_with_the_fill_that_was_asked_for():
+    def model(rows):
+        return nn.ModuleDict({"embed": nn.Embedding(rows, 8), "body": small(["a", "b", "c"])})
+
+    old = model(10).state_dict()
+    plan = tg.graft({f"net.{n}": t for n, t in old.items()}, model(12), auto=True, fill="mean")
+    assert plan.tensors[0].status == "resized"
+    assert plan.coverage < 1
+    rows = plan.checkpoint()["embed.weight"].numpy()
+    np.testing.assert_allclose(rows[11], old["embed.weight"].mean(0), atol=1e-6)
