@@ -72,6 +72,14 @@ std::vector<Entry> entries_outside(const Checkpoint& checkpoint,
   return entries;
 }
 
+/// Whether a group's setting is other than zero. Empty when it has no such number.
+std::optional<bool> is_set(Value group, const char* setting) {
+  const Value value = group.find(setting).value_or(Value());
+  if (value.is(Type::real)) return value.real() != 0;
+  if (value.is(Type::integer) || value.is(Type::boolean)) return value.integer() != 0;
+  return std::nullopt;
+}
+
 /// Each kind of optimizer has its own of these settings.
 void require_same_kind(const Optimizer& from, const Optimizer& to) {
   if (from.groups().size() != to.groups().size()) {
@@ -88,6 +96,15 @@ void require_same_kind(const Optimizer& from, const Optimizer& to) {
     throw invalid_argument(
         "--resume needs the same kind of optimizer, but {} has the setting {} on one side only",
         in_quotes(to.name()), in_quotes(setting));
+  }
+  // Adam and AdamW have the same settings, and differ in this one's value.
+  constexpr const char* decoupled = "decoupled_weight_decay";
+  if (from.groups().empty()) return;
+  const std::optional<bool> before = is_set(from.groups()[0], decoupled);
+  const std::optional<bool> after = is_set(to.groups()[0], decoupled);
+  if (before && after && before != after) {
+    throw invalid_argument("--resume needs the same kind of optimizer, but {} differs in {}",
+                           in_quotes(to.name()), in_quotes(decoupled));
   }
 }
 
@@ -110,7 +127,8 @@ class Resumption {
       }
       for (const Optimizer::Parameter& parameter : pair.from.parameters()) {
         for_each_slot(source, parameter, [&](const std::string& key, const Entry& slot) {
-          states_.emplace(slot.origin, State{&pair, parameter.state.value_or(Value())});
+          states_.emplace(slot.origin,
+                          State{&pair, parameter.state.value_or(Value()), parameter.group});
           entries.push_back({.name = formatted("{}/{}", parameter.weight, key),
                              .tensor = slot.tensor,
                              .role = Role::slot,
@@ -147,7 +165,8 @@ class Resumption {
     if (assumes_order_) {
       notes.emplace_back(
           "an optimizer without parameter names is linked by order and shape, which holds if each "
-          "of its groups was listed in the order of model.parameters()");
+          "of its groups was listed in the order of model.parameters(), and the same weights are "
+          "frozen on both sides");
     }
     if (!fresh_.empty()) notes.push_back("the optimizer starts afresh on " + some_of(fresh_));
     return notes;
@@ -163,6 +182,7 @@ class Resumption {
   struct State {
     const Pair* pair;
     Value dict;
+    std::size_t group;
   };
 
   void pair(const ProgressItem& item) {
@@ -232,6 +252,7 @@ class Resumption {
   void fill_in(const Pair& pair, const Plan& plan) {
     pickle::Document& document = progress_->document;
     const Value states = document.node(Type::dict);
+    came_from_.assign(pair.to.groups().size(), std::vector<std::size_t>(pair.from.groups().size()));
     for (const Optimizer::Parameter& parameter : pair.to.parameters()) {
       const Entry* weight = plan.target.find(parameter.weight);
       const Decision* decision =
@@ -244,8 +265,19 @@ class Resumption {
       if (state) document.append(states, {parameter.id, *state});
     }
     const Value groups = document.node(Type::list);
-    for (std::size_t i = 0; i < pair.to.groups().size(); ++i)
-      document.append(groups, {group_of(pair.from.groups()[i], pair.to.groups()[i])});
+    for (std::size_t i = 0; i < pair.to.groups().size(); ++i) {
+      const std::vector<std::size_t>& counts = came_from_[i];
+      const auto most = std::ranges::max_element(counts);
+      const Value from = pair.from.groups()[*most > counts[i] ? most - counts.begin() : i];
+      const Value to = pair.to.groups()[i];
+      if (counts.size() > 1 && is_set(from, "weight_decay") != is_set(to, "weight_decay")) {
+        throw invalid_argument(
+            "--resume needs the same parameter groups, but group {} of {} has weight decay on one "
+            "side only. List the groups in the same order",
+            i, in_quotes(pair.to.name()));
+      }
+      document.append(groups, {group_of(from, to)});
+    }
     document.append(pair.result,
                     {document.text("state"), states, document.text("param_groups"), groups});
   }
@@ -276,6 +308,7 @@ class Resumption {
     }
     std::erase_if(slots, [&](const Entry* slot) { return states_.at(slot->origin).pair != &pair; });
     if (slots.empty()) return std::nullopt;
+    ++came_from_[parameter.group][states_.at(slots[0]->origin).group];
 
     std::unordered_map<std::string, Value> tensors;
     for (const Entry* slot : slots) {
@@ -343,6 +376,9 @@ class Resumption {
   std::unordered_map<std::string, State> states_;
   /// By the name of their weight, after the edits.
   std::unordered_map<std::string, std::vector<const Entry*>> source_slots_;
+  /// For each group of the optimizer at hand: how many of its states come from each of the
+  /// source's.
+  std::vector<std::vector<std::size_t>> came_from_;
   std::vector<Entry> entries_;
   std::vector<std::string> fresh_;
   bool assumes_order_ = false;

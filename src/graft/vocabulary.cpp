@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "base/errors.h"
+#include "base/names.h"
 #include "base/text.h"
 #include "containers/json.h"
 #include "io/path.h"
@@ -26,8 +27,8 @@ struct Token {
 std::vector<Token> tokens_in_lines(std::string_view text) {
   std::vector<std::string_view> lines = split(text, '\n');
   if (!lines.empty() && lines.back().empty()) lines.pop_back();
-  // SentencePiece has a tab and a score after each token.
-  const bool has_scores = std::ranges::all_of(lines, [](std::string_view line) {
+  // SentencePiece has a tab and a score after each token, and others have its id there.
+  const bool has_numbers = std::ranges::all_of(lines, [](std::string_view line) {
     const std::size_t tab = line.find_last_not_of("0123456789+-.e");
     return tab < line.size() - 1 && line[tab] == '\t' && !line.empty();
   });
@@ -35,8 +36,17 @@ std::vector<Token> tokens_in_lines(std::string_view text) {
   tokens.reserve(lines.size());
   for (const std::string_view line : lines) {
     tokens.push_back(
-        {std::ssize(tokens), std::string(has_scores ? line.substr(0, line.rfind('\t')) : line)});
+        {std::ssize(tokens), std::string(has_numbers ? line.substr(0, line.rfind('\t')) : line)});
   }
+  std::vector<std::int64_t> ids;
+  std::vector<bool> is_taken(has_numbers ? lines.size() : 0);
+  for (const std::string_view line : lines) {
+    const std::optional<std::uint64_t> id = parse_unsigned(last_segment(line, '\t'));
+    if (!id || *id >= is_taken.size() || is_taken[*id]) return tokens;
+    is_taken[*id] = true;
+    ids.push_back(static_cast<std::int64_t>(*id));
+  }
+  for (Token& token : tokens) token.id = ids[token.id];
   return tokens;
 }
 
@@ -132,7 +142,8 @@ std::vector<std::int64_t> TokenMoves::old_rows(std::int64_t count) const {
 std::optional<std::size_t> TokenMoves::axis_in(const Shape& from, const Shape& to,
                                                bool may_resize) const {
   std::optional<std::size_t> best;
-  std::int64_t least_spare = 0;
+  constexpr std::int64_t most_padding = 256;
+  std::int64_t least_spare = most_rows;
   for (std::size_t axis = 0; from.size() == to.size() && axis < from.size(); ++axis) {
     if (from[axis] < old_size_ || to[axis] < new_size_) continue;
     Shape moved = from;
@@ -140,8 +151,10 @@ std::optional<std::size_t> TokenMoves::axis_in(const Shape& from, const Shape& t
     // An axis that the vocabularies neither fill nor change is more likely a width, unless first.
     const std::int64_t spare = (from[axis] - old_size_) + (to[axis] - new_size_);
     const bool is_width = axis > 0 && spare > 0 && from[axis] == to[axis];
-    if ((moved != to && !may_resize) || is_width || (best && spare >= least_spare)) continue;
-    best = axis;
+    const bool is_too_long = spare > std::max(most_padding, 2 * (old_size_ + new_size_));
+    if ((moved != to && !may_resize) || is_too_long || spare >= least_spare) continue;
+    // A width that fits better than the first axis leaves it open which has the tokens.
+    best = is_width ? std::nullopt : std::optional(axis);
     least_spare = spare;
   }
   return best;

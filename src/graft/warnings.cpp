@@ -133,6 +133,33 @@ void warn_of_rows_without_tokens(const Plan& plan, std::vector<std::string>& war
       some_of(names));
 }
 
+/// An output layer that is not tied has a row for each token too.
+void warn_of_unmoved_rows(const Plan& plan, std::vector<std::string>& warnings) {
+  std::set<std::pair<std::int64_t, std::int64_t>> sizes;
+  for (const Decision* decision : plan.listed) {
+    if (!decision->tokens || !decision->takes_source()) continue;
+    sizes.emplace(decision->from().shape()[decision->token_axis],
+                  decision->target->tensor.shape()[decision->token_axis]);
+  }
+  std::vector<std::string> names;
+  for (const Decision* decision : sizes.empty() ? decltype(plan.listed)() : plan.listed) {
+    if (decision->tokens || decision->source == nullptr || decision->target->role != Role::weight)
+      continue;
+    const Shape& from = decision->from().shape();
+    const Shape& to = decision->target->tensor.shape();
+    for (std::size_t axis = 0; axis < from.size() && from.size() == to.size(); ++axis) {
+      if (!sizes.contains({from[axis], to[axis]})) continue;
+      names.push_back(decision->target->name);
+      break;
+    }
+  }
+  if (names.empty()) return;
+  warnings.push_back(
+      "these have an axis as long as the vocabulary, but do not move with the tokens. An output "
+      "layer needs a --vocab of its own, and not --resize: " +
+      some_of(names));
+}
+
 void warn_of_fresh_slots(const Plan& plan, std::vector<std::string>& warnings) {
   std::size_t fresh = 0;
   std::vector<std::string> counters;
@@ -166,6 +193,7 @@ std::vector<std::string> warnings_about(const Plan& plan) {
   warn_of_moving_ids(plan, warnings);
   warn_of_vocab_size(plan, warnings);
   warn_of_rows_without_tokens(plan, warnings);
+  warn_of_unmoved_rows(plan, warnings);
   warn_of_layer_counts(plan, warnings);
   warn_of_fresh_slots(plan, warnings);
   return warnings;

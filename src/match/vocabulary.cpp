@@ -68,8 +68,8 @@ Link resized(Weight* source, Weight* target, const std::string& doubt) {
       .evidence = formatted("a vocabulary of {} that now has {}", with_commas(from.signature()[0]),
                             with_commas(to.signature()[0])),
       .caveat =
-          "rows keep their places, which is right only if the old tokens kept "
-          "their ids; graft --vocab moves rows by token",
+          "unless graft --vocab moves them by token, rows keep their places, which is right only "
+          "if the old tokens kept their ids",
       .doubt = doubt,
       .is_guess = !doubt.empty()};
   return {{source}, {target}, std::make_shared<const Recipe>(std::move(recipe))};
@@ -175,7 +175,8 @@ void link_tied(Model& source, Model& target, Links& links) {
     }
     const auto has_shape = [&](const Weight* other) { return other->shape() == weight->shape(); };
     if (!weight->is_free() || free.size() > most_tables ||
-        std::ranges::count_if(by_token, has_shape) != 1) continue;
+        std::ranges::count_if(by_token, has_shape) != 1)
+      continue;
     const Weight* first = *std::ranges::find_if(by_token, has_shape);
     const auto is_rival = [&](const Weight* other) {
       return other->is_free() && !repeats_a_tie(source.checkpoint(), *other->entry) &&

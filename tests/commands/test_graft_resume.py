@@ -231,3 +231,59 @@ def test_a_target_without_an_optimizer_is_refused():
     Run(Net()).train(1).save("old.pt")
     torch.save({"model": Net().state_dict()}, "new.pt")
     assert "no optimizer beside the model in the target" in error_of(*words(""))
+
+
+def test_groups_are_paired_by_their_members_or_refused():
+    def grouped(named, order):
+        def make(model):
+            items = [(n, p) if named else p for n, p in model.named_parameters()]
+            ranks = [p.ndim > 1 for p in model.parameters()]
+            groups = [
+                {"params": [i for i, r in zip(items, ranks, strict=True) if r == decays]}
+                | {"weight_decay": 0.1 * decays}
+                for decays in order
+            ]
+            return torch.optim.AdamW(groups, 0.05)
+
+        return make
+
+    def model():
+        return nn.Sequential(nn.Embedding(5, 4), nn.Linear(4, 4), nn.LayerNorm(4, bias=False))
+
+    old = Run(model(), grouped(True, [True, False])).train(3).save("old.pt")
+    new = Run(model(), grouped(True, [False, True])).save("new.pt")
+    run(*words(""))
+    new.load("out.pt")
+    assert_trains_alike(old, new)
+
+    Run(model(), grouped(False, [True, False])).train(3).save("old.pt")
+    Run(model(), grouped(False, [False, True])).save("new.pt")
+    assert "weight decay on one side only" in error_of(*words("--force"))
+
+
+def test_a_new_layer_that_may_have_taken_a_frozen_one_s_place_is_refused():
+    def top_two(depth):
+        model = nn.Sequential(nn.Embedding(5, 3), nn.Linear(3, 4))
+        model.extend(nn.Linear(4 + i, 5 + i) for i in range(depth))
+        return Run(model, lambda _: torch.optim.Adam(model[-2:].parameters()))
+
+    top_two(2).train(3).save("old.pt")
+    top_two(3).save("new.pt")
+    assert "'model.4.weight' is new" in error_of(*words("--partial"))
+
+
+def test_adam_does_not_resume_as_adamw():
+    Run(Net()).train(1).save("old.pt")
+    Run(Net(), lambda model: torch.optim.AdamW(model.parameters())).save("new.pt")
+    assert "same kind of optimizer" in error_of(*words(""))
+
+
+def test_counters_come_from_the_source_and_settings_from_the_target():
+    def others(n):
+        counters = {"iter_num": n, "num_updates": n, "best_eval_loss": n, "meta": {"iter": n}}
+        return counters, {"num_iters": n, "decay_steps": n, "lr_step": n}
+
+    Run(Net()).train(1).save("old.pt", **others(7)[0], **others(7)[1])
+    new = Run(Net()).save("new.pt", **others(0)[0], **others(0)[1])
+    run(*words(""))
+    assert new.load("out.pt") == others(7)[0] | others(0)[1]

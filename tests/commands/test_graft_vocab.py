@@ -138,3 +138,22 @@ def test_tied_sources_with_equal_integers_and_other_scales_differ():
     for scale, status in (1.0, "restored"), (2.0, "mismatch"):
         torch.save({"a": quantized(1.0), "b": quantized(scale)}, "old.pt")
         assert {tensor.status for tensor in tg.graft("old.pt", "new.pt").tensors} == {status}
+
+
+def test_an_output_layer_that_does_not_move_is_pointed_out():
+    prepare({"emb": TABLE, "head": TABLE}, {"emb": FRESH, "head": FRESH})
+    assert "not --resize: 'head'" in graft(f"{VOCAB} --resize head").stderr
+
+
+def test_a_column_of_ids_counts_rather_than_the_order_of_lines():
+    Path("old.txt").write_text("b\t1\na\t0\nc\t2\n")
+    Path("new.txt").write_text("c\na\nb\n")
+    prepare({"emb": counting(3, 2)}, {"emb": counting(3, 2, start=500)})
+    assert_same(graft(VOCAB).values, {"emb": counting(3, 2)[[2, 0, 1]]})
+
+
+def test_a_kernel_whose_tokens_may_be_on_either_axis_is_a_mismatch():
+    Path("old.txt").write_text("a\nb\nc\n")
+    Path("new.txt").write_text("c\na\nb\n")
+    prepare({"emb": counting(6, 4)}, {"emb": counting(6, 4)})
+    assert graft(VOCAB, code=1).statuses == {"emb": "mismatch"}

@@ -243,7 +243,7 @@ void Optimizer::link_by_shapes() {
 }
 
 /// A weight that is new joins the one group that has room for it and others of its kind. Weight
-/// decay parts matrices from vectors.
+/// decay parts matrices from vectors. One that is named like the buffers is another.
 std::vector<Weights> Optimizer::groups_like(const Weights& weights,
                                             const Membership& before) const {
   const auto kind_of = [](const Place* weight) {
@@ -252,9 +252,12 @@ std::vector<Weights> Optimizer::groups_like(const Weights& weights,
   std::vector<std::int64_t> room(groups_.size());
   std::vector<std::array<bool, 2>> kinds(groups_.size());
   for (const Parameter& parameter : parameters_) ++room[parameter.group];
+  std::unordered_map<std::string_view, bool> is_trained;
+  const auto leaf_of = [](const Place* weight) { return last_segment(weight->name, separator); };
   for (const Place* weight : weights) {
     const auto known = before.find(std::string(weight->name));
     if (known == before.end()) continue;
+    is_trained[leaf_of(weight)] |= known->second.has_value();
     if (const std::optional<std::size_t> group = known->second) {
       --room[*group];
       kinds[*group][kind_of(weight)] = true;
@@ -264,9 +267,16 @@ std::vector<Weights> Optimizer::groups_like(const Weights& weights,
   for (const Place* weight : weights) {
     std::vector<std::size_t> homes;
     if (const auto known = before.find(std::string(weight->name)); known == before.end()) {
+      const auto others = is_trained.find(leaf_of(weight));
+      if (others != is_trained.end() && !others->second) continue;
       for (std::size_t group = 0; group < groups.size(); ++group) {
-        if (room[group] > 0 && kinds[group][kind_of(weight)]) homes.push_back(group);
+        const bool is_all_new = !kinds[group][0] && !kinds[group][1];
+        if (room[group] > 0 && (is_all_new || kinds[group][kind_of(weight)]))
+          homes.push_back(group);
       }
+      if (homes.empty())
+        throw uncertain(in_quotes(weight->name) +
+                        " is new, and may be frozen or in another's place");
     } else if (const std::optional<std::size_t> group = known->second) {
       homes.push_back(*group);
     }

@@ -27,18 +27,26 @@ bool is_progress(std::string_view key, Value value) {
   constexpr std::array states{"scaler", "scheduler", "schedulers", "loops", "rng"};
   constexpr std::array counters{"epoch",     "step",    "steps", "iter", "iters",
                                 "iteration", "updates", "seen",  "loss", "best"};
-  constexpr std::array settings{"max",          "total",  "num",  "warmup", "per",
-                                "every",        "config", "cfg",  "args",   "size",
-                                "fn",           "weight", "type", "name",   "accum",
-                                "accumulation", "eval",   "save", "log",    "logging"};
+  constexpr std::array settings{"max",    "total",   "num",   "warmup",       "per",  "every",
+                                "config", "cfg",     "args",  "size",         "fn",   "weight",
+                                "type",   "name",    "accum", "accumulation", "eval", "save",
+                                "log",    "logging", "decay", "train",        "lr"};
   std::string lower = lowercase(key);
   std::ranges::replace(lower, '-', '_');
   const std::vector<std::string_view> words = split(lower, '_');
   const auto has_any = [&](const auto& known) {
     return std::ranges::find_first_of(words, known) != words.end();
   };
-  // A dict under `best` or `loss` is a model.
-  return (has_any(states) || (has_any(counters) && !value.mapping())) && !has_any(settings);
+  if (value.is(Type::dict) && value.find("_growth_tracker")) return true;  // A gradient scaler.
+  if (has_any(states)) return !has_any(settings) || words[0] == "lr";
+  // `iter_num` counts and `num_iters` is a setting. A dict under `best` or `loss` is a model.
+  const bool counts = words[0] == "best" || words.back() == "num" || lower == "num_updates";
+  return has_any(counters) && !value.mapping() && (counts || !has_any(settings));
+}
+
+/// Dicts that hold counters, and no optimizer.
+bool keeps_counters(std::string_view key) {
+  return key == "meta" || key == "progress" || key.ends_with("_state");
 }
 
 /// Returns whether there is an optimizer among them.
@@ -65,7 +73,9 @@ bool collect(Value container, std::vector<std::string>& keys, std::vector<Progre
     }
     keys.pop_back();
   }
-  if (!has_optimizer && !keys.empty()) items.resize(before, {{}, Kind::other, {}});
+  if (!has_optimizer && !keys.empty() &&
+      (!keeps_counters(keys.back()) || is_progress(keys.back(), container)))
+    items.resize(before, {{}, Kind::other, {}});
   return has_optimizer;
 }
 
