@@ -1,6 +1,7 @@
 #include "graft/vocabulary.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_map>
 
 #include "base/errors.h"
@@ -95,7 +96,7 @@ std::vector<Token> read_vocabulary(const Path& path) {
     const std::optional<Json> json = json_in(text, path);
     std::vector<Token> tokens = json ? tokens_in_json(*json) : tokens_in_lines(text);
     std::ranges::sort(tokens);
-    tokens.erase(std::unique(tokens.begin(), tokens.end()), tokens.end());
+    tokens.erase(std::ranges::unique(tokens).begin(), tokens.end());
     if (tokens.empty()) throw invalid_argument("the vocabulary has no tokens");
     for (const Token* token : {&tokens.front(), &tokens.back()}) {
       if (token->id >= 0 && token->id < most_rows) continue;
@@ -115,8 +116,8 @@ TokenMoves::TokenMoves(const std::string& old_path, const std::string& new_path)
   new_size_ = new_tokens.back().id + 1;
   // A token that is listed several times has its ids last to first, and they are taken in turn.
   std::unordered_map<std::string_view, std::vector<std::int64_t>> old_ids(old_tokens.size());
-  for (auto token = old_tokens.rbegin(); token != old_tokens.rend(); ++token)
-    old_ids[token->text].push_back(token->id);
+  for (const Token& token : std::views::reverse(old_tokens))
+    old_ids[token.text].push_back(token.id);
   for (const Token& token : new_tokens) {
     const auto ids = old_ids.find(token.text);
     if (ids == old_ids.end() || (!moves_.empty() && moves_.back().first == token.id)) continue;

@@ -305,7 +305,7 @@ class Search {
     std::erase_if(found_, [&](const Link& link) {
       const auto named = by_target.find(link.targets[0]);
       if (named == by_target.end() || !is_open(*named->second->sources[0]) ||
-          !(named->second->recipe->are_namesakes || uses[link.sources[0]] > 1)) {
+          (!named->second->recipe->are_namesakes && uses[link.sources[0]] == 1)) {
         return false;
       }
       named->second->own_recipe().caveat =
@@ -340,7 +340,8 @@ class Search {
     for (Link& link : links_) {
       if (scrambled_.contains(link.targets[0]) && is_twin) {
         link.cast_doubt("the values start and end alike, but lie in another order");
-      } else if (is_twin && link.recipe->caveat.empty() && is_comparable(link) && !constant_.contains(link.targets[0])) {
+      } else if (is_twin && link.recipe->caveat.empty() && is_comparable(link) &&
+                 !constant_.contains(link.targets[0])) {
         link.own_recipe().caveat = "most tensors hold the same values on both sides, but not these";
       }
     }

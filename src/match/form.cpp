@@ -19,7 +19,7 @@ Shape in_order(std::size_t rank) {
 /// [filter..., inputs, outputs]
 Shape outputs_last(std::size_t rank) {
   Shape axes = in_order(rank);
-  std::rotate(axes.begin(), axes.end() - 2, axes.end());
+  std::ranges::rotate(axes, axes.end() - 2);
   std::swap(axes[0], axes[1]);
   return axes;
 }

@@ -37,7 +37,9 @@ class Fit {
     }
     std::size_t varying = 0;
     for (std::size_t slot = 0; slot < first().from.numbers.size(); ++slot) {
-      if (varies(slot) && (++varying <= fixed || varying > fixed + identifiers.size())) fix(slot);
+      if (!varies(slot)) continue;
+      ++varying;
+      if (varying <= fixed || varying > fixed + identifiers.size()) fix(slot);
     }
     for (std::size_t slot = 0; slot < first().to.numbers.size(); ++slot) relate(slot);
     const bool has_result = first().to.texts != Outline().texts;

@@ -14,8 +14,8 @@ bool joins_two_matrices(const Link& link) {
     return weight->shape().size() == 2 && long_axes(weight->shape()) == 2 &&
            !is_table(*weight->layer);
   };
-  return link.recipe->sizes.empty() && link.recipe->after[0].empty() &&
-         is_dense(link.sources[0]) && is_dense(link.targets[0]);
+  return link.recipe->sizes.empty() && link.recipe->after[0].empty() && is_dense(link.sources[0]) &&
+         is_dense(link.targets[0]);
 }
 
 bool is_square(const Link& link) {
@@ -39,10 +39,8 @@ void turn_squares(Links& links) {
     const Layer& to = *link.targets[0]->layer;
     const bool is_doubted = link.recipe->doubt == doubt_about_squares;
     // Names from two frameworks are evidence enough.
-    if (!is_doubted && (habit_of(from) != habit_of(to) ||
-                        !(from.is_orientation_assumed || to.is_orientation_assumed))) {
-      continue;
-    }
+    const bool is_assumed = from.is_orientation_assumed || to.is_orientation_assumed;
+    if (!is_doubted && (habit_of(from) != habit_of(to) || !is_assumed)) continue;
     const std::set<std::vector<Step>>& seen = ways[group_of(link)];
     if (seen.size() > 1) link.cast_doubt(doubt_about_squares);
     if (seen.size() > 1 || (seen.empty() && is_doubted)) continue;

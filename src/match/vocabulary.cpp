@@ -144,6 +144,7 @@ void link_tied(Model& source, Model& target, Links& links) {
   if (free.empty()) return;
 
   std::unordered_map<const Weight*, std::size_t> link_of;
+  std::vector<const Weight*> linked;
   std::vector<const Weight*> by_token;
   std::vector<std::int64_t> vocabularies;
   for (std::size_t i = 0; i < links.size(); ++i) {
@@ -151,9 +152,10 @@ void link_tied(Model& source, Model& target, Links& links) {
     if (!links[i].is_sure() || !links[i].recipe->sizes.empty() || !may_repeat(*weight->layer))
       continue;
     link_of[weight] = i;
+    linked.push_back(weight);
     if (weight->layer->is_token_table()) vocabularies.push_back(weight->shape()[0]);
   }
-  for (const auto& [weight, link] : link_of) {
+  for (const Weight* weight : linked) {
     const bool has_rows = weight->layer->is_token_table() ||
                           (weight->leaf == Leaf::bias && weight->shape().size() == 1 &&
                            std::ranges::count(vocabularies, weight->shape()[0]) > 0);
