@@ -63,7 +63,16 @@ def tensorflow_decoders(folder: str, times: str) -> None:
 
 
 def tensorflow_tiny(folder: str, count: str) -> None:
-    save_tensorflow(f"{folder}/model", tiny_weights(count, "/"))
+    """In shards, because one op with a million inputs takes TensorFlow many minutes."""
+    import tensorflow as tf
+
+    items = list(tiny_weights(count, "/").items())
+    parts = {f"{folder}/parts/{i}": items[i : i + 10_000] for i in range(0, len(items), 10_000)}
+    for prefix, part in parts.items():
+        save_tensorflow(prefix, dict(part))
+    tf.raw_ops.MergeV2Checkpoints(
+        checkpoint_prefixes=list(parts), destination_prefix=f"{folder}/model"
+    )
 
 
 def torch_tiny(folder: str, count: str) -> None:
