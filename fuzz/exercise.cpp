@@ -59,15 +59,14 @@ void write_again(const Checkpoint& checkpoint, const Folder& folder) {
 }  // namespace
 
 void exercise(const Folder& folder) {
-  std::optional<Checkpoint> checkpoint;
+  Checkpoint checkpoint({});
   if (!accepts([&] { checkpoint = open(folder.first()); })) return;
-  look_at(*checkpoint, folder);
-  if (!is_small(*checkpoint)) return;
-  write_again(*checkpoint, folder);
+  look_at(checkpoint, folder);
+  if (!is_small(checkpoint)) return;
+  write_again(checkpoint, folder);
   const std::array edits{Edit{"drop-optimizer"}, Edit{"sub", {"^w", "x/y.z"}}};
-  if (accepts([&] { checkpoint = apply_edits(*checkpoint, edits); })) {
-    write_again(*checkpoint, folder);
-  }
+  if (accepts([&] { checkpoint = apply_edits(checkpoint, edits); }))
+    write_again(checkpoint, folder);
 }
 
 }  // namespace tensorgraft::fuzz

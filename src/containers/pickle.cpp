@@ -133,7 +133,7 @@ void Document::append(Value container, Values items) {
   }
   std::uninitialized_copy(items.begin(), items.end(), all + old.size());
   store(container.node(), static_cast<std::uint32_t>(size) | Value::moved);
-  store(container.node() + 4, all);
+  store(container.node() + 4, std::bit_cast<std::uintptr_t>(all));
 }
 
 void Document::truncate(Value container, std::size_t size) {

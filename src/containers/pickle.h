@@ -117,7 +117,8 @@ inline std::string_view Value::text() const {
 inline std::span<Value> Value::items() const {
   if (!has_items()) fail("a container");
   const auto size = load<std::uint32_t>(node());
-  if ((size & moved) != 0) return {load<Value*>(node() + 4), size - moved};
+  if ((size & moved) != 0)
+    return {std::bit_cast<Value*>(load<std::uintptr_t>(node() + 4)), size - moved};
   return {reinterpret_cast<Value*>(node() + 4), size};
 }
 
