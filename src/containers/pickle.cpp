@@ -129,9 +129,9 @@ void Document::append(Value container, Values items) {
   Value* all = old.data();
   if (!has_moved || size > std::bit_ceil(old.size())) {
     all = reinterpret_cast<Value*>(arena_.allocate(std::bit_ceil(size) * sizeof(Value)));
-    std::uninitialized_copy(old.begin(), old.end(), all);
+    std::uninitialized_copy_n(old.data(), old.size(), all);
   }
-  std::uninitialized_copy(items.begin(), items.end(), all + old.size());
+  std::uninitialized_copy_n(items.begin(), items.size(), all + old.size());
   store(container.node(), static_cast<std::uint32_t>(size) | Value::moved);
   store(container.node() + 4, std::bit_cast<std::uintptr_t>(all));
 }

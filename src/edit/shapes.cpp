@@ -1,6 +1,7 @@
 // The edits that change a tensor and keep its name.
 
 #include <algorithm>
+#include <utility>
 #include <numeric>
 
 #include "base/errors.h"
@@ -88,7 +89,7 @@ Strategy parse_strategy(std::string_view text) {
 
 /// As TensorFlow cuts them under either strategy: the first parts have a row more.
 std::vector<Partition> even_partitions(const Shape& shape, std::uint64_t parts) {
-  if (shape.empty() || parts > static_cast<std::uint64_t>(std::max<std::int64_t>(shape[0], 1))) {
+  if (shape.empty() || std::cmp_greater(parts, std::max<std::int64_t>(shape[0], 1))) {
     throw invalid_argument("shape {} has too few rows for {}", to_string(shape),
                            counted(parts, "partition"));
   }

@@ -60,12 +60,13 @@ class Polynomial {
 constexpr Polynomial castagnoli(0x82f63b78);
 constexpr Polynomial ieee(0xedb88320);
 
-template <CrcKind Kind>
-constexpr const Polynomial& polynomial = Kind == CrcKind::crc32c ? castagnoli : ieee;
+constexpr const Polynomial& polynomial_of(CrcKind kind) {
+  return kind == CrcKind::crc32c ? castagnoli : ieee;
+}
 
 template <CrcKind Kind>
 std::uint32_t crc_by_table(Bytes bytes, std::uint32_t crc) {
-  static constexpr auto table = polynomial<Kind>.shift_tables(1)[0];
+  static constexpr auto table = polynomial_of(Kind).shift_tables(1)[0];
   crc = ~crc;
   for (const std::byte byte : bytes) {
     crc = (crc >> 8) ^ table[(crc ^ static_cast<std::uint8_t>(byte)) & 0xff];
@@ -99,7 +100,7 @@ constexpr std::size_t lane_bytes = 1024;
 
 template <CrcKind Kind>
 std::uint64_t past_one_lane(std::uint64_t state) {
-  static constexpr auto tables = polynomial<Kind>.shift_tables(lane_bytes);
+  static constexpr auto tables = polynomial_of(Kind).shift_tables(lane_bytes);
   return tables[0][state & 0xff] ^ tables[1][state >> 8 & 0xff] ^ tables[2][state >> 16 & 0xff] ^
          tables[3][state >> 24];
 }

@@ -79,7 +79,7 @@ Tensor slice_along(const Tensor& source, std::size_t axis, std::int64_t start, s
   box.size[axis] = groups;
   Shape grouped = box.size;
   grouped.insert(grouped.begin() + static_cast<std::ptrdiff_t>(axis) + 1, step);
-  const Tensor most = reshape(slice_along(reshape(all, grouped), axis + 1, offset, 1), box.size);
+  Tensor most = reshape(slice_along(reshape(all, grouped), axis + 1, offset, 1), box.size);
   if (groups == count) return most;
   return concatenate(std::array{most, slice_along(source, axis, start + (groups * step), 1)}, axis);
 }

@@ -126,7 +126,8 @@ void read_zip(const SourceRange& range, Archive& archive, Damage& damage) {
     } else if (name == "byteorder") {
       archive.big_endian = reader.read(member) == "big";
     } else if (name.starts_with("code/") && name.ends_with(".py")) {
-      if ((code_bytes += member.size) > limits::inflation(range.size)) {
+      code_bytes += member.size;
+      if (code_bytes > limits::inflation(range.size)) {
         throw limit_exceeded("its TorchScript code inflates to far more than the file holds");
       }
       std::ranges::replace(name, '/', '.');

@@ -18,7 +18,10 @@ using pickle::Type;
 using pickle::Value;
 using Weights = std::vector<const Place*>;
 
-const Tensor& tensor_at(const Place* place) { return place->tensor.value(); }
+const Tensor& tensor_at(const Place* place) {
+  if (!place->tensor) throw internal_error("{} is no tensor", in_quotes(place->name));
+  return *place->tensor;
+}
 
 /// A state dict does not tell parameters from buffers, but the usual buffers are known.
 bool may_be_parameter(const Place* place) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "base/errors.h"
 #include "base/text.h"
@@ -114,7 +115,7 @@ Value assemble_with_progress(std::span<const Entry> entries, const TorchExtras& 
   const auto slots = std::ranges::find_if(
       entries, [&](const Entry& entry) { return progress.slots.contains(entry.origin); });
   const std::size_t expected = extras.drops_optimizer() ? 0 : progress.slots.size();
-  if (static_cast<std::size_t>(entries.end() - slots) != expected ||
+  if (std::cmp_not_equal(entries.end() - slots, expected) ||
       !std::all_of(slots, entries.end(),
                    [&](const Entry& entry) { return progress.slots.contains(entry.origin); })) {
     throw invalid_argument(

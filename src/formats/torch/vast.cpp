@@ -17,7 +17,7 @@ void count_vast_read(std::uint64_t bytes, Worker& worker) {
   static const char key = 0;
   const auto& counter =
       worker.once<Counter>(&key, [] { return std::make_shared<Counter::element_type>(); });
-  if ((*counter += bytes) <= limits::vast_read_bytes) return;
+  if (counter->fetch_add(bytes) + bytes <= limits::vast_read_bytes) return;
   throw limit_exceeded(
       "a broadcast or sparse tensor stands for far more than the file holds, and is too large to "
       "read whole. Take a slice of it, or drop it");

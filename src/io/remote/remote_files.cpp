@@ -78,7 +78,7 @@ const std::optional<Listing>& RemoteFiles::listing(const std::string& directory)
   if (const auto found = listings_.find(directory); found != listings_.end()) return found->second;
   const std::optional<ObjectInfo> itself = known(directory);
   const bool is_listable = is_url(directory) && !named_.tail.starts_with('?') &&
-                           !(itself && itself->type == FileType::file);
+                           (!itself || itself->type != FileType::file);
   std::optional<Listing> names;
   if (is_listable) {
     names = within_file(directory, [&] { return installed_store().list(url_of(directory)); });
