@@ -1,8 +1,8 @@
 // The edits that change a tensor and keep its name.
 
 #include <algorithm>
-#include <utility>
 #include <numeric>
+#include <utility>
 
 #include "base/errors.h"
 #include "base/limits.h"

@@ -162,16 +162,16 @@ class Planner {
 
   void decide_weight(Decision& decision) {
     const Entry& target = *decision.target;
-    const Names names = names_of(target);
-    if (names.front() != &target) {
+    if (repeats_a_tie(plan_.target, target)) {
       // One decision for the group, but each name tells of its own source if it has one.
-      decision = decision_on(*names.front());
+      decision = decision_on(*plan_.target.tied_to(target).front());
       decision.target = &target;
       if (decision.takes_source() && equal_sources_.contains(source_by_name(target))) {
         decision.source = source_by_name(target);
       }
       return;
     }
+    const Names names = names_of(target);
     if (keep_if_excluded(decision, names)) return;
     if (target.role == Role::step) {
       if (!options_.include_global_step && !options_.resume) return keep(decision, Cause::step);

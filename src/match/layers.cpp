@@ -38,9 +38,9 @@ Key key_of(const Part& part, Round round) {
   return {is_vector, shape, (2 * static_cast<int>(part.leaf)) + (has_bias ? 1 : 0)};
 }
 
-/// Unlikely to be met twice by chance.
-bool is_distinctive(const Shape& signature) {
-  constexpr std::int64_t large = 64;
+/// Unlikely to be met twice by chance. Within blocks that correspond, size does not matter.
+bool is_distinctive(const Shape& signature, bool is_in_block) {
+  const std::int64_t large = is_in_block ? 1 : 64;
   constexpr std::int64_t vocabulary = 20'000;
   if (signature.size() != 2) return signature.size() > 2 || signature[0] >= vocabulary;
   return signature[0] != signature[1] && std::min(signature[0], signature[1]) >= large;
@@ -222,10 +222,10 @@ class Pool {
   }
 
   /// Whether the pair stands even among layers that have no counterpart.
-  static bool is_firm(const Part& source, const Part& target, Reason reason) {
+  bool is_firm(const Part& source, const Part& target, Reason reason) const {
     const Meaning& from = source.option.meaning;
     const Meaning& to = target.option.meaning;
-    if (is_distinctive(source.signature)) return true;
+    if (is_distinctive(source.signature, !source_.prefix.empty())) return true;
     if (source.leaf != target.leaf && !source.layers[0]->has(Leaf::mean)) return false;
     // A new head often has the shape of an old one, and a name of the same kind.
     if (any_of(from.concepts | to.concepts, is::head) ||
