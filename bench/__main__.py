@@ -30,9 +30,9 @@ def main() -> None:
             with job(workspace) as contest:
                 results[name] = measure(contest, workspace, arguments.rounds)
             print(report.rows_of(name, results[name]), flush=True)
+            (workspace.root / "results.json").write_text(json.dumps(results, default=asdict))
     if not results:
         parser.error("no job has such a name")
-    (workspace.root / "results.json").write_text(json.dumps(results, default=asdict))
     if arguments.ten_times:
         print("", report.growth_table(results), sep="\n")
     else:

@@ -88,9 +88,10 @@ def torch_arrays() -> Call:
 
 
 def safetensors_arrays() -> Call:
+    """Copies out of a mapping, which was faster than its `pread` backend."""
     from safetensors.numpy import load_file
 
-    return partial(load_file, backend="pread")
+    return load_file
 
 
 def ztensor_arrays() -> Call:
