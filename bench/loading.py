@@ -91,7 +91,7 @@ def safetensors_arrays() -> Call:
     """Copies out of a mapping, which was faster than its `pread` backend."""
     from safetensors.numpy import load_file
 
-    return load_file
+    return partial(load_file, backend="mmap")
 
 
 def ztensor_arrays() -> Call:
