@@ -69,7 +69,8 @@ struct Offer {
 std::vector<Offer> choices_for(std::string_view value) {
   std::vector<Offer> choices;
   if (value == "FORMAT") {
-    for (const FormatWriter& writer : format_writers()) choices.push_back({std::string(writer.name)});
+    for (const FormatWriter& writer : format_writers())
+      choices.push_back({std::string(writer.name)});
   } else if (value.ends_with("DTYPE")) {
     for (const DType dtype : {DType::bfloat16, DType::float16, DType::float32, DType::float64,
                               DType::float8_e4m3fn, DType::float8_e5m2}) {
@@ -87,7 +88,8 @@ std::vector<Offer> choices_for(std::string_view value) {
 const Flag* flag_named(const Command& command, std::string_view word) {
   for (const FlagGroup& group : command.groups) {
     for (const Flag& flag : group.flags) {
-      if (word == formatted("--{}", flag.name) || word == std::string{'-', flag.letter}) return &flag;
+      if (word == formatted("--{}", flag.name) || word == std::string{'-', flag.letter})
+        return &flag;
     }
   }
   return nullptr;
@@ -116,7 +118,8 @@ std::vector<Offer> arguments_of(const Command& command, std::span<const std::str
     return choices_for(operands < command.operands.size() ? command.operands[operands] : "");
   }
   const std::string_view name = typed.substr(0, typed.find('='));
-  if (const Flag* flag = flag_named(command, name); flag && name != typed && !flag->values.empty()) {
+  if (const Flag* flag = flag_named(command, name);
+      flag && name != typed && !flag->values.empty()) {
     std::vector<Offer> choices = choices_for(flag->values.front());
     for (Offer& choice : choices) choice.word = formatted("{}={}", name, choice.word);
     return choices;
@@ -129,7 +132,7 @@ std::vector<Offer> arguments_of(const Command& command, std::span<const std::str
 }
 
 std::vector<Offer> candidates_in(std::span<const Command> among,
-                                     std::span<const std::string_view> words) {
+                                 std::span<const std::string_view> words) {
   std::vector<Offer> names;
   for (const Command& command : among) {
     const std::string_view name = last_segment(command.name, ' ');
@@ -171,13 +174,14 @@ ExitCode completions(const Arguments& arguments) {
 }  // namespace
 
 Command completions_command() {
-  return {"completions",
-          "Print the script that completes commands and flags in a shell",
-          {"[bash|zsh|fish]"},
-          {{"For the scripts",
-            {{"candidates", {}, "Complete the last of the words on stdin, which each end in NUL"}}}},
-          "source <(tensorgraft completions bash)",
-          completions};
+  return {
+      "completions",
+      "Print the script that completes commands and flags in a shell",
+      {"[bash|zsh|fish]"},
+      {{"For the scripts",
+        {{"candidates", {}, "Complete the last of the words on stdin, which each end in NUL"}}}},
+      "source <(tensorgraft completions bash)",
+      completions};
 }
 
 }  // namespace tensorgraft::cli

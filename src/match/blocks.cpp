@@ -284,7 +284,8 @@ class Matcher {
       for (const auto& [prefix, branch] : branches[side]) {
         if (branch.matrices >= fewest_matrices &&
             2 * branch.scope.layers.size() < scope.layers.size() &&
-            !any_of(meaning_of(prefix).concepts, is::attention | is::feed_forward | is::embedding)) {
+            !any_of(meaning_of(prefix).concepts,
+                    is::attention | is::feed_forward | is::embedding)) {
           by_mass[branch.mass][side].push_back(&branch);
         }
       }

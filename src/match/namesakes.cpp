@@ -138,7 +138,8 @@ std::unordered_set<std::string_view> shifted_runs(const Keys& sources, const Key
 class Search {
  public:
   Search(Model& source, Model& target, Links& links)
-      : source_(source), sources_(named_layers(source)),
+      : source_(source),
+        sources_(named_layers(source)),
         targets_(named_layers(target)),
         links_(links),
         keys_(sources_.size()) {

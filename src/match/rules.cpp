@@ -84,8 +84,8 @@ class Writer {
     const Weight* weight = taker != nullptr ? target_.weight_of(*taker) : nullptr;
     if (weight == nullptr || id >= is_linked_.size()) return false;
     const Entry& entry = source_.all_entries()[id];
-    const bool would_fit = entry.tensor.shape() == weight->shape() &&
-                           are_dtypes_compatible(Weight{&entry}, *weight);
+    const bool would_fit =
+        entry.tensor.shape() == weight->shape() && are_dtypes_compatible(Weight{&entry}, *weight);
     return !weight->is_free() || undecided_.contains(id) || would_fit;
   }
 

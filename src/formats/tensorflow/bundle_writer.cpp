@@ -57,7 +57,8 @@ std::string index_of(std::span<const Record> records) {
 
 /// Where a tensor's bytes lie, if they are just as a bundle stores them and have its checksum.
 const Extent* as_in_a_bundle(const Tensor& tensor) {
-  const Extent* run = holds_strings(tensor.dtype()) ? extent_of_strings(tensor) : tensor.impl().run();
+  const Extent* run =
+      holds_strings(tensor.dtype()) ? extent_of_strings(tensor) : tensor.impl().run();
   const bool fits = run != nullptr && !run->decoder && run->checksum &&
                     run->checksum->kind == CrcKind::crc32c && run->range.size > 0;
   return fits ? run : nullptr;
