@@ -31,14 +31,23 @@ const Verb& verb_of(const Edit& edit) {
       .in_file(edit.location);
 }
 
+/// A line pasted from a command still has its dashes, and perhaps `=` and a final backslash.
+void remove_command_syntax(std::vector<std::string>& words) {
+  if (words.back() == "\\") words.pop_back();
+  const std::string flag = words[0].substr(2);
+  const std::size_t equals = flag.find('=');
+  words[0] = flag.substr(0, equals);
+  if (equals != std::string::npos) words.insert(words.begin() + 1, flag.substr(equals + 1));
+}
+
 std::vector<Edit> read_rules(const Path& path) {
   if (path.is_directory()) throw invalid_argument("it is a directory").in_file(path.text());
   std::vector<Edit> edits;
   for (WordLine& line : split_word_lines(read_text(*path.open()), path.text())) {
-    // A line pasted from a command still has its dashes.
-    std::string verb = lowercase(line.words[0].substr(line.words[0].starts_with("--") ? 2 : 0));
-    Edit edit{
-        std::move(verb), {line.words.begin() + 1, line.words.end()}, std::move(line.location)};
+    if (line.words[0].starts_with("--")) remove_command_syntax(line.words);
+    Edit edit{lowercase(line.words[0]),
+              {line.words.begin() + 1, line.words.end()},
+              std::move(line.location)};
     if (edit.verb == rules_verb && edit.arguments.size() == 1) {
       edit.arguments[0] = path.sibling(edit.arguments[0]).text();
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 
 #include "base/errors.h"
 #include "base/text.h"
@@ -30,43 +31,81 @@ std::optional<std::size_t> column_titled(std::span<const std::string> cells,
 }
 
 struct Columns {
-  char separator;
   std::size_t target;
   std::size_t source;
+  std::size_t count;
 };
 
-std::optional<Columns> columns_in(std::string_view header) {
-  for (const char separator : {',', ';', '\t'}) {
-    const std::vector<std::string> cells = split_cells(header, separator);
-    const auto target = column_titled(cells, {"target", "new", "to", "model"});
-    const auto source = column_titled(cells, {"source", "old", "from", "checkpoint", "ckpt"});
-    if (target && source) return Columns{separator, *target, *source};
+std::optional<Columns> columns_titled(std::span<const std::string> cells) {
+  const auto target =
+      column_titled(cells, {"target", "new", "to", "dst", "dest", "destination", "tgt", "model"});
+  const auto source =
+      column_titled(cells, {"source", "old", "from", "src", "original", "checkpoint", "ckpt"});
+  if (!target || !source) return std::nullopt;
+  return Columns{*target, *source, cells.size()};
+}
+
+/// The cells of a row. A comment may follow from cell number `count` on, where it hides no column.
+std::vector<std::string> cells_in(std::string_view line, char separator, std::size_t count) {
+  std::vector<std::string> cells = split_cells(line, separator);
+  for (std::size_t i = std::min(count, cells.size()) - 1; i < cells.size(); ++i) {
+    const std::size_t comment = std::min(cells[i].find(" #"), cells[i].find("\t#"));
+    if (comment == std::string::npos && !cells[i].starts_with('#')) continue;
+    cells[i] = std::string(trimmed(cells[i].substr(0, cells[i].starts_with('#') ? 0 : comment)));
+    cells.resize(i + 1);
+  }
+  return cells;
+}
+
+struct Header {
+  std::size_t line;
+  char separator;
+  Columns columns;
+};
+
+bool says_nothing(std::string_view line) {
+  return line.find_first_not_of(" \t,;") == std::string_view::npos ||
+         trimmed(line).starts_with('#') || line.starts_with("sep=");
+}
+
+std::size_t count_filled(std::span<const std::string> cells) {
+  return cells.size() - std::ranges::count(cells, "");
+}
+
+/// Only a title may stand above it, which a spreadsheet saves as a row with one cell filled.
+std::optional<Header> find_header(std::span<const std::string_view> lines) {
+  for (std::size_t at = 0; at < lines.size(); ++at) {
+    if (says_nothing(lines[at])) continue;
+    bool is_title = false;
+    for (const char separator : {',', ';', '\t'}) {
+      const std::vector<std::string> cells = cells_in(lines[at], separator, lines[at].size());
+      if (const auto columns = columns_titled(cells)) return Header{at, separator, *columns};
+      is_title |= separator != '\t' && cells.size() > 1 && count_filled(cells) == 1;
+    }
+    if (!is_title) break;
   }
   return std::nullopt;
 }
 
-/// Empty unless the text starts with a header.
-std::optional<std::vector<NamePair>> read_table(std::string_view text, const std::string& file) {
-  std::optional<Columns> columns;
+std::vector<NamePair> read_table(std::span<const std::string_view> lines, const Header& header,
+                                 const std::string& file) {
+  const Columns& columns = header.columns;
   std::vector<NamePair> pairs;
-  std::size_t number = 0;
-  for (const std::string_view line : split(text, '\n')) {
-    ++number;
-    const bool is_blank = line.find_first_not_of(" \t,;") == std::string_view::npos;
-    if (is_blank || trimmed(line).starts_with('#') || line.starts_with("sep=")) continue;
-    if (!columns) {
-      columns = columns_in(line);
-      if (!columns) return std::nullopt;
-      continue;
+  for (std::size_t at = header.line + 1; at < lines.size(); ++at) {
+    if (says_nothing(lines[at])) continue;
+    const std::string location = formatted("{}:{}", file, at + 1);
+    std::vector<std::string> cells = cells_in(lines[at], header.separator, columns.count);
+    cells.resize(std::max(cells.size(), columns.count));
+    // A name that holds the separator would shift the columns, or lose its end.
+    if (count_filled(std::span(cells).subspan(columns.count)) > 0) {
+      throw invalid_argument(
+          "this row has more cells than the header. Put double quotes around a cell that holds {}",
+          in_quotes(std::string(1, header.separator)))
+          .in_file(location);
     }
-    std::vector<std::string> cells = split_cells(line, columns->separator);
-    cells.resize(std::max(columns->target, columns->source) + 1);
-    pairs.push_back(
-        {cells[columns->target], cells[columns->source], formatted("{}:{}", file, number)});
-    if (pairs.back().target.empty() || pairs.back().source.empty()) {
-      throw invalid_argument("this row needs both a target and a source")
-          .in_file(pairs.back().location);
-    }
+    pairs.push_back({cells[columns.target], cells[columns.source], location});
+    if (pairs.back().target.empty() || pairs.back().source.empty())
+      throw invalid_argument("this row needs both a target and a source").in_file(location);
   }
   return pairs;
 }
@@ -84,6 +123,7 @@ std::vector<WordLine> split_lines(std::string_view text, const std::string& file
 
 std::vector<NamePair> read_lines(std::string_view text, const std::string& file) {
   std::vector<NamePair> pairs;
+  std::optional<Columns> titled;
   for (WordLine& line : split_lines(text, file)) {
     if (line.words.size() != 2) {
       throw invalid_argument(
@@ -92,9 +132,15 @@ std::vector<NamePair> read_lines(std::string_view text, const std::string& file)
           counted(line.words.size(), "word"))
           .in_file(line.location);
     }
-    if (pairs.empty() && title_of(line.words[0]) == "target" && title_of(line.words[1]) == "source")
-      continue;
-    pairs.push_back({std::move(line.words[0]), std::move(line.words[1]), std::move(line.location)});
+    if (pairs.empty() && !titled) {
+      // Other titles, such as `new` and `old`, might be the names of tensors.
+      const std::set titles{title_of(line.words[0]), title_of(line.words[1])};
+      if (titles == std::set<std::string>{"source", "target"}) titled = columns_titled(line.words);
+      if (titled) continue;
+    }
+    const Columns columns = titled.value_or(Columns{0, 1, 2});
+    pairs.push_back({std::move(line.words[columns.target]), std::move(line.words[columns.source]),
+                     std::move(line.location)});
   }
   return pairs;
 }
@@ -104,8 +150,9 @@ std::vector<NamePair> read_lines(std::string_view text, const std::string& file)
 std::vector<NamePair> read_name_map(const std::string& path) {
   if (!Path(path).is_file()) throw not_found("there is no such map file").in_file(path);
   const std::string text = read_text(*Path(path).open());
-  std::optional<std::vector<NamePair>> table = read_table(text, path);
-  return table ? std::move(*table) : read_lines(text, path);
+  const std::vector<std::string_view> lines = split(text, '\n');
+  const std::optional<Header> header = find_header(lines);
+  return header ? read_table(lines, *header, path) : read_lines(text, path);
 }
 
 }  // namespace tensorgraft

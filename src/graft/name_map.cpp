@@ -75,12 +75,15 @@ ResolvedMap resolve_map(std::span<const NamePair> pairs, const Checkpoint& sourc
       const std::string& name = to == nullptr ? pair.target : pair.source;
       const bool reversed = find_spelled(source, pair.target) != nullptr &&
                             find_spelled(target, pair.source) != nullptr;
-      throw not_found("the {} has no tensor {}",
-                      to == nullptr ? "target" : "source, after any edits,", in_quotes(name))
-          .with_hint(reversed ? "The map seems to be the wrong way round: a line is `target_name "
-                                "source_name`"
-                              : hint_for_name(to == nullptr ? target : source, name))
-          .in_file(pair.location);
+      Error error =
+          not_found("the {} has no tensor {}",
+                    to == nullptr ? "target" : "source, after any edits,", in_quotes(name));
+      error.with_hint(reversed ? "The map seems to be the wrong way round: a line is `target_name "
+                                 "source_name`"
+                               : hint_for_name(to == nullptr ? target : source, name));
+      if (!reversed && to == from && &pair == pairs.data() && !pair.location.empty())
+        error.with_hint("If this line is a header, title the columns `target` and `source`");
+      throw Error(error).in_file(pair.location);
     }
     const Entry* earlier = resolved.emplace(to, from).first->second;
     if (earlier != from) {

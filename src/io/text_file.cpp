@@ -82,7 +82,7 @@ std::size_t json_token_length(std::string_view text) {
 
 }  // namespace
 
-std::string decode_text(std::string_view bytes) {
+std::string decode_characters(std::string_view bytes) {
   std::string wide;
   if (bytes.size() >= 2) {
     const bool little = bytes.starts_with("\xff\xfe") || (bytes[0] != 0 && bytes[1] == 0);
@@ -92,6 +92,10 @@ std::string decode_text(std::string_view bytes) {
   while (bytes.starts_with("\xef\xbb\xbf")) bytes.remove_prefix(3);
   // Old DOS tools end a file with Ctrl-Z.
   if (bytes.ends_with('\x1a')) bytes.remove_suffix(1);
+  return std::string(bytes);
+}
+
+std::string with_plain_line_ends(std::string_view bytes) {
   std::string text;
   text.reserve(bytes.size());
   for (std::size_t end = 0; (end = bytes.find('\r')) != std::string_view::npos;) {
@@ -100,6 +104,10 @@ std::string decode_text(std::string_view bytes) {
     if (!bytes.starts_with('\n')) text += '\n';
   }
   return text += bytes;
+}
+
+std::string decode_text(std::string_view bytes) {
+  return with_plain_line_ends(decode_characters(bytes));
 }
 
 std::string read_text(const Source& source) {

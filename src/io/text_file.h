@@ -11,6 +11,9 @@ namespace tensorgraft {
 /// Text as people save it, made plain: UTF-8 without a byte-order mark, with "\n" line ends.
 /// UTF-16 is recognised with or without a mark.
 std::string decode_text(std::string_view bytes);
+/// Its two steps, for text in which a carriage return may be content.
+std::string decode_characters(std::string_view bytes);
+std::string with_plain_line_ends(std::string_view bytes);
 
 std::string read_text(const Source& source);
 

@@ -98,6 +98,10 @@ def test_listed_only_takes_a_slot_that_is_listed_without_its_variable():
         b'Old name;New name\na;p\nb;"q r"\n;\n',
         b'sep=,\nsource,shape,target,note\na,"[4, 2]",p,\nb,,q r,Ann\'s guess\n',
         b"target\tsource\tnote\np\ta\tfrom run 7\nq r\tb\t\n",
+        b"source target\na p\nb 'q r'",
+        b"src,dst\na,p # why, and how\nb,q r,\n",
+        b"Run 7,\n,\ntarget,source\np,a\nq r,b\n",
+        b"target,note,source\np,see #3,a\nq r,#4,b\n",
     ],
 )
 def test_spellings_of_the_file(content):
@@ -117,6 +121,8 @@ def test_spellings_of_the_file(content):
         ("kernel weights other", ["map:1", "3 words"]),
         ("kernel,weights\nkernel,weights,other", ["map:2", "3 words"]),
         ("target,source\nkernel,weights\nkernel,", ["map:3", "source"]),
+        ("target,source\nkernel,weights,other", ["map:2", "more cells"]),
+        ("keras,torch\nkernel,weights", ["map:1", "header"]),
         ("kernel 'weights", ["map:1", "quote"]),
     ],
 )

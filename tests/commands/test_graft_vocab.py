@@ -78,6 +78,13 @@ SPELLINGS = {
     "BOM and CRLF": (LINES + "\n").replace("\n", "\r\n").encode("utf-8-sig"),
     "UTF-16": (LINES + "\n").encode("utf-16"),
     "SentencePiece": "".join(f"{token}\t-{i}.5\n" for i, token in enumerate(OLD)).encode(),
+    "blank lines at the end": (LINES + "\n\n  \n").encode(),
+    "trailing spaces": (LINES + "\n").replace("\n", " \t\n").encode(),
+    "ids, untidy": (
+        "token\tid\r\n# by id\r\n" + "".join(f"{t}\t{i} \r\n" for t, i in IDS.items()) + "\r\n"
+    ).encode(),
+    "ids after a space": "".join(f"{token} {i}\n" for token, i in IDS.items()).encode(),
+    "JSON with a comment": f"{json.dumps(IDS)[:-1]}, // ours\n}}".encode(),
     "vocab.json": json.dumps(IDS).encode(),
     "JSON in UTF-16": json.dumps(IDS, indent=1, ensure_ascii=False).encode("utf-16"),
     "list": json.dumps(OLD).encode(),
@@ -157,3 +164,43 @@ def test_a_kernel_whose_tokens_may_be_on_either_axis_is_a_mismatch():
     Path("new.txt").write_text("c\na\nb\n")
     prepare({"emb": counting(6, 4)}, {"emb": counting(6, 4)})
     assert graft(VOCAB, code=1).statuses == {"emb": "mismatch"}
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("a\t1\nb\t2\nc\t3\n", [3, 1, 2]),
+        ("b\t3\na\t0\nc\t2\n", [2, 0, 3]),
+        ("a\t3\nb\t2\nc\t1\n", [2, 0, 1]),
+        ("a\t9\nb\t9\nc\t1\n", [2, 0, 1]),
+        ("a\t0\n\nb\t-1\n\nc\t-2\n", [2, 0, 1]),
+    ],
+)
+def test_ids_may_have_gaps_and_counts_are_no_ids(text, rows):
+    Path("old.txt").write_text(text)
+    Path("new.txt").write_text("c\na\nb\n")
+    prepare({"emb": counting(4, 2)}, {"emb": counting(3, 2, start=500)})
+    assert_same(graft(VOCAB).values, {"emb": counting(4, 2)[rows]})
+
+
+def test_sentencepiece_tokens_may_hold_line_ends():
+    tokens = ["<unk>", ";\r", "\n", "a", "\n\n", "\r", "\t", "b", "c"]
+    Path("old.txt").write_bytes("".join(f"{t}\t-{i}\n" for i, t in enumerate(tokens)).encode())
+    Path("new.txt").write_text(json.dumps(tokens[::-1]))
+    prepare({"emb": counting(9, 2)}, {"emb": counting(9, 2, start=500)})
+    assert_same(graft(VOCAB).values, {"emb": counting(9, 2)[::-1]})
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a\t0\né\nb\t-2\n", "line 2 lacks"),
+        ("".join(f"t{i}\t{min(i, 18)}\n" for i in range(20)), "line 20 repeats"),
+        ("a\t0\t70\né\t1\t50\n", "line 1 has several numbers"),
+        ("a 70\né 50\n", "line 1 and all others"),
+    ],
+)
+def test_an_ambiguous_vocabulary_is_refused_with_its_line(text, message):
+    Path("old.txt").write_text(text, "utf-8")
+    prepare({"emb": TABLE}, {"emb": FRESH})
+    assert message in graft(VOCAB, code=2).stderr

@@ -54,6 +54,13 @@ def test_rules(save_text):
     assert_same(load_file("out"), {"é": A})
 
 
+def test_rules_pasted_from_a_command():
+    save_file({"a": A, "b": B}, "old")
+    Path("rules").write_text("  --move a é \\\n  --drop=b\n", "utf-8")
+    run("convert", "old", "out", "--rules", "rules")
+    assert_same(load_file("out"), {"é": A})
+
+
 def test_a_spec(save_text):
     tensors = [{"name": "é#//", "dtype": "int8", "shape": [2]}]
     save_text("spec", json.dumps({"tensors": tensors}, indent=1, ensure_ascii=False) + "\n")
