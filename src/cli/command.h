@@ -17,6 +17,8 @@ struct Flag {
   std::vector<std::string_view> values;
   std::string_view help;
   char letter = 0;
+  /// Puts it in the usage line.
+  bool required = false;
 };
 
 struct FlagGroup {
@@ -60,6 +62,7 @@ std::span<const Command> commands();
 /// Empty when help was asked for. Throws invalid_argument.
 std::optional<Arguments> parse(const Command& command, std::span<const std::string> words);
 
+std::string usage_of(const Command& command);
 std::string help_for(const Command& command);
 std::string overview();
 

@@ -68,7 +68,10 @@ Command graft_command() {
           "Warm-start a new model: write TARGET with SRC's values in it",
           {"SRC"},
           {{"Options",
-            {{"into", {"TARGET"}, "The new model: a checkpoint or a spec (required)"},
+            {{.name = "into",
+              .values = {"TARGET"},
+              .help = "The new model: a checkpoint or a spec",
+              .required = true},
              {"output", {"DST"}, "Where to write; without it, only the plan is printed", 'o'},
              {"auto", {}, "Apply the edits that `match` is sure of"},
              {"map", {"FILE"}, "Lines of `target_name source_name`"},
@@ -86,7 +89,8 @@ Command graft_command() {
            edits,
            output_flags(),
            common_flags()},
-          "tensorgraft graft old/ --into new/ --rename-prefix dnn/ tower/ -o warm/model.ckpt",
+          "tensorgraft graft old/ --into new/ -o warm/model.ckpt --rename-prefix dnn/ tower/ \\\n"
+          "    --resize '*embedding_weights' --exclude 'tower/layer_2/*'",
           graft};
 }
 

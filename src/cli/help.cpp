@@ -22,13 +22,24 @@ std::string list_of(std::span<const Command> commands) {
 
 }  // namespace
 
+std::string usage_of(const Command& command) {
+  std::string text = formatted("Usage: tensorgraft {}{}", command.name, spaced(command.operands));
+  for (const FlagGroup& group : command.groups) {
+    for (const Flag& flag : group.flags) {
+      if (!flag.required) continue;
+      text += flag.letter != 0 ? formatted(" -{}", flag.letter) : formatted(" --{}", flag.name);
+      text += spaced(flag.values);
+    }
+  }
+  return text + " [OPTIONS]";
+}
+
 std::string help_for(const Command& command) {
   if (!command.subcommands.empty()) {
     return formatted("{}\n\nUsage: tensorgraft {} COMMAND ...\n\nCommands:\n{}", command.summary,
                      command.name, list_of(command.subcommands));
   }
-  std::string text = formatted("{}\n\nUsage: tensorgraft {}{} [OPTIONS]\n", command.summary,
-                               command.name, spaced(command.operands));
+  std::string text = formatted("{}\n\n{}\n", command.summary, usage_of(command));
   for (const FlagGroup& group : command.groups) {
     Columns columns({{}, {}});
     for (const Flag& flag : group.flags) {
@@ -45,8 +56,8 @@ std::string overview() {
   return formatted(
       "Move trained weights from any checkpoint into any model.\n\n"
       "Usage: tensorgraft COMMAND ...\n\nCommands:\n{}\n"
-      "`tensorgraft COMMAND --help` tells more. Exit codes: 0 done, 1 a negative answer, 2 "
-      "trouble.\n",
+      "`tensorgraft COMMAND --help` tells more, and `tensorgraft --version` the version.\n"
+      "Exit codes: 0 done, 1 a negative answer, 2 trouble.\n",
       list_of(commands()));
 }
 

@@ -21,8 +21,8 @@ constexpr const char* python_command = "tensorgraft-python";
   if (beside.is_absolute()) ::execv(beside.c_str(), argv);
   ::execvp(python_command, argv);
   throw tensorgraft::unimplemented(
-      "URLs and --ray need the Python package, and its `{}` is not on the PATH. Install it with: "
-      "pip install 'tensorgraft[remote]', or 'tensorgraft[ray]'",
+      "URLs and --ray need the Python package, and its `{}` is not on the PATH. In a clone of "
+      "tensorgraft, run: pip install '.[remote]', or '.[ray]'",
       python_command);
 }
 

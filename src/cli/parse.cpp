@@ -45,7 +45,8 @@ std::vector<Arguments::Given> in_order_typed(const CLI::App& app, const Declared
 }
 
 /// Operands are taken from what CLI11 leaves, as it would split a word such as `[a,b]`.
-std::vector<std::string> operands_of(const CLI::App& app, const Declared& declared) {
+std::vector<std::string> operands_of(const CLI::App& app, const Command& command,
+                                     const Declared& declared) {
   std::vector<std::string> operands;
   bool flags_ended = false;
   for (const std::string& word : app.remaining()) {
@@ -56,7 +57,10 @@ std::vector<std::string> operands_of(const CLI::App& app, const Declared& declar
     } else {
       Nearest nearest(word.substr(0, word.find('=')));
       for (const auto& [option, flag] : declared) nearest.consider(formatted("--{}", flag->name));
-      throw invalid_argument("unknown flag {}", in_quotes(word)).with_hint(nearest.hint());
+      // One letter is near to any short name.
+      const bool has_likely_name = word.size() > 2 && !nearest.names().empty();
+      throw invalid_argument("unknown flag {}", in_quotes(word))
+          .with_hint(has_likely_name ? nearest.hint() : usage_of(command));
     }
   }
   return operands;
@@ -70,8 +74,9 @@ void check_count(const Command& command, std::span<const std::string> operands) 
                            command.example);
   }
   if (!command.operands.back().ends_with("...]") && operands.size() > most) {
-    throw invalid_argument("unexpected argument {}. If it came from a glob, put the glob in quotes",
-                           in_quotes(operands[most]));
+    throw invalid_argument(
+        "unexpected argument {}. If it came from a glob, put the glob in quotes.\n{}",
+        in_quotes(operands[most]), usage_of(command));
   }
 }
 
@@ -110,7 +115,7 @@ std::optional<Arguments> parse(const Command& command, std::span<const std::stri
     throw invalid_argument("{}. See `tensorgraft {} --help`", printable(error.what()),
                            command.name);
   }
-  Arguments arguments{operands_of(app, declared), in_order_typed(app, declared)};
+  Arguments arguments{operands_of(app, command, declared), in_order_typed(app, declared)};
   check_count(command, arguments.operands);
   return arguments;
 }

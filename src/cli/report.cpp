@@ -34,7 +34,7 @@ Command report_command() {
           "Write one HTML page to explore a checkpoint, or to compare two",
           {"PATH", "[OTHER]"},
           {{"Output",
-            {{"output", {"FILE"}, "Where to write the page", 'o'},
+            {{"output", {"FILE"}, "Where to write the page", 'o', /*required=*/true},
              {"force", {}, "Replace an existing output", 'f'},
              {"no-sync", {}, "Do not wait for the disk"}}},
            common_flags()},

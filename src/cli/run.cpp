@@ -44,7 +44,10 @@ ExitCode dispatch(std::span<const std::string> words, std::span<const Command> a
                   const std::function<std::string()>& help, const Host& host) {
   if (words.empty()) throw invalid_argument("no command is given.\n\n{}", help());
   if (words[0] == "--help" || words[0] == "-h" || words[0] == "help") {
-    print_result(words.size() > 1 ? help_for(command_named(words[1], among)) : help());
+    const Command* topic = words.size() > 1 ? &command_named(words[1], among) : nullptr;
+    if (topic && words.size() > 2 && !topic->subcommands.empty())
+      topic = &command_named(words[2], topic->subcommands);
+    print_result(topic ? help_for(*topic) : help());
     return exit_done;
   }
   const Command& command = command_named(words[0], among);

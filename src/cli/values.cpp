@@ -48,7 +48,7 @@ ExitCode average(const Arguments& arguments) {
 
 Command show_command() {
   return {"show",
-          "Print a tensor, or the values that are no tensors, such as the epoch",
+          "Print a tensor, or the values that are not tensors, such as the epoch",
           {"PATH", "[NAME]"},
           {{"Options",
             {{"slice", {"SLICE"}, "Only this part, as in NumPy: 0:4,:"},
@@ -72,7 +72,7 @@ Command average_command() {
           "Write the mean of checkpoints",
           {"SRC", "[SRC...]"},
           {{"Options",
-            {{"output", {"DST"}, "Where to write the mean", 'o'},
+            {{"output", {"DST"}, "Where to write the mean", 'o', /*required=*/true},
              {"weights", {"W,W,..."}, "One for each SRC (default: all alike)"}}},
            output_flags(),
            common_flags()},

@@ -248,4 +248,4 @@ def test_a_program_without_the_python_package_says_so(s3):
     alone = shutil.copy(PROGRAM, "tensorgraft")
     environment = os.environ | {"PATH": "."}
     done = subprocess.run([f"./{alone}", "ls", s3 / "a"], capture_output=True, env=environment)
-    assert done.returncode == 2 and b"tensorgraft[remote]" in done.stderr
+    assert done.returncode == 2 and b"pip install '.[remote]'" in done.stderr

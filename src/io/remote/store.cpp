@@ -32,7 +32,7 @@ Store& installed_store() {
   if (Store* store = the_store) return *store;
   throw unimplemented(
       "this URL is no file that can be reached from here. Object stores need the "
-      "Python package: pip install 'tensorgraft[remote]'");
+      "Python package. In a clone of tensorgraft, run: pip install '.[remote]'");
 }
 
 }  // namespace tensorgraft
