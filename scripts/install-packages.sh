@@ -1,12 +1,13 @@
 #!/bin/sh
-# Installs the Debian packages that are missing from the named sets: build, test, sanitize, qemu,
-# aarch64, bochs.
+# Installs the Debian packages that are missing from the named sets: build, python, test,
+# sanitize, qemu, aarch64, bochs.
 set -eu
 
 build="g++ cmake ninja-build libcli11-dev libfmt-dev libprotozero-dev nlohmann-json3-dev
        libdeflate-dev zlib1g-dev libpcre2-dev libsnappy-dev libssl-dev libzstd-dev libhiredis-dev"
+python="python3-dev python3-venv"
 # redis-tools holds the server too, without the service that redis-server would start.
-test="chromium fish git libgtest-dev openssl python3-dev python3-venv redis-tools time zsh"
+test="chromium fish git libgtest-dev openssl $python redis-tools time zsh"
 # Debian 12's default clang cannot compile <ranges>. llvm gives a report its line numbers.
 sanitize="clang-19 libclang-rt-19-dev llvm-19"
 
@@ -17,6 +18,7 @@ missing=""
 for set in "$@"; do
   case $set in
     build) packages=$build ;;
+    python) packages=$python ;;
     test) packages=$test ;;
     sanitize) packages=$sanitize ;;
     qemu) packages=qemu-user ;;
