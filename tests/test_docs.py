@@ -1,0 +1,174 @@
+"""Holds the README, the docs and the help texts to the product."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import torch
+import torch.distributed.checkpoint as dcp
+from safetensors.torch import save_file
+
+import tensorgraft as tg
+from support import tf_judge
+from support.command import PROGRAM, ROOT, error_of, run
+from support.manual import BLOCK, PAGES, blocks_in, commands_in, help_texts
+from support.servers import Server
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+
+# These need a store or a published model.
+NOT_RUN = re.compile(r"://(?!localhost)|timm|distilgpt2")
+# What a name stands for in an example that holds these words.
+STAND_INS = {
+    "--rename-prefix dnn/": {"old": "examples/recsys/old", "new": "examples/recsys/new"},
+    "graft old --into new": {"old": "examples/recsys/old", "new": "examples/recsys/new"},
+    "--into model": {"old": "model"},
+    " model.safetensors '": {"model.safetensors": "base.safetensors"},
+    "tree model.safetensors": {"model.safetensors": "base.safetensors"},
+    "diff model.pt": {"model.safetensors": "base.safetensors"},
+}
+
+
+def network(scope="body", rows=3):
+    parts = {"embed_tokens": torch.nn.Embedding(3, 8), "head": torch.nn.Linear(6, 2)}
+    layers = torch.nn.ModuleDict({"mlp": torch.nn.Linear(8, 6)})
+    return torch.nn.ModuleDict({**parts, "emb": torch.nn.Embedding(rows, 4), scope: layers})
+
+
+def write_torch_inputs():
+    weights = network().bfloat16().state_dict()
+    for name in ("model", "step_800", "step_900", "step_1000", "run/step_1"):
+        torch.save(weights, f"{name}.pt")
+    for name in ("old", "tuned", "base"):
+        save_file(weights, f"{name}.safetensors")
+    for folder, tokens in {"old": "abc", "new": "cxa"}.items():
+        os.mkdir(folder)
+        save_file(weights, f"{folder}/model.safetensors")
+        vocabulary = {token: index for index, token in enumerate(tokens)}
+        Path(folder, "tokenizer.json").write_text(json.dumps({"model": {"vocab": vocabulary}}))
+    for name, model in {"last": network(), "new": network("encoder", 5)}.items():
+        optimizer = torch.optim.Adam(model.named_parameters())
+        torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, f"{name}.pt")
+    torch.save({"state_dict": weights, "epoch": 3}, "last.ckpt")
+    torch.save({"h.0.qkv.weight": torch.rand(6, 2)}, "in.pt")
+    with pytest.warns(match="single process"):
+        dcp.save({"model": weights}, checkpoint_id="step_9000")
+
+
+def write_tensorflow_inputs():
+    names = ["embedding", "emb", "dense/kernel", "dnn/bias", "module.bias", "head.bias"]
+    names += ["input_layer/user_id_embedding/embedding_weights"]
+    tf_judge.save("run7/model.ckpt", {name: np.ones((3000, 2), np.float32) for name in names})
+    model = tf.Module()
+    model.weight = tf.Variable([1.0, 2.0])
+    tf.train.Checkpoint(model=model).write("run/ckpt-3")
+    tf.saved_model.save(model, "model")
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    """The files that the examples speak of."""
+    folder = tmp_path_factory.mktemp("inputs")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        write_tensorflow_inputs()
+        write_torch_inputs()
+    shutil.copytree(ROOT / "examples/recsys", folder / "examples/recsys")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def server(inputs):
+    with Server() as started:
+        for version in ("1", "2"):
+            run("embeddings", "export", inputs / "run7", started.url, "--version", version)
+        yield started
+
+
+def run_example(language, text, inputs, server):
+    shutil.rmtree("example", ignore_errors=True)
+    shutil.copytree(inputs, "example")
+    for words, stand_ins in STAND_INS.items():
+        for name, source in stand_ins.items() if words in text else ():
+            shutil.rmtree(Path("example", name), ignore_errors=True)
+            Path("example", name).unlink(missing_ok=True)
+            Path("example", name).symlink_to(source)
+    text = re.sub(r"redis://localhost(:6379)?", server.url, text)
+    text = text.replace('"localhost", 6379', f'"127.0.0.1", {server.port}')
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir("example")
+        patch.setenv("PATH", str(Path(PROGRAM).parent), prepend=os.pathsep)
+        if language == "python":
+            exec(text, {"tg": tg, "model": network(), "array": np.ones(2)})
+        for command in commands_in(text):
+            done = subprocess.run(["bash", "-c", command.line], capture_output=True, text=True)
+            is_refusal = "To settle this" in (command.shown or "")
+            assert done.returncode == is_refusal, f"{command.line}\n{done.stdout}{done.stderr}"
+            assert command.agrees_with(done.stdout), f"{command.line}\n{done.stdout}"
+
+
+@pytest.mark.filterwarnings("ignore::tensorgraft.Note")
+def test_the_examples_of_the_pages_run(inputs, server):
+    examples = [
+        (language, text)
+        for page in PAGES
+        for language, text in blocks_in(page)
+        if (language == "python" or commands_in(text)) and not NOT_RUN.search(text)
+    ]
+    assert len(examples) >= 15
+    for language, text in examples:
+        run_example(language, text, inputs, server)
+
+
+def test_the_examples_of_help_run(inputs, server):
+    for text in help_texts().values():
+        example = text.partition("\nExample:\n")[2].strip()
+        assert example
+        if not NOT_RUN.search(example):
+            run_example("sh", example, inputs, server)
+
+
+def test_the_docs_have_every_flag_of_help():
+    documented = set(re.findall(r"--[\w-]+", " ".join(page.read_text() for page in PAGES)))
+    flags = set(re.findall(r"^  (?:-., )?(--[\w-]+)", "".join(help_texts().values()), re.M))
+    assert flags - documented == {"--candidates"}
+
+
+def test_help_has_every_flag_of_the_docs():
+    flags = set(re.findall(r"--[\w-]+", run("--help").stdout + "".join(help_texts().values())))
+    for page in PAGES:
+        assert set(re.findall(r"`(--[\w-]+)", page.read_text())) <= flags, page
+
+
+def test_a_misplaced_word_gets_the_usage():
+    assert "graft SRC --into TARGET [OPTIONS]" in error_of("graft", "old", "new")
+    assert "convert SRC DST [OPTIONS]" in error_of("convert", "a", "-o", "b")
+    assert "Did you mean '--cast'" in error_of("convert", "a", "b", "--cats", "bf16")
+    assert "embeddings get URL" in run("help", "embeddings", "get").stdout
+
+
+def prose_of(page):
+    return BLOCK.sub("", page.read_text())
+
+
+def anchors_in(page):
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@each_page
+def test_links_and_paths_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https://)([^)#]*)#?([^)]*)\)", prose_of(page)):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors_in(target)
+    folders = "bench|examples|fuzz|include|scripts|src|tests"
+    for path in re.findall(rf"`((?:{folders})/[\w./-]*)`", prose_of(page)):
+        assert (ROOT / path).exists()
+    assert page.name == "README.md" or f"({page.relative_to(ROOT)})" in PAGES[0].read_text()
