@@ -319,7 +319,7 @@ class Matcher {
       const std::string doubt =
           formatted("the source has {} such blocks and the target {}; these are the first",
                     sources.size(), targets.size());
-      for (Link& link : added) link.cast_doubt(doubt);
+      for (Link& link : added) link.cast_doubt(Doubt::counterpart, doubt);
       for (const Blocks* stack : {&sources, &targets}) {
         for (const Block* block : *stack)
           level.undecided.insert(block->scope.layers.begin(), block->scope.layers.end());

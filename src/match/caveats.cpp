@@ -93,13 +93,12 @@ void add_caveats(const Model& target, Links& links) {
   std::map<std::pair<std::shared_ptr<const Recipe>, std::string>, std::shared_ptr<const Recipe>>
       made;
   for (Link& link : links) {
-    if (!link.is_sure() || link.recipe->is_shown_by_values || !link.recipe->caveat.empty())
-      continue;
+    if (!link.is_sure() || link.recipe->is_shown_by_values) continue;
     const std::string caveat = caveats.about(link);
     if (caveat.empty()) continue;
     std::shared_ptr<const Recipe>& recipe = made[{link.recipe, caveat}];
     if (recipe == nullptr) {
-      link.own_recipe().caveat = caveat;
+      link.own_recipe().caveats.push_back(caveat);
       recipe = link.recipe;
     }
     link.recipe = recipe;

@@ -137,10 +137,12 @@ class Search {
  private:
   bool is_open(const Weight& weight) const { return !settled_.contains(&weight); }
 
+  /// Equal values leave no doubt of any kind.
   void settle(Link link, std::string_view evidence = same_values) {
     Recipe& recipe = link.own_recipe();
     recipe.evidence = evidence;
-    recipe.caveat = recipe.doubt = "";
+    recipe.caveats.clear();
+    recipe.doubts.clear();
     recipe.is_shown_by_values = true;
     mark_settled(found_.emplace_back(std::move(link)));
   }
@@ -308,8 +310,8 @@ class Search {
           (!named->second->recipe->are_namesakes && uses[link.sources[0]] == 1)) {
         return false;
       }
-      named->second->own_recipe().caveat =
-          "the target holds the values of other tensors of the source; names were followed";
+      named->second->own_recipe().caveats.emplace_back(
+          "the target holds the values of other tensors of the source; names were followed");
       return true;
     });
     settled_.clear();
@@ -339,10 +341,12 @@ class Search {
     const bool is_twin = found_.size() > links_.size();
     for (Link& link : links_) {
       if (scrambled_.contains(link.targets[0]) && is_twin) {
-        link.cast_doubt("the values start and end alike, but lie in another order");
-      } else if (is_twin && link.recipe->caveat.empty() && is_comparable(link) &&
+        link.cast_doubt(Doubt::arrangement,
+                        "the values start and end alike, but lie in another order");
+      } else if (is_twin && link.recipe->caveats.empty() && is_comparable(link) &&
                  !constant_.contains(link.targets[0])) {
-        link.own_recipe().caveat = "most tensors hold the same values on both sides, but not these";
+        link.own_recipe().caveats.emplace_back(
+            "most tensors hold the same values on both sides, but not these");
       }
     }
     for (const Link& link : std::exchange(links_, found_)) add(links_, link);
@@ -363,8 +367,10 @@ class Search {
       std::optional<Recipe> recipe = fit(sources, targets, true);
       if (!recipe) continue;
       recipe->evidence = same_values;
-      if (shown.recipe->evidence != same_values)
-        recipe->doubt = "its weight is regrouped, and its own values do not show whether it is too";
+      if (shown.recipe->evidence != same_values) {
+        recipe->doubt(Doubt::arrangement,
+                      "its weight is regrouped, and its own values do not show whether it is too");
+      }
       add(links_, {sources, targets, std::make_shared<const Recipe>(std::move(*recipe))});
     }
   }

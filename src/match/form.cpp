@@ -195,7 +195,7 @@ std::optional<Recipe> fit(std::span<Weight* const> sources, std::span<Weight* co
     };
     if ((is_square(from[0]) || is_square(to[0])) &&
         is_unknown(sources[0]) != is_unknown(targets[0])) {
-      recipe.doubt = doubt_about_squares;
+      recipe.doubt(Doubt::orientation, doubt_about_squares);
     }
     return recipe;
   }

@@ -53,7 +53,8 @@ std::string link_related(Model& source, Model& target, Links& links) {
     if (sources.reaches(most, named_sources) || targets.reaches(most, named_targets)) return "";
     for (Link& link : std::span(links).subspan(by_name, by_structure - by_name)) {
       if (!link.recipe->rests_on_words)
-        link.cast_doubt("only the shape speaks for it, among layers that have no counterpart");
+        link.cast_doubt(Doubt::counterpart,
+                        "only the shape speaks for it, among layers that have no counterpart");
     }
     return "";
   }
@@ -85,17 +86,10 @@ void follow_precedents(Links& links) {
   }
   for (Link& link : links) {
     const auto [source, target] = link.recipe->paths_in_block;
-    if (link.recipe->doubt != doubt_about_choice || source == 0 ||
-        targets_of[source] != std::set{target} ||
-        !std::ranges::all_of(link.sources, &Weight::is_free) ||
-        !std::ranges::all_of(link.targets, &Weight::is_free)) {
-      continue;
+    if (link.has(Doubt::choice) && source != 0 && targets_of[source] == std::set{target} &&
+        link.settle(Doubt::choice)) {
+      link.own_recipe().evidence = "as in the blocks where shapes tell them apart";
     }
-    Recipe& recipe = link.own_recipe();
-    recipe.doubt.clear();
-    recipe.is_guess = false;
-    recipe.evidence = "as in the blocks where shapes tell them apart";
-    link.bind();
   }
 }
 
@@ -112,7 +106,8 @@ void doubt_unequal_repeats(Links& links) {
       firsts[place] = &link;
     } else if (!first->recipe->sizes.empty() || first->recipe->before != link.recipe->before ||
                first->recipe->after != link.recipe->after) {
-      link.cast_doubt("its source already serves another tensor, in another layout");
+      link.cast_doubt(Doubt::arrangement,
+                      "its source already serves another tensor, in another layout");
       first->bind();
     }
   }

@@ -137,6 +137,7 @@ class Pool {
     if (has_leftovers(source_) || has_leftovers(target_)) {
       for (const std::size_t link : by_default_) {
         links_[link].cast_doubt(
+            Doubt::counterpart,
             "only the shape speaks for it, and other layers beside it have no counterpart");
       }
     }
@@ -192,10 +193,9 @@ class Pool {
       if (!links_[first].is_sure()) {
         doubted_.insert(source.layers.begin(), source.layers.end());
         doubted_.insert(target.layers.begin(), target.layers.end());
-        continue;
-      }
-      if (const auto offset = offset_of(source.option.path, target.option.path))
+      } else if (const auto offset = offset_of(source.option.path, target.option.path)) {
         ++offsets_[*offset];
+      }
       if (is_firm(source, target, choice.reason)) continue;
       for (std::size_t link = first; link < links_.size(); ++link) by_default_.push_back(link);
     }
@@ -245,12 +245,14 @@ class Pool {
     return shared > 0 && 3 * shared >= all;
   }
 
+  /// `choice` is the doubt about which layer it is, if any.
   void link(const Part& source, const Part& target, std::string_view evidence,
-            std::string doubt = "", bool is_guess = false) {
+            std::string_view choice = "", bool is_guess = false) {
     const bool is_fusion = source.layers.size() + target.layers.size() > 2;
-    if (is_fusion && doubt.empty()) {
-      doubt = source.layers.size() > 1 ? doubt_about_fusion(target, source)
-                                       : doubt_about_fusion(source, target);
+    std::string arrangement;
+    if (is_fusion) {
+      arrangement = source.layers.size() > 1 ? doubt_about_fusion(target, source)
+                                             : doubt_about_fusion(source, target);
     }
     // What two linked layers each have left over is not the other's.
     if (!source.layers[0]->is_free() && !target.layers[0]->is_free() && !is_fusion) return;
@@ -263,8 +265,8 @@ class Pool {
       if (!recipe) return false;
       recipe->evidence = (source_.prefix.empty() ? "" : "blocks of like size, in order; ");
       recipe->evidence += evidence;
-      if (doubt.empty()) doubt = recipe->doubt;
-      recipe->doubt = doubt;
+      recipe->doubt(Doubt::choice, choice);
+      recipe->doubt(Doubt::arrangement, arrangement);
       recipe->is_guess = is_guess;
       if (!source_.prefix.empty() && !is_fusion)
         recipe->paths_in_block = {hash_of(source.option.path), hash_of(target.option.path)};
@@ -300,7 +302,8 @@ class Pool {
       });
       likely.resize(std::min(likely.size(), most_candidates));
       for (const Option* source : likely) {
-        link(source_of(source), target_of(target), "the shape", std::string(doubt_about_choice),
+        link(source_of(source), target_of(target), "the shape",
+             "several layers have this shape, and neither names nor order tell them apart",
              sources.size() != targets.size());
       }
     }

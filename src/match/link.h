@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -21,6 +23,14 @@ struct Step {
   auto operator<=>(const Step&) const = default;
 };
 
+/// What may be open about a link. Each is raised and settled apart from the others.
+enum class Doubt : std::uint8_t {
+  counterpart,  ///< Whether the target has a source here at all.
+  choice,       ///< Which of several layers of one shape it is.
+  orientation,  ///< Whether a square matrix needs a transpose.
+  arrangement,  ///< In which order the parts or the rows lie.
+};
+
 /// How sources become targets, and why we think so.
 struct Recipe {
   /// For each source, before they are joined or cut.
@@ -33,9 +43,9 @@ struct Recipe {
 
   std::string evidence{};
   /// What may be wrong even if the pair is right.
-  std::string caveat{};
+  std::vector<std::string> caveats{};
   /// Why it is only a candidate. Empty when it is sure.
-  std::string doubt{};
+  std::map<Doubt, std::string> doubts{};
   /// Whether it is one of several candidates where some layers must go without a counterpart.
   bool is_guess = false;
   /// Whether the two names alone would suggest it.
@@ -44,6 +54,11 @@ struct Recipe {
   bool is_shown_by_values = false;
   /// Hashes of the two paths below their blocks. Zero outside any block.
   std::pair<std::uint64_t, std::uint64_t> paths_in_block{};
+
+  /// An empty reason is no doubt, and the first reason of each kind stays.
+  void doubt(Doubt kind, std::string_view reason) {
+    if (!reason.empty()) doubts.try_emplace(kind, reason);
+  }
 };
 
 /// One source and one target, several sources joined, or one cut into several targets.
@@ -53,7 +68,8 @@ struct Link {
   /// Shared by the links of repeated blocks.
   std::shared_ptr<const Recipe> recipe;
 
-  bool is_sure() const { return recipe->doubt.empty(); }
+  bool is_sure() const { return recipe->doubts.empty(); }
+  bool has(Doubt kind) const { return recipe->doubts.contains(kind); }
 
   /// Marks its weights as taken, or as free again.
   void bind() const {
@@ -71,10 +87,20 @@ struct Link {
     recipe = own;
     return *own;
   }
-  void cast_doubt(std::string_view doubt) {
-    if (!is_sure()) return;
-    unbind();
-    own_recipe().doubt = doubt;
+  void cast_doubt(Doubt kind, std::string_view reason) {
+    if (is_sure()) unbind();
+    if (!has(kind)) own_recipe().doubt(kind, reason);
+  }
+  /// Settles one doubt, and binds the link if that was its last. Does nothing, and returns false,
+  /// where another link has taken its weights. Only by name may a source serve twice.
+  bool settle(Doubt kind) {
+    if (!has(kind) || !std::ranges::all_of(targets, &Weight::is_free) ||
+        !(recipe->are_namesakes || std::ranges::all_of(sources, &Weight::is_free))) {
+      return false;
+    }
+    own_recipe().doubts.erase(kind);
+    if (is_sure()) bind();
+    return true;
   }
 };
 

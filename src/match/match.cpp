@@ -71,8 +71,8 @@ struct Match::State {
       for (const matching::Weight* weight : link.targets) {
         link_of[weight->entry - target.all_entries().data()] = &link;
         if (!weight->entry->implied) ++matched;
-        if (!link.recipe->caveat.empty())
-          by_caveat[link.recipe->caveat].push_back(weight->entry->name);
+        for (const std::string& caveat : link.recipe->caveats)
+          by_caveat[caveat].push_back(weight->entry->name);
       }
     }
     for (const auto& [caveat, names] : by_caveat)

@@ -329,7 +329,8 @@ class Search {
     const std::size_t first = links_.size();
     for (const auto& [source, target] : best.pairs) link_layers(*source, *target);
     for (Link& link : std::span(links_).subspan(is_repeat ? first : links_.size()))
-      link.own_recipe().caveat = "the target has this network twice, and both are filled alike";
+      link.own_recipe().caveats.emplace_back(
+          "the target has this network twice, and both are filled alike");
   }
 
   /// Of a whole network, as in a student and its teacher, where the source has only one.

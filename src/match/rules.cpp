@@ -38,6 +38,12 @@ std::string_view why(const Step& step, const Recipe& recipe) {
   return "the two sides lay these out differently";
 }
 
+std::string doubts_about(const Link& link) {
+  std::vector<std::string> reasons;
+  for (const auto& [kind, reason] : link.recipe->doubts) reasons.push_back(reason);
+  return joined(reasons, ". Also, ");
+}
+
 class Writer {
  public:
   Writer(const Model& source, const Model& target, const Links& links)
@@ -310,7 +316,7 @@ class Writer {
       std::vector<Example> examples;
       for (const std::size_t i : covered) examples.push_back(lines[i][line].second);
       covered_by_ranges(examples, wording);
-      Rule rule{edit_for(lines[0][line].first, wording), covered.size(), group[0]->recipe->doubt};
+      Rule rule{edit_for(lines[0][line].first, wording), covered.size(), doubts_about(*group[0])};
       // The rename of a layer's weight has taken its bias along.
       const bool is_said = std::ranges::any_of(rules, [&](const Rule& other) {
         return other.edit.arguments == rule.edit.arguments && !lines[0][line].first.to.empty();

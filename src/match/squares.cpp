@@ -37,20 +37,16 @@ void turn_squares(Links& links) {
     if (!joins_two_matrices(link) || !is_square(link)) continue;
     const Layer& from = *link.sources[0]->layer;
     const Layer& to = *link.targets[0]->layer;
-    const bool is_doubted = link.recipe->doubt == doubt_about_squares;
+    const bool is_doubted = link.has(Doubt::orientation);
     // Names from two frameworks are evidence enough.
     const bool is_assumed = from.is_orientation_assumed || to.is_orientation_assumed;
     if (!is_doubted && (habit_of(from) != habit_of(to) || !is_assumed)) continue;
     const std::set<std::vector<Step>>& seen = ways[group_of(link)];
-    if (seen.size() > 1) link.cast_doubt(doubt_about_squares);
+    if (seen.size() > 1) link.cast_doubt(Doubt::orientation, doubt_about_squares);
     if (seen.size() > 1 || (seen.empty() && is_doubted)) continue;
     const std::vector<Step> steps = seen.empty() ? std::vector<Step>() : *seen.begin();
-    if (steps == link.recipe->before[0] && !is_doubted) continue;
-    Recipe& recipe = link.own_recipe();
-    recipe.before[0] = steps;
-    if (!is_doubted) continue;
-    recipe.doubt.clear();
-    link.bind();
+    if (steps != link.recipe->before[0]) link.own_recipe().before[0] = steps;
+    link.settle(Doubt::orientation);
   }
 }
 

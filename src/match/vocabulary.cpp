@@ -67,11 +67,11 @@ Link resized(Weight* source, Weight* target, const std::string& doubt) {
       .after = {{{Step::Kind::resize, target->shape()}}},
       .evidence = formatted("a vocabulary of {} that now has {}", with_commas(from.signature()[0]),
                             with_commas(to.signature()[0])),
-      .caveat =
-          "unless graft --vocab moves them by token, rows keep their places, which is right only "
-          "if the old tokens kept their ids",
-      .doubt = doubt,
+      .caveats =
+          {"unless graft --vocab moves them by token, rows keep their places, which is right only "
+           "if the old tokens kept their ids"},
       .is_guess = !doubt.empty()};
+  recipe.doubt(Doubt::counterpart, doubt);
   return {{source}, {target}, std::make_shared<const Recipe>(std::move(recipe))};
 }
 
@@ -188,9 +188,11 @@ void link_tied(Model& source, Model& target, Links& links) {
     Link link = repeat(first, weight, "the only source with a row for each token");
     // A checkpoint, or a spec that `ls` wrote, would have said so.
     if (into.traits().format.empty() || first->partner->entry->tie != 0) {
-      link.own_recipe().caveat = "right only if the model ties these, which shapes cannot show";
+      link.own_recipe().caveats.emplace_back(
+          "right only if the model ties these, which shapes cannot show");
     } else {
-      link.own_recipe().doubt = "right only if the model ties these, and the target does not";
+      link.own_recipe().doubt(Doubt::counterpart,
+                              "right only if the model ties these, and the target does not");
     }
     add(links, std::move(link));
   }
