@@ -8,7 +8,6 @@
 #include "base/format.h"
 #include "base/names.h"
 #include "base/text.h"
-#include "graft/renames.h"
 #include "graft/result.h"
 #include "tensor/impl.h"
 
@@ -132,8 +131,7 @@ class Findings {
     }
   }
 
-  std::vector<Finding> run() {
-    const std::vector<SuggestedRename> renames = suggest_renames(plan_);
+  std::vector<Finding> run(std::span<const SuggestedRename> renames) {
     std::set<const Decision*> settled;
     for (const SuggestedRename& rename : renames) {
       settled.insert(rename.settles.begin(), rename.settles.end());
@@ -334,6 +332,8 @@ std::string label_for(std::span<const std::string> names, char separator) {
   return formatted("{} and {} more", printable(names[0]), names.size() - 1);
 }
 
-std::vector<Finding> findings_of(const Plan& plan) { return Findings(plan).run(); }
+std::vector<Finding> findings_of(const Plan& plan, std::span<const SuggestedRename> renames) {
+  return Findings(plan).run(renames);
+}
 
 }  // namespace tensorgraft

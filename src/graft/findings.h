@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "graft/plan.h"
+#include "graft/renames.h"
 
 namespace tensorgraft {
 
@@ -23,8 +24,9 @@ struct Finding {
   std::vector<std::string> remedies{};
 };
 
-/// All that is not a plain copy, grouped by cause, in the target's order.
-std::vector<Finding> findings_of(const Plan& plan);
+/// All that is not a plain copy, grouped by cause, in the target's order. What one of
+/// `renames` settles is one finding.
+std::vector<Finding> findings_of(const Plan& plan, std::span<const SuggestedRename> renames);
 
 /// Why a tensor has its status. Empty for a plain copy.
 std::string detail_of(const Decision& decision);

@@ -16,9 +16,11 @@ namespace tensorgraft {
 namespace {
 
 Plan plan_of(const Checkpoint& source, const Checkpoint& target, GraftOptions options,
-             std::vector<std::string>& warnings) {
+             std::vector<std::string>& warnings, Inference& inference) {
   if (options.infer_edits) {
     const Match match(source, target, {options.edits, true, options.job});
+    inference = match.edits().size() > options.edits.size() ? Inference::applied_rules
+                                                            : Inference::found_no_rules;
     options.edits = match.edits();
     warnings = match.warnings();
     if (match.empty())
@@ -44,9 +46,7 @@ double coverage_of(const Plan& plan) {
 }
 
 std::string objection_to(const Plan& plan, bool partial) {
-  if (plan.count(GraftStatus::restored) + plan.count(GraftStatus::resized) == 0) {
-    return "the graft restores no tensor at all";
-  }
+  if (plan.taken() == 0) return "the graft restores no tensor at all";
   const std::size_t missing = plan.count(GraftStatus::missing);
   const std::size_t mismatched = plan.count(GraftStatus::mismatch);
   if (partial || missing + mismatched == 0) return "";
@@ -63,7 +63,7 @@ std::string_view name_of(GraftStatus status) {
 
 struct Graft::State {
   State(const Checkpoint& source, const Checkpoint& target, const GraftOptions& options)
-      : plan(plan_of(source, target, options, warnings)),
+      : plan(plan_of(source, target, options, warnings, inference)),
         result(result_of(plan)),
         coverage(coverage_of(plan)),
         objection(objection_to(plan, options.partial)) {
@@ -80,6 +80,7 @@ struct Graft::State {
   }
 
   std::vector<std::string> warnings;
+  Inference inference = Inference::not_asked;
   Plan plan;
   Checkpoint result;
   std::vector<GraftedTensor> tensors;
@@ -106,8 +107,8 @@ Checkpoint Graft::result() const {
 }
 
 std::string Graft::render(Rendering rendering) const {
-  if (rendering == Rendering::json) return json_report(*this, state_->plan);
-  return text_report(*this, state_->plan, rendering == Rendering::colored_text);
+  if (rendering == Rendering::json) return json_report(*this, state_->plan, state_->inference);
+  return text_report(*this, state_->plan, state_->inference, rendering == Rendering::colored_text);
 }
 
 }  // namespace tensorgraft

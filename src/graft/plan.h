@@ -76,6 +76,8 @@ struct Plan {
   std::size_t paired_by_graph = 0;
 
   std::size_t count(GraftStatus status) const;
+  /// How many of the listed take their source.
+  std::size_t taken() const { return count(GraftStatus::restored) + count(GraftStatus::resized); }
 };
 
 }  // namespace tensorgraft

@@ -69,8 +69,10 @@ std::vector<std::string> unexplained(const Graft& graft, const Plan& plan) {
   return names;
 }
 
-bool restores_any(const Plan& plan) {
-  return plan.count(GraftStatus::restored) + plan.count(GraftStatus::resized) > 0;
+/// A user's edits come before the inferred ones, so they never see the names that those leave.
+std::vector<SuggestedRename> renames_for(const Plan& plan, Inference inference) {
+  if (inference == Inference::applied_rules) return {};
+  return suggest_renames(plan);
 }
 
 /// Flags that settle the graft when all are added. None when nothing would be restored even then.
@@ -90,7 +92,7 @@ std::vector<std::string> suggestions_for(const Plan& plan, std::span<const Findi
     }
   }
   const auto only_excludes = [](const std::string& flag) { return flag.starts_with("--exclude"); };
-  if (!restores_any(plan) && std::ranges::all_of(flags, only_excludes)) return {};
+  if (plan.taken() == 0 && std::ranges::all_of(flags, only_excludes)) return {};
   if (needs_partial) flags.emplace_back(partial_flag);
   return flags;
 }
@@ -120,11 +122,10 @@ Inferred infer_rules(const Plan& plan) {
   return inferred;
 }
 
-/// Empty where the flags that advice() gives do as much, in about as few lines.
-std::string advice_to_infer(const Plan& plan) {
+/// Empty where the flags of advice_to_add_flags() do as much, in about as few lines.
+std::string advice_to_infer(const Plan& plan, std::span<const SuggestedRename> renames) {
   const Inferred inferred = infer_rules(plan);
   std::size_t by_flags = 0;
-  const std::vector<SuggestedRename> renames = suggest_renames(plan);
   for (const SuggestedRename& rename : renames)
     by_flags += std::ranges::count_if(rename.outcomes, &Decision::takes_source);
   const bool is_shorter =
@@ -139,8 +140,7 @@ std::string advice_to_infer(const Plan& plan) {
   return text + "Add --auto to apply them. `tensorgraft match` writes them, with their evidence.\n";
 }
 
-std::string advice(const Plan& plan, std::span<const Finding> findings) {
-  if (std::string text = advice_to_infer(plan); !text.empty()) return text;
+std::string advice_to_add_flags(const Plan& plan, std::span<const Finding> findings) {
   const std::vector<std::string> flags = suggestions_for(plan, findings);
   if (flags.empty()) {
     return "\nNothing would be restored. Make the names match with edits such as --rename-prefix, "
@@ -152,18 +152,19 @@ std::string advice(const Plan& plan, std::span<const Finding> findings) {
     return text +
            "--partial keeps the target's values wherever no edit, --map or --resize helps.\n";
   }
-  return restores_any(plan) ? text + "or add --partial to keep the target's values for these.\n"
-                            : text;
+  return plan.taken() > 0 ? text + "or add --partial to keep the target's values for these.\n"
+                          : text;
 }
 
 }  // namespace
 
-std::string text_report(const Graft& graft, const Plan& plan, bool colored) {
-  const std::vector<Finding> findings = findings_of(plan);
-  const std::size_t taken = plan.count(GraftStatus::restored) + plan.count(GraftStatus::resized);
+std::string text_report(const Graft& graft, const Plan& plan, Inference inference, bool colored) {
+  const std::vector<SuggestedRename> renames = renames_for(plan, inference);
+  const std::vector<Finding> findings = findings_of(plan, renames);
   std::string text =
-      painted(formatted("{} of {} from the source: coverage {} of the weights", with_commas(taken),
-                        counted(plan.listed.size(), "tensor"), percentage(graft.coverage())),
+      painted(formatted("{} of {} from the source: coverage {} of the weights",
+                        with_commas(plan.taken()), counted(plan.listed.size(), "tensor"),
+                        percentage(graft.coverage())),
               Color::bold, colored) +
       "\n";
   for (const auto& [status, color] : statuses) {
@@ -180,10 +181,16 @@ std::string text_report(const Graft& graft, const Plan& plan, bool colored) {
   };
   list("left out", graft.left_out(), "the target is a spec, which has no values to keep");
   list("unused", unexplained(graft, plan), "in the source, with no place in the target");
-  return graft.ok() ? text : text + advice(plan, findings);
+  if (graft.ok()) return text;
+  if (inference != Inference::not_asked) {
+    return text + advice_to_add_flags(plan, findings) +
+           "`tensorgraft match` lists any candidates that --auto left undecided.\n";
+  }
+  const std::string advice = advice_to_infer(plan, renames);
+  return text + (advice.empty() ? advice_to_add_flags(plan, findings) : advice);
 }
 
-std::string json_report(const Graft& graft, const Plan& plan) {
+std::string json_report(const Graft& graft, const Plan& plan, Inference inference) {
   JsonWriter json;
   json.begin_object().key("ok").boolean(graft.ok()).key("coverage").real(graft.coverage());
   json.key("counts").begin_object();
@@ -202,9 +209,13 @@ std::string json_report(const Graft& graft, const Plan& plan) {
   }
   json.end().key("unused").strings(graft.unused()).key("left_out").strings(graft.left_out());
   json.key("warnings").strings(graft.warnings());
-  json.key("suggestions")
-      .strings(graft.ok() ? std::vector<std::string>() : suggestions_for(plan, findings_of(plan)));
-  json.key("rules").strings(graft.ok() ? std::vector<std::string>() : infer_rules(plan).rules);
+  std::vector<std::string> suggestions;
+  std::vector<std::string> rules;
+  if (!graft.ok()) {
+    suggestions = suggestions_for(plan, findings_of(plan, renames_for(plan, inference)));
+    if (inference == Inference::not_asked) rules = infer_rules(plan).rules;
+  }
+  json.key("suggestions").strings(suggestions).key("rules").strings(rules);
   return json.end().finish();
 }
 

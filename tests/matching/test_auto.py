@@ -1,5 +1,7 @@
 """`graft --auto`, with the frameworks as judges."""
 
+import shlex
+
 import keras
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from torch import nn
 
 import tensorgraft as tg
 from support.command import run, run_json
+from support.matching import write_spec
 
 IMAGES = np.random.default_rng(0).normal(size=(16, 8, 8, 3)).astype("float32")
 
@@ -129,3 +132,30 @@ def test_a_grown_vocabulary_is_resized_with_the_fill_that_was_asked_for():
     assert plan.coverage < 1
     rows = plan.checkpoint()["embed.weight"].numpy()
     np.testing.assert_allclose(rows[11], old["embed.weight"].mean(0), atol=1e-6)
+
+
+def test_a_failed_auto_does_not_advise_itself():
+    # The values swap two layers, and one is left over. By names alone, it would have a source.
+    def vectors(**seeds):
+        return {f"{name}.weight": np.random.default_rng(s).random(8) for name, s in seeds.items()}
+
+    np.savez("old.npz", **vectors(fc1=1, fc2=2, fc3=3))
+    np.savez("new.npz", **vectors(dense1=2, dense2=4, dense3=3))
+    command = ["graft", "old.npz", "--into", "new.npz", "--auto"]
+    report = run(*command, code=1).stdout
+    assert "Add --auto" not in report
+    assert "`tensorgraft match` lists" in report
+    assert run_json(*command, code=1)["rules"] == []
+
+
+def test_the_flags_that_a_failed_auto_suggests_settle_it():
+    def model(stack, depth):
+        shapes = {f"body.{i}.weight": [8 + i, 4] for i in range(12)}
+        blocks = (f"{stack}.{i}" for i in range(depth))
+        return shapes | {f"{at}.{fc}.weight": [8, 8] for at in blocks for fc in ("fc1", "fc2")}
+
+    write_spec("old", {f"module.{name}": shape for name, shape in model("old", 3).items()})
+    write_spec("new", model("new", 2) | {"new.0.gain": [3], "new.1.gain": [3]})
+    command = ["graft", "old", "--into", "new", "--auto"]
+    flags = shlex.split(" ".join(run_json(*command, code=1)["suggestions"]))
+    assert run_json(*command, *flags)["ok"]
