@@ -107,6 +107,16 @@ std::string child_of(std::string_view node, std::string_view rest, char separato
   return name += rest;
 }
 
+std::size_t common_tail(std::string_view a, std::string_view b, std::string_view separators) {
+  std::size_t tail =
+      std::ranges::mismatch(a.rbegin(), a.rend(), b.rbegin(), b.rend()).in1 - a.rbegin();
+  const auto starts_segment = [&](std::string_view name) {
+    return tail == name.size() || std::ranges::count(separators, name[name.size() - tail - 1]) > 0;
+  };
+  while (tail > 0 && !(starts_segment(a) && starts_segment(b))) --tail;
+  return tail;
+}
+
 std::pair<std::string_view, std::string_view> split_trailing_number(std::string_view text) {
   const std::size_t start = text.find_last_not_of("0123456789") + 1;
   return {text.substr(0, start), text.substr(start)};

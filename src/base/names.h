@@ -21,6 +21,9 @@ std::string_view parent_of(std::string_view name, char separator);
 std::optional<std::string_view> below(std::string_view name, std::string_view node, char separator);
 /// `node`, a separator and `rest`; an empty node is the root.
 std::string child_of(std::string_view node, std::string_view rest, char separator);
+/// The length of the whole segments that both names end in, without the separator before them.
+/// Any character of `separators` ends a segment.
+std::size_t common_tail(std::string_view a, std::string_view b, std::string_view separators);
 
 /// "layer_12" as {"layer_", "12"}. The second is empty when the text ends in no digit.
 std::pair<std::string_view, std::string_view> split_trailing_number(std::string_view text);

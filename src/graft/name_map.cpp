@@ -3,6 +3,7 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "edit/followers.h"
 #include "formats/tensorflow/object_key.h"
 #include "tensor/lookup.h"
 
@@ -20,35 +21,22 @@ const Entry* find_spelled(const Checkpoint& checkpoint, std::string_view name) {
   return nullptr;
 }
 
-/// A variable's name without the ending that tf.train.Checkpoint gives it.
-std::string_view object_path_of(std::string_view name) {
-  const bool is_object_key = name.ends_with(tensorflow::variable_suffix);
-  return name.substr(0, name.size() - (is_object_key ? tensorflow::variable_suffix.size() : 0));
-}
-
 /// Matched by its own name, the average of a mapped variable would be that of another one.
 void follow_with_averages(ResolvedMap& map, const Checkpoint& source, const Checkpoint& target) {
   if (map.empty()) return;
   for (const Entry& average : target.entries()) {
     const auto mapped = map.find(averaged_variable(target, average));
     if (mapped == map.end() || mapped->second == nullptr) continue;
-    std::string name = average.name;
-    name.replace(0, object_path_of(mapped->first->name).size(),
-                 object_path_of(mapped->second->name));
-    map.emplace(&average, source.find(name));
+    const auto name = follower_name(average.name, mapped->first->name, mapped->second->name);
+    map.emplace(&average, name ? source.find(*name) : nullptr);
   }
 }
 
 }  // namespace
 
 const Entry* averaged_variable(const Checkpoint& checkpoint, const Entry& entry) {
-  const std::string_view path = object_path_of(entry.name);
-  if (entry.role != Role::weight || !tensorflow::is_moving_average(last_segment(path, '/'))) {
-    return nullptr;
-  }
-  const std::size_t mark = path.find(tensorflow::slot_mark);
-  if (mark == std::string_view::npos) return checkpoint.find(parent_of(path, '/'));
-  return checkpoint.find(std::string(path.substr(0, mark)) += tensorflow::variable_suffix);
+  const std::string variable = entry.role == Role::weight ? leader_of(entry) : "";
+  return variable.empty() ? nullptr : checkpoint.find(variable);
 }
 
 std::string_view without_output_number(std::string_view name) {

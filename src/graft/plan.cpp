@@ -10,6 +10,7 @@
 #include "edit/resized.h"
 #include "graft/keras_weights.h"
 #include "graft/name_map.h"
+#include "match/dtypes.h"
 #include "tensor/lookup.h"
 #include "tensor/quantization.h"
 #include "tensor/stream.h"
@@ -325,7 +326,7 @@ void pair_with(Decision& decision, const Entry& source, bool may_resize, Fill fi
   const Tensor& to = decision.target->tensor;
   may_resize |= &from != &source.tensor;
   decision.status = GraftStatus::mismatch;
-  if (from.dtype() != to.dtype() && !(is_floating(from.dtype()) && is_floating(to.dtype()))) {
+  if (!are_interchangeable(from.dtype(), to.dtype())) {
     decision.cause = Cause::dtype;
   } else if (decision.tokens) {
     const auto axis = decision.tokens->axis_in(from.shape(), to.shape(), may_resize);

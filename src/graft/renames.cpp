@@ -59,22 +59,9 @@ struct Rule {
   }
 };
 
-/// The length of the whole segments, with the separator before them, that both names end in.
-std::size_t common_tail(std::string_view a, std::string_view b, char separator) {
-  const auto at = [&](std::string_view name, std::size_t back) {
-    return back == name.size() ? separator : name[name.size() - 1 - back];
-  };
-  std::size_t tail = 0;
-  for (std::size_t back = 0; back <= std::min(a.size(), b.size()) && at(a, back) == at(b, back);
-       ++back) {
-    if (at(a, back) == separator) tail = back;
-  }
-  return tail;
-}
-
 /// The rules that turn one name into the other, the plainest first.
 std::vector<Rule> rules_between(std::string_view from, std::string_view to, char separator) {
-  const std::size_t tail = common_tail(from, to, separator);
+  const std::size_t tail = common_tail(from, to, {&separator, 1});
   from.remove_suffix(tail);
   to.remove_suffix(tail);
   std::vector<Rule> rules{{Rule::Place::start, std::string(from), std::string(to)}};
@@ -132,7 +119,7 @@ class Search {
     for (const Unused& unused : unused_) {
       if (unused.entry->tensor.shape().size() != target.tensor.shape().size()) continue;
       nearest.consider(unused.name);
-      const std::size_t tail = common_tail(unused.name, target.name, separator_);
+      const std::size_t tail = common_tail(unused.name, target.name, {&separator_, 1});
       if (tail > 0) by_tail.emplace_back(tail, &unused);
     }
     std::ranges::stable_sort(by_tail, std::greater(), [](const auto& item) { return item.first; });

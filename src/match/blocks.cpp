@@ -96,7 +96,7 @@ std::uint64_t hash_of(const Scope& scope) {
     for (const Weight& weight : layer->weights) {
       hash = mixed(hash, weight.is_free() ? 1 : 2);
       if (weight.entry == nullptr) continue;
-      hash = mixed(hash, static_cast<std::uint64_t>(weight.entry->tensor.dtype()));
+      hash = mixed(hash, static_cast<std::uint64_t>(weight.dtype()));
       for (const std::int64_t size : weight.shape()) hash = mixed(hash, size);
     }
   }

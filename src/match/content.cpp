@@ -40,7 +40,7 @@ class Side {
     const std::vector<Ends> ends = ends_of(weights_, job);
     for (std::size_t i = 0; i < ends.size(); ++i) {
       ends_[weights_[i]] = ends[i];
-      dtypes_.insert(weights_[i]->entry->tensor.dtype());
+      dtypes_.insert(weights_[i]->dtype());
       if (std::isfinite(ends[i].first) && !repeats_a_tie(model.checkpoint(), *weights_[i]->entry))
         by_first_.emplace_back(ends[i].first, weights_[i]);
     }
@@ -60,8 +60,7 @@ class Side {
     const auto last = std::ranges::upper_bound(by_first_, value + reach, {}, &Start::first);
     std::vector<Weight*> found;
     for (auto at = first; at < last && last - first <= most_visited; ++at) {
-      if (Tolerance(dtype, at->second->entry->tensor.dtype()).allows(value, at->first) &&
-          fits(*at->second)) {
+      if (Tolerance(dtype, at->second->dtype()).allows(value, at->first) && fits(*at->second)) {
         found.push_back(at->second);
       }
       if (found.size() > most_lookalikes) return {};
@@ -78,9 +77,7 @@ class Side {
   std::vector<Start> by_first_;
 };
 
-Tolerance tolerance_of(const Weight& a, const Weight& b) {
-  return {a.entry->tensor.dtype(), b.entry->tensor.dtype()};
-}
+Tolerance tolerance_of(const Weight& a, const Weight& b) { return {a.dtype(), b.dtype()}; }
 
 /// Both sides of a link as one tensor each, between the steps before and those after.
 std::pair<Tensor, Tensor> meeting_of(const Link& link) {
@@ -155,8 +152,7 @@ class Search {
   bool is_comparable(const Link& link) const {
     const auto are_in = [&](const std::vector<Weight*>& weights, const Side& side) {
       return std::ranges::all_of(weights, [&](const Weight* weight) {
-        return side.has(weight) &&
-               weight->entry->tensor.dtype() == weights[0]->entry->tensor.dtype();
+        return side.has(weight) && weight->dtype() == weights[0]->dtype();
       });
     };
     return are_in(link.sources, sides_[0]) && are_in(link.targets, sides_[1]) &&
@@ -275,7 +271,7 @@ class Search {
       return is_open(part) && part.shape().size() == shape.size() &&
              part.entry->tensor.elements() < whole.elements() &&
              std::ranges::count(parts, &part) == 0 &&
-             (parts.empty() || part.entry->tensor.dtype() == parts[0]->entry->tensor.dtype());
+             (parts.empty() || part.dtype() == parts[0]->dtype());
     };
     for (Weight* part : others.starting_with(first, whole.dtype(), may_be_part)) {
       for (std::size_t turned = 0; turned < shape.size(); ++turned) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/box.h"
+#include "match/dtypes.h"
 #include "tensor/impl.h"
 
 namespace tensorgraft::matching {
@@ -145,12 +146,6 @@ Form likely_form(const Weight& weight) {
   return with_channels_first({shape, outputs_last(rank)});
 }
 
-bool are_dtypes_compatible(const Weight& a, const Weight& b) {
-  const DType first = a.entry->tensor.dtype();
-  const DType second = b.entry->tensor.dtype();
-  return first == second || (is_floating(first) && is_floating(second));
-}
-
 std::vector<Step> steps_between(const Shape& stored, Form from, Form to) {
   std::vector<Step> steps;
   reshape_if_needed(steps, stored, from.merged);
@@ -162,7 +157,7 @@ std::vector<Step> steps_between(const Shape& stored, Form from, Form to) {
 
 std::optional<Recipe> fit(std::span<Weight* const> sources, std::span<Weight* const> targets,
                           bool loosely) {
-  if (!are_dtypes_compatible(*sources[0], *targets[0])) return std::nullopt;
+  if (!are_interchangeable(sources[0]->dtype(), targets[0]->dtype())) return std::nullopt;
   const Shape& source_shape = sources[0]->shape();
   const Shape& target_shape = targets[0]->shape();
   const bool is_single = sources.size() + targets.size() == 2;

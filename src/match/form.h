@@ -33,9 +33,6 @@ Form likely_form(const Weight& weight);
 std::optional<Recipe> fit(std::span<Weight* const> sources, std::span<Weight* const> targets,
                           bool loosely);
 
-/// Whether graft would take one for the other.
-bool are_dtypes_compatible(const Weight& a, const Weight& b);
-
 /// The steps from one form to another of the same signature.
 std::vector<Step> steps_between(const Shape& stored, Form from, Form to);
 

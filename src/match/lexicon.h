@@ -81,7 +81,8 @@ std::optional<int> compare_by_meaning(std::string_view a, std::string_view b);
 std::string place_of(std::string_view path);
 
 /// Names from either framework may hold either separator.
-inline bool is_separator(char c) { return c == '.' || c == '/'; }
+inline constexpr std::string_view separators = "./";
+inline bool is_separator(char c) { return c == separators[0] || c == separators[1]; }
 
 /// Where the last segment starts.
 inline std::size_t leaf_start(std::string_view path) {

@@ -115,7 +115,7 @@ bool Layer::is_free() const {
 bool Layer::is_buffer() const {
   const Weight& first = main();
   return any_of(concepts, is::buffer) || first.entry->tensor.elements() <= 1 ||
-         (is_bare && !is_floating(first.entry->tensor.dtype())) ||
+         (is_bare && !is_floating(first.dtype())) ||
          (first.leaf == Leaf::bias && first.shape().size() > 2);
 }
 

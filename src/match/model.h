@@ -31,6 +31,7 @@ struct Weight {
   const Weight* partner = nullptr;
 
   const Shape& shape() const { return entry->tensor.shape(); }
+  DType dtype() const { return entry->tensor.dtype(); }
   bool is_free() const { return entry != nullptr && partner == nullptr; }
 };
 

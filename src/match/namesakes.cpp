@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/hash_index.h"
+#include "base/names.h"
 #include "edit/wrappers.h"
 #include "match/form.h"
 #include "match/numbered.h"
@@ -61,19 +62,6 @@ std::vector<Named> named_layers(const Model& model) {
   named.reserve(model.layers().size());
   for (Layer* layer : model.layers()) named.push_back({key_of(layer->path), layer});
   return named;
-}
-
-/// The length of the whole segments that both keys end in.
-std::size_t common_tail(std::string_view a, std::string_view b) {
-  std::size_t tail = 0;
-  for (std::size_t back = 1; back <= std::min(a.size(), b.size()); ++back) {
-    if (a[a.size() - back] != b[b.size() - back]) break;
-    const auto starts = [&](std::string_view key) {
-      return back == key.size() || key[key.size() - back - 1] == '.';
-    };
-    if (starts(a) && starts(b)) tail = back;
-  }
-  return tail;
 }
 
 /// The guess that what lies below one scope of the source lies below one of the target.
@@ -206,7 +194,7 @@ class Search {
       std::size_t longest = key.empty() ? 0 : 1;
       std::vector<Scopes> best;
       for (const Named& source : sources_) {
-        const std::size_t tail = common_tail(source.key, key);
+        const std::size_t tail = common_tail(source.key, key, ".");
         if (tail < longest) continue;
         if (tail > std::exchange(longest, tail)) best.clear();
         if (best.size() > most_rivals) continue;
@@ -361,8 +349,7 @@ class Search {
       for (const std::uint64_t fact :
            {std::uint64_t{layer.concepts}, std::uint64_t{layer.own_concepts},
             static_cast<std::uint64_t>(layer.orientation), static_cast<std::uint64_t>(weight->leaf),
-            static_cast<std::uint64_t>(weight->entry->tensor.dtype()),
-            static_cast<std::uint64_t>(layer.is_bare),
+            static_cast<std::uint64_t>(weight->dtype()), static_cast<std::uint64_t>(layer.is_bare),
             static_cast<std::uint64_t>(layer.is_orientation_shown)}) {
         hash = mixed(hash, fact + 1);
       }

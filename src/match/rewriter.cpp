@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "base/names.h"
 #include "edit/pattern.h"
 #include "match/numbered.h"
 #include "tensor/lookup.h"
@@ -113,17 +114,10 @@ void Rewriter::rewrite(
 
 std::size_t Rewriter::unchanged_segments(const Task& task) const {
   if (task.from.size() != 1 || task.to.size() != 1) return 0;
-  const std::string_view from = names_[task.from[0]];
   const std::string_view to = task.to[0];
-  std::size_t segments = 0;
-  for (std::size_t back = 1; back <= std::min(from.size(), to.size()); ++back) {
-    if (from[from.size() - back] != to[to.size() - back]) break;
-    const auto starts = [&](std::string_view name) {
-      return back == name.size() || is_separator(name[name.size() - back - 1]);
-    };
-    if (starts(from) && starts(to)) ++segments;
-  }
-  return segments;
+  const std::size_t tail = common_tail(names_[task.from[0]], to, separators);
+  // A separator at the very end starts no segment.
+  return tail == 0 ? 0 : segments_in(to.substr(to.size() - tail, tail - 1));
 }
 
 Example Rewriter::example_of(const Task& task, std::size_t cut) const {

@@ -10,7 +10,7 @@
 #include "edit/pattern.h"
 #include "edit/wrappers.h"
 #include "formats/tensorflow/object_key.h"
-#include "match/form.h"
+#include "match/dtypes.h"
 #include "match/numbered.h"
 
 namespace tensorgraft::matching {
@@ -90,8 +90,8 @@ class Writer {
     const Weight* weight = taker != nullptr ? target_.weight_of(*taker) : nullptr;
     if (weight == nullptr || id >= is_linked_.size()) return false;
     const Entry& entry = source_.all_entries()[id];
-    const bool would_fit =
-        entry.tensor.shape() == weight->shape() && are_dtypes_compatible(Weight{&entry}, *weight);
+    const bool would_fit = entry.tensor.shape() == weight->shape() &&
+                           are_interchangeable(entry.tensor.dtype(), weight->dtype());
     return !weight->is_free() || undecided_.contains(id) || would_fit;
   }
 

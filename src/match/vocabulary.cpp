@@ -8,6 +8,7 @@
 #include "base/format.h"
 #include "base/units.h"
 #include "match/choice.h"
+#include "match/dtypes.h"
 #include "match/form.h"
 #include "tensor/lookup.h"
 
@@ -46,7 +47,7 @@ Weight* sole_fit(const std::vector<Weight*>& weights, const Weight& wanted, cons
   for (Weight* weight : weights) {
     if (!weight->is_free() || weight->leaf != wanted.leaf ||
         weight->shape().size() != wanted.shape().size() || wanted.shape().size() > 2 ||
-        !are_dtypes_compatible(*weight, wanted) ||
+        !are_interchangeable(weight->dtype(), wanted.dtype()) ||
         contradict(weight->layer->concepts, wanted.layer->concepts) || !fits(*weight)) {
       continue;
     }
