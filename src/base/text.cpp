@@ -91,9 +91,13 @@ std::string shell_word(std::string_view text) {
     return is_digit(c) || between(c | 0x20, 'a', 'z') || contains("_-./:=+,@", {&c, 1});
   };
   if (!text.empty() && std::ranges::all_of(text, plain)) return std::string(text);
-  std::string word = "'";
-  for (const char c : printable(text)) word += c == '\'' ? "'\\''" : std::string(1, c);
-  return word + "'";
+  const bool needs_escapes = printable(text) != text;
+  std::string word = needs_escapes ? "$'" : "'";
+  for (const char c : text) {
+    if (needs_escapes && (c == '\'' || c == '\\')) word += '\\';
+    word += c == '\'' && !needs_escapes ? "'\\''" : std::string(1, c);
+  }
+  return printable(word) + "'";
 }
 
 std::size_t display_width(std::string_view text) {

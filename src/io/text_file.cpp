@@ -1,6 +1,7 @@
 #include "io/text_file.h"
 
 #include <algorithm>
+#include <charconv>
 #include <optional>
 
 #include "base/errors.h"
@@ -42,20 +43,52 @@ bool take_space(std::string_view& line, std::string_view separators) {
   return line.size() < before;
 }
 
+/// Takes what follows a backslash in `$'...'`, and appends what it stands for. These are the
+/// escapes that shell_word() writes.
+void take_escape(std::string_view& line, std::string& word) {
+  constexpr std::string_view letters = "ntr\\'";
+  constexpr std::string_view meanings = "\n\t\r\\'";
+  if (const std::size_t at = letters.find(line[0]); at != std::string_view::npos) {
+    word += meanings[at];
+    line.remove_prefix(1);
+    return;
+  }
+  const std::string_view digits = line.substr(1, line[0] == 'x' ? 2 : 4);
+  std::uint16_t number = 0;
+  const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), number, 16).ptr;
+  if (end == digits.data() || (line[0] != 'x' && line[0] != 'u')) {
+    word += '\\';
+    return;
+  }
+  if (line[0] == 'x') {
+    word += static_cast<char>(number);
+  } else {
+    append_utf8(word, number);
+  }
+  line.remove_prefix(end - line.data());
+}
+
 std::string take_word(std::string_view& line, std::string_view separators) {
   std::string word;
   char quote = 0;
+  // Only at the start, since `$` also ends many a regular expression.
+  bool has_escapes = line.starts_with("$'");
+  if (has_escapes) line.remove_prefix(1);
   while (!line.empty() && (quote != 0 || !take_space(line, separators))) {
     const char c = line[0];
     line.remove_prefix(1);
     const std::string_view escapable = quote == 0 ? " \t\"'#\\" : "\"\\";
-    if (c == '\\' && quote != '\'' && !line.empty() && contains(escapable, line.substr(0, 1))) {
+    if (c == '\\' && has_escapes && !line.empty()) {
+      take_escape(line, word);
+    } else if (c == '\\' && quote != '\'' && !line.empty() &&
+               contains(escapable, line.substr(0, 1))) {
       word += line[0];
       line.remove_prefix(1);
     } else if (quote == 0 && (c == '"' || c == '\'')) {
       quote = c;
     } else if (quote != 0 && c == quote) {
       quote = 0;
+      has_escapes = false;
     } else {
       word += c;
     }

@@ -222,3 +222,14 @@ def test_a_new_part_with_the_shapes_of_an_old_one_stays_new():
 def test_names_that_differ_only_in_spelling_stay_apart():
     model = transformer() | dense("fc1", 8, 8) | dense("fc_1", 8, 8)
     assert_copies(model, model, {name: name for name in model})
+
+
+ODD_TEXTS = ["\n", "\t", "\r", "\x1b[2J", "\x00", "\x1a", "\u202e", "é\\n'\x9b"]
+
+
+@pytest.mark.parametrize("odd", ODD_TEXTS, ids=ascii)
+def test_rules_for_names_with_control_characters_are_read_back(odd):
+    target = transformer(block=f"new{odd}er.{{}}")
+    source = transformer(block=f"old{odd}er.{{}}")
+    assert_copies(source, target, dict(zip(target, source, strict=True)))
+    assert all(line.isprintable() for line in matched(source, target)["rules"].split("\n"))
