@@ -64,14 +64,30 @@ class Hosts {
     if (leaf_start(path) > 0) places.emplace_back(path.substr(0, leaf_start(path)));
     for (const std::string& place : places) {
       const auto found = by_place_.find({place, norm.signature[0]});
-      if (found != by_place_.end()) return found->second;
+      if (found == by_place_.end()) continue;
+      const Layer* host = found->second;
+      return host != nullptr && are_counted_apart(path, scope_.path_of(*host)) ? nullptr : host;
     }
     return nullptr;
   }
 
  private:
+  /// `dense` for `dense_3`.
+  static std::string_view series_of(std::string_view path) {
+    const auto [stem, number] = split_trailing_number(path);
+    return !number.empty() && stem.ends_with('_') ? stem.substr(0, stem.size() - 1) : path;
+  }
+
+  /// Keras and Flax count each kind of layer by itself, so equal numbers mean nothing unless there
+  /// are as many of each.
+  bool are_counted_apart(std::string_view a, std::string_view b) const {
+    return a.substr(0, leaf_start(a)) == b.substr(0, leaf_start(b)) &&
+           series_lengths_.at(series_of(a)) != series_lengths_.at(series_of(b));
+  }
+
   void fill() {
     for (const Layer* layer : scope_.layers) {
+      ++series_lengths_[series_of(scope_.path_of(*layer))];
       const Shape signature = likely_form(layer->main()).signature();
       if (signature.size() < 2) continue;
       const auto add_at = [&](std::string place) {
@@ -92,6 +108,7 @@ class Hosts {
   const Scope& scope_;
   bool is_filled_ = false;
   std::map<std::pair<std::string, std::int64_t>, const Layer*> by_place_;
+  std::map<std::string_view, std::size_t> series_lengths_;
 };
 
 /// Why joining or cutting by role may be wrong. Empty when the fused layer names its parts.

@@ -233,3 +233,26 @@ def test_rules_for_names_with_control_characters_are_read_back(odd):
     source = transformer(block=f"old{odd}er.{{}}")
     assert_copies(source, target, dict(zip(target, source, strict=True)))
     assert all(line.isprintable() for line in matched(source, target)["rules"].split("\n"))
+
+
+@pytest.mark.parametrize("layers", ["dcn dncn dncn dncn", "ccn cn cn cn"], ids=["more", "fewer"])
+def test_norms_that_keras_counts_apart_do_not_go_with_the_convolution_of_their_number(layers):
+    kinds = {
+        "c": ("conv2d", {"kernel": [3, 3, 8, 8]}, {"weight": [8, 8, 3, 3]}),
+        "d": ("depthwise_conv2d", {"kernel": [5, 5, 8, 1]}, {"weight": [8, 1, 5, 5]}),
+        "n": ("batch_normalization", {"gamma": [8], "beta": [8]}, {"weight": [8], "bias": [8]}),
+    }
+    layers = layers.replace(" ", "")
+    source, target, truth = {}, {}, {}
+    for at, kind in enumerate(layers):
+        word, old, new = kinds[kind]
+        serial = layers[:at].count(kind)
+        layer = f"{word}_{serial}" if serial else word
+        place = f"stem.{at}" if at < 3 else f"body.{at}"
+        for old_leaf, new_leaf in zip(old, new, strict=True):
+            source[f"{layer}/{old_leaf}"] = old[old_leaf]
+            target[f"{place}.{new_leaf}"] = new[new_leaf]
+            op = "copy" if kind == "n" else "transpose"
+            truth[f"{place}.{new_leaf}"] = ([f"{layer}/{old_leaf}"], op)
+    result = score(write_spec("source", source), write_spec("target", target), truth)
+    assert (result.wrong, result.missed) == ([], [])
