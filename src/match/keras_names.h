@@ -7,8 +7,8 @@
 
 namespace tensorgraft::matching {
 
-/// Once its optimizer is built, Keras stores a weight under its position in a list. These are the
-/// names that such weights would have had without the optimizer, from the object graph.
+/// Names for the weights that Keras stores by position, where the file shows what they are: those
+/// in a built optimizer's list, and a layer's `vars/0`, `vars/1`.
 std::unordered_map<const Entry*, std::string> names_of_positional_weights(
     const Checkpoint& checkpoint);
 

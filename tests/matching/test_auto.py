@@ -2,6 +2,7 @@
 
 import shlex
 
+import h5py
 import keras
 import numpy as np
 import pytest
@@ -65,7 +66,16 @@ def by_name(model):
     return "tf/ckpt"
 
 
-@pytest.mark.parametrize("save", [by_object, by_name])
+def by_position(model):
+    model.save_weights("model.weights.h5")
+    with h5py.File("model.weights.h5") as file:
+        names = []
+        file["layers"].visititems(lambda name, item: names.append(item.name[1:]))
+        np.savez("h5.npz", **{n: file[n][()] for n in names if isinstance(file[n], h5py.Dataset)})
+    return "h5.npz"
+
+
+@pytest.mark.parametrize("save", [by_object, by_name, by_position])
 def test_a_tensorflow_network_gives_the_same_outputs_in_its_torch_twin(save):
     model = trained_in_tensorflow(keras.layers.GlobalAveragePooling2D)
     source, module = save(model), twin(nn.AdaptiveAvgPool2d(1), 8)
@@ -135,12 +145,12 @@ def test_a_grown_vocabulary_is_resized_with_the_fill_that_was_asked_for():
 
 
 def test_a_failed_auto_does_not_advise_itself():
-    # The values swap two layers, and one is left over. By names alone, it would have a source.
+    # The values shift two layers and leave one on each side, which shapes alone would pair.
     def vectors(**seeds):
         return {f"{name}.weight": np.random.default_rng(s).random(8) for name, s in seeds.items()}
 
     np.savez("old.npz", **vectors(fc1=1, fc2=2, fc3=3))
-    np.savez("new.npz", **vectors(dense1=2, dense2=4, dense3=3))
+    np.savez("new.npz", **vectors(dense0=4, dense1=1, dense2=2))
     command = ["graft", "old.npz", "--into", "new.npz", "--auto"]
     report = run(*command, code=1).stdout
     assert "Add --auto" not in report

@@ -92,8 +92,8 @@ def test_a_bias_does_not_wait_for_the_orientation_of_its_weight():
 def test_one_warning_about_a_pair_does_not_hide_another():
     source = {"conv/kernel": [3, 3, 3, 8], "fc/kernel": [8 * 49, 10]}
     network = {"conv.weight": [8, 3, 3, 3], "fc.weight": [10, 8 * 49]}
-    source |= {f"more_{i}/kernel": [10 + i, 11 + i] for i in range(10)}
-    network |= {f"more_{i}.weight": [11 + i, 10 + i] for i in range(10)}
+    source |= {f"more_{i}/kernel": [10 + i, 11 + i] for i in range(30)}
+    network |= {f"more_{i}.weight": [11 + i, 10 + i] for i in range(30)}
     target = {f"{role}.{n}": s for role in ("student", "teacher") for n, s in network.items()}
     warnings = matched(source, target)["warnings"]
     assert any("this network twice" in warning for warning in warnings)

@@ -12,4 +12,4 @@ def test_no_pair_is_wrong_and_most_are_found():
         found = score_cases(map(json.loads, lines))
     assert found["wrapper"] == 1
     assert found["rename"] >= 0.88
-    assert found["port"] >= 0.93
+    assert found["port"] >= 0.99
