@@ -238,10 +238,21 @@ def test_wrong_keys_are_said_to_be_and_not_shown(s3, monkeypatch):
     assert "credentials" in message and SECRET not in message
 
 
-def test_a_missing_extra_is_named(s3):
-    script = "import sys; sys.modules['fsspec'] = None; import tensorgraft.__main__ as m; m.main()"
-    done = subprocess.run([sys.executable, "-c", script, "ls", s3 / "a"], capture_output=True)
-    assert done.returncode == 2 and b"tensorgraft[remote]" in done.stderr
+def error_without(module, url):
+    code = f"import sys; sys.modules[{module!r}] = None; import tensorgraft.__main__ as m; m.main()"
+    done = subprocess.run([sys.executable, "-c", code, "ls", url], capture_output=True, text=True)
+    assert done.returncode == 2
+    return done.stderr
+
+
+@pytest.mark.parametrize("module", ["fsspec", "s3fs", "aiohttp"])
+def test_a_missing_extra_is_named(s3, module):
+    assert "tensorgraft[remote]" in error_without(module, s3 / "a")
+
+
+def test_another_store_gets_the_name_of_its_own_package():
+    message = error_without("gcsfs", "gs://bucket/a")
+    assert "install gcsfs" in message and "tensorgraft[remote]" not in message
 
 
 def test_a_program_without_the_python_package_says_so(s3):

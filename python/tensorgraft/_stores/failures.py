@@ -21,6 +21,7 @@ _LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectory
 _LASTING_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENAMETOOLONG, errno.EEXIST)
 # Each store's library has classes of its own for these.
 _PASSING = re.compile("Connect|Timeout|Payload|Protocol|Incomplete|HTTPClient|ResponseStreaming")
+_EXTRA = ("fsspec", "s3fs", "aiobotocore", "botocore", "aiohttp")
 _SECRET_VARIABLE = re.compile("SECRET|TOKEN|PASSWORD|_KEY|CONNECTION_STRING")
 
 
@@ -70,14 +71,21 @@ def _without_secrets(message: str, url: str) -> str:
     return message
 
 
+def _is_in_extra(error: ImportError) -> bool:
+    """Whether the extra `remote` brings what is missing. For other stores, fsspec names it."""
+    modules = (cause.name or "" for cause in _chain(error) if isinstance(cause, ImportError))
+    return any(module.partition(".")[0] in _EXTRA for module in modules)
+
+
 def _told(action: str, url: str, error: Exception) -> errors.Error:
     cause = _without_secrets(str(error), url).rstrip(".") or type(error).__name__
     if isinstance(error, errors.Error):
         return type(error)(cause)
     if isinstance(error, ImportError):
-        return errors.UnimplementedError(
-            f"a package is missing ({cause}). URLs need: pip install 'tensorgraft[remote]'"
-        )
+        message = f"a package is missing ({cause})"
+        if _is_in_extra(error):
+            message += ". URLs need: pip install 'tensorgraft[remote]'"
+        return errors.UnimplementedError(message)
     if is_denial(error) or "Credential" in type(error).__name__:
         cause += ". Check the store's credentials and endpoint"
     kind = errors.NotFoundError if isinstance(error, FileNotFoundError) else errors.InputOutputError
