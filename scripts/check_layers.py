@@ -25,6 +25,7 @@ PUBLIC_HEADERS = {
     "error.h": "base",
     "dtype.h": "base",
     "shape.h": "base",
+    "shared_text.h": "base",
     "job.h": "tensor",
     "tensor.h": "tensor",
     "checkpoint.h": "tensor",

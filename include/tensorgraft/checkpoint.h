@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tensorgraft/shared_text.h"
 #include "tensorgraft/tensor.h"
 
 namespace tensorgraft {
@@ -48,7 +49,7 @@ struct Entry {
   /// A tied name that the file records but does not store.
   bool implied = false;
   /// Its name before any edit, by which a writer finds it in the format's extras.
-  std::string origin{};
+  SharedText origin{};
 };
 
 class Extras;

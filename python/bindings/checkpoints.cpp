@@ -40,7 +40,7 @@ std::vector<std::string> names_of(const Checkpoint& checkpoint) {
 }
 
 nb::dict shapes_of(const Checkpoint& checkpoint) {
-  nb::dict shapes;
+  const auto shapes = nb::steal<nb::dict>(_PyDict_NewPresized(std::ssize(checkpoint.entries())));
   // Many tensors have few shapes, and every new tuple brings Python's collector nearer.
   std::map<Shape, nb::object> tuples;
   for (const Entry& entry : checkpoint.entries()) {

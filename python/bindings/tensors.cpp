@@ -1,9 +1,9 @@
 
 #include <nanobind/ndarray.h>
 
+#include "base/buffers.h"
 #include "base/errors.h"
 #include "bindings.h"
-#include "tensor/buffers.h"
 #include "tensor/kinds.h"
 #include "tensor/stream.h"
 

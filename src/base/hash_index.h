@@ -10,6 +10,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/buffers.h"
+
 // Flat tables. A node for each of a million names would cost more than reading their index.
 
 namespace tensorgraft {
@@ -51,6 +53,7 @@ class HashIndex {
     std::uint32_t hash = 0;
     std::uint32_t position = vacant;
   };
+  using Slots = std::vector<Slot, HugePageAllocator<Slot>>;
 
   template <typename Matches>
   std::size_t place_of(std::uint32_t hash, const Matches& matches) const {
@@ -62,13 +65,13 @@ class HashIndex {
   }
 
   void grow() {
-    for (const Slot& slot : std::exchange(slots_, std::vector<Slot>(2 * slots_.size()))) {
+    for (const Slot& slot : std::exchange(slots_, Slots(2 * slots_.size()))) {
       if (slot.position == vacant) continue;
       slots_[place_of(slot.hash, [](std::size_t /*position*/) { return false; })] = slot;
     }
   }
 
-  std::vector<Slot> slots_;
+  Slots slots_;
   std::size_t count_ = 0;
 };
 

@@ -158,8 +158,20 @@ std::string_view JsonReader::member_name(std::string& buffer) {
   return name;
 }
 
+inline std::optional<std::int64_t> JsonReader::short_integer() {
+  constexpr std::ptrdiff_t most_digits = 18;
+  if (end_ - at_ <= most_digits || *at_ == '0') return std::nullopt;
+  std::int64_t value = 0;
+  const char* at = at_;
+  for (; at != at_ + most_digits && is_digit(*at); ++at) value = (value * 10) + (*at - '0');
+  if (*at != ',' && *at != ']') return std::nullopt;
+  at_ = at;
+  return value;
+}
+
 JsonReader::Number JsonReader::number() {
   if (!starts_number(next())) fail("a value");
+  if (const std::optional<std::int64_t> value = short_integer()) return {JsonType::integer, *value};
   const char* first = at_;
   take('-');
   if (!take('0')) digits();

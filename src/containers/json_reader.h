@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -64,6 +65,8 @@ class JsonReader {
   bool go_on(char closer);
   std::string_view member_name(std::string& buffer);
   Number number();
+  /// The usual number: a few digits, and then a comma or a bracket. Takes nothing of any other.
+  std::optional<std::int64_t> short_integer();
   void digits();
   void word(std::string_view wanted);
   void unescape(std::string& buffer);

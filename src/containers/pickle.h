@@ -9,8 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/arena.h"
 #include "io/cursor.h"
-#include "tensor/arena.h"
 
 // Python's pickle as inert data. A class is only its name, and an object only the recipe by which
 // Python would make it. Nothing is imported or called.

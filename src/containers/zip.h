@@ -96,6 +96,8 @@ class Writer {
   /// Each member's data starts at a multiple of `alignment`.
   Writer(Segments& out, std::uint64_t alignment) : out_(out), alignment_(alignment) {}
 
+  /// Room for so many members.
+  void reserve(std::size_t count);
   /// `append` adds the member's `size` bytes to `out`.
   void add(std::string name, std::uint64_t size, const std::function<CrcOf()>& append);
   void add(std::string name, std::string bytes);

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/buffers.h"
 #include "base/errors.h"
 #include "base/limits.h"
 #include "base/text.h"
@@ -7,7 +8,6 @@
 #include "containers/zip.h"
 #include "io/cursor.h"
 #include "io/framed_source.h"
-#include "tensor/buffers.h"
 
 namespace tensorgraft::zip {
 namespace {
@@ -217,7 +217,7 @@ Extent Reader::extent(const Member& member) const {
         in_quotes(member.name));
   }
   const SourceRange data = locate(member);
-  Extent extent{{data.source, data.offset, member.size}, ""};
+  Extent extent{{data.source, data.offset, member.size}, {}};
   if (member.crc != 0) extent.checksum = Checksum{CrcKind::crc32, member.crc};
   if (member.method == deflated) extent.decoder = [data] { return inflater(data); };
   return extent;
@@ -230,7 +230,7 @@ Extent Reader::deferred_extent(const Member& member) const {
   frame.size = std::min(member.size + local_header_bytes + member.name.size() + usual_extra_bytes,
                         archive_.size - member.header_offset);
   const auto locate = [archive = archive_, member] { return data_of(archive, member).offset; };
-  Extent extent{{framed_source(frame, member.size, locate), 0, member.size}, ""};
+  Extent extent{{framed_source(frame, member.size, locate), 0, member.size}, {}};
   if (member.crc != 0) extent.checksum = Checksum{CrcKind::crc32, member.crc};
   return extent;
 }

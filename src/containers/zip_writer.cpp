@@ -25,6 +25,12 @@ std::string common_fields(bool is_zip64) {
 
 }  // namespace
 
+void Writer::reserve(std::size_t count) {
+  members_.reserve(count);
+  // A header, the bytes and a descriptor for each, and the directory.
+  out_.reserve((3 * count) + 1);
+}
+
 void Writer::add(std::string name, std::uint64_t size, const std::function<CrcOf()>& append) {
   if (!is_utf8(name) || name.find('\0') != std::string::npos) {
     throw invalid_argument("a zip archive cannot hold the name {}. Rename it with --move or --sub",

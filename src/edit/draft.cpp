@@ -87,7 +87,7 @@ void Draft::substitute(std::vector<Replacement> replacements) {
     }
   }
   entries_ = std::move(result);
-  if (may_collide) require_unique_names([](const Entry& entry) { return entry.origin; });
+  if (may_collide) require_unique_names([](const Entry& entry) { return entry.origin.string(); });
 }
 
 NameCounts& Draft::name_counts() {

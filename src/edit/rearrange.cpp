@@ -145,7 +145,7 @@ class Rearranging {
     replacements_.push_back({own.inputs[0], std::move(outputs)});
     for (const std::size_t input : std::span(own.inputs).subspan(1)) {
       replacements_.push_back({input, {}});
-      draft_.joined_origins()[entries_[input].origin] = first.origin;
+      draft_.joined_origins()[entries_[input].origin.string()] = first.origin;
     }
   }
 

@@ -127,7 +127,7 @@ class Resumption {
       }
       for (const Optimizer::Parameter& parameter : pair.from.parameters()) {
         for_each_slot(source, parameter, [&](const std::string& key, const Entry& slot) {
-          states_.emplace(slot.origin,
+          states_.emplace(slot.origin.string(),
                           State{&pair, parameter.state.value_or(Value()), parameter.group});
           entries.push_back({.name = formatted("{}/{}", parameter.weight, key),
                              .tensor = slot.tensor,
@@ -148,7 +148,7 @@ class Resumption {
   /// `plan` pairs the weights of the edited source and the bare target.
   Checkpoint linked_target(const Plan& plan) {
     for (const Entry& entry : plan.source.entries()) {
-      if (states_.contains(entry.origin)) source_slots_[entry.variable].push_back(&entry);
+      if (states_.contains(entry.origin.string())) source_slots_[entry.variable].push_back(&entry);
     }
     entries_.assign(plan.target.all_entries().begin(), plan.target.all_entries().end());
     for (Pair& pair : pairs_) {
@@ -243,7 +243,8 @@ class Resumption {
       // An excluded weight has no source, but is likely to be where its namesake was.
       const Entry* source =
           decision.source != nullptr ? decision.source : plan.source.find(decision.target->name);
-      const auto known = source != nullptr ? in_source.find(source->origin) : in_source.end();
+      const auto known =
+          source != nullptr ? in_source.find(source->origin.string()) : in_source.end();
       if (known != in_source.end()) before.emplace(decision.target->name, known->second);
     }
     pair.to.link_like(before);
@@ -306,9 +307,10 @@ class Resumption {
     for (const Entry* tied : plan.source.tied_to(*decision.source)) {
       if (slots.empty()) slots = source_slots_[tied->name];
     }
-    std::erase_if(slots, [&](const Entry* slot) { return states_.at(slot->origin).pair != &pair; });
+    std::erase_if(
+        slots, [&](const Entry* slot) { return states_.at(slot->origin.string()).pair != &pair; });
     if (slots.empty()) return std::nullopt;
-    ++came_from_[parameter.group][states_.at(slots[0]->origin).group];
+    ++came_from_[parameter.group][states_.at(slots[0]->origin.string()).group];
 
     std::unordered_map<std::string, Value> tensors;
     for (const Entry* slot : slots) {
@@ -326,7 +328,7 @@ class Resumption {
       const Tensor initial = has_own ? own->tensor : Tensor::spec(slot->tensor.dtype(), shape);
       tensors.emplace(slot->slot, add_slot(name, initial, parameter.weight, slot->slot));
     }
-    return with_tensors(states_.at(slots[0]->origin).dict, tensors);
+    return with_tensors(states_.at(slots[0]->origin.string()).dict, tensors);
   }
 
   /// For a weight that brings none: what the target has, if anything.

@@ -17,7 +17,7 @@ void Damage::lose(const std::string& tensor, const Error& cause) {
   add(error.in_file(cause.file()).in_tensor(tensor));
 }
 
-void Damage::require(const SourceRange& range, const std::string& tensor) {
+void Damage::require(const SourceRange& range, std::string_view tensor) {
   const Source& file = *range.source;
   if (attempt(file.name(), tensor, [&] { file.require(range.offset, range.size); })) return;
   if (fits(range.offset, range.size, limits::tensor_bytes)) {

@@ -28,20 +28,20 @@ class Damage {
 
   /// Runs `body`, and tells whether it got through. Damage that it throws costs `tensor`.
   template <typename Body>
-  bool attempt(const std::string& file, const std::string& tensor, const Body& body) {
+  bool attempt(const std::string& file, std::string_view tensor, const Body& body) {
     try {
       body();
       return true;
     } catch (Error& error) {
-      error.in_file(file).in_tensor(tensor);
+      error.in_file(file).in_tensor(std::string(tensor));
       if (!is_damage(error)) throw;
-      lose(tensor, error);
+      lose(std::string(tensor), error);
       return false;
     }
   }
 
   /// Records `tensor` as lost unless the file holds all of the range.
-  void require(const SourceRange& range, const std::string& tensor);
+  void require(const SourceRange& range, std::string_view tensor);
   /// Records that `file` should have at least `size` bytes.
   void expect_size(const Source& file, std::uint64_t size);
   /// Records that some values have no checksum, so that damage to them would not show.

@@ -7,6 +7,7 @@
 #include <system_error>
 #include <thread>
 
+#include "base/buffers.h"
 #include "base/errors.h"
 #include "io/remote/read_ahead.h"
 #include "io/remote/remote_source.h"
@@ -47,6 +48,7 @@ MutableBytes Worker::Memory::get(std::size_t size) {
   if (size > size_) {
     bytes_ = std::make_unique_for_overwrite<std::byte[]>(size);  // NOLINT(modernize-avoid-c-arrays)
     size_ = size;
+    prefer_huge_pages(bytes_.get(), size);
   }
   return {bytes_.get(), size};
 }

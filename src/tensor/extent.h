@@ -4,10 +4,9 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <string>
-
 #include "io/source.h"
 #include "kernels/crc.h"
+#include "tensorgraft/shared_text.h"
 
 namespace tensorgraft {
 
@@ -33,7 +32,7 @@ struct Extent {
   /// With a decoder, `size` counts decoded bytes.
   SourceRange range;
   /// What errors call it.
-  std::string tensor;
+  SharedText tensor;
   std::optional<Checksum> checksum{};
   /// Set when the bytes can only be had in order.
   std::function<std::unique_ptr<Decoder>()> decoder{};

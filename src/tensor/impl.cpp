@@ -9,11 +9,14 @@ Error no_values() { return invalid_argument("it has a dtype and a shape but no v
 
 }  // namespace
 
-TensorImpl::TensorImpl(DType dtype, Shape shape) : dtype_(dtype), shape_(std::move(shape)) {
-  check_shape(dtype_, shape_);
+TensorImpl::TensorImpl(DType dtype, Shape shape)
+    : TensorImpl(dtype, std::make_shared<const Shape>(std::move(shape))) {}
+
+TensorImpl::TensorImpl(DType dtype, SharedShape shape) : dtype_(dtype), shape_(std::move(shape)) {
+  check_shape(dtype_, *shape_);
   if (!is_packed(dtype_)) return;
   const int cell_elements = info(dtype_).cell_elements;
-  Shape cells = shape_.back() % cell_elements == 0 ? shape_ : Shape{element_count(shape_)};
+  Shape cells = shape_->back() % cell_elements == 0 ? *shape_ : Shape{element_count(*shape_)};
   cells.back() /= cell_elements;
   packed_cells_ = std::make_unique<const Shape>(std::move(cells));
 }

@@ -80,28 +80,32 @@ using AxisOrder = std::vector<std::size_t>;
 
 using ExtentVisitor = std::function<void(const Extent&)>;
 
+using SharedShape = std::shared_ptr<const Shape>;
+
 /// A kind of lazy tensor. Immutable: all that a read needs to remember belongs to its job.
 /// This base has no values, and so is the tensor of a spec.
 class TensorImpl {
  public:
+  TensorImpl(DType dtype, SharedShape shape);
   TensorImpl(DType dtype, Shape shape);
   TensorImpl(const TensorImpl&) = delete;
   TensorImpl& operator=(const TensorImpl&) = delete;
   virtual ~TensorImpl() = default;
 
   DType dtype() const { return dtype_; }
-  const Shape& shape() const { return shape_; }
+  const Shape& shape() const { return *shape_; }
+  const SharedShape& shared_shape() const { return shape_; }
   /// The shape in cells, in which boxes are given. It differs from shape() only for packed dtypes:
   /// the last axis is shorter or, where rows share a cell, there is only one axis.
-  const Shape& cells() const { return packed_cells_ ? *packed_cells_ : shape_; }
+  const Shape& cells() const { return packed_cells_ ? *packed_cells_ : *shape_; }
   std::int64_t cell_bytes() const { return info(dtype_).cell_bytes; }
 
   virtual std::uint64_t bytes() const;
   virtual bool has_values() const { return false; }
   virtual Access access() const { return {}; }
-  /// Whether its integers come with quantization parameters, which cutting or joining would lose.
-  virtual bool has_scales() const { return quantization() != nullptr; }
   virtual const Quantization* quantization() const { return nullptr; }
+  /// Whether its integers come with quantization parameters, which cutting or joining would lose.
+  bool has_scales() const { return quantization() != nullptr; }
 
   /// For fixed-width dtypes. The box is inside and not empty.
   virtual void read(const Box& box, const Window& out, Worker& worker) const;
@@ -122,7 +126,7 @@ class TensorImpl {
 
  private:
   DType dtype_;
-  Shape shape_;
+  SharedShape shape_;
   std::unique_ptr<const Shape> packed_cells_;
 };
 
@@ -131,6 +135,9 @@ class DerivedTensor : public TensorImpl {
  public:
   DerivedTensor(DType dtype, Shape shape, Tensor source)
       : TensorImpl(dtype, std::move(shape)), source_(std::move(source)) {}
+  /// Of the source's shape.
+  DerivedTensor(DType dtype, Tensor source)
+      : TensorImpl(dtype, source.impl().shared_shape()), source_(std::move(source)) {}
 
   bool has_values() const override { return source().has_values(); }
   Access access() const override { return source().access(); }

@@ -5,7 +5,6 @@
 #include <span>
 #include <vector>
 
-#include "tensor/arena.h"
 #include "tensor/impl.h"
 
 // The kinds of lazy tensor. They compose, and making one reads nothing.
@@ -23,11 +22,7 @@ struct Layout {
 };
 
 /// Throws data_loss when the tensor would reach past the extent.
-Tensor stored(DType dtype, Shape shape, ExtentPtr extent, Layout layout = {});
-/// The same, for a reader that makes very many.
-class StoredTensor;
-Tensor stored(Pool<StoredTensor>& pool, DType dtype, Shape shape, ExtentPtr extent,
-              Layout layout = {});
+Tensor stored(DType dtype, Shape shape, ExtentPtr extent, const Layout& layout = {});
 
 /// Reads as `integers`, and carries what they mean.
 Tensor quantized(const Tensor& integers, Quantization quantization);

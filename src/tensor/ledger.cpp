@@ -24,7 +24,7 @@ void check(const Extent& extent, Checksum stored, std::uint32_t computed) {
       "not from the same save as the index. Copy or download it again",
       stored.value, computed)
       .in_file(extent.range.source->name())
-      .in_tensor(extent.tensor)
+      .in_tensor(extent.tensor.string())
       .at_offset(extent.range.offset);
 }
 

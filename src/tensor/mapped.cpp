@@ -12,7 +12,7 @@ namespace {
 class MappedTensor final : public DerivedTensor {
  public:
   MappedTensor(const Tensor& source, DType dtype, CellFunction function)
-      : DerivedTensor(dtype, source.shape(), source), function_(std::move(function)) {}
+      : DerivedTensor(dtype, source), function_(std::move(function)) {}
 
   void read(const Box& box, const Window& out, Worker& worker) const override {
     const std::int64_t widest = std::max(cell_bytes(), source().cell_bytes());

@@ -23,7 +23,7 @@ Spill::Spill(const TensorImpl& source, AxisOrder order, Worker& worker)
       order_(std::move(order)),
       source_strides_(dense_strides(source.cells(), source.cell_bytes())),
       file_(std::make_shared<File>(source.bytes())),
-      extent_(std::make_shared<Extent>(Extent{{file_, 0, file_->size()}, ""})) {
+      extent_(std::make_shared<Extent>(Extent{{file_, 0, file_->size()}, {}})) {
   const Worker::Scratch tile(worker, {.scattered = true});
   const std::int64_t width = source.cell_bytes();
   tile_cells_ = std::ssize(tile) / width;

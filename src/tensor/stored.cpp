@@ -5,26 +5,20 @@
 #include "base/text.h"
 #include "kernels/copy.h"
 #include "tensor/engine.h"
-#include "tensor/kinds.h"
+#include "tensor/index_memory.h"
 
 namespace tensorgraft {
 
 class StoredTensor final : public TensorImpl {
  public:
-  StoredTensor(DType dtype, Shape shape, ExtentPtr extent, Layout given)
+  StoredTensor(DType dtype, SharedShape shape, ExtentPtr extent, const Layout& given)
       : TensorImpl(dtype, std::move(shape)), extent_(std::move(extent)) {
     if (element_count(cells()) == 0) return;
     check_reach(given);
-    if (!given.strides.empty()) {
-      // The stride of an axis of size 1 means nothing, and may be anything.
-      const Shape dense = dense_strides(cells(), 1);
-      for (std::size_t axis = 0; axis < given.strides.size(); ++axis) {
-        if (cells()[axis] == 1) given.strides[axis] = dense[axis];
-      }
-      if (given.strides == dense) given.strides = Shape();
-    }
-    if (given.offset != 0 || !given.strides.empty() || given.big_endian || given.header_bytes > 0) {
-      unusual_layout_ = std::make_unique<const Layout>(std::move(given));
+    Shape strides = unusual_strides(given.strides);
+    if (given.offset != 0 || !strides.empty() || given.big_endian || given.header_bytes > 0) {
+      unusual_layout_ = std::make_unique<const Layout>(
+          Layout{given.offset, std::move(strides), given.big_endian, given.header_bytes});
     }
   }
 
@@ -61,7 +55,7 @@ class StoredTensor final : public TensorImpl {
 
   std::optional<Tensor> reshaped(const Shape& shape) const override {
     if (!layout().strides.empty()) return std::nullopt;
-    return make_tensor<StoredTensor>(dtype(), shape, extent_, layout());
+    return stored(dtype(), shape, extent_, layout());
   }
 
   /// A transposed view as the permutation of a tensor in stored order, which knows how to read a
@@ -78,11 +72,26 @@ class StoredTensor final : public TensorImpl {
                              [&](std::size_t axis) { return strides[axis]; });
     Layout ordered = layout();
     ordered.strides = in_order(strides, order);
-    return permute(make_tensor<StoredTensor>(dtype(), in_order(shape(), order), extent_, ordered),
+    auto sizes = std::make_shared<const Shape>(in_order(shape(), order));
+    return permute(make_tensor<StoredTensor>(dtype(), std::move(sizes), extent_, ordered),
                    inverse_of(order));
   }
 
  private:
+  /// Empty for C order. The stride of an axis of size 1 means nothing, and may be anything.
+  Shape unusual_strides(const Shape& given) const {
+    bool is_dense = true;
+    std::int64_t dense = 1;
+    for (std::size_t axis = given.size(); axis-- > 0; dense *= cells()[axis]) {
+      is_dense &= cells()[axis] == 1 || given[axis] == dense;
+    }
+    if (is_dense) return {};
+    Shape strides = dense_strides(cells(), 1);
+    for (std::size_t axis = 0; axis < given.size(); ++axis) {
+      if (cells()[axis] != 1) strides[axis] = given[axis];
+    }
+    return strides;
+  }
   const Layout& layout() const {
     static const Layout usual;
     return unusual_layout_ ? *unusual_layout_ : usual;
@@ -190,13 +199,22 @@ Tensor best_form_of(std::shared_ptr<const StoredTensor> tensor) {
 
 }  // namespace
 
-Tensor stored(DType dtype, Shape shape, ExtentPtr extent, Layout layout) {
-  return best_form_of(std::make_shared<StoredTensor>(dtype, std::move(shape), std::move(extent),
-                                                     std::move(layout)));
+Tensor stored(DType dtype, Shape shape, ExtentPtr extent, const Layout& layout) {
+  return best_form_of(std::make_shared<StoredTensor>(
+      dtype, std::make_shared<const Shape>(std::move(shape)), std::move(extent), layout));
 }
 
-Tensor stored(Pool<StoredTensor>& pool, DType dtype, Shape shape, ExtentPtr extent, Layout layout) {
-  return best_form_of(pool.make(dtype, std::move(shape), std::move(extent), std::move(layout)));
+Tensor IndexMemory::stored(DType dtype, const Shape& shape, ExtentPtr extent,
+                           const Layout& layout) {
+  return best_form_of(tensors_.make(dtype, shared(shape), std::move(extent), layout));
+}
+
+SharedShape IndexMemory::shared(const Shape& shape) {
+  std::size_t hash = shape.size();
+  for (const std::int64_t size : shape) hash = (hash * 31) + static_cast<std::size_t>(size);
+  SharedShape& known = shapes_[hash % shapes_.size()];
+  if (!known || *known != shape) known = std::make_shared<const Shape>(shape);
+  return known;
 }
 
 }  // namespace tensorgraft

@@ -189,7 +189,7 @@ void imply_output_layer(Model& model, const Path& config) {
   }
   if (found[0]->tie == 0) found[0]->tie = last_tie + 1;
   Entry alias = *found[0];
-  alias.name = alias.origin = output_layer;
+  alias.origin = alias.name = output_layer;
   alias.implied = true;
   model.entries.push_back(std::move(alias));
 }

@@ -49,7 +49,7 @@ Checkpoint open_npy(const Candidate& located, Damage& damage) {
   if (name.empty()) name = located.path.name();
   const std::string header = located.file->read_string(0, header_size(located.head));
   const std::optional<Entry> entry = within_tensor(
-      name, [&] { return entry_of(name, header, {{located.file, 0, located.file->size()}, ""}); });
+      name, [&] { return entry_of(name, header, {{located.file, 0, located.file->size()}, {}}); });
   if (!entry) {
     throw unimplemented("the array holds no numbers, but {}",
                         in_quotes(parse_header(header).descr));

@@ -7,8 +7,7 @@
 #include "containers/json_reader.h"
 #include "formats/roles.h"
 #include "formats/safetensors/safetensors.h"
-#include "tensor/arena.h"
-#include "tensor/kinds.h"
+#include "tensor/index_memory.h"
 
 namespace tensorgraft::safetensors {
 namespace {
@@ -111,23 +110,23 @@ class Header {
     }
     const Placed place{data_start_ + offsets_[0], data_start_ + offsets_[1], entries_.size()};
     const std::uint64_t size = place.end - place.begin;
-    Tensor tensor = stored(tensors_, known->dtype, shape_,
-                           extents_.make(Extent{{file_, place.begin, size}, std::string(name)}));
+    SharedText origin = memory_.name(name);
+    Tensor tensor =
+        memory_.stored(known->dtype, shape_, memory_.extent({{file_, place.begin, size}, origin}));
     if (tensor.bytes() != size) {
       throw data_loss("the header is damaged: {} {} takes {} bytes, not {}", *dtype_name,
                       to_string(tensor.shape()), tensor.bytes(), size);
     }
     places_.push_back(place);
     entries_.push_back(
-        {.name = std::string(name), .tensor = std::move(tensor), .origin = std::string(name)});
+        {.name = std::string(name), .tensor = std::move(tensor), .origin = std::move(origin)});
   }
 
   SourcePtr file_;
   std::uint64_t data_start_;
   std::vector<Entry> entries_;
   std::vector<Placed> places_;
-  Pool<Extent> extents_;
-  Pool<StoredTensor> tensors_;
+  IndexMemory memory_;
   // Of the tensor being read, and kept for their memory.
   std::string buffer_;
   Shape shape_;
@@ -149,7 +148,7 @@ void take_ties(std::map<std::string, std::string>& metadata, std::vector<Entry>&
     if (name == "format" || !kept || stored.at(name)) return false;
     entries[*kept].tie = static_cast<std::uint32_t>(*kept + 1);
     Entry alias = entries[*kept];
-    alias.name = alias.origin = name;
+    alias.origin = alias.name = name;
     alias.implied = true;
     entries.push_back(std::move(alias));
     return true;

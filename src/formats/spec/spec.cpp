@@ -106,7 +106,7 @@ class Reading {
     alias.implied = true;
     alias.partitions.clear();
     for (const Json& name : names.array()) {
-      alias.name = alias.origin = name.string();
+      alias.origin = alias.name = name.string();
       entries_.push_back(alias);
     }
   }

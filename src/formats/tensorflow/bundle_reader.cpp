@@ -11,8 +11,7 @@
 #include "formats/tensorflow/bundle.h"
 #include "formats/tensorflow/protos.h"
 #include "formats/tensorflow/tensorflow.h"
-#include "tensor/arena.h"
-#include "tensor/kinds.h"
+#include "tensor/index_memory.h"
 
 namespace tensorgraft::tensorflow {
 namespace {
@@ -74,7 +73,7 @@ class Bundle {
       slices_.emplace(key, value);
     } else {
       entries_.push_back(
-          within_tensor(key, [&] { return entry_of(std::string(key), Record(value)); }));
+          within_tensor(key, [&] { return entry_of(memory_.name(key), Record(value)); }));
     }
   }
 
@@ -91,10 +90,9 @@ class Bundle {
     check_version(protobuf::bytes_field(header, header_field::version));
   }
 
-  Entry entry_of(std::string name, Record record) {
+  Entry entry_of(SharedText name, const Record& record) {
     if (record.slices.empty()) {
-      return {
-          .name = name, .tensor = tensor_of(name, std::move(record)), .origin = std::move(name)};
+      return {.name = name.string(), .tensor = tensor_of(name, record), .origin = std::move(name)};
     }
     std::vector<Partition> partitions;
     std::vector<Piece> pieces;
@@ -109,25 +107,25 @@ class Bundle {
         throw data_loss("its slice {} is stored with another shape", to_string(partition.box));
       }
     }
-    return {.name = name,
+    return {.name = name.string(),
             .tensor = mosaic(record.dtype, record.shape, std::move(pieces)),
             .partitions = std::move(partitions),
             .origin = name};
   }
 
-  Tensor tensor_of(const std::string& name, Record record) {
+  Tensor tensor_of(const SharedText& name, const Record& record) {
     const SourcePtr& file = shard(record.shard);
     if (missing_shards_.contains(record.shard))
-      damage_.add(missing_data_file(file->name()).in_tensor(name));
+      damage_.add(missing_data_file(file->name()).in_tensor(name.string()));
     damage_.require({file, record.offset, record.size}, name);
     Extent extent{{file, record.offset, record.size},
                   name,
                   Checksum{CrcKind::crc32c, sstable::unmask_crc(record.masked_crc)}};
     if (holds_strings(record.dtype)) {
-      return stored_strings(record.dtype, std::move(record.shape), std::move(extent), big_endian_);
+      return stored_strings(record.dtype, record.shape, std::move(extent), big_endian_);
     }
-    Tensor tensor = stored(tensors_, record.dtype, std::move(record.shape),
-                           extents_.make(std::move(extent)), {.big_endian = big_endian_});
+    Tensor tensor = memory_.stored(record.dtype, record.shape, memory_.extent(std::move(extent)),
+                                   {.big_endian = big_endian_});
     if (tensor.bytes() != record.size) {
       throw data_loss("the index gives it {} bytes, but {} {} takes {}", record.size,
                       name_of(tensor.dtype()), to_string(tensor.shape()), tensor.bytes());
@@ -156,8 +154,7 @@ class Bundle {
   std::map<std::uint64_t, SourcePtr> shards_;
   std::set<std::uint64_t> missing_shards_;
   std::unordered_map<std::string, std::string> slices_;
-  Pool<Extent> extents_;
-  Pool<StoredTensor> tensors_;
+  IndexMemory memory_;
   std::vector<Entry> entries_;
 };
 

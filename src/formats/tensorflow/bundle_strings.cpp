@@ -61,7 +61,7 @@ class StoredStrings final : public TensorImpl {
 
   std::unique_ptr<StringReader> strings(Worker& worker) const override {
     if (big_endian_ && dtype() == DType::variant) {
-      throw unimplemented("big-endian variants cannot be read").in_tensor(extent_.tensor);
+      throw unimplemented("big-endian variants cannot be read").in_tensor(extent_.tensor.string());
     }
     worker.watch(extent_.range.source);
     return within_tensor(extent_.tensor, [&] { return std::make_unique<Reader>(*this); });

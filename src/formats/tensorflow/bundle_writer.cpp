@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/arena.h"
 #include "base/errors.h"
 #include "base/units.h"
 #include "containers/protobuf.h"
@@ -11,7 +12,6 @@
 #include "formats/tensorflow/bundle.h"
 #include "formats/tensorflow/protos.h"
 #include "formats/tensorflow/tensorflow.h"
-#include "tensor/arena.h"
 #include "tensor/kinds.h"
 
 namespace tensorgraft::tensorflow {

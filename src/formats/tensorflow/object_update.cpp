@@ -176,9 +176,9 @@ class Update {
   /// Finds the attribute that an entry came from. One attribute can stand for several tensors:
   /// `table` for `table-keys` and `table-values`.
   void match(const Entry& entry) {
-    std::string key = entry.origin;
+    std::string key = entry.origin.string();
     while (contains(key, attribute_mark) && !new_keys_.contains(key)) key.pop_back();
-    const std::string suffix = entry.origin.substr(key.size());
+    const std::string suffix(entry.origin.view().substr(key.size()));
     const auto known = new_keys_.find(key);
     const bool is_object_key = ObjectKey::parse(entry.name).has_value();
     if (known == new_keys_.end()) {

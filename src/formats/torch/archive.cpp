@@ -165,7 +165,7 @@ void read_legacy(const SourceRange& range, Archive& archive, Damage& damage) {
     }
     const SourceRange data{range.source, offset + 8, id->second.bytes()};
     if (archive.keys.add(key.text()).second) {
-      archive.extents.push_back(std::make_shared<Extent>(Extent{data, ""}));
+      archive.extents.push_back(std::make_shared<Extent>(Extent{data, {}}));
     }
     offset = std::min(data.offset + data.size, limits::tensor_bytes);
   }

@@ -76,7 +76,7 @@ std::optional<Tensor> array_in(Value value) {
   }
   return stored(descr->dtype, array->shape,
                 std::make_shared<const Extent>(
-                    Extent{{memory_source("the pickle", std::move(bytes)), 0, size}, ""}),
+                    Extent{{memory_source("the pickle", std::move(bytes)), 0, size}, {}}),
                 {0, strides, descr->big_endian});
 }
 

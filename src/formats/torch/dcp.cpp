@@ -28,7 +28,7 @@ constexpr std::string_view data_suffix = ".distcp";
 /// Its archive is opened only when it is read: a large run has a million of them.
 class ChunkTensor final : public TensorImpl {
  public:
-  ChunkTensor(DType dtype, Shape shape, SourceRange range, std::string name)
+  ChunkTensor(DType dtype, Shape shape, SourceRange range, SharedText name)
       : TensorImpl(dtype, std::move(shape)), range_(std::move(range)), name_(std::move(name)) {}
 
   bool has_values() const override { return true; }
@@ -60,7 +60,7 @@ class ChunkTensor final : public TensorImpl {
   }
 
   SourceRange range_;
-  std::string name_;
+  SharedText name_;
 };
 
 /// One for all ranks, or else one for each.

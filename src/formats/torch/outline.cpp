@@ -93,10 +93,11 @@ class Walker {
     if (!may_hold_tensors(slot)) return false;
     spend(place.name.size());
     if (depth > limits::pickle_nesting) throw limit_exceeded("the pickle is nested too deeply");
-    if (depth == 0 && slot.is(Type::object) && find_tensor(archive_, slot, bare_tensor_name)) {
+    if (depth == 0 && slot.is(Type::object) &&
+        find_tensor(archive_, slot, memory_.name(bare_tensor_name))) {
       place.name = bare_tensor_name;
     }
-    std::string name(place.name);
+    SharedText name = slot.is(Type::object) ? memory_.name(place.name) : SharedText();
     if (std::optional<FoundTensor> found = tensor_in(slot, name)) {
       for (const Tensor& channel : channels_of(found->tensor)) {
         if (!channel.impl().placement()) count_copy(channel);
@@ -160,7 +161,7 @@ class Walker {
     return value.has_items() && !barren_.contains(value.identity());
   }
 
-  std::string_view kept(const std::string& name) { return archive_.document.text(name).text(); }
+  std::string_view kept(std::string_view name) { return archive_.document.text(name).text(); }
 
   std::string_view name_of(std::string_view parent, Value container, std::size_t position) {
     const Value key = container.is(Type::dict) ? container[position - 1] : Value();
@@ -170,11 +171,11 @@ class Walker {
   }
 
   /// An array is decoded once, however many names it has.
-  std::optional<FoundTensor> tensor_in(Value value, const std::string& name) {
+  std::optional<FoundTensor> tensor_in(Value value, const SharedText& name) {
     if (!value.module().starts_with("numpy")) {
       std::optional<FoundTensor> found;
       if (damage_.attempt(archive_.file, name,
-                          [&] { found = find_tensor(archive_, value, name, tensors_); }))
+                          [&] { found = find_tensor(archive_, value, name, memory_); }))
         return found;
       // A lost tensor keeps its place in the tree, so that a writer knows to leave it out.
       return FoundTensor{Tensor::spec(DType::uint8, {0}), ""};
@@ -215,17 +216,19 @@ class Walker {
     return by_name_.add(hash_of(name), entries_.size(), matches) == entries_.size();
   }
 
-  void add_tensor(Place place, std::string name, FoundTensor found, Role role) {
+  void add_tensor(Place place, SharedText name, FoundTensor found, Role role) {
     if (!take_name(name)) {
       std::size_t& number = numbers_.try_emplace(place.name, 1).first->second;
       do {
         name = formatted("{}#{}", place.name, ++number);
       } while (!take_name(name));
-      renamed_.push_back(name);
+      renamed_.push_back(name.string());
       place.name = kept(name);
     }
-    Entry entry{
-        .name = name, .tensor = std::move(found.tensor), .role = role, .origin = std::move(name)};
+    Entry entry{.name = name.string(),
+                .tensor = std::move(found.tensor),
+                .role = role,
+                .origin = std::move(name)};
     if (!found.identity.empty()) {
       const auto [number, is_new] = identities_.add(found.identity);
       if (is_new) {
@@ -247,7 +250,7 @@ class Walker {
   std::vector<Entry>& entries_;
   Damage& damage_;
   std::uint64_t work_left_;
-  Pool<StoredTensor> tensors_;
+  IndexMemory memory_;
   std::unordered_set<const void*> ancestors_;
   /// Containers known to hold no tensor.
   std::unordered_set<const void*> barren_;

@@ -113,17 +113,18 @@ Value assemble_with_progress(std::span<const Entry> entries, const TorchExtras& 
   const Progress& progress = *extras.progress();
   // The slots come after the entries of the file itself.
   const auto slots = std::ranges::find_if(
-      entries, [&](const Entry& entry) { return progress.slots.contains(entry.origin); });
+      entries, [&](const Entry& entry) { return progress.slots.contains(entry.origin.string()); });
   const std::size_t expected = extras.drops_optimizer() ? 0 : progress.slots.size();
   if (std::cmp_not_equal(entries.end() - slots, expected) ||
-      !std::all_of(slots, entries.end(),
-                   [&](const Entry& entry) { return progress.slots.contains(entry.origin); })) {
+      !std::all_of(slots, entries.end(), [&](const Entry& entry) {
+        return progress.slots.contains(entry.origin.string());
+      })) {
     throw invalid_argument(
         "a resumed optimizer is written whole or not at all. Use --drop-optimizer, or leave its "
         "tensors as they are");
   }
   for (const Entry& slot : std::span(slots, entries.end()))
-    builder.replace(progress.slots.at(slot.origin), builder.tensor(slot, nullptr));
+    builder.replace(progress.slots.at(slot.origin.string()), builder.tensor(slot, nullptr));
 
   const Archive& archive = dynamic_cast<const TorchExtras&>(*progress.source).outline().archive;
   std::vector<std::pair<const ProgressItem*, Value>> copies;

@@ -72,8 +72,8 @@ Tensor with_signs_flipped(Tensor tensor, bool negated, bool conjugated) {
 
 class Finder {
  public:
-  Finder(const Archive& archive, std::string_view name, Pool<StoredTensor>& pool)
-      : archive_(archive), name_(name), pool_(pool) {}
+  Finder(const Archive& archive, const SharedText& name, IndexMemory& memory)
+      : archive_(archive), name_(name), memory_(memory) {}
 
   std::optional<FoundTensor> find(Value value, int depth) const {
     if (depth > deepest_recipe)
@@ -115,7 +115,7 @@ class Finder {
     const Storage storage = archive_.storage(arguments[0]);
     if (storage.extent->tensor.empty() && !name_.empty()) storage.extent->tensor = name_;
     const DType dtype = stated.value_or(storage.dtype);
-    Shape shape = shape_in(arguments[2]);
+    const Shape shape = shape_in(arguments[2]);
     Layout layout{0, shape_in(arguments[3]), archive_.big_endian};
     if (layout.strides.size() != shape.size() ||
         __builtin_add_overflow(storage.offset, arguments[1].integer(), &layout.offset)) {
@@ -137,7 +137,7 @@ class Finder {
     append_varint(identity, layout.offset);
     for (const std::int64_t size : shape) append_varint(identity, size);
     for (const std::int64_t stride : layout.strides) append_varint(identity, stride);
-    Tensor tensor = stored(pool_, dtype, std::move(shape), storage.extent, std::move(layout));
+    Tensor tensor = memory_.stored(dtype, shape, storage.extent, layout);
     if (tensor.elements() == 0) identity.clear();
     return {with_signs_flipped(std::move(tensor), negated, conjugated), std::move(identity)};
   }
@@ -179,8 +179,8 @@ class Finder {
   }
 
   const Archive& archive_;
-  std::string_view name_;
-  Pool<StoredTensor>& pool_;
+  const SharedText& name_;
+  IndexMemory& memory_;
 };
 
 }  // namespace
@@ -221,15 +221,16 @@ std::optional<Recipe> Recipe::of(Value value) {
   return std::nullopt;
 }
 
-std::optional<FoundTensor> find_tensor(const Archive& archive, Value value, std::string_view name) {
-  Pool<StoredTensor> pool;
-  return find_tensor(archive, value, name, pool);
+std::optional<FoundTensor> find_tensor(const Archive& archive, Value value,
+                                       const SharedText& name) {
+  IndexMemory memory;
+  return find_tensor(archive, value, name, memory);
 }
 
-std::optional<FoundTensor> find_tensor(const Archive& archive, Value value, std::string_view name,
-                                       Pool<StoredTensor>& pool) {
+std::optional<FoundTensor> find_tensor(const Archive& archive, Value value, const SharedText& name,
+                                       IndexMemory& memory) {
   if (!value.is(Type::object)) return std::nullopt;
-  return within_tensor(name, [&] { return Finder(archive, name, pool).find(value, 0); });
+  return within_tensor(name, [&] { return Finder(archive, name, memory).find(value, 0); });
 }
 
 Shape shape_in(Value sizes) {

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "formats/torch/archive.h"
-#include "tensor/kinds.h"
+#include "tensor/index_memory.h"
 
 // From the recipes in a pickle to lazy tensors.
 
@@ -35,10 +35,10 @@ struct FoundTensor {
 /// The tensor that a value stands for, if it is a torch tensor or a numeric NumPy array.
 /// A storage that has no name yet takes `name`, for errors.
 std::optional<FoundTensor> find_tensor(const Archive& archive, pickle::Value value,
-                                       std::string_view name);
+                                       const SharedText& name);
 /// The same, for a walk that finds very many.
 std::optional<FoundTensor> find_tensor(const Archive& archive, pickle::Value value,
-                                       std::string_view name, Pool<StoredTensor>& pool);
+                                       const SharedText& name, IndexMemory& memory);
 
 /// A tuple, a list or a torch.Size.
 Shape shape_in(pickle::Value sizes);

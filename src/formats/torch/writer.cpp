@@ -13,7 +13,12 @@ namespace {
 /// What torch gives its own records, so that mmap=True finds the data aligned.
 constexpr std::uint64_t alignment = 64;
 
-Segments lay_out(const Checkpoint& checkpoint, const huggingface::FileContext& context) {
+struct Contents {
+  std::string pickle;
+  std::vector<Builder::NewStorage> storages;
+};
+
+Contents contents_of(const Checkpoint& checkpoint, const huggingface::FileContext& context) {
   const auto* extras = extras_of<TorchExtras>(checkpoint);
   Builder builder(extras, context.options.weights_only);
   // Under --root, only the part below it is written.
@@ -37,14 +42,19 @@ Segments lay_out(const Checkpoint& checkpoint, const huggingface::FileContext& c
                   some_of(extras->outline().other_devices)));
   }
   for (std::string& note : builder.notes()) plan.notes.push_back(std::move(note));
+  return {pickle::serialize(root), builder.storages()};
+}
 
+Segments lay_out(const Checkpoint& checkpoint, const huggingface::FileContext& context) {
+  Contents contents = contents_of(checkpoint, context);
   // There is no .format_version: with it, torch may assume its own layout rather than read ours.
   Segments out;
   zip::Writer archive(out, alignment);
-  archive.add("archive/data.pkl", pickle::serialize(root));
+  archive.reserve(contents.storages.size() + 3);
+  archive.add("archive/data.pkl", std::move(contents.pickle));
   archive.add("archive/byteorder", "little");
   std::size_t key = 0;
-  for (const Builder::NewStorage& storage : builder.storages()) {
+  for (const Builder::NewStorage& storage : contents.storages) {
     archive.add(formatted("archive/data/{}", key++), storage.tensor.bytes(),
                 [&]() -> zip::Writer::CrcOf {
                   return [crc = out.add_tensor(storage.tensor, storage.name, CrcKind::crc32)] {

@@ -22,8 +22,35 @@ std::vector<Buffer> allocate_buffers(std::span<const std::uint64_t> sizes);
 /// One by itself.
 Buffer allocate_buffer(std::uint64_t size);
 
+/// Starts on a huge page. Any whole pages of it may be unmapped by themselves.
+void* map_huge_pages(std::size_t size);
+void unmap_pages(void* start, std::size_t size);
+
 /// Asks for huge pages in memory that has not been touched yet.
 void prefer_huge_pages(void* start, std::size_t size);
+
+/// For a table that is filled at once and read at random, where small pages would cost most of the
+/// time.
+template <typename T>
+struct HugePageAllocator {
+  using value_type = T;
+
+  HugePageAllocator() = default;
+  template <typename Other>
+  explicit HugePageAllocator(const HugePageAllocator<Other>& /*other*/) {}
+
+  T* allocate(std::size_t count) {
+    const std::size_t size = count * sizeof(T);
+    return static_cast<T*>(size < huge_page_bytes ? ::operator new(size) : map_huge_pages(size));
+  }
+
+  void deallocate(T* items, std::size_t count) {
+    const std::size_t size = count * sizeof(T);
+    size < huge_page_bytes ? ::operator delete(items) : unmap_pages(items, size);
+  }
+
+  bool operator==(const HugePageAllocator&) const = default;
+};
 
 /// Reserves room for a list that may be very long. The part that stays empty costs no memory.
 template <typename T>

@@ -7,12 +7,17 @@
 #include <utility>
 #include <vector>
 
-#include "tensor/buffers.h"
+#include "base/buffers.h"
 
 // Memory for the many small parts of an index. Most of the time that opening a large one takes
 // would otherwise go to the allocator, and to the first touch of small pages.
 
 namespace tensorgraft {
+
+/// Chunks grow, so that a small index stays small. Soon one huge page costs less than small ones.
+constexpr std::size_t next_chunk_bytes(std::size_t bytes) {
+  return bytes < huge_page_bytes / 16 ? 4 * bytes : huge_page_bytes;
+}
 
 /// Hands out bytes, which are all freed together.
 class Arena {
@@ -22,7 +27,7 @@ class Arena {
     if (size > room_) {
       room_ = std::max(size, chunk_bytes_);
       next_ = chunks_.emplace_back(allocate_buffer(room_)).get();
-      chunk_bytes_ = std::min<std::size_t>(2 * chunk_bytes_, huge_page_bytes);
+      chunk_bytes_ = next_chunk_bytes(chunk_bytes_);
     }
     room_ -= size;
     return std::exchange(next_, next_ + size);
@@ -49,8 +54,8 @@ class Pool {
   template <typename... Args>
   std::shared_ptr<T> make(Args&&... arguments) {
     if (!chunk_ || chunk_->count == chunk_->capacity) {
-      const std::size_t most = huge_page_bytes / sizeof(T);
-      chunk_ = std::make_shared<Chunk>(chunk_ ? std::min(4 * chunk_->capacity, most) : 1);
+      const std::size_t bytes = chunk_ ? next_chunk_bytes(chunk_->capacity * sizeof(T)) : sizeof(T);
+      chunk_ = std::make_shared<Chunk>(bytes / sizeof(T));
     }
     T* made = std::construct_at(chunk_->items() + chunk_->count, std::forward<Args>(arguments)...);
     ++chunk_->count;

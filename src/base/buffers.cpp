@@ -1,4 +1,4 @@
-#include "tensor/buffers.h"
+#include "base/buffers.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -19,7 +19,15 @@ std::uint64_t round_up(std::uint64_t size, std::uint64_t unit) {
   return (size + unit - 1) / unit * unit;
 }
 
-std::byte* map_huge(std::uint64_t size) {
+std::uint64_t whole_pages(std::uint64_t size) {
+  static const auto page_bytes = static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE));
+  return round_up(size, page_bytes);
+}
+
+}  // namespace
+
+void* map_huge_pages(std::size_t size) {
+  size = whole_pages(size);
   void* mapped = ::mmap(nullptr, size + huge_page_bytes, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapped == MAP_FAILED) throw std::bad_alloc();
@@ -32,27 +40,26 @@ std::byte* map_huge(std::uint64_t size) {
   return start;
 }
 
-}  // namespace
+void unmap_pages(void* start, std::size_t size) { ::munmap(start, size); }
 
 std::vector<Buffer> allocate_buffers(std::span<const std::uint64_t> sizes) {
-  static const auto page_bytes = static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE));
   std::vector<Buffer> buffers(sizes.size());
   std::uint64_t mapped_bytes = 0;
   for (std::size_t i = 0; i < sizes.size(); ++i) {
     if (!fits(mapped_bytes, sizes[i], limits::tensor_bytes)) throw std::bad_alloc();
     if (sizes[i] >= smallest_mapped) {
-      mapped_bytes += round_up(sizes[i], page_bytes);
+      mapped_bytes += whole_pages(sizes[i]);
     } else {
       buffers[i] = Buffer(static_cast<std::byte*>(::operator new(sizes[i], alignment)),
                           [](std::byte* bytes) { ::operator delete(bytes, alignment); });
     }
   }
-  std::byte* next = mapped_bytes > 0 ? map_huge(mapped_bytes) : nullptr;
+  auto* next = static_cast<std::byte*>(mapped_bytes > 0 ? map_huge_pages(mapped_bytes) : nullptr);
   for (std::size_t i = 0; i < sizes.size(); ++i) {
     if (buffers[i]) continue;
-    const std::uint64_t size = round_up(sizes[i], page_bytes);
+    const std::uint64_t size = whole_pages(sizes[i]);
     buffers[i] = Buffer(std::exchange(next, next + size),
-                        [size](std::byte* bytes) { ::munmap(bytes, size); });
+                        [size](std::byte* bytes) { unmap_pages(bytes, size); });
   }
   return buffers;
 }
