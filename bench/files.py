@@ -1,12 +1,23 @@
 """Listing and converting checkpoints. Unless a job says so, the cache is warm and nobody syncs."""
 
 import math
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from bench.harness import PROGRAM, Contender, Contest, Workspace, digests, evict, script
+from bench.harness import (
+    DECODER_BYTES,
+    PROGRAM,
+    Contender,
+    Contest,
+    Workspace,
+    digests,
+    evict,
+    script,
+)
+from bench.memory import IDLE_SECONDS
 
 RENAME = ["--rename-prefix", "model/", "net/"]
 
@@ -65,6 +76,7 @@ def rename_contest(workspace: Workspace, source: Path, *floors: Contender) -> Co
         convert(source, output, *RENAME),
         [Contender("TensorFlow", peer, speedup=10), *floors],
         lambda _: digests(output),
+        cache_bytes=DECODER_BYTES,
     )
 
 
@@ -78,21 +90,26 @@ def rename_tensorflow(workspace: Workspace) -> Iterator[Contest]:
 def rename_linked(workspace: Workspace) -> Iterator[Contest]:
     source = workspace.workload("tensorflow_decoder") / "model"
     ours = convert(source, workspace.output / "model", *RENAME, "--link")
-    yield Contest(ours, [copy(source, workspace, math.inf)])
+    yield Contest(ours, [copy(source, workspace, math.inf)], cache_bytes=DECODER_BYTES)
 
 
 @contextmanager
 def rename_synced(workspace: Workspace) -> Iterator[Contest]:
     source = workspace.workload("tensorflow_decoder") / "model"
     ours = convert(source, workspace.output / "model", *RENAME, sync=True)
-    yield Contest(ours, [copy(source, workspace, math.inf, sync=True)])
+    yield Contest(ours, [copy(source, workspace, math.inf, sync=True)], cache_bytes=DECODER_BYTES)
 
 
 @contextmanager
 def rename_cold(workspace: Workspace) -> Iterator[Contest]:
     source = workspace.workload("tensorflow_decoder") / "model"
     ours = convert(source, workspace.output / "model", *RENAME)
-    yield Contest(ours, [copy(source, workspace, math.inf)], reset=lambda: evict(source.parent))
+    yield Contest(
+        ours,
+        [copy(source, workspace, math.inf)],
+        reset=lambda: evict(source.parent),
+        cache_bytes=2 * DECODER_BYTES,
+    )
 
 
 @contextmanager
@@ -101,14 +118,16 @@ def rename_one_tensor(workspace: Workspace) -> Iterator[Contest]:
     source = workspace.workload("tensorflow_one_tensor") / "model"
     ours = convert(source, workspace.output / "model", *RENAME)
     limited = ["prlimit", f"--data={128 << 20}", *ours.command]
-    yield Contest(replace(ours, command=limited), [copy(source, workspace, 1.1)])
+    yield Contest(
+        replace(ours, command=limited), [copy(source, workspace, 1.1)], cache_bytes=DECODER_BYTES
+    )
 
 
 @contextmanager
 def rename_tiny(workspace: Workspace) -> Iterator[Contest]:
     source = workspace.workload("tensorflow_tiny", "100000") / "model"
     contest = rename_contest(workspace, source)
-    yield replace(contest, others=[replace(contest.others[0], speedup=1)])
+    yield replace(contest, others=[replace(contest.others[0], speedup=1)], cache_bytes=None)
 
 
 def to_safetensors(
@@ -119,6 +138,7 @@ def to_safetensors(
         convert(source, output, *flags),
         [Contender("torch", script(f"peers.{peer}", source, output), speedup=speedup)],
         lambda _: digests(output),
+        cache_bytes=DECODER_BYTES,
     )
 
 
@@ -131,6 +151,13 @@ def torch_to_safetensors(workspace: Workspace) -> Iterator[Contest]:
     source = workspace.workload("torch_decoder") / "model.pt"
     contest = to_safetensors(workspace, source, "torch_to_safetensors", 4)
     yield with_floor(contest, copy(source, workspace, 1.1))
+
+
+@contextmanager
+def convert_idle_memory(workspace: Workspace) -> Iterator[Contest]:
+    """As the job above, on memory that the machine may have handed back to its host."""
+    with torch_to_safetensors(workspace) as contest:
+        yield replace(contest, reset=lambda: time.sleep(IDLE_SECONDS), cache_bytes=None)
 
 
 @contextmanager
@@ -165,6 +192,7 @@ JOBS = [
     rename_one_tensor,
     rename_tiny,
     torch_to_safetensors,
+    convert_idle_memory,
     transposed_to_safetensors,
     tiny_to_safetensors,
     cast,

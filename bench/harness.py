@@ -12,10 +12,14 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
+from bench import memory
+
 Command = Sequence[str | Path]
 
 PROGRAM = os.environ.get("TENSORGRAFT", "tensorgraft")
 ENVIRONMENT = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3"}
+# The decoder's size in the page cache, and some to spare.
+DECODER_BYTES = 5 << 29
 
 
 def script(function: str, *arguments: str | Path) -> Command:
@@ -25,8 +29,9 @@ def script(function: str, *arguments: str | Path) -> Command:
     return [sys.executable, "-c", call, *arguments]
 
 
-def execute(command: Command) -> subprocess.CompletedProcess[str]:
-    done = subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT)
+def execute(command: Command, warm_bytes: int = 0) -> subprocess.CompletedProcess[str]:
+    environment = ENVIRONMENT | {memory.VARIABLE: str(warm_bytes)}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
     if done.returncode != 0:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
     return done
@@ -89,6 +94,9 @@ class Contest:
     reset: Callable[[], None] = lambda: None
     # A job that takes minutes, from a cold cache, has only the first round, and that counts.
     runs_once: bool = False
+    # The page cache that a run fills. Unless None, that much memory is warmed before each timed
+    # run, and as much as the contender took in the first round.
+    cache_bytes: int | None = None
 
 
 Job = Callable[[Workspace], AbstractContextManager[Contest]]
@@ -116,12 +124,15 @@ def measure(contest: Contest, workspace: Workspace, rounds: int) -> list[Result]
         shutil.rmtree(workspace.output, ignore_errors=True)
         workspace.output.mkdir(parents=True)
 
-    def run(contender: Contender, *wrapper: str) -> tuple[subprocess.CompletedProcess[str], float]:
+    def run(
+        contender: Contender, *wrapper: str, warm_bytes: int = 0
+    ) -> tuple[subprocess.CompletedProcess[str], float]:
         clear_output()
         contest.reset()
+        memory.warm(warm_bytes)
         start = time.perf_counter()
-        done = execute([*wrapper, *contender.command])
-        elapsed = time.perf_counter() - start
+        done = execute([*wrapper, *contender.command], warm_bytes)
+        elapsed = time.perf_counter() - start - memory.seconds_warming(done.stderr)
         return done, float(done.stdout.split()[-1]) if contender.times_itself else elapsed
 
     # A first round warms the cache, measures memory and compares the outcomes.
@@ -139,6 +150,8 @@ def measure(contest: Contest, workspace: Workspace, rounds: int) -> list[Result]
 
     for _ in range(0 if contest.runs_once else rounds):
         for contender, result in zip(contenders, results, strict=True):
-            result.seconds.append(run(contender)[1])
+            cache_bytes = contest.cache_bytes
+            taken = 0 if cache_bytes is None else cache_bytes + (int(result.peak_mib) << 20)
+            result.seconds.append(run(contender, warm_bytes=taken)[1])
     clear_output()
     return results

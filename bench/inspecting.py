@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from bench.harness import PROGRAM, Contender, Contest, Workspace, evict, script
+from bench.harness import DECODER_BYTES, PROGRAM, Contender, Contest, Workspace, evict, script
 
 
 def torch_stats(source: str) -> None:
@@ -65,7 +65,9 @@ def stats(workspace: Workspace) -> Iterator[Contest]:
 def stats_cold(workspace: Workspace) -> Iterator[Contest]:
     source = workspace.workload("safetensors_decoder") / "model.safetensors"
     ours = Contender("tensorgraft", [PROGRAM, "stats", source])
-    yield Contest(ours, [cat(source, math.inf)], reset=lambda: evict(source.parent))
+    yield Contest(
+        ours, [cat(source, math.inf)], reset=lambda: evict(source.parent), cache_bytes=DECODER_BYTES
+    )
 
 
 def diff_contest(workspace: Workspace, a: Path) -> Contest:

@@ -16,8 +16,9 @@ from typing import Any
 
 import numpy as np
 
-from bench.harness import Contender, Contest, Workspace, evict, script
+from bench.harness import DECODER_BYTES, Contender, Contest, Workspace, evict, script
 from bench.inspecting import cat
+from bench.memory import IDLE_SECONDS, warm_again
 
 Call = Callable[[str], Mapping[str, Any]]
 
@@ -115,13 +116,9 @@ def fastsafetensors_arrays() -> Call:
 def timed(function: str, path: str, memory: str) -> None:
     """Prints a digest of the result, and then the seconds that the call took."""
     call = globals()[function]()
-    # A virtual machine may hand idle memory back to its host, and the next touch then costs more
-    # than the load itself. So memory is either warmed or left idle, for every contender alike.
     if memory == "idle":
-        time.sleep(3)
-    else:
-        size = sum(file.stat().st_size for file in Path(path).parent.glob("model*"))
-        np.ones(max(size, 64 << 20), np.uint8)
+        time.sleep(IDLE_SECONDS)
+    warm_again()
     start = time.perf_counter()
     result = call(path)
     seconds = time.perf_counter() - start
@@ -145,6 +142,7 @@ def contest(path: Path, ours: str, peers: Mapping[str, float], memory: str = "wa
         contender("tensorgraft", ours),
         [contender(name, theirs, speedup) for name, speedup in peers.items()],
         lambda stdout: stdout.split()[-2],
+        cache_bytes=None if memory == "idle" else 0,
     )
 
 
@@ -194,7 +192,9 @@ def load_cold(workspace: Workspace) -> Iterator[Contest]:
     source = workspace.workload("safetensors_decoder") / "model.safetensors"
     warm = contest(source, "arrays", {"safetensors": 1})
     others = [*warm.others, cat(source, math.inf)]
-    yield replace(warm, others=others, reset=lambda: evict(source.parent))
+    yield replace(
+        warm, others=others, reset=lambda: evict(source.parent), cache_bytes=DECODER_BYTES
+    )
 
 
 @contextmanager

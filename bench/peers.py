@@ -34,6 +34,9 @@ def tensorflow_rename(source: str, output: str, old: str, new: str) -> None:
     """Straight from the reader to the save op, which is faster than going through variables."""
     import tensorflow as tf
 
+    from bench.memory import warm_again
+
+    warm_again()
     reader = tf.train.load_checkpoint(source)
     names = sorted(reader.get_variable_to_shape_map())
     tf.raw_ops.SaveV2(
@@ -48,6 +51,9 @@ def torch_to_safetensors(source: str, output: str) -> None:
     import torch
     from safetensors.torch import save_file
 
+    from bench.memory import warm_again
+
+    warm_again()
     tensors = torch.load(source, weights_only=True, mmap=True)
     save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, output)
 
@@ -55,6 +61,9 @@ def torch_to_safetensors(source: str, output: str) -> None:
 def torch_cast(source: str, output: str) -> None:
     from safetensors.torch import load_file, save_file
 
+    from bench.memory import warm_again
+
+    warm_again()
     save_file({name: tensor.bfloat16() for name, tensor in load_file(source).items()}, output)
 
 

@@ -43,7 +43,9 @@ def rename_linked(workspace: Workspace, times: int) -> Contest:
 
 def rename_tiny(workspace: Workspace, times: int) -> Contest:
     source = workspace.workload("tensorflow_tiny", str(100_000 * times)) / "model"
-    return Contest(files.convert(source, workspace.output / "model", *files.RENAME), [])
+    return Contest(
+        files.convert(source, workspace.output / "model", *files.RENAME), [], cache_bytes=0
+    )
 
 
 def opening(workload: str, file: str) -> Callable[[Workspace, int], Contest]:
