@@ -19,6 +19,7 @@ import numpy as np
 from bench.harness import DECODER_BYTES, Contender, Contest, Workspace, evict, script
 from bench.inspecting import cat
 from bench.memory import IDLE_SECONDS, warm_again
+from bench.workloads import tiny_names
 
 Call = Callable[[str], Mapping[str, Any]]
 
@@ -130,6 +131,22 @@ def timed(function: str, path: str, memory: str) -> None:
     os._exit(0)  # Unloading a framework takes a second.
 
 
+def bare_dict(count: str) -> None:
+    """Prints how long Python takes to make a dict of so many names, with no file to read."""
+    text = " ".join(tiny_names(int(count), "."))
+    warm_again()
+    start = time.perf_counter()
+    shapes = dict.fromkeys(text.split(), (2, 4))
+    print(len(shapes), time.perf_counter() - start)
+
+
+def opening(path: Path, count: int, peers: Mapping[str, float]) -> Contest:
+    shapes = contest(path, "shapes", peers)
+    command = script("loading.bare_dict", str(count))
+    floor = Contender("Python's dict alone", command, within=math.inf, times_itself=True)
+    return replace(shapes, others=[*shapes.others, floor])
+
+
 def contest(path: Path, ours: str, peers: Mapping[str, float], memory: str = "warm") -> Contest:
     """`peers` has the speedup that we aim at for each."""
 
@@ -149,19 +166,19 @@ def contest(path: Path, ours: str, peers: Mapping[str, float], memory: str = "wa
 @contextmanager
 def open_tensorflow(workspace: Workspace) -> Iterator[Contest]:
     source = workspace.workload("tensorflow_tiny", "100000") / "model"
-    yield contest(source, "shapes", {"TensorFlow": 5})
+    yield opening(source, 100_000, {"TensorFlow": 5})
 
 
 @contextmanager
 def open_torch(workspace: Workspace) -> Iterator[Contest]:
     source = workspace.workload("torch_tiny", "100000") / "model.pt"
-    yield contest(source, "shapes", {"torch": 50, "ztensor": 1})
+    yield opening(source, 100_000, {"torch": 50, "ztensor": 1})
 
 
 @contextmanager
 def open_safetensors(workspace: Workspace) -> Iterator[Contest]:
     source = workspace.workload("safetensors_tiny", "100000") / "model.safetensors"
-    yield contest(source, "shapes", {"safetensors": 5, "ztensor": 1})
+    yield opening(source, 100_000, {"safetensors": 5, "ztensor": 1})
 
 
 @contextmanager

@@ -49,16 +49,19 @@ def rows_of(job: str, results: Sequence[Result]) -> str:
 
 def growth_table(results: Results) -> str:
     """Of the jobs that ran at both sizes. Where there is a floor, its own growth counts as 10."""
-    lines = ["| Job | Time grows | Target | Peak RSS |\n|---|---|---|---|"]
+    lines = ["| Job | Time | Against the floor | Target | Peak RSS |\n|---|---|---|---|---|"]
     for job, small in results.items():
         if (large := results.get(job + LARGER)) is None:
             continue
         growth = large[0].median / small[0].median
+        times = f"{small[0].median:.3g} to {large[0].median:.3g} s, {growth:.1f}x"
+        against_floor = ""
         if len(large) > 1:
             growth *= 10 * small[-1].median / large[-1].median
+            against_floor = f"{growth:.1f}x, against {large[-1].name}"
         aim = target(f"{MOST_GROWTH}x", growth <= MOST_GROWTH)
         memory = f"{small[0].peak_mib:,.0f} to {large[0].peak_mib:,.0f} MiB"
-        lines.append(row(job, f"{growth:.1f}x", aim, memory))
+        lines.append(row(job, times, against_floor, aim, memory))
     return "\n".join(lines) if len(lines) > 1 else ""
 
 

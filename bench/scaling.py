@@ -49,8 +49,8 @@ def rename_tiny(workspace: Workspace, times: int) -> Contest:
 
 
 def opening(workload: str, file: str) -> Callable[[Workspace, int], Contest]:
-    return lambda workspace, times: loading.contest(
-        workspace.workload(workload, str(100_000 * times)) / file, "shapes", {}
+    return lambda workspace, times: loading.opening(
+        workspace.workload(workload, str(100_000 * times)) / file, 100_000 * times, {}
     )
 
 

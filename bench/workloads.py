@@ -1,6 +1,6 @@
 """Writes the benchmark's data with the real frameworks. Each function fills one folder."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,12 +30,14 @@ def decoder_weights(separator: str) -> Arrays:
     }
 
 
+def tiny_names(count: int, separator: str) -> Iterator[str]:
+    for i in range(count):
+        yield separator.join(["model", "layers", str(i // 100), "experts", str(i % 100), "w"])
+
+
 def tiny_weights(count: str, separator: str) -> Arrays:
     values = np.random.default_rng(0).random((int(count), 2, 4), np.float32)
-    return {
-        separator.join(["model", "layers", str(i // 100), "experts", str(i % 100), "w"]): value
-        for i, value in enumerate(values)
-    }
+    return dict(zip(tiny_names(int(count), separator), values, strict=True))
 
 
 def save_tensorflow(prefix: str, arrays: Mapping[str, object]) -> None:
