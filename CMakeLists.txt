@@ -20,6 +20,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # g++ 12 reports overlaps that cannot happen inside std::string's operator+.
 add_compile_options(-Wall -Wextra -ffunction-sections $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>
                     $<$<BOOL:${TENSORGRAFT_WERROR}>:-Werror>)
+# g++ 13 and later take the items of a temporary pickle::Value, which lie in its document, to dangle.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+  add_compile_options(-Wno-dangling-reference)
+endif()
 add_link_options(-Wl,--gc-sections)
 
 include(cmake/dependencies.cmake)

@@ -120,7 +120,7 @@ class Driver {
     } catch (Error& error) {
       const Path& folder = drafts_.folder();
       if (folder.files().remove(folder.text())) throw;
-      error.with_hint(formatted("Finished files are kept through {}, and a rerun skips them",
+      error.with_hint(formatted("Any finished files are kept through {}, and a rerun skips them",
                                 printable(folder.text())));
       throw;
     }

@@ -164,7 +164,7 @@ void link_tied(Model& source, Model& target, Links& links) {
   }
   const auto repeat = [&](const Weight* first, Weight* again, std::string_view evidence) {
     Link link = links[link_of.at(first)];
-    link.targets = {again};
+    link.targets.assign(1, again);
     link.own_recipe().evidence = evidence;
     return link;
   };

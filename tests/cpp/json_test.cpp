@@ -39,6 +39,7 @@ bool level_fractions(int /*depth*/, Judge::parse_event_t /*event*/, Judge& value
 TEST(Json, AgreesWithNlohmannOnDamagedDocuments) {
   const std::string valid =
       "{\"a long name.weight\": {\"shape\": [0, -12, 9223372036854775807, -9223372036854775808]},\n"
+      " \"sizes\": [7, 10, 999999999999999999, 1000000000000000000, 9999999999999999999, 42],"
       "\t\"\\u00e9\\ud83d\\ude00\\n\\\"\\/\\u0000\": [true, false, null, 1.5, -0, 2E-3, {}, []],\r"
       "\"é€😀 and plain text\": \"\", \"big\": 9223372036854775808}";
   const std::string_view alphabet = "\"\\{}[]:,-+.0129eEudcn \n\x1f\x7f\x80\xa0\xc3\xed\xf4\xff";
