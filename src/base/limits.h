@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -29,10 +30,13 @@ constexpr std::uint64_t inflation(std::uint64_t file_bytes) {
 /// block.
 inline constexpr std::uint64_t key_expansion = 64;
 inline constexpr std::uint64_t npy_header_bytes = 1 << 20;
-/// A view or a sparse tensor is vast when it is above this size, and so many times its file's.
-/// One job reads only so much of those.
-inline constexpr std::uint64_t vast_bytes = std::uint64_t{64} << 30;
-inline constexpr std::uint64_t vast_ratio = 1024;
+/// How large the broadcast and sparse tensors of a file may be together, and still be read whole. A
+/// sparse matrix with a few values in each row grows with the square of its file.
+constexpr std::uint64_t expansion(std::uint64_t file_bytes) {
+  const std::uint64_t squared = std::min<std::uint64_t>(file_bytes, 4 << 20);
+  return (std::uint64_t{128} << 20) + std::max(squared * squared / 256, 1024 * file_bytes);
+}
+/// What one job reads of those beyond that.
 inline constexpr std::uint64_t vast_read_bytes = 16 << 20;
 /// Backtracking steps of one regular expression on one name.
 inline constexpr std::uint32_t regex_steps = 1'000'000;

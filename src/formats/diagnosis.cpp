@@ -153,9 +153,9 @@ Error unrecognised(const Candidate& candidate) {
 }
 
 Error diagnosed(const Error& error, FileSystem& files) {
-  if (error.kind() != ErrorKind::data_loss) return error;
+  if (error.kind() != ErrorKind::data_loss || !Path(error.file(), files).is_file()) return error;
   const Candidate file(Path(error.file(), files));
-  // An empty file has been called so already, or truncated; and a pipe is empty the second time.
+  // An empty file has been called so already, or truncated.
   std::optional<Error> better = file.head.empty() ? std::nullopt : as_failed_download(file);
   if (!better) return error;
   if (const std::optional<std::string>& tensor = error.tensor()) better->in_tensor(*tensor);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -50,6 +51,9 @@ struct OutputFile {
   Segments segments{};
   /// Set instead of the segments for a file that is a hard link to this one.
   SourcePtr linked{};
+  /// For a pointer, which other outputs change too: makes its text from what is there by now. The
+  /// segments are only a forecast of that.
+  std::function<std::string()> updated{};
 };
 
 struct WritePlan {

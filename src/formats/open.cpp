@@ -8,16 +8,24 @@
 #include "formats/format.h"
 #include "formats/remains.h"
 #include "formats/shards.h"
+#include "io/opened_files.h"
 
 namespace tensorgraft {
 namespace {
 
 constexpr std::uint64_t head_bytes = 1024;
+constexpr int attempts_to_open = 3;
 
 struct Located {
   const FormatReader* reader;
   Path path;
 };
+
+void read_head(Candidate& candidate) {
+  candidate.type = FileType::file;
+  candidate.file = candidate.path.open();
+  candidate.head = candidate.file->read_string(0, std::min(candidate.file->size(), head_bytes));
+}
 
 std::optional<Located> locate(const Candidate& candidate) {
   for (const FormatReader& reader : format_readers()) {
@@ -34,6 +42,9 @@ bool needs_an_index(std::string_view name) {
 
 /// For a directory with no layout that a format knows.
 std::optional<Located> only_checkpoint_in(const Path& directory) {
+  // With the model's index away, what is left may be its optimizer.
+  if (!Staging::interrupted_in(directory).empty())
+    throw not_found("the directory holds no whole checkpoint");
   std::map<std::string, Located> found;
   for (const std::string& name : directory.list()) {
     const Path path = directory.child(name);
@@ -97,16 +108,43 @@ Error summary_of(const Damage& damage, std::size_t tensors_left) {
   return error;
 }
 
+/// A writer takes the index away before it moves any data. So if every file that was opened is
+/// still in its place afterwards, they are of one version.
+Checkpoint open_one_version(const Path& path, Damage& damage) {
+  const Damage before = damage;
+  for (int attempt = 1;; ++attempt) {
+    const OpenedFiles opened;
+    std::optional<Checkpoint> checkpoint;
+    try {
+      checkpoint = open_file(path, damage);
+    } catch (const Error&) {
+      if (!opened.replaced()) throw;
+    }
+    if (checkpoint && !opened.replaced()) {
+      opened.pass_on();
+      return *checkpoint;
+    }
+    damage = before;
+    if (attempt == attempts_to_open) {
+      throw io_error("its files are being replaced. Wait until their writer is done")
+          .in_file(path.text());
+    }
+  }
+}
+
 }  // namespace
 
 Candidate::Candidate(Path where) : path(std::move(where)), type(path.files().type(path.text())) {
-  if (type != FileType::file) return;
-  file = path.open();
-  head = file->read_string(0, std::min(file->size(), head_bytes));
+  if (type == FileType::file) read_head(*this);
 }
 
 Checkpoint open_file(const Path& path, Damage& damage) {
-  return open_file(within_file(path.text(), [&] { return Candidate(path); }), damage);
+  const Candidate candidate = within_file(path.text(), [&] {
+    Candidate named(path);
+    if (named.type == FileType::stream && !locate(named)) read_head(named);
+    return named;
+  });
+  return open_file(candidate, damage);
 }
 
 Checkpoint open_file(const Candidate& candidate, Damage& damage) {
@@ -146,15 +184,15 @@ Checkpoint open(const std::string& path) {
 Checkpoint open_remains(const std::string& path, Damage& damage) {
   const Path where(path);
   try {
-    const Checkpoint checkpoint = open_file(where, damage);
+    const Checkpoint checkpoint = open_one_version(where, damage);
     damage.reword([&](const Error& error) { return diagnosed(error, where.files()); });
     return without_lost(checkpoint, damage);
   } catch (Error& error) {
     if (error.kind() != ErrorKind::not_found) throw;
     for (const Path& staging : interrupted_saves(where)) {
       error.with_hint(
-          formatted("A write here was cut short while it replaced a checkpoint. Both "
-                    "versions are kept in {}; repeat that write",
+          formatted("A write here is replacing a checkpoint, or was cut short while it did. Both "
+                    "versions are kept in {}; wait for that write, or repeat it",
                     printable(staging.text())));
     }
     throw;

@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <chrono>
 #include <set>
+#include <thread>
 
 #include "base/errors.h"
 #include "base/text.h"
@@ -7,7 +9,9 @@
 #include "formats/file_tasks.h"
 #include "formats/fit.h"
 #include "formats/format.h"
+#include "formats/huggingface/folder.h"
 #include "formats/remains.h"
+#include "formats/tensorflow/paths.h"
 #include "io/document.h"
 #include "tensor/extras.h"
 
@@ -73,6 +77,33 @@ void note_unstored_ties(const Checkpoint& checkpoint, const Destination& destina
                 some_of(names)));
 }
 
+/// The path that was given should open as the output, whatever format it had before.
+void handle_other_formats(const Path& path, const FormatWriter& writer,
+                          const Destination& destination, WritePlan& plan) {
+  if (destination.is_folder || path.is_remote()) return;
+  if (writer.name != "tf") {
+    // A TensorFlow prefix hides a file of its name.
+    if (tensorflow::is_bundle(path)) plan.old_files = tensorflow::own_files_of(path);
+  } else if (const auto weights = huggingface::weights_in(path)) {
+    plan.notes.push_back(
+        formatted("the folder also holds {}, and still opens as that. Open the output as {}",
+                  in_quotes(weights->path.name()), in_quotes(path.child(destination.name).text())));
+  }
+}
+
+/// Last of all, so that the lock is held only over the renames.
+void write_pointer(const OutputFile& file, Output& output, const SaveOptions& options,
+                   const std::function<void()>& allow_cancelling) {
+  while (!output.try_lock_pointer()) {
+    allow_cancelling();
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  const std::string text = file.updated();
+  const std::unique_ptr<Sink> sink = output.create(file.name, text.size(), file.stage);
+  sink->write(0, bytes_of(text));
+  sink->close(options.sync);
+}
+
 }  // namespace
 
 std::vector<std::string> displaced_files(const WritePlan& plan, const Path& directory, bool force) {
@@ -91,7 +122,8 @@ std::vector<std::string> displaced_files(const WritePlan& plan, const Path& dire
 
 void require_space(Path directory, std::uint64_t bytes) {
   if (directory.is_remote()) return;
-  while (!directory.exists()) directory = directory.parent();
+  const std::vector<Path> missing = missing_directories(directory);
+  if (!missing.empty()) directory = missing.front().parent();
   const std::optional<std::uint64_t> free = directory.files().free_space(directory.text());
   if (free && *free < bytes) {
     throw io_error("not enough space: the output needs {} and {} is free", human_bytes(bytes),
@@ -105,6 +137,7 @@ Overflows write_files(const WritePlan& plan, Output& output, std::uint64_t bytes
   Engine engine(options.job, bytes);
   Overflows overflows;
   for (const OutputFile& file : plan.files) {
+    if (file.updated) continue;
     if (file.linked) {
       output.link(file.name, *file.linked, file.stage);
       continue;
@@ -114,8 +147,14 @@ Overflows write_files(const WritePlan& plan, Output& output, std::uint64_t bytes
     sink->close(options.sync);
   }
   engine.verify();
-  // The last chance to cancel: flushing may have taken long.
-  if (options.job.on_progress) options.job.on_progress({bytes, bytes});
+  const auto allow_cancelling = [&] {
+    if (options.job.on_progress) options.job.on_progress({bytes, bytes});
+  };
+  for (const OutputFile& file : plan.files) {
+    if (file.updated) write_pointer(file, output, options, allow_cancelling);
+  }
+  // The last chance: flushing may have taken long.
+  allow_cancelling();
   return overflows;
 }
 
@@ -150,11 +189,13 @@ SaveResult save(const Checkpoint& checkpoint, const std::string& path, const Sav
       options.dry_run
           ? nullptr
           : Output::begin(directory, destination.name, {options.sync, options.job.max_memory});
-  if (output && output->completed_earlier_switch()) {
+  if (output && output->settled_earlier_switch()) {
     result.notes.emplace_back(recovery_note);
   }
-  const WritePlan plan = writer.plan(fitted, destination, options);
+  WritePlan plan = writer.plan(fitted, destination, options);
+  handle_other_formats(where, writer, destination, plan);
   const std::vector<std::string> displaced = displaced_files(plan, directory, options.force);
+  if (output) output->guard(displaced);
 
   result.path = (destination.is_folder ? directory : directory.child(destination.name)).text();
   result.tensors = fitted.entries().size();

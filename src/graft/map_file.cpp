@@ -148,7 +148,8 @@ std::vector<NamePair> read_lines(std::string_view text, const std::string& file)
 }  // namespace
 
 std::vector<NamePair> read_name_map(const std::string& path) {
-  if (!Path(path).is_file()) throw not_found("there is no such map file").in_file(path);
+  if (!Path(path).exists() || Path(path).is_directory())
+    throw not_found("there is no such map file").in_file(path);
   const std::string text = read_text(*Path(path).open());
   const std::vector<std::string_view> lines = split(text, '\n');
   const std::optional<Header> header = find_header(lines);

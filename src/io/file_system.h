@@ -10,7 +10,9 @@
 
 namespace tensorgraft {
 
-enum class FileType : std::uint8_t { missing, file, directory };
+/// A stream is a pipe or a device. Opening one may wait for ever, so only one that the user has
+/// named is read.
+enum class FileType : std::uint8_t { missing, file, directory, stream };
 
 /// Holds a lock until it is destroyed, or its process dies.
 using FileLock = std::shared_ptr<const void>;

@@ -50,7 +50,8 @@ class LocalFileSystem final : public FileSystem {
   FileType type(const std::string& path) override {
     struct stat status{};
     if (::stat(path.c_str(), &status) == 0) {
-      return S_ISDIR(status.st_mode) ? FileType::directory : FileType::file;
+      if (S_ISDIR(status.st_mode)) return FileType::directory;
+      return S_ISREG(status.st_mode) ? FileType::file : FileType::stream;
     }
     if (errno == ENOENT || errno == ENOTDIR || errno == ENAMETOOLONG) return FileType::missing;
     throw system_error("examine it", path);
@@ -80,7 +81,8 @@ class LocalFileSystem final : public FileSystem {
   bool make_directory(const std::string& path) override {
     if (::mkdir(path.c_str(), 0777) == 0) return true;
     if (errno != EEXIST) throw system_error("make the directory", path);
-    if (type(path) == FileType::file) throw io_error("it is a file, not a directory").in_file(path);
+    if (const FileType found = type(path); found == FileType::file || found == FileType::stream)
+      throw io_error("it is a file, not a directory").in_file(path);
     return false;
   }
 

@@ -19,6 +19,11 @@ void OpenedFiles::note(const Source& file) {
   if (innermost == nullptr) return;
   innermost->files_.insert(
       formatted("{}/{}/{}/", last_segment(file.name(), '/'), file.size(), file.version()));
+  innermost->watch_.add(file);
+}
+
+void OpenedFiles::pass_on() const {
+  if (outer_ != nullptr) outer_->files_.insert(files_.begin(), files_.end());
 }
 
 std::string OpenedFiles::digest() const {

@@ -3,6 +3,7 @@
 #include <set>
 #include <string>
 
+#include "io/file_watch.h"
 #include "io/source.h"
 
 namespace tensorgraft {
@@ -21,10 +22,15 @@ class OpenedFiles {
 
   /// Of their names, sizes and versions.
   std::string digest() const;
+  /// One that is no longer the file at its path, if it is local.
+  std::optional<std::string> replaced() const { return watch_.replaced(); }
+  /// Adds them to those of the one that lived before, which sees none of them otherwise.
+  void pass_on() const;
 
  private:
   OpenedFiles* outer_;
   std::set<std::string> files_;
+  FileWatch watch_;
 };
 
 }  // namespace tensorgraft

@@ -2,6 +2,7 @@
 
 #include "base/errors.h"
 #include "io/drafts.h"
+#include "io/file_watch.h"
 #include "io/remote/remote_output.h"
 
 namespace tensorgraft {
@@ -10,9 +11,9 @@ namespace {
 class LocalOutput final : public Output {
  public:
   LocalOutput(const Path& directory, const std::string& name, bool sync)
-      : staging_(directory, name, sync), drafts_(directory, name) {}
+      : directory_(directory), staging_(directory, name, sync), drafts_(directory, name) {}
 
-  bool completed_earlier_switch() const override { return staging_.completed_earlier_switch(); }
+  bool settled_earlier_switch() const override { return staging_.settled_earlier_switch(); }
 
   std::unique_ptr<Sink> create(const std::string& file, std::uint64_t size, Stage stage) override {
     return staging_.create(file, size, stage);
@@ -26,14 +27,26 @@ class LocalOutput final : public Output {
     staging_.adopt(draft.file, drafts_.path_of(draft), stage);
   }
 
+  bool try_lock_pointer() override { return staging_.try_lock_pointer(); }
+
+  void guard(const std::vector<std::string>& old_files) override {
+    for (const std::string& name : old_files) guarded_.add(directory_.child(name).text());
+  }
+
   void commit(const std::vector<std::string>& old_files) override {
+    if (const std::optional<std::string> file = guarded_.rewritten()) {
+      throw already_exists("another program changed it during the write, so it is left alone")
+          .in_file(*file);
+    }
     drafts_.clear();
     staging_.commit(old_files);
   }
 
  private:
+  Path directory_;
   Staging staging_;
   Drafts drafts_;
+  FileWatch guarded_;
 };
 
 }  // namespace
@@ -50,7 +63,7 @@ void Output::link(const std::string& /*file*/, const Source& /*source*/, Stage /
 
 bool Output::complete(const Path& interrupted) {
   if (!interrupted.is_remote()) return Staging::complete(interrupted);
-  return RemoteOutput(StagingPrefix(interrupted), 0).completed_earlier_switch();
+  return RemoteOutput(StagingPrefix(interrupted), 0).settled_earlier_switch();
 }
 
 }  // namespace tensorgraft

@@ -26,10 +26,11 @@ struct Draft {
 /// mixture of old and new. Whatever is not committed is removed again.
 class Output {
  public:
-  /// `name` tells outputs in one directory apart. Completes a commit that was cut short.
+  /// `name` tells outputs in one directory apart. Settles a commit that was cut short: a disk
+  /// goes back unless the new index is in place, and a store goes on.
   static std::unique_ptr<Output> begin(const Path& directory, const std::string& name,
                                        const OutputOptions& options);
-  /// Does only the latter, for one of Staging::interrupted_in(), and tells whether it could.
+  /// Completes such a commit, for one of Staging::interrupted_in(), and tells whether it could.
   static bool complete(const Path& interrupted);
 
   Output() = default;
@@ -37,7 +38,7 @@ class Output {
   Output& operator=(const Output&) = delete;
   virtual ~Output() = default;
 
-  virtual bool completed_earlier_switch() const = 0;
+  virtual bool settled_earlier_switch() const = 0;
   /// The caller closes the sink before commit().
   virtual std::unique_ptr<Sink> create(const std::string& file, std::uint64_t size,
                                        Stage stage) = 0;
@@ -45,6 +46,11 @@ class Output {
   virtual void link(const std::string& file, const Source& source, Stage stage);
   /// Takes in one of this output's Drafts.
   virtual void adopt(const Draft& draft, Stage stage) = 0;
+  /// See Staging. A store has no locks.
+  virtual bool try_lock_pointer() { return true; }
+  /// Makes commit() refuse if another program writes one of these files from now on. A store
+  /// cannot.
+  virtual void guard(const std::vector<std::string>& /*old_files*/) {}
   /// `old_files`, index first, are those of the checkpoint being replaced.
   virtual void commit(const std::vector<std::string>& old_files) = 0;
 };

@@ -6,6 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <tuple>
+
 #include "base/errors.h"
 
 namespace tensorgraft {
@@ -27,6 +29,19 @@ void hard_link(const Source& file, const std::string& path, bool sync) {
         "--link needs the output on the same file system, and the right to link the input");
   }
   if (sync) opened->sync();
+}
+
+void copy_permissions(const std::string& from, const std::string& to) {
+  struct stat old{};
+  struct stat made{};
+  if (::stat(from.c_str(), &old) != 0 || ::stat(to.c_str(), &made) != 0 || made.st_nlink > 1)
+    return;
+  // What the old group might do is not for another one.
+  const bool keeps_group = old.st_gid == made.st_gid || ::chown(to.c_str(), -1, old.st_gid) == 0;
+  const mode_t others = old.st_mode & S_IRWXO;
+  const mode_t group = keeps_group ? old.st_mode & S_IRWXG : others << 3;
+  ::chmod(to.c_str(), (old.st_mode & S_IRWXU) | group | others);
+  if (old.st_uid != made.st_uid) std::ignore = ::chown(to.c_str(), old.st_uid, -1);
 }
 
 bool clone_range(const SourceRange& from, const Descriptor& to, std::uint64_t offset) {

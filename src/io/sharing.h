@@ -17,4 +17,8 @@ void hard_link(const Source& file, const std::string& path, bool sync);
 /// cannot, or when the bytes would lie elsewhere within their blocks.
 bool clone_range(const SourceRange& from, const Descriptor& to, std::uint64_t offset);
 
+/// Gives `to` the mode, group and owner of `from`, as far as the system allows. A hard link keeps
+/// its own, which are another file's too.
+void copy_permissions(const std::string& from, const std::string& to);
+
 }  // namespace tensorgraft

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/errors.h"
+#include "base/names.h"
 #include "base/text.h"
 #include "io/sharing.h"
 #include "io/switch.h"
@@ -15,6 +16,7 @@ namespace {
 constexpr std::string_view suffix = ".tensorgraft";
 /// Leaves room for the suffix within a file name's 255 bytes.
 constexpr std::size_t longest_name = 200;
+constexpr std::string_view pointer_lock_name = ".tensorgraft-lock";
 constexpr std::array folders{"new", "old"};
 
 /// A link in its place, as an unpacked archive may bring, must not be followed.
@@ -29,12 +31,23 @@ constexpr const char* in_place_hint = "The new output is in place, but may not b
 
 }  // namespace
 
+std::vector<Path> missing_directories(const Path& directory) {
+  // By its text: the parent of "new/." or "new/.." cannot be reached before "new" is there.
+  std::vector<Path> missing;
+  for (std::string_view text = directory.text(); !text.empty(); text = parent_of(text, '/')) {
+    Path path(std::string(text), directory.files());
+    if (path.is_directory()) break;
+    if (!text.ends_with('/')) missing.insert(missing.begin(), std::move(path));
+  }
+  return missing;
+}
+
 Staging::Staging(Path directory, const std::string& name, bool sync, Recovery recovery)
     : directory_(std::move(directory)),
       root_(directory_.child(formatted(".{}{}", name.substr(0, longest_name), suffix))),
       sync_(sync) {
   try {
-    make_directories(directory_);
+    make_directories();
     lock();
     recovered_ = Switch::is_pending(root_);
     if (recovered_) {
@@ -77,6 +90,7 @@ void Staging::commit(const std::vector<std::string>& old_files) {
           .in_file(directory_.child(name).text());
     }
   }
+  keep_permissions(old_files);
   FileSystem& files = root_.files();
   std::vector<Path> changed;
   for (const Path& made : made_directories_) changed.push_back(made.parent());
@@ -136,7 +150,7 @@ bool Staging::complete(const Path& staging_directory, Recovery recovery) {
   try {
     return Staging(staging_directory.parent(), name.substr(1, name.size() - 1 - suffix.size()),
                    true, recovery)
-        .completed_earlier_switch();
+        .settled_earlier_switch();
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::already_exists) throw;
     return false;
@@ -159,10 +173,29 @@ void Staging::lock() {
   }
 }
 
-void Staging::make_directories(const Path& directory) {
-  if (directory.is_directory()) return;
-  make_directories(directory.parent());
-  if (directory.files().make_directory(directory.text())) made_directories_.push_back(directory);
+bool Staging::try_lock_pointer() {
+  if (!pointer_lock_)
+    pointer_lock_ = root_.files().try_lock(directory_.child(pointer_lock_name).text());
+  return pointer_lock_ != nullptr;
+}
+
+void Staging::make_directories() {
+  for (const Path& directory : missing_directories(directory_)) {
+    if (directory.files().make_directory(directory.text())) {
+      made_directories_.push_back(directory);
+    } else if (!directory.is_directory()) {
+      throw not_found("it is a link that leads nowhere").in_file(directory.text());
+    }
+  }
+}
+
+void Staging::keep_permissions(const std::vector<std::string>& old_files) const {
+  for (const auto& [stage, name] : files_) {
+    const bool has_namesake = directory_.child(name).is_file();
+    if (!has_namesake && old_files.empty()) continue;
+    copy_permissions(directory_.child(has_namesake ? name : old_files.front()).text(),
+                     root_.child("new").child(name).text());
+  }
 }
 
 void Staging::clear() {
@@ -180,6 +213,8 @@ void Staging::clear() {
 void Staging::release() noexcept {
   try {
     FileSystem& files = root_.files();
+    if (pointer_lock_) files.remove(directory_.child(pointer_lock_name).text());
+    pointer_lock_.reset();
     if (lock_ && !Switch::is_pending(root_)) {
       clear();
       files.remove(root_.child("lock").text());

@@ -22,6 +22,9 @@ enum class Recovery : std::uint8_t {
   complete,
 };
 
+/// The directories that `mkdir -p` would try to make, outermost first.
+std::vector<Path> missing_directories(const Path& directory);
+
 /// Builds the files of one output in a hidden directory beside it, then switches to them so that
 /// no reader opens a mixture. Whatever is not committed is removed again.
 class Staging {
@@ -33,7 +36,8 @@ class Staging {
   Staging& operator=(const Staging&) = delete;
   ~Staging();
 
-  bool completed_earlier_switch() const { return recovered_; }
+  /// Whether it found one that was cut short, and took it back or through.
+  bool settled_earlier_switch() const { return recovered_; }
 
   /// The caller closes the sink before commit().
   std::unique_ptr<Sink> create(const std::string& file, std::uint64_t size, Stage stage);
@@ -41,8 +45,12 @@ class Staging {
   /// Moves in a finished file of the same file system.
   void adopt(const std::string& file, const Path& from, Stage stage);
 
-  /// `old_files`, index first, are those of the checkpoint being replaced. After an error
-  /// they are back in place, unless it says otherwise.
+  /// Shuts out the other outputs of the directory from a file of Stage::pointer, until this one is
+  /// destroyed. False while another has it.
+  bool try_lock_pointer();
+
+  /// `old_files`, index first, are those of the checkpoint being replaced. The new files take their
+  /// permissions. After an error they are back in place, unless it says otherwise.
   void commit(const std::vector<std::string>& old_files);
 
   /// The staging directories in `directory` that hold an unfinished switch.
@@ -52,7 +60,8 @@ class Staging {
 
  private:
   void lock();
-  void make_directories(const Path& directory);
+  void make_directories();
+  void keep_permissions(const std::vector<std::string>& old_files) const;
   void switch_over(const std::vector<std::string>& old_files);
   void clear();
   void release() noexcept;
@@ -61,6 +70,7 @@ class Staging {
   Path root_;
   bool sync_;
   FileLock lock_;
+  FileLock pointer_lock_;
   std::vector<Path> made_directories_;
   std::vector<std::pair<Stage, std::string>> files_;
   bool recovered_ = false;

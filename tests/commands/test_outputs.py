@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+import tensorgraft as tg
 from support import samples, tf_judge
 from support.arrays import assert_same, counting
 from support.command import PROGRAM, error_of, run
@@ -74,6 +75,79 @@ def test_what_is_no_ordinary_file_is_never_replaced():
     os.mkfifo("pipe.npz")
     assert "no ordinary file" in error_of("convert", "m", "pipe.npz", "--force")
     assert Path("pipe.npz").is_fifo()
+
+
+@pytest.mark.parametrize("pipe", ["out/m", "out/checkpoint", "out/other"])
+def test_a_pipe_that_is_not_an_input_is_never_opened(pipe):
+    tf_judge.save("m", {"w": W})
+    Path("out").mkdir()
+    os.mkfifo(pipe)
+    for words in ("convert m out/m", "diff m out"):
+        subprocess.run([PROGRAM, *words.split()], capture_output=True, check=True, timeout=60)
+    assert Path(pipe).is_fifo()
+
+
+@pytest.mark.parametrize("output", ["a/./m.npz", "a/../b/m.npz", "a//b/../c/m", "a/b/../"])
+def test_dots_in_directories_that_are_not_there_yet(output):
+    tf_judge.save("m", {"w": W})
+    for flag in ("--dry-run", "--no-sync"):
+        assert run_under("-d 262144", f"convert m {output} {flag}").returncode == 0
+    run("diff", "m", output)
+
+
+def test_a_link_is_replaced_and_not_followed():
+    tf_judge.save("m", {"w": W})
+    run("convert", "m", "blob.npz")
+    Path("link.npz").symlink_to("blob.npz")
+    run("convert", "link.npz", "link.npz", "--move", "w", "v", "--force")
+    assert (list(np.load("link.npz")), list(np.load("blob.npz"))) == (["v"], ["w"])
+    Path("away").symlink_to("unmounted")
+    assert "leads nowhere" in error_of("convert", "m", "away/m")
+
+
+@pytest.mark.parametrize("flags", ["--to npz", "--to tf", "--to safetensors --shard-size 24"])
+def test_a_private_checkpoint_stays_private(flags):
+    tf_judge.save("m", {"a": W, "b": W})
+    run("convert", "m", "out/m", *flags.split())
+    for file in snapshot("out"):
+        Path("out", file).chmod(0o600)
+    run("convert", "out/m", "out/m", "--copy", "a", "c", "--force", *flags.split())
+    assert {Path("out", file).stat().st_mode & 0o777 for file in snapshot("out")} == {0o600}
+
+
+def test_a_file_replaces_the_prefix_that_would_hide_it():
+    tf_judge.save("m", {"w": W})
+    words = ["convert", "m", "m", "--to", "safetensors", "--move", "w", "v"]
+    assert "--force" in error_of(*words)
+    run(*words, "--force")
+    assert list(tg.open("m")) == ["v"]
+
+
+def test_another_programs_index_neither_hides_a_file_nor_goes_with_it():
+    tf_judge.save("m", {"w": W})
+    Path("table.npz.index").write_text("nearest neighbours")
+    for _ in range(2):
+        run("convert", "m", "table.npz", "--force")
+    run("diff", "m", "table.npz")
+    assert Path("table.npz.index").exists()
+
+
+def test_a_prefix_in_a_model_folder_is_said_to_be_hidden():
+    tf_judge.save("m", {"w": W})
+    run("convert", "m", "out/", "--to", "safetensors")
+    assert "still opens as that" in run("convert", "out", "out", "--to", "tf").stderr
+
+
+def test_replacing_removes_the_shards_that_the_index_names_and_no_others():
+    tf_judge.save("m", {"a": W, "b": W})
+    run("convert", "m", "out", "--to", "safetensors", "--shard-size", "24")
+    index = Path("out/model.safetensors.index.json")
+    index.write_text(index.read_text().replace("model-00001", "part-00001"))
+    Path("out/model-00001-of-00002.safetensors").rename("out/part-00001-of-00002.safetensors")
+    Path("out/model-00001-of-00009.safetensors").write_text("of another save")
+    run("convert", str(index), str(index), "--force")
+    assert set(snapshot("out")) == {"model.safetensors", "model-00001-of-00009.safetensors"}
+    assert_same(load_file("out/model.safetensors"), {"a": W, "b": W})
 
 
 @pytest.mark.parametrize("link", [".m.tensorgraft", ".m.tensorgraft/old", ".m.tensorgraft/new"])

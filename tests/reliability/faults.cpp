@@ -5,6 +5,8 @@
 //     short    a write takes half its bytes     full       no call from here on gets space
 //     kill     SIGKILL, halfway through a write interrupt  SIGINT
 //     pause    SIGSTOP
+//
+// With FAULT=pause-opening the steps are instead the files opened for reading.
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -14,6 +16,7 @@
 #include <atomic>
 #include <cerrno>
 #include <csignal>
+#include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
 #include <string_view>
@@ -33,6 +36,7 @@ std::string_view setting(const char* name) {
 template <typename Call>
 long step(const char* name, const char* path, Needs needs, const Call& call) {
   const std::string_view fault = setting("FAULT");
+  if ((fault == "pause-opening") != (std::string_view(name) == "open")) return call(false);
   const long past = steps++ - std::strtol(setting("FAULT_STEP").data(), nullptr, 10);
   std::fprintf(stderr, "step %s %s\n", name, path);
   const bool is_full = fault == "full" && (past == 0 || (past > 0 && needs == Needs::space));
@@ -44,7 +48,7 @@ long step(const char* name, const char* path, Needs needs, const Call& call) {
   if (fault == "kill" && std::string_view(name) == "write") call(true);
   if (fault == "kill") std::raise(SIGKILL);
   if (fault == "interrupt") std::raise(SIGINT);
-  if (fault == "pause") std::raise(SIGSTOP);
+  if (fault.starts_with("pause")) std::raise(SIGSTOP);
   return call(fault == "short");
 }
 
@@ -52,6 +56,15 @@ long step(const char* name, const char* path, Needs needs, const Call& call) {
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 extern "C" {
+
+int open(const char* path, int flags, ...) {
+  va_list rest;
+  va_start(rest, flags);
+  const mode_t mode = (flags & O_CREAT) != 0 ? va_arg(rest, mode_t) : 0;
+  va_end(rest);
+  const auto call = [&](bool) { return syscall(SYS_openat, AT_FDCWD, path, flags, mode); };
+  return (flags & O_ACCMODE) == O_RDONLY ? step("open", path, Needs::nothing, call) : call(false);
+}
 
 ssize_t pwrite(int file, const void* bytes, size_t size, off_t offset) {
   return step("write", "", Needs::space, [&](bool half) {

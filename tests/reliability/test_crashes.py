@@ -120,8 +120,8 @@ def reset(origin="pristine"):
     shutil.copytree(origin, "out")
 
 
-def steps_of(start, words):
-    lines = start(words).communicate()[1].splitlines()
+def steps_of(start, words, fault="none"):
+    lines = start(words, fault, -1).communicate()[1].splitlines()
     return [line.removeprefix("step ").strip() for line in lines if line.startswith("step ")]
 
 
@@ -228,9 +228,9 @@ def test_nothing_is_renamed_before_it_is_on_the_disk(start):
 
 
 @contextlib.contextmanager
-def paused(start, words, step):
+def paused(start, words, step, fault="pause"):
     """The process has ended once the block has, and has its stderr as `message`."""
-    process = start(words, "pause", step)
+    process = start(words, fault, step)
     os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
     try:
         yield process
@@ -279,3 +279,59 @@ def test_a_file_that_appears_during_the_write_is_not_replaced(start):
         Path("m").write_text("mine")
     assert process.returncode == 2
     assert Path("m").read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", ["tf", "tf directory, fewer shards", "folder"])
+def test_a_reader_gets_one_version_whenever_a_writer_comes(start, name):
+    case = CASES[name]
+    case.prepare()
+    reader = ["convert", case.path, "copy.safetensors", "--force", "--no-sync"]
+    versions = set()
+    for number in range(len(steps_of(start, reader, "pause-opening"))):
+        reset()
+        with paused(start, reader, number, "pause-opening") as process:
+            run(*case.command(), "--no-sync")
+        assert process.returncode == 0, process.message
+        versions.add(version_by(load_file, "copy.safetensors"))
+    assert "new" in versions
+
+
+def test_writers_of_two_prefixes_both_enter_the_state_file(start):
+    CASES["tf"].prepare()
+    first, second = (["convert", "source", f"out/{name}", "--to", "tf"] for name in "ab")
+    for number in range(len(steps_of(start, first))):
+        reset()
+        with paused(start, first, number) as process:
+            other = start(second)
+            # It must wait while the first one has the state file.
+            if not Path("out/.tensorgraft-lock").exists():
+                other.wait()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                other.wait(0.1)
+        other.communicate()
+        assert process.returncode == other.returncode == 0
+        paths = tf.train.get_checkpoint_state("out").all_model_checkpoint_paths
+        assert sorted(paths) == ["out/a", "out/b", "out/m"]
+        assert not list(Path("out").glob(".*"))
+
+
+def test_a_checkpoint_that_is_saved_during_an_edit_in_place_is_not_replaced(start):
+    case = CASES["safetensors"]
+    case.prepare()
+    step = steps_of(start, case.command()).index("write")
+    with paused(start, case.command(), step) as process:
+        save_file({"newer": OLD["a"]}, "newer")
+        Path("newer").rename(case.path)
+    assert process.returncode == 2
+    assert list(load_file(case.path)) == ["newer"]
+
+
+def test_a_folder_that_is_closed_does_not_open_as_another_of_its_files(start):
+    case = CASES["folder, into shards"]
+    case.prepare()
+    torch.save({"exp_avg": torch.ones(1)}, "pristine/optimizer.pt")
+    reset()
+    steps = steps_of(start, case.command())
+    reset()
+    start(case.command(), "kill", steps.index("rename out/model-00001-of-00002.safetensors")).wait()
+    assert "cut short" in error_of("ls", "out")

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 
-from support.command import PROGRAM, run
+from support.command import PROGRAM, error_of, run
 from support.tables import masked_crc, table, varint
 
 LARGEST_FILE = 128 << 10
@@ -255,6 +255,55 @@ def test_a_vast_view_is_listed_and_sliced():
     a_stride_0_view()
     assert str(1 << 50) in run("ls", "m").stdout
     assert "[1. 1.]" in run("show", "m", "w", "--slice", "5:7").stdout
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.ones(1).expand(100 << 20),
+        lambda: [torch.ones(1).expand((10 << 20) + i) for i in range(10)],
+        lambda: torch.sparse_coo_tensor([[0], [0]], [1.0], (10_000, 10_000)),
+    ],
+    ids=["a view", "views that are each within the limit", "sparse"],
+)
+def test_a_tiny_file_cannot_keep_a_job_busy(make):
+    torch.save({"w": make()}, "m")
+    for words in ("stats m", "ls m --sha256", "convert m out --to tf --no-sync"):
+        assert b"Take a slice" in run_confined(words).stderr
+
+
+def test_real_broadcast_and_sparse_tensors_are_read_whole_beside_a_vast_one():
+    nodes = torch.arange(12_000).repeat(5)
+    edges = torch.stack([nodes, nodes.flip(0)])
+    tensors = {
+        "vast": torch.ones(1).expand(1 << 40),
+        "position_ids": torch.arange(512).expand(64, -1),
+        "mask": torch.ones(1, dtype=torch.bool).expand(32, 1024, 1024),
+        "adjacency": torch.sparse_coo_tensor(edges, torch.ones(len(nodes)), (12_000, 12_000)),
+    }
+    torch.save(tensors, "m")
+    assert "Take a slice" in error_of("stats", "m", "vast")
+    run("stats", "m", "position_ids", "mask", "adjacency")
+
+
+def test_any_box_of_a_sparse_tensor_with_short_rows():
+    dense = torch.arange(24.0).reshape(4, 3, 2, 1) % 3
+    torch.save({"w": dense.to_sparse()}, "m")
+    for edit, expected in {
+        "--slice w 1:3": dense[1:3],
+        "--slice w :,1:": dense[:, 1:],
+        "--slice w :,:,1:": dense[:, :, 1:],
+        "--permute w 1,0,3,2": dense.permute(1, 0, 3, 2),
+        "--resize w 4,3,2,2": torch.nn.functional.pad(dense, (0, 1)),
+    }.items():
+        run("convert", "m", "out.npz", "--force", *edit.split())
+        assert np.load("out.npz")["w"].tolist() == expected.tolist()
+
+
+def test_a_vast_sparse_tensor_stays_sparse_in_torch():
+    a_vast_sparse_tensor()
+    run("convert", "m", "out", "--move", "w", "v")
+    assert torch.load("out")["v"].coalesce().values().tolist() == [1.0]
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,9 @@ def test_a_mistake_in_json_is_given_with_its_line():
 
 
 @pytest.mark.parametrize("name", ["a b [1]", "模型 {x}*?", "-é'\"$x", "%41#:1"])
-@pytest.mark.parametrize("flags", ["--to tf", "--to torch", "--shard-size 24"])
+@pytest.mark.parametrize(
+    "flags", ["--to tf", "--to torch", "--to npz", "--to safetensors", "--shard-size 24"]
+)
 def test_any_path(name, flags):
     save_file({"a": A, "b": B}, "old")
     run("convert", "old", f"./{name}/{name}", *flags.split())

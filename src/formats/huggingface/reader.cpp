@@ -55,12 +55,12 @@ Model model_of(const Checkpoint& checkpoint) {
 
 Checkpoint open_shard(const Path& index, const std::string& name, Damage& damage) {
   const Path path = index.sibling(name);
-  const Candidate shard(path);
-  if (!shard.file) {
+  if (!path.is_file()) {
     throw not_found("this shard is missing, though {} names it. Copy or download it",
                     printable(index.name()))
         .in_file(path.text());
   }
+  const Candidate shard(path);
   if (is_index(shard)) {
     throw data_loss("{} is an index, not a shard", in_quotes(name)).in_file(index.text());
   }

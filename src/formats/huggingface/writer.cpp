@@ -4,10 +4,13 @@
 
 #include "base/errors.h"
 #include "base/json_writer.h"
+#include "base/names.h"
 #include "base/text.h"
 #include "base/url.h"
+#include "containers/json.h"
 #include "formats/huggingface/folder.h"
 #include "formats/shards.h"
+#include "io/text_file.h"
 #include "tensor/lookup.h"
 
 namespace tensorgraft::huggingface {
@@ -59,16 +62,33 @@ std::string index_of(std::span<const Checkpoint> shards, std::span<const OutputF
   return json.end().end().finish();
 }
 
-/// The single file, or the index and the shards, of the weights that are there now.
+/// Empty when the index is damaged.
+std::optional<std::set<std::string>> files_named_by(const Path& index) {
+  try {
+    const Json root = Json::parse(strict_json(read_text(*index.open())));
+    std::set<std::string> files;
+    for (const Json& item : root.at("weight_map").object()) files.insert(item.string());
+    return files;
+  } catch (const Error& error) {
+    if (!is_damage(error)) throw;
+    return std::nullopt;
+  }
+}
+
+/// The single file, or the index and its shards, of the weights that are there now.
 std::vector<std::string> old_weights(const Path& folder, const WeightNames& names) {
   std::vector<std::string> old;
-  for (const std::string& name : {names.single(), names.index()}) {
-    if (folder.child(name).is_file()) old.push_back(name);
-  }
-  for (const std::string_view name : folder.list()) {
-    if (!name.ends_with(names.extension)) continue;
-    const auto shard = ShardName::parse(name.substr(0, name.size() - names.extension.size()));
-    if (shard && shard->stem == names.stem) old.emplace_back(name);
+  if (folder.child(names.single()).is_file()) old.push_back(names.single());
+  if (!folder.child(names.index()).is_file()) return old;
+  old.push_back(names.index());
+  const auto named = files_named_by(folder.child(names.index()));
+  for (const std::string& name : folder.list()) {
+    if (!name.ends_with(names.extension) || name == names.single()) continue;
+    // Another library's weights, or an optimizer's, are no shard, whatever an index says.
+    const auto shard = ShardName::parse(parent_of(name, '.'));
+    const bool is_named_so = shard && shard->stem == names.stem;
+    const bool may_be_shard = shard || name.starts_with(names.stem);
+    if (named ? may_be_shard && named->contains(name) : is_named_so) old.push_back(name);
   }
   return old;
 }
@@ -104,6 +124,9 @@ void note_shadowing(const Path& folder, const Library& library, const WeightName
 
 Destination file_or_folder(const Path& path, const Checkpoint& checkpoint,
                            const SaveOptions& options) {
+  // An index stands for its folder, as it does when it is read.
+  if (path.name().ends_with(".index.json") && !path.means_directory())
+    return {path.parent(), "model", true};
   // From a folder, a new name without an extension is meant as one too.
   const bool stays_folder =
       !checkpoint.traits().side_files.empty() && !path.is_file() && !contains(path.name(), ".");

@@ -124,9 +124,17 @@ std::optional<Path> locate_from_file(const Candidate& file) {
 
 }  // namespace
 
+bool is_bundle(const Path& prefix) {
+  const Path index = prefix.plus(index_suffix);
+  return index.is_file() &&
+         (!shards_beside(prefix, data_suffix).empty() || is_table(Candidate(index)));
+}
+
 std::optional<Path> locate_prefix(const Candidate& candidate) {
   const Path& path = candidate.path;
-  if (path.plus(index_suffix).is_file()) return path;
+  // What is there under the very name is not hidden by some other program's index.
+  if (candidate.type == FileType::missing ? path.plus(index_suffix).is_file() : is_bundle(path))
+    return path;
   if (candidate.type == FileType::directory) return locate_in_directory(path);
   if (candidate.type == FileType::file) return locate_from_file(candidate);
   const Path prefix = without_shard_pattern(path);
@@ -199,7 +207,7 @@ bool is_saved_model_prefix(const Path& prefix) {
 }
 
 Path output_prefix(const Path& path, const std::string& name_in_directory) {
-  if (path.means_directory() && !path.plus(index_suffix).is_file()) {
+  if (path.means_directory() && !is_bundle(path)) {
     return path.child(is_saved_model(path) ? "variables/variables" : name_in_directory);
   }
   if (const auto prefix = without_suffix(path.name(), index_suffix)) return path.sibling(*prefix);

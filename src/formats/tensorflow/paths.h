@@ -28,6 +28,9 @@ std::vector<Path> v1_files_of(const Path& prefix);
 /// set are named as V1's are, and are not among them.
 std::vector<std::string> own_files_of(const Path& prefix);
 
+/// Whether the prefix has a V2 index, and not some other file of that name.
+bool is_bundle(const Path& prefix);
+
 bool is_saved_model(const Path& directory);
 bool is_saved_model_prefix(const Path& prefix);
 

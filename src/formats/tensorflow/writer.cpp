@@ -107,23 +107,31 @@ void displace_stale_graph(const Checkpoint& checkpoint, const Path& graph, Write
                                  in_quotes(graph.text())));
 }
 
-void add_state_file(const Path& prefix, WritePlan& plan) {
+std::string state_with(const Path& prefix) {
   const Path path = prefix.sibling(state_file_name);
+  const SourcePtr file = path.is_file() ? path.open() : nullptr;
+  if (!file && path.exists()) throw invalid_argument("it is no file").in_file(path.text());
   StateFile state;
+  if (file && file->size() > 0)
+    state = within_file(path.text(), [&] { return StateFile::read(*file); });
+  state.record(prefix.name());
+  return state.text();
+}
+
+void add_state_file(const Path& prefix, WritePlan& plan) {
+  OutputFile file{.name = std::string(state_file_name),
+                  .stage = Stage::pointer,
+                  .updated = [prefix] { return state_with(prefix); }};
   try {
-    if (path.exists() && (path.is_directory() || path.open()->size() > 0)) {
-      state = StateFile::read(*path.open());
-    }
+    file.segments.add_literal(file.updated());
   } catch (const Error&) {
     plan.notes.push_back(
         formatted("{} is no state file, and is left alone; so latest_checkpoint "
                   "will not find the output",
-                  in_quotes(path.text())));
+                  in_quotes(prefix.sibling(state_file_name).text())));
     return;
   }
-  state.record(prefix.name());
-  plan.files.push_back({std::string(state_file_name), Stage::pointer});
-  plan.files.back().segments.add_literal(state.text());
+  plan.files.push_back(std::move(file));
 }
 
 /// TensorFlow can neither merge nor cut these dtypes when it restores.

@@ -17,7 +17,7 @@ Checkpoint open(const Candidate& located, Damage& damage) {
   std::vector<Entry> entries;
   const auto outline = std::make_shared<const Outline>(
       SourceRange{located.file, 0, located.file->size()}, entries, damage);
-  for (Entry& entry : entries) entry.tensor = bounded(entry.tensor, located.file->size());
+  bound(entries, located.file->size());
   infer_roles_from_names(entries);
   Traits traits{.format = std::string(format_name),
                 .description = outline->archive.is_legacy ? "PyTorch, legacy" : "PyTorch",

@@ -158,8 +158,10 @@ void coalesce(Runs& sparse, DType dtype) {
 
 }  // namespace
 
-SparseTensor::SparseTensor(Shape shape, Parts parts)
-    : TensorImpl(parts.tensors.back().dtype(), std::move(shape)), parts_(std::move(parts)) {
+SparseTensor::SparseTensor(Shape shape, Parts parts, bool is_vast)
+    : TensorImpl(parts.tensors.back().dtype(), std::move(shape)),
+      parts_(std::move(parts)),
+      is_vast_(is_vast) {
   constexpr std::array layouts{"torch.sparse_coo", "torch.sparse_csr", "torch.sparse_csc",
                                "torch.sparse_bsr", "torch.sparse_bsc"};
   if (std::ranges::count(layouts, parts_.layout) == 0 || is_packed(dtype())) {
@@ -169,9 +171,7 @@ SparseTensor::SparseTensor(Shape shape, Parts parts)
 }
 
 void SparseTensor::read(const Box& box, const Window& out, Worker& worker) const {
-  if (is_vast(bytes(), parts_.tensors.back().bytes())) {
-    count_vast_read(element_count(box.size) * cell_bytes(), worker);
-  }
+  if (is_vast_) count_vast_read(element_count(box.size) * cell_bytes(), worker);
   const auto& sparse = worker.once<Runs>(this, [&] {
     Runs runs = parts_.layout == coo ? coordinate_runs(shape(), parts_.tensors, worker)
                                      : compressed_runs(shape(), parts_, worker);
@@ -180,14 +180,24 @@ void SparseTensor::read(const Box& box, const Window& out, Worker& worker) const
   });
   const std::int64_t width = cell_bytes();
   const Shape strides = dense_strides(shape(), 1);
-  const bool is_scalar = shape().empty();
-  const Shape rows(box.size.begin(), box.size.end() - (is_scalar ? 0 : 1));
-  const std::int64_t length = is_scalar ? 1 : box.size.back();
-  const std::int64_t step = is_scalar ? 0 : out.strides.back();
+  // A row takes in as many axes as lie evenly in both the tensor and the window.
+  Shape rows = box.size;
+  std::int64_t length = 1;
+  std::int64_t step = 0;
+  for (; !rows.empty() && strides[rows.size() - 1] == length; rows.pop_back()) {
+    const std::int64_t stride = out.strides[rows.size() - 1];
+    if (length == 1) step = stride;
+    if (stride != step * length) break;
+    length *= rows.back();
+  }
   Shape row(rows.size());
   do {
     std::byte* cells = out.data + offset_of(row, out.strides);
-    for (std::int64_t i = 0; i < length; ++i) std::memset(cells + (i * step), 0, width);
+    if (step == width) {
+      std::memset(cells, 0, length * width);
+    } else {
+      for (std::int64_t i = 0; i < length; ++i) std::memset(cells + (i * step), 0, width);
+    }
     const std::int64_t start = offset_of(box.start, strides) + offset_of(row, strides);
     auto run = std::ranges::upper_bound(sparse.runs, start - sparse.length, {}, &Runs::Run::dense);
     for (; run != sparse.runs.end() && run->dense < start + length; ++run) {

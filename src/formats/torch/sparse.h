@@ -21,7 +21,8 @@ class SparseTensor final : public TensorImpl {
     bool is_coalesced = false;
   };
 
-  SparseTensor(Shape shape, Parts parts);
+  /// The reads of a vast one are counted: see vast.h.
+  SparseTensor(Shape shape, Parts parts, bool is_vast = false);
 
   const Parts& parts() const { return parts_; }
 
@@ -30,6 +31,7 @@ class SparseTensor final : public TensorImpl {
 
  private:
   Parts parts_;
+  bool is_vast_;
 };
 
 }  // namespace tensorgraft::torch

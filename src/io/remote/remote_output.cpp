@@ -65,7 +65,7 @@ RemoteOutput::RemoteOutput(StagingPrefix prefix, std::uint64_t max_memory)
   if (!journal.is_file()) return;
   try {
     replay(Switch::read(journal));
-    completed_earlier_switch_ = true;
+    settled_earlier_switch_ = true;
   } catch (const Error& error) {
     // The store has dropped those uploads since, so there is nothing left to complete.
     if (error.kind() != ErrorKind::not_found) throw;

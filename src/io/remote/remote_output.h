@@ -16,7 +16,7 @@ class RemoteOutput final : public Output {
   RemoteOutput(StagingPrefix prefix, std::uint64_t max_memory);
   ~RemoteOutput() override;
 
-  bool completed_earlier_switch() const override { return completed_earlier_switch_; }
+  bool settled_earlier_switch() const override { return settled_earlier_switch_; }
   std::unique_ptr<Sink> create(const std::string& file, std::uint64_t size, Stage stage) override;
   void adopt(const Draft& draft, Stage stage) override { switch_.drafts[stage].push_back(draft); }
   void commit(const std::vector<std::string>& old_files) override;
@@ -40,7 +40,7 @@ class RemoteOutput final : public Output {
   Switch switch_;
   /// What to discard unless it is committed.
   std::vector<Draft> own_;
-  bool completed_earlier_switch_ = false;
+  bool settled_earlier_switch_ = false;
 };
 
 }  // namespace tensorgraft
