@@ -100,10 +100,13 @@ void text(std::string_view input) {
   const Folder folder;
   const std::string path = folder.write("text", input);
   accepts([&] { Graft(model, model, {.map = read_name_map(path)}).render(Rendering::text); });
-  // A rules file may name any other, and that could be a pipe of this machine.
-  if (!contains(lowercase(decode_text(input)), "rules")) {
-    accepts([&] { apply_edits(model, std::array{Edit{"rules", {path}}}); });
-  }
+  accepts([&] {
+    // A rules file may name any other, and that could be a pipe of this machine.
+    for (const WordLine& line : split_word_lines(decode_text(input), path)) {
+      if (contains(lowercase(line.words[0]), "rules")) return;
+    }
+    apply_edits(model, std::array{Edit{"rules", {path}}});
+  });
   accepts([&] { render_values(model, "w", Rendering::text, {.slice = std::string(input)}); });
   accepts([&] { parse_size(input); });
   accepts([&] { normalised_embed_name(input); });
