@@ -71,6 +71,8 @@ if(TENSORGRAFT_TESTS)
   add_executable(tensorgraft_tests ${test_sources})
   target_include_directories(tensorgraft_tests PRIVATE src)
   target_compile_options(tensorgraft_tests PRIVATE -O1)
+  set_source_files_properties(tests/cpp/findings_test.cpp PROPERTIES COMPILE_DEFINITIONS
+                              TENSORGRAFT_FINDINGS="${PROJECT_SOURCE_DIR}/fuzz/findings")
   target_link_libraries(tensorgraft_tests PRIVATE tensorgraft_fuzz_targets GTest::gtest_main)
 endif()
 

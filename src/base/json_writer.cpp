@@ -62,7 +62,7 @@ JsonWriter& JsonWriter::real(double value) {
 
 JsonWriter& JsonWriter::integers(std::span<const std::int64_t> values) {
   begin_array();
-  for (const std::int64_t value : values) literal(std::to_string(value));
+  for (const std::int64_t value : values) integer(value);
   return end();
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -21,7 +22,7 @@ class JsonWriter {
 
   /// Bytes that are not UTF-8 become lone surrogates, as in Python's "surrogateescape".
   JsonWriter& string(std::string_view text);
-  JsonWriter& integer(std::uint64_t value) { return literal(std::to_string(value)); }
+  JsonWriter& integer(std::integral auto value) { return literal(std::to_string(value)); }
   /// NaN and the infinities become strings.
   JsonWriter& real(double value);
   JsonWriter& boolean(bool value) { return literal(value ? "true" : "false"); }

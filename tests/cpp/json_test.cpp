@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/json_writer.h"
 #include "support.h"
 
 namespace tensorgraft {
@@ -75,6 +76,12 @@ TEST(Json, SaysWhereItIsInvalid) {
     EXPECT_EQ(error.kind(), ErrorKind::data_loss);
     EXPECT_NE(std::string_view(error.what()).find("at line 2, column 9"), std::string_view::npos);
   }
+}
+
+TEST(Json, IntegersAreWrittenWithTheirSign) {
+  JsonWriter json(0);
+  json.begin_array().integer(std::int64_t{-97}).integer(UINT64_MAX).end();
+  EXPECT_EQ(json.finish(), "[-97,18446744073709551615]");
 }
 
 TEST(Json, RefusesEndlessNesting) {
