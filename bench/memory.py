@@ -15,6 +15,7 @@ IDLE_SECONDS = 3
 
 
 def warm(size: int) -> None:
+    size = min(size, os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 2)
     if size == 0:
         return
     with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as memory:
