@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+
 #include "io/source.h"
 #include "kernels/crc.h"
 #include "tensorgraft/shared_text.h"
