@@ -122,6 +122,11 @@ std::pair<std::string_view, std::string_view> split_trailing_number(std::string_
   return {text.substr(0, start), text.substr(start)};
 }
 
+std::string_view without_serial(std::string_view name) {
+  const auto [stem, number] = split_trailing_number(name);
+  return !number.empty() && stem.ends_with('_') ? stem.substr(0, stem.size() - 1) : name;
+}
+
 Nearest::Nearest(std::string_view wanted, std::size_t most) : wanted_(wanted), most_(most) {}
 
 void Nearest::consider(std::string_view candidate) {

@@ -27,6 +27,8 @@ std::size_t common_tail(std::string_view a, std::string_view b, std::string_view
 
 /// "layer_12" as {"layer_", "12"}. The second is empty when the text ends in no digit.
 std::pair<std::string_view, std::string_view> split_trailing_number(std::string_view text);
+/// `dense` for `dense_3`: frameworks make a name unique by adding `_1`, `_2` and so on.
+std::string_view without_serial(std::string_view name);
 
 /// Finds the few names most like one that was not found.
 class Nearest {

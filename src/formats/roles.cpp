@@ -88,12 +88,6 @@ bool is_among(std::string_view word, std::span<const std::string_view> words) {
   });
 }
 
-/// TensorFlow makes a name unique by adding `_1`, `_2` and so on.
-std::string_view without_serial(std::string_view segment) {
-  const auto [stem, number] = split_trailing_number(segment);
-  return !number.empty() && stem.ends_with('_') ? stem.substr(0, stem.size() - 1) : segment;
-}
-
 Role role_of_scalar(std::string_view path, DType dtype) {
   const std::string_view leaf = last_segment(path, '/');
   const std::string_view stem = without_serial(leaf);

@@ -72,22 +72,16 @@ class Hosts {
   }
 
  private:
-  /// `dense` for `dense_3`.
-  static std::string_view series_of(std::string_view path) {
-    const auto [stem, number] = split_trailing_number(path);
-    return !number.empty() && stem.ends_with('_') ? stem.substr(0, stem.size() - 1) : path;
-  }
-
   /// Keras and Flax count each kind of layer by itself, so equal numbers mean nothing unless there
   /// are as many of each.
   bool are_counted_apart(std::string_view a, std::string_view b) const {
     return a.substr(0, leaf_start(a)) == b.substr(0, leaf_start(b)) &&
-           series_lengths_.at(series_of(a)) != series_lengths_.at(series_of(b));
+           series_lengths_.at(without_serial(a)) != series_lengths_.at(without_serial(b));
   }
 
   void fill() {
     for (const Layer* layer : scope_.layers) {
-      ++series_lengths_[series_of(scope_.path_of(*layer))];
+      ++series_lengths_[without_serial(scope_.path_of(*layer))];
       const Shape signature = likely_form(layer->main()).signature();
       if (signature.size() < 2) continue;
       const auto add_at = [&](std::string place) {
