@@ -4,6 +4,7 @@ project(tensorgraft VERSION 0.1.0 LANGUAGES CXX)
 option(TENSORGRAFT_PYTHON "Build the Python extension" OFF)
 option(TENSORGRAFT_TESTS "Build the C++ tests" OFF)
 option(TENSORGRAFT_SANITIZERS "Build the C++ tests and the fuzzer under sanitizers" OFF)
+option(TENSORGRAFT_UNITY "Compile the files of each folder as one" ON)
 option(TENSORGRAFT_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -27,6 +28,7 @@ endif()
 add_link_options(-Wl,--gc-sections)
 
 include(cmake/dependencies.cmake)
+include(cmake/unity.cmake)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
@@ -35,10 +37,18 @@ add_library(tensorgraft::tensorgraft ALIAS tensorgraft)
 target_include_directories(tensorgraft PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" PRIVATE src)
 target_compile_features(tensorgraft PUBLIC cxx_std_20)
 target_link_libraries(tensorgraft PRIVATE tensorgraft_dependencies)
+compile_by_folder(tensorgraft)
+if(TENSORGRAFT_UNITY)
+  target_precompile_headers(tensorgraft PRIVATE <algorithm> <array> <charconv> <chrono> <functional>
+                            <map> <memory> <mutex> <optional> <set> <span> <string> <unordered_map>
+                            <unordered_set> <variant> <vector>)
+endif()
 include(cmake/report_page.cmake)
 # A fused multiply-add rounds once, so statistics would depend on the processor.
-file(GLOB kernel_sources src/kernels/*.cpp)
-set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+target_compile_options(tensorgraft PRIVATE -ffp-contract=off)
+# Each of these sets macros for the headers that it includes.
+file(GLOB separate_sources src/kernels/vector_*.cpp src/base/format.cpp)
+set_source_files_properties(${separate_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # The program and the Python extension share the command.
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.cpp)
@@ -47,6 +57,7 @@ add_library(tensorgraft_command STATIC ${command_sources})
 target_include_directories(tensorgraft_command PUBLIC src)
 target_compile_definitions(tensorgraft_command PRIVATE TENSORGRAFT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tensorgraft_command PUBLIC tensorgraft tensorgraft_dependencies)
+compile_by_folder(tensorgraft_command)
 
 add_executable(tensorgraft_program src/cli/main.cpp)
 set_target_properties(tensorgraft_program PROPERTIES OUTPUT_NAME tensorgraft)
@@ -67,12 +78,13 @@ endif()
 if(TENSORGRAFT_TESTS)
   find_package(GTest REQUIRED)
   add_subdirectory(fuzz)
-  file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
+  file(GLOB test_sources CONFIGURE_DEPENDS tests/*/*_test.cpp)
   add_executable(tensorgraft_tests ${test_sources})
-  target_include_directories(tensorgraft_tests PRIVATE src)
+  target_include_directories(tensorgraft_tests PRIVATE src tests)
   target_compile_options(tensorgraft_tests PRIVATE -O1)
-  set_source_files_properties(tests/cpp/findings_test.cpp PROPERTIES COMPILE_DEFINITIONS
-                              TENSORGRAFT_FINDINGS="${PROJECT_SOURCE_DIR}/fuzz/findings")
+  set_target_properties(tensorgraft_tests PROPERTIES UNITY_BUILD ${TENSORGRAFT_UNITY})
+  target_compile_definitions(tensorgraft_tests PRIVATE
+                             TENSORGRAFT_FINDINGS="${PROJECT_SOURCE_DIR}/fuzz/findings")
   target_link_libraries(tensorgraft_tests PRIVATE tensorgraft_fuzz_targets GTest::gtest_main)
 endif()
 

@@ -1,5 +1,5 @@
 # Puts the report's page, with its style and scripts, into the library as a string.
-set(report_folder "${PROJECT_SOURCE_DIR}/src/inspect/report")
+set(report_folder "${PROJECT_SOURCE_DIR}/src/render/report")
 file(READ "${report_folder}/page.html" report_page)
 foreach(part page.css model.js tree.js treemap.js movement.js main.js)
   file(READ "${report_folder}/${part}" content)
@@ -9,7 +9,7 @@ endforeach()
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${report_folder}/page.html")
 
 file(CONFIGURE OUTPUT report_page.cpp @ONLY CONTENT [[
-#include "inspect/report/page.h"
+#include "render/report/page.h"
 
 const std::string_view tensorgraft::report::page = R"page(@report_page@)page";
 ]])

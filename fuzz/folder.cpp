@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "base/format.h"
-#include "containers/sstable.h"
-#include "containers/zip.h"
+#include "codec/sstable.h"
+#include "codec/zip.h"
 #include "io/path.h"
 
 namespace tensorgraft::fuzz {

@@ -9,6 +9,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN tensorgraft ${binding_sources})
+compile_by_folder(_core)
 target_include_directories(_core PRIVATE ../src)
 target_compile_definitions(_core PRIVATE TENSORGRAFT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE tensorgraft_command)

@@ -15,11 +15,11 @@ kernel_tests() { # COMPILER OUTPUT [LIBRARY]
   mkdir -p "$objects"
   {
     find "$PWD/src/kernels" -name '*.cpp' ! -name sha256.cpp -printf '-O2 %p\n'
-    printf -- '-O1 %s\n' "$PWD"/src/base/*.cpp "$PWD/tests/cpp/kernels_test.cpp"
+    printf -- '-O1 %s\n' "$PWD"/src/base/*.cpp "$PWD/tests/kernels/kernels_test.cpp"
     printf -- '-O0 %s\n' $gtest/src/gtest{-all,_main}.cc
   } | (cd "$objects" && xargs -L1 -P"$(nproc)" "$1" -c -std=c++20 -ffp-contract=off -Wall -Werror \
-    -Wno-restrict -I"$OLDPWD/src" -I"$OLDPWD/include" -isystem $gtest -isystem $gtest/include \
-    -idirafter /usr/include)
+    -Wno-restrict -I"$OLDPWD/src" -I"$OLDPWD/include" -I"$OLDPWD/tests" \
+    -isystem $gtest -isystem $gtest/include -idirafter /usr/include)
   # The linker warns of a look-up of hosts in GoogleTest, which is never called.
   "$1" -static -s -o "$2" "$objects"/*.o "${@:3}" 2> >(grep -v 'getaddrinfo\|StreamingListener' >&2)
 }

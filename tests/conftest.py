@@ -7,8 +7,22 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
+from support.servers import Server  # noqa: E402
+
 
 @pytest.fixture(autouse=True)
 def in_temporary_directory(tmp_path, monkeypatch):
     """Every test starts in an empty directory, so it can use short relative paths."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def no_ambient_password(monkeypatch):
+    monkeypatch.delenv("TENSORGRAFT_REDIS_PASSWORD", raising=False)
+    monkeypatch.delenv("REDISCLI_AUTH", raising=False)
+
+
+@pytest.fixture
+def server():
+    with Server() as started:
+        yield started

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "bindings.h"
-#include "tensor/cluster.h"
+#include "engine/cluster.h"
 #include "tensorgraft/error.h"
 
 // For the core's calls into Python, from any thread.

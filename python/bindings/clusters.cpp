@@ -2,8 +2,8 @@
 
 #include "callbacks.h"
 #include "cli/run.h"
-#include "formats/file_tasks.h"
 #include "io/opened_files.h"
+#include "output/file_tasks.h"
 
 namespace tensorgraft::python {
 namespace {

@@ -2,10 +2,10 @@
 
 #include "base/text.h"
 #include "bindings.h"
+#include "compat/variables.h"
 #include "embeddings/easyrec_name.h"
 #include "formats/tensorflow/paths.h"
 #include "formats/tensorflow/protos.h"
-#include "graft/variables.h"
 #include "tensorgraft/checkpoint_reader.h"
 
 namespace tensorgraft::python {

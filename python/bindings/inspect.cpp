@@ -29,7 +29,7 @@ Renderings compare(const Checkpoint& a, const Checkpoint& b, double atol, double
 }
 
 Renderings verify_paths(const std::vector<std::string>& paths, bool values, const JobOptions& job) {
-  const std::vector<Verification> results = verify(paths, {values, job});
+  const std::vector<tensorgraft::Verification> results = verify(paths, {values, job});
   return {render_verifications(results, Rendering::text),
           render_verifications(results, Rendering::json)};
 }

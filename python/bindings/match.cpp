@@ -8,7 +8,7 @@ namespace {
 
 using PairRow = std::tuple<std::string, std::vector<std::string>, std::string, std::string>;
 
-std::vector<PairRow> rows_of(const Match& match) {
+std::vector<PairRow> pairs_of(const Match& match) {
   std::vector<PairRow> rows;
   for (MatchedPair& pair : match.pairs()) {
     rows.emplace_back(std::move(pair.target), std::move(pair.sources), name_of(pair.op),
@@ -31,7 +31,7 @@ void save_rules(const Match& match, const std::string& path, bool force) {
 void bind_match(nb::module_& module) {
   nb::class_<Match>(module, "Match")
       .def_static("infer", infer, WithoutGil())
-      .def_prop_ro("pairs", rows_of)
+      .def_prop_ro("pairs", pairs_of)
       .def_prop_ro("unmatched", &Match::unmatched)
       .def_prop_ro("unused", &Match::unused)
       .def_prop_ro("warnings", &Match::warnings)

@@ -49,7 +49,7 @@ class Arena {
 /// As std::make_shared, but neighbours share an allocation, and are destroyed with the last of
 /// them. So none may own another.
 template <typename T>
-class Pool {
+class ChunkPool {
  public:
   template <typename... Args>
   std::shared_ptr<T> make(Args&&... arguments) {

@@ -37,7 +37,7 @@ constexpr std::uint64_t expansion(std::uint64_t file_bytes) {
   return (std::uint64_t{128} << 20) + std::max(squared * squared / 256, 1024 * file_bytes);
 }
 /// What one job reads of those beyond that.
-inline constexpr std::uint64_t vast_read_bytes = 16 << 20;
+inline constexpr std::uint64_t oversized_read_bytes = 16 << 20;
 /// Backtracking steps of one regular expression on one name.
 inline constexpr std::uint32_t regex_steps = 1'000'000;
 

@@ -6,8 +6,8 @@
 #include <string>
 
 #include "cli/command.h"
+#include "engine/cluster.h"
 #include "io/opened_files.h"
-#include "tensor/cluster.h"
 
 // `--ray`. A worker runs the driver's own command line, in silence, up to where it would write.
 // So every flag that shapes the plan works on a cluster too.

@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
-#include "formats/format.h"
+#include "formats/writer.h"
 
 namespace tensorgraft::cli {
 namespace {

@@ -2,8 +2,8 @@
 #include "cli/options.h"
 #include "cli/output.h"
 #include "cli/terminal.h"
-#include "edit/draft.h"
-#include "inspect/conversion.h"
+#include "edit/editor.h"
+#include "render/conversion.h"
 #include "tensorgraft/verify.h"
 
 namespace tensorgraft::cli {
@@ -20,10 +20,10 @@ ExitCode convert(const Arguments& arguments) {
   Checkpoint edited = source;
   JoinedOrigins joined;
   if (const std::vector<Edit> edits = edits_of(arguments); !edits.empty()) {
-    Draft draft(source);
-    apply_edits(draft, edits, Overflow::report);
-    joined = std::move(draft.joined_origins());
-    edited = draft.finish();
+    Editor editor(source);
+    apply_edits(editor, edits, Overflow::report);
+    joined = std::move(editor.joined_origins());
+    edited = editor.finish();
   }
   print_notes(edited.traits().notes);
   const SaveResult result = write(edited, output, options);

@@ -10,9 +10,9 @@
 #include "cli/options.h"
 #include "cli/terminal.h"
 #include "embeddings/manifest.h"
-#include "embeddings/render.h"
 #include "embeddings/row_tasks.h"
 #include "embeddings/tables.h"
+#include "render/embeddings.h"
 
 namespace tensorgraft::cli {
 namespace {
@@ -160,9 +160,10 @@ ExitCode run_prune(const Arguments& arguments) {
 }
 
 ExitCode run_verify(const Arguments& arguments) {
-  const Verification result = verify(edited_source(arguments), arguments.operands[1],
-                                     {redis_of(arguments), version_of(arguments.one("version")),
-                                      arguments.all("table"), job_of(arguments)});
+  const embeddings::Verification result =
+      embeddings::verify(edited_source(arguments), arguments.operands[1],
+                         {redis_of(arguments), version_of(arguments.one("version")),
+                          arguments.all("table"), job_of(arguments)});
   print_result(render_verification(result, rendering_of(arguments)));
   return result.problems.empty() ? exit_done : exit_negative;
 }

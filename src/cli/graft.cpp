@@ -6,7 +6,7 @@
 #include "cli/options.h"
 #include "cli/output.h"
 #include "cli/terminal.h"
-#include "inspect/conversion.h"
+#include "render/conversion.h"
 
 namespace tensorgraft::cli {
 namespace {

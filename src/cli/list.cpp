@@ -1,8 +1,8 @@
 
+#include "checkpoint/extras.h"
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/terminal.h"
-#include "tensor/extras.h"
 
 namespace tensorgraft::cli {
 namespace {

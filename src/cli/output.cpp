@@ -4,8 +4,8 @@
 #include "base/url.h"
 #include "cli/cluster.h"
 #include "cli/terminal.h"
-#include "formats/file_tasks.h"
-#include "formats/remains.h"
+#include "formats/damaged.h"
+#include "output/file_tasks.h"
 
 namespace tensorgraft::cli {
 

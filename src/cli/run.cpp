@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "base/url.h"
 #include "cli/terminal.h"
-#include "embeddings/redis/url.h"
+#include "redis/url.h"
 
 namespace tensorgraft::cli {
 namespace {

@@ -6,9 +6,9 @@
 #include "base/limits.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "codec/text_file.h"
 #include "edit/verbs.h"
 #include "io/path.h"
-#include "io/text_file.h"
 
 namespace tensorgraft {
 namespace {
@@ -94,17 +94,17 @@ std::vector<EditSyntax> edit_syntax() {
 Checkpoint apply_edits(const Checkpoint& checkpoint, std::span<const Edit> edits,
                        Overflow overflow) {
   if (edits.empty()) return checkpoint;
-  Draft draft(checkpoint);
-  apply_edits(draft, edits, overflow);
-  return draft.finish();
+  Editor editor(checkpoint);
+  apply_edits(editor, edits, overflow);
+  return editor.finish();
 }
 
-void apply_edits(Draft& draft, std::span<const Edit> edits, Overflow overflow) {
+void apply_edits(Editor& editor, std::span<const Edit> edits, Overflow overflow) {
   std::vector<std::pair<const Verb*, Edit>> steps;
-  flatten(edits, 0, steps, draft.traits().notes);
+  flatten(edits, 0, steps, editor.traits().notes);
   for (const auto& [verb, edit] : steps) {
     try {
-      verb->apply({draft, edit.arguments, overflow});
+      verb->apply({editor, edit.arguments, overflow});
     } catch (const Error& error) {
       throw Error(error.kind(), as_typed(edit) + ": " + error.what()).in_file(edit.location);
     }

@@ -19,11 +19,12 @@ constexpr std::int64_t most_parts = 1 << 20;
 bool is_list(const PatternToken& token) { return token.kind == PatternToken::Kind::list; }
 
 /// For split and unstack. `count` tells how many parts a tensor has.
-std::vector<Rearrangement> one_to_many(const Draft& draft, Pattern& pattern, const Template& result,
+std::vector<Rearrangement> one_to_many(const Editor& editor, Pattern& pattern,
+                                       const Template& result,
                                        const std::function<std::int64_t(const Tensor&)>& count) {
   std::vector<Rearrangement> all;
-  for (const std::size_t position : matched_entries(draft, pattern)) {
-    const Entry& entry = draft.entries()[position];
+  for (const std::size_t position : matched_entries(editor, pattern)) {
+    const Entry& entry = editor.entries()[position];
     pattern.matches(entry.name);
     all.push_back({{position}, {}});
     within_tensor(entry.name, [&] {
@@ -37,13 +38,13 @@ std::vector<Rearrangement> one_to_many(const Draft& draft, Pattern& pattern, con
 
 /// For concat and stack: the inputs of each new name, in the order of their parts.
 std::vector<Rearrangement> many_to_one(const EditCall& call, bool allows_gaps) {
-  const std::span<const Entry> entries = call.draft.entries();
+  const std::span<const Entry> entries = call.editor.entries();
   Pattern pattern(call.arguments[0]);
   const Template result(call.arguments[2], pattern, Template::Kind::parts_in_pattern);
   std::vector<Rearrangement> all;
   std::vector<std::int64_t> part_of(entries.size());
   std::unordered_map<std::string, std::size_t> by_name;
-  for (const std::size_t position : matched_entries(call.draft, pattern)) {
+  for (const std::size_t position : matched_entries(call.editor, pattern)) {
     pattern.matches(entries[position].name);
     part_of[position] = result.matched_part();
     const auto [known, is_new] = by_name.emplace(result.name(), all.size());
@@ -67,7 +68,7 @@ std::vector<Rearrangement> many_to_one(const EditCall& call, bool allows_gaps) {
     const std::string text = formatted("{} lacks its part {}", in_quotes(outputs[0]),
                                        in_quotes(result.name_of_part(gap)));
     if (allows_gaps && !is_list(parts)) {
-      call.draft.note(text);
+      call.editor.note(text);
       continue;
     }
     throw not_found("{}", text)
@@ -92,22 +93,22 @@ void copy(const EditCall& call) {
   Pattern pattern(call.arguments[0]);
   const Template result(call.arguments[1], pattern, Template::Kind::one_to_one);
   // A copy may take a tied name that is not stored, as when an output layer is untied.
-  if (std::ranges::any_of(call.draft.entries(), &Entry::implied)) {
+  if (std::ranges::any_of(call.editor.entries(), &Entry::implied)) {
     std::unordered_set<std::string> names;
-    for (const Entry& entry : call.draft.entries()) {
+    for (const Entry& entry : call.editor.entries()) {
       if (pattern.matches(entry.name)) names.insert(result.name());
     }
-    call.draft.drop([&](const Entry& entry) {
+    call.editor.drop([&](const Entry& entry) {
       return entry.implied && names.contains(entry.name) && !pattern.matches(entry.name);
     });
   }
   std::vector<Rearrangement> all;
-  for (const std::size_t position : matched_entries(call.draft, pattern)) {
-    const std::string& name = call.draft.entries()[position].name;
+  for (const std::size_t position : matched_entries(call.editor, pattern)) {
+    const std::string& name = call.editor.entries()[position].name;
     pattern.matches(name);
     all.push_back({{position}, {name, result.name()}});
   }
-  rearrange(call.draft, all, [](std::span<const Tensor> inputs, const Entry& leader) {
+  rearrange(call.editor, all, [](std::span<const Tensor> inputs, const Entry& leader) {
     return std::vector<Rearranged>(2, {inputs[0], leader.partitions});
   });
 }
@@ -118,8 +119,8 @@ void split(const EditCall& call) {
   const PatternToken& list = result.parts();
   if (!is_list(list)) throw invalid_argument("name the parts with a list, such as {{q,k,v}}");
   const std::int64_t count = std::ssize(list.items);
-  const auto all = one_to_many(call.draft, pattern, result, [&](const Tensor&) { return count; });
-  rearrange(call.draft, all, [&](std::span<const Tensor> inputs, const Entry& /*leader*/) {
+  const auto all = one_to_many(call.editor, pattern, result, [&](const Tensor&) { return count; });
+  rearrange(call.editor, all, [&](std::span<const Tensor> inputs, const Entry& /*leader*/) {
     const Shape& shape = inputs[0].shape();
     const std::size_t axis = parse_axis(call.arguments[1], shape.size());
     std::vector<Rearranged> parts;
@@ -147,7 +148,7 @@ void unstack(const EditCall& call) {
   const Template result(call.arguments[2], pattern, Template::Kind::parts_in_template);
   const PatternToken& list = result.parts();
   if (!list.sizes.empty()) throw invalid_argument("sizes in a list are for split");
-  const auto all = one_to_many(call.draft, pattern, result, [&](const Tensor& tensor) {
+  const auto all = one_to_many(call.editor, pattern, result, [&](const Tensor& tensor) {
     const Shape& shape = tensor.shape();
     const std::size_t axis = parse_axis(call.arguments[1], shape.size());
     require_unpacked_axis(tensor, axis, shape.size());
@@ -162,7 +163,7 @@ void unstack(const EditCall& call) {
     }
     return shape[axis];
   });
-  rearrange(call.draft, all, [&](std::span<const Tensor> inputs, const Entry& /*leader*/) {
+  rearrange(call.editor, all, [&](std::span<const Tensor> inputs, const Entry& /*leader*/) {
     Shape shape = inputs[0].shape();
     const std::size_t axis = parse_axis(call.arguments[1], shape.size());
     shape.erase(shape.begin() + static_cast<std::ptrdiff_t>(axis));
@@ -175,15 +176,16 @@ void unstack(const EditCall& call) {
 }
 
 void concat(const EditCall& call) {
-  rearrange(call.draft, many_to_one(call, true), [&](std::span<const Tensor> inputs, const Entry&) {
-    std::ranges::for_each(inputs, require_no_scales);
-    const std::size_t axis = parse_axis(call.arguments[1], inputs[0].shape().size());
-    return std::vector<Rearranged>{{concatenate(inputs, axis)}};
-  });
+  rearrange(call.editor, many_to_one(call, true),
+            [&](std::span<const Tensor> inputs, const Entry&) {
+              std::ranges::for_each(inputs, require_no_scales);
+              const std::size_t axis = parse_axis(call.arguments[1], inputs[0].shape().size());
+              return std::vector<Rearranged>{{concatenate(inputs, axis)}};
+            });
 }
 
 void stack(const EditCall& call) {
-  rearrange(call.draft, many_to_one(call, false),
+  rearrange(call.editor, many_to_one(call, false),
             [&](std::span<const Tensor> inputs, const Entry&) {
               Shape shape = inputs[0].shape();
               const std::size_t axis = parse_axis(call.arguments[1], shape.size() + 1);

@@ -1,18 +1,17 @@
 #include "edit/model_config.h"
 
 #include "base/errors.h"
-#include "containers/json.h"
-#include "formats/huggingface/folder.h"
+#include "codec/json.h"
+#include "formats/model_folder.h"
 #include "io/path.h"
-#include "io/text_file.h"
 
 namespace tensorgraft {
 
 ModelConfig::ModelConfig(const Traits& traits) {
   for (const std::string& file : traits.side_files) {
-    if (Path(file).name() != huggingface::config_name) continue;
+    if (Path(file).name() != model_folder::config_name) continue;
     try {
-      const Json config = Json::parse(strict_json(read_text(*Path(file).open())));
+      const Json config = Json::read_file(*Path(file).open());
       for (const Json* part : {config.find("text_config"), &config}) {
         const Json* size = part != nullptr ? part->find("vocab_size") : nullptr;
         if (size != nullptr) vocab_size_ = size->integer();

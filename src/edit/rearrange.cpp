@@ -9,9 +9,9 @@
 #include "base/box.h"
 #include "base/errors.h"
 #include "base/text.h"
+#include "checkpoint/lookup.h"
 #include "edit/followers.h"
 #include "tensor/impl.h"
-#include "tensor/lookup.h"
 
 namespace tensorgraft {
 namespace {
@@ -20,8 +20,8 @@ constexpr const char* without_slots = "--drop-optimizer, given first, leaves slo
 
 class Rearranging {
  public:
-  Rearranging(Draft& draft, const Rearranger& make)
-      : draft_(draft), entries_(draft.entries()), make_(make) {
+  Rearranging(Editor& editor, const Rearranger& make)
+      : editor_(editor), entries_(editor.entries()), make_(make) {
     for (std::size_t i = 0; i < entries_.size(); ++i) {
       const Entry& entry = entries_[i];
       if (std::string leader = leader_of(entry); !leader.empty()) {
@@ -49,21 +49,21 @@ class Rearranging {
       if (!tied_names_[tie].empty() || names.outcomes.size() > 1) untied.push_back(names.first);
     }
     if (!untied.empty()) {
-      draft_.note("these are no longer tied, as the edit does not treat all their names alike: " +
-                  some_of(untied));
+      editor_.note("these are no longer tied, as the edit does not treat all their names alike: " +
+                   some_of(untied));
     }
     if (!made_whole_.empty()) {
-      draft_.note(
+      editor_.note(
           "these lose their partitions; --repartition makes new ones. A table that is looked up "
           "by mod needs `--repartition PATTERN 1 mod div` before its rows are edited: " +
           some_of(made_whole_));
     }
     if (has_unlinked_slots_ && changes_weights_) {
-      draft_.note(
+      editor_.note(
           "some optimizer state is linked to its weights by position alone, and does not follow "
           "their edits. Use --drop-optimizer, or graft --resume");
     }
-    draft_.substitute(std::move(replacements_));
+    editor_.substitute(std::move(replacements_));
   }
 
  private:
@@ -145,7 +145,7 @@ class Rearranging {
     replacements_.push_back({own.inputs[0], std::move(outputs)});
     for (const std::size_t input : std::span(own.inputs).subspan(1)) {
       replacements_.push_back({input, {}});
-      draft_.joined_origins()[entries_[input].origin.string()] = first.origin;
+      editor_.joined_origins()[entries_[input].origin.string()] = first.origin;
     }
   }
 
@@ -182,7 +182,7 @@ class Rearranging {
     std::set<std::pair<std::uint32_t, std::size_t>> outcomes{};
   };
 
-  Draft& draft_;
+  Editor& editor_;
   std::span<const Entry> entries_;
   const Rearranger& make_;
   std::unordered_map<std::string, std::vector<std::size_t>> followers_;
@@ -194,13 +194,13 @@ class Rearranging {
   std::map<std::vector<std::uint32_t>, std::uint32_t> new_ties_;
   std::map<std::uint32_t, Untied> untied_;
   std::vector<std::string> made_whole_;
-  std::vector<Draft::Replacement> replacements_;
+  std::vector<Editor::Replacement> replacements_;
 };
 
 }  // namespace
 
-std::vector<std::size_t> matched_entries(const Draft& draft, Pattern& pattern) {
-  const std::span<const Entry> entries = draft.entries();
+std::vector<std::size_t> matched_entries(const Editor& editor, Pattern& pattern) {
+  const std::span<const Entry> entries = editor.entries();
   std::vector<std::size_t> matched;
   bool has_followers = false;
   for (std::size_t i = 0; i < entries.size(); ++i) {
@@ -208,7 +208,7 @@ std::vector<std::size_t> matched_entries(const Draft& draft, Pattern& pattern) {
     matched.push_back(i);
     has_followers = has_followers || !leader_of(entries[i]).empty();
   }
-  draft.require_match(matched.size(), pattern.example());
+  editor.require_match(matched.size(), pattern.example());
   if (!has_followers) return matched;
   std::unordered_set<std::string_view> names;
   for (const std::size_t i : matched) names.insert(entries[i].name);
@@ -217,8 +217,8 @@ std::vector<std::size_t> matched_entries(const Draft& draft, Pattern& pattern) {
   return matched;
 }
 
-void rearrange(Draft& draft, std::span<const Rearrangement> all, const Rearranger& make) {
-  Rearranging rearranging(draft, make);
+void rearrange(Editor& editor, std::span<const Rearrangement> all, const Rearranger& make) {
+  Rearranging rearranging(editor, make);
   for (const Rearrangement& rearrangement : all) rearranging.add(rearrangement);
   rearranging.finish();
 }

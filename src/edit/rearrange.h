@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "edit/draft.h"
+#include "edit/editor.h"
 #include "edit/pattern.h"
 
 // What all edits of shapes share: some tensors become others, their slots and moving averages do
@@ -15,10 +15,10 @@ namespace tensorgraft {
 
 /// The positions of the entries that a pattern matches, less those that follow another of them.
 /// Throws not_found when there is none.
-std::vector<std::size_t> matched_entries(const Draft& draft, Pattern& pattern);
+std::vector<std::size_t> matched_entries(const Editor& editor, Pattern& pattern);
 
 struct Rearrangement {
-  /// Positions in the draft. The outputs take the place of the first.
+  /// Positions in the editor. The outputs take the place of the first.
   std::vector<std::size_t> inputs;
   std::vector<std::string> outputs;
 };
@@ -33,7 +33,7 @@ struct Rearranged {
 using Rearranger =
     std::function<std::vector<Rearranged>(std::span<const Tensor> inputs, const Entry& leader)>;
 
-void rearrange(Draft& draft, std::span<const Rearrangement> all, const Rearranger& make);
+void rearrange(Editor& editor, std::span<const Rearrangement> all, const Rearranger& make);
 
 /// Throws unless the tensor's values can be cut, joined or moved.
 void require_no_scales(const Tensor& tensor);

@@ -5,35 +5,35 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "checkpoint/lookup.h"
 #include "edit/verbs.h"
 #include "tensor/kinds.h"
-#include "tensor/lookup.h"
 
 namespace tensorgraft::edits {
 
 void keep(const EditCall& call) {
   for (const std::string& glob : call.arguments) {
-    if (std::ranges::none_of(call.draft.entries(), [&](const Entry& entry) {
+    if (std::ranges::none_of(call.editor.entries(), [&](const Entry& entry) {
           return !is_bookkeeping(entry) && glob_matches(glob, entry.name);
         })) {
       throw not_found("{} matches no tensor", shell_word(glob))
-          .with_hint(call.draft.hint_for(glob));
+          .with_hint(call.editor.hint_for(glob));
     }
   }
-  call.draft.drop(
+  call.editor.drop(
       [&](const Entry& entry) { return first_match(call.arguments, entry.name) == nullptr; });
 }
 
 void drop(const EditCall& call) {
   const std::string& glob = call.arguments[0];
-  call.draft.require_match(
-      call.draft.drop([&](const Entry& entry) { return glob_matches(glob, entry.name); }), glob);
+  call.editor.require_match(
+      call.editor.drop([&](const Entry& entry) { return glob_matches(glob, entry.name); }), glob);
 }
 
 void drop_optimizer(const EditCall& call) {
-  const bool had_values = call.draft.change_extras(&Extras::without_optimizer);
-  if (call.draft.drop(is_optimizer_state) == 0 && !had_values) {
-    call.draft.traits().notes.emplace_back("--drop-optimizer found no optimizer state");
+  const bool had_values = call.editor.change_extras(&Extras::without_optimizer);
+  if (call.editor.drop(is_optimizer_state) == 0 && !had_values) {
+    call.editor.traits().notes.emplace_back("--drop-optimizer found no optimizer state");
   }
 }
 
@@ -45,14 +45,14 @@ void cast_to(const EditCall& call) {
   if (!is_floating(dtype)) {
     throw invalid_argument("casts are between floating dtypes, and {} is none", name_of(dtype));
   }
-  const std::size_t matched = call.draft.replace([&](const Entry& entry) -> std::optional<Tensor> {
+  const std::size_t matched = call.editor.replace([&](const Entry& entry) -> std::optional<Tensor> {
     const bool selected = bare ? entry.role == Role::weight : glob_matches(glob, entry.name);
     if (!selected || !is_floating(entry.tensor.dtype())) return std::nullopt;
     return cast(entry.tensor, dtype, call.overflow);
   });
   if (matched > 0) return;
-  if (!bare) throw not_found("it matches no floating tensor").with_hint(call.draft.hint_for(glob));
-  call.draft.traits().notes.emplace_back("--cast found no floating weights");
+  if (!bare) throw not_found("it matches no floating tensor").with_hint(call.editor.hint_for(glob));
+  call.editor.traits().notes.emplace_back("--cast found no floating weights");
 }
 
 }  // namespace tensorgraft::edits

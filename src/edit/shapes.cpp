@@ -22,10 +22,10 @@ using Change = std::function<Rearranged(const Tensor& tensor, const Entry& leade
 void change_each(const EditCall& call, const Change& change) {
   Pattern pattern(call.arguments[0]);
   std::vector<Rearrangement> all;
-  for (const std::size_t position : matched_entries(call.draft, pattern)) {
-    all.push_back({{position}, {call.draft.entries()[position].name}});
+  for (const std::size_t position : matched_entries(call.editor, pattern)) {
+    all.push_back({{position}, {call.editor.entries()[position].name}});
   }
-  rearrange(call.draft, all, [&](std::span<const Tensor> inputs, const Entry& leader) {
+  rearrange(call.editor, all, [&](std::span<const Tensor> inputs, const Entry& leader) {
     require_no_scales(inputs[0]);
     return std::vector{change(inputs[0], leader)};
   });
@@ -41,10 +41,10 @@ void change_each(const EditCall& call, const std::function<Tensor(const Tensor&)
 
 /// For the edits that may change the size of a vocabulary.
 void change_sizes(const EditCall& call, const std::function<Tensor(const Tensor&)>& change) {
-  const ModelConfig config(call.draft.traits());
+  const ModelConfig config(call.editor.traits());
   change_each(call, [&](const Tensor& tensor) {
     Tensor changed = change(tensor);
-    if (auto note = config.stale_note(tensor.shape(), changed.shape())) call.draft.note(*note);
+    if (auto note = config.stale_note(tensor.shape(), changed.shape())) call.editor.note(*note);
     return changed;
   });
 }
@@ -206,7 +206,7 @@ void repartition(const EditCall& call) {
       table = in_order_of_ids(
           table, from.parts ? even_partitions(table.shape(), *from.parts) : leader.partitions);
     }
-    if (to.is_mod) table = deal(table, static_cast<std::int64_t>(parts));
+    if (to.is_mod) table = deinterleave(table, static_cast<std::int64_t>(parts));
     return {table, std::move(partitions)};
   });
 }

@@ -3,7 +3,7 @@
 #include <span>
 #include <string>
 
-#include "edit/draft.h"
+#include "edit/editor.h"
 #include "tensorgraft/edit.h"
 
 namespace tensorgraft {
@@ -12,7 +12,7 @@ inline constexpr std::string_view keep_verb = "keep";
 inline constexpr std::string_view rules_verb = "rules";
 
 struct EditCall {
-  Draft& draft;
+  Editor& editor;
   /// As many as the syntax names; for `keep`, the globs of all its neighbours.
   std::span<const std::string> arguments;
   Overflow overflow;

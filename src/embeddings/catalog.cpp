@@ -72,7 +72,7 @@ std::map<std::string_view, Variable> group_weights(const Checkpoint& checkpoint)
       variable.keyed = name.keyed;
       variable.sharded = name.shards.has_value();
     }
-    Variable::Part& part = variable.parts[name.part];
+    Variable::Shard& part = variable.parts[name.part];
     const Entry*& place = name.is_keys ? part.keys : part.values;
     if (place != nullptr || variable.keyed != name.keyed) variable.rival = &entry;
     if (place == nullptr) place = &entry;

@@ -11,7 +11,7 @@ namespace tensorgraft::embeddings {
 
 /// The tensors that may make up one table, as far as their names and shapes tell.
 struct Variable {
-  struct Part {
+  struct Shard {
     const Entry* values = nullptr;
     const Entry* keys = nullptr;
   };
@@ -33,7 +33,7 @@ struct Variable {
   /// TFRA's `_mht_1of2` rather than `/part_0`.
   bool sharded = false;
   /// By their number from 0. A tensor with no number in its name is part 0.
-  std::map<std::int64_t, Part> parts{};
+  std::map<std::int64_t, Shard> parts{};
   /// How many parts the checkpoint's names, those of slots too, say that there are.
   std::int64_t expected_parts = 1;
   /// Set when two tensors claim one place.

@@ -2,13 +2,13 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "codec/text_file.h"
 #include "embeddings/folder.h"
 #include "embeddings/manifest.h"
-#include "embeddings/redis/url.h"
 #include "embeddings/store/cluster_work.h"
 #include "embeddings/store/publish.h"
 #include "io/output.h"
-#include "io/text_file.h"
+#include "redis/url.h"
 
 namespace tensorgraft::embeddings {
 namespace {

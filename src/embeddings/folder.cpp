@@ -2,10 +2,10 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "codec/npy.h"
+#include "codec/text_file.h"
 #include "embeddings/row_tasks.h"
-#include "formats/file_tasks.h"
-#include "formats/numpy/npy.h"
-#include "io/text_file.h"
+#include "output/file_tasks.h"
 
 namespace tensorgraft::embeddings {
 namespace {

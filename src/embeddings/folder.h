@@ -2,8 +2,8 @@
 
 #include <span>
 
+#include "engine/cluster.h"
 #include "io/path.h"
-#include "tensor/cluster.h"
 #include "tensorgraft/embeddings.h"
 
 namespace tensorgraft::embeddings {

@@ -5,7 +5,7 @@
 #include "base/box.h"
 #include "base/errors.h"
 #include "base/text.h"
-#include "containers/json.h"
+#include "codec/json.h"
 
 namespace tensorgraft::embeddings {
 namespace {

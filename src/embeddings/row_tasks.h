@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "base/json_writer.h"
-#include "containers/json.h"
-#include "embeddings/pass.h"
-#include "tensor/cluster.h"
+#include "codec/json.h"
+#include "embeddings/row_scan.h"
+#include "engine/cluster.h"
 
 // Exporting on a cluster: a task is one step for one range of rows.
 

@@ -6,10 +6,10 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "checkpoint/lookup.h"
 #include "embeddings/manifest.h"
 #include "io/path.h"
 #include "tensor/kinds.h"
-#include "tensor/lookup.h"
 
 namespace tensorgraft::embeddings {
 namespace {
@@ -21,7 +21,7 @@ void require_all_parts(const Variable& variable) {
   }
   for (std::int64_t number = 0; number < variable.expected_parts; ++number) {
     const auto found = variable.parts.find(number);
-    const Variable::Part part = found == variable.parts.end() ? Variable::Part{} : found->second;
+    const Variable::Shard part = found == variable.parts.end() ? Variable::Shard{} : found->second;
     if (part.values != nullptr && (part.keys != nullptr || !variable.keyed)) continue;
     const std::string_view suffix = part.keys == nullptr ? "-keys" : "-values";
     throw data_loss("a part is missing: there is no tensor {}",
@@ -56,7 +56,7 @@ Tensor stacked(const std::vector<Tensor>& parts) {
   return mosaic(parts.front().dtype(), std::move(shape), std::move(pieces));
 }
 
-Tensor ids_of(const Variable::Part& part) {
+Tensor ids_of(const Variable::Shard& part) {
   const Tensor& keys = part.keys->tensor;
   if (keys.shape() != Shape{part.values->tensor.shape()[0]}) {
     throw data_loss("{} has shape {}, but its values have {}", in_quotes(part.keys->name),

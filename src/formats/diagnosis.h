@@ -1,6 +1,5 @@
 #pragma once
-
-#include "formats/format.h"
+#include "formats/reader.h"
 
 // Says what a file is when it is no checkpoint.
 

@@ -4,11 +4,13 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "formats/damaged.h"
 #include "formats/diagnosis.h"
-#include "formats/format.h"
-#include "formats/remains.h"
+#include "formats/reader.h"
 #include "formats/shards.h"
 #include "io/opened_files.h"
+#include "io/output.h"
+#include "tensorgraft/files.h"
 
 namespace tensorgraft {
 namespace {
@@ -176,12 +178,12 @@ Checkpoint without_lost(const Checkpoint& checkpoint, const Damage& damage) {
 
 Checkpoint open(const std::string& path) {
   Damage damage;
-  Checkpoint checkpoint = open_remains(path, damage);
+  Checkpoint checkpoint = open_damaged(path, damage);
   if (!damage.errors().empty()) throw summary_of(damage, checkpoint.entries().size());
   return checkpoint;
 }
 
-Checkpoint open_remains(const std::string& path, Damage& damage) {
+Checkpoint open_damaged(const std::string& path, Damage& damage) {
   const Path where(path);
   try {
     const Checkpoint checkpoint = open_one_version(where, damage);

@@ -1,13 +1,14 @@
 #include <array>
 
-#include "formats/format.h"
 #include "formats/gguf/gguf.h"
-#include "formats/huggingface/folder.h"
+#include "formats/huggingface/huggingface.h"
 #include "formats/numpy/numpy.h"
+#include "formats/reader.h"
 #include "formats/safetensors/safetensors.h"
 #include "formats/spec/spec.h"
 #include "formats/tensorflow/tensorflow.h"
 #include "formats/torch/torch.h"
+#include "formats/writer.h"
 
 namespace tensorgraft {
 

@@ -4,12 +4,12 @@
 
 #include "base/box.h"
 #include "base/errors.h"
+#include "checkpoint/lookup.h"
 #include "graft/findings.h"
 #include "graft/report.h"
 #include "graft/result.h"
 #include "graft/resume.h"
 #include "graft/warnings.h"
-#include "tensor/lookup.h"
 #include "tensorgraft/match.h"
 
 namespace tensorgraft {

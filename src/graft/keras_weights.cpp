@@ -69,12 +69,12 @@ ResolvedMap pair_keras_weights(const Checkpoint& source, const Checkpoint& targe
 
   ResolvedMap pairs;
   for (const Entry& entry : target.entries()) {
-    const Entry* namesake = source.find(entry.name);
-    if (namesake != nullptr && (!is_positional(entry) || was_repositioned(*namesake))) continue;
+    const Entry* same_name = source.find(entry.name);
+    if (same_name != nullptr && (!is_positional(entry) || was_repositioned(*same_name))) continue;
     const auto found = counterparts.find(&entry);
     if (found == counterparts.end()) {
-      if (taken.contains(namesake)) pairs.emplace(&entry, nullptr);
-    } else if (found->second != namesake &&
+      if (taken.contains(same_name)) pairs.emplace(&entry, nullptr);
+    } else if (found->second != same_name &&
                (is_positional(entry) || is_positional(*found->second))) {
       pairs.insert(*found);
     }

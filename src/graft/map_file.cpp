@@ -6,8 +6,8 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "codec/text_file.h"
 #include "io/path.h"
-#include "io/text_file.h"
 #include "tensorgraft/graft.h"
 
 namespace tensorgraft {

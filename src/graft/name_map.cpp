@@ -3,9 +3,9 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "checkpoint/lookup.h"
 #include "edit/followers.h"
 #include "formats/tensorflow/object_key.h"
-#include "tensor/lookup.h"
 
 namespace tensorgraft {
 namespace {

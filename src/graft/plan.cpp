@@ -7,11 +7,11 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "checkpoint/lookup.h"
 #include "edit/resized.h"
 #include "graft/keras_weights.h"
 #include "graft/name_map.h"
 #include "match/dtypes.h"
-#include "tensor/lookup.h"
 #include "tensor/quantization.h"
 #include "tensor/stream.h"
 
@@ -251,9 +251,9 @@ class Planner {
 
     const Entry* source = slot_of(*leader->source, target);
     if (source == nullptr) {
-      const Entry* namesake = plan_.source.find(target.name);
+      const Entry* same_name = plan_.source.find(target.name);
       const bool uncertain =
-          namesake != nullptr && namesake->role == Role::slot && namesake->variable.empty();
+          same_name != nullptr && same_name->role == Role::slot && same_name->variable.empty();
       return keep(decision, uncertain ? Cause::variable_uncertain : Cause::optimizer_state_absent);
     }
     if (leader->takes_source()) return pair_with(decision, *source, may_resize, fill);
@@ -263,13 +263,13 @@ class Planner {
 
   /// The slot of a source variable that is of the same kind as `target`.
   const Entry* slot_of(const Entry& variable, const Entry& target) const {
-    const Entry* namesake = nullptr;
+    const Entry* same_name = nullptr;
     const auto [first, last] = source_slots_.equal_range(variable.name);
     for (auto slot = first; slot != last; ++slot) {
       if (slot->second->slot == target.slot) return slot->second;
       // An edit may have renamed the optimizer, which is part of a slot's kind.
       if (slot->second->name == target.name && slot->second->origin != target.name) {
-        namesake = slot->second;
+        same_name = slot->second;
       }
     }
     for (const Entry* tied : plan_.source.tied_to(variable)) {
@@ -277,7 +277,7 @@ class Planner {
         if (slot->second->slot == target.slot) return slot->second;
       }
     }
-    return namesake;
+    return same_name;
   }
 
   void decide_counter(Decision& decision, bool has_slots, bool restores_slots) const {

@@ -8,7 +8,7 @@
 #include "base/format.h"
 #include "base/names.h"
 #include "base/text.h"
-#include "tensor/extras.h"
+#include "checkpoint/extras.h"
 
 namespace tensorgraft {
 namespace {

@@ -4,8 +4,8 @@
 #include <array>
 
 #include "base/errors.h"
+#include "checkpoint/lookup.h"
 #include "tensor/kinds.h"
-#include "tensor/lookup.h"
 
 namespace tensorgraft {
 namespace {

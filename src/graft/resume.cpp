@@ -9,7 +9,7 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "formats/torch/optimizer.h"
-#include "formats/torch/progress.h"
+#include "formats/torch/training.h"
 #include "graft/plan.h"
 
 namespace tensorgraft {
@@ -29,7 +29,7 @@ constexpr const char* how_to_save =
 struct Run {
   Run(const Checkpoint& opened, std::string_view side) : checkpoint(opened) {
     const auto* extras = extras_of<TorchExtras>(checkpoint);
-    if (extras != nullptr) items = torch::progress_in(*(outline = &extras->outline()));
+    if (extras != nullptr) items = torch::progress_in(*(tree = &extras->tree()));
     if (std::ranges::count(items, Kind::optimizer, &ProgressItem::kind) == 0) {
       throw invalid_argument("--resume finds no optimizer beside the model in the {}. {}", side,
                              how_to_save)
@@ -39,7 +39,7 @@ struct Run {
       const Entry* entry = place.tensor ? checkpoint.find(place.name) : nullptr;
       return place.tensor && (entry == nullptr || &entry->tensor.impl() != &place.tensor->impl());
     };
-    if (std::ranges::any_of(outline->places, is_edited)) {
+    if (std::ranges::any_of(tree->places, is_edited)) {
       throw invalid_argument("--resume needs the {} as it was opened. Give the edits to graft",
                              side);
     }
@@ -57,7 +57,7 @@ struct Run {
   }
 
   const Checkpoint& checkpoint;
-  const torch::Outline* outline = nullptr;
+  const torch::ObjectTree* tree = nullptr;
   std::vector<ProgressItem> items;
 };
 
@@ -215,8 +215,8 @@ class Resumption {
       }
       return list;
     }
-    pairs_.push_back({{*source_.outline, from_name, from},
-                      {*target_.outline, to_name, to},
+    pairs_.push_back({{*source_.tree, from_name, from},
+                      {*target_.tree, to_name, to},
                       document.node(Type::dict)});
     require_same_kind(pairs_.back().from, pairs_.back().to);
     return pairs_.back().result;
@@ -240,7 +240,7 @@ class Resumption {
     const Optimizer::Membership in_source = pair.from.membership();
     Optimizer::Membership before;
     for (const Decision& decision : plan.decisions) {
-      // An excluded weight has no source, but is likely to be where its namesake was.
+      // An excluded weight has no source, but is likely to be where its same_name was.
       const Entry* source =
           decision.source != nullptr ? decision.source : plan.source.find(decision.target->name);
       const auto known =
@@ -359,7 +359,7 @@ class Resumption {
       const std::string key = torch::key_text(copy, i);
       if (const auto tensor = tensors.find(key); tensor != tensors.end()) {
         copy.items()[i] = tensor->second;
-      } else if (torch::Recipe::of(copy[i])) {
+      } else if (torch::RebuildCall::of(copy[i])) {
         throw invalid_argument("--resume takes a weight's state whole, but an edit drops its {}",
                                in_quotes(key));
       }

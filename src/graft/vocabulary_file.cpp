@@ -10,8 +10,8 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
-#include "containers/json.h"
-#include "io/text_file.h"
+#include "codec/json.h"
+#include "codec/text_file.h"
 
 namespace tensorgraft {
 namespace {

@@ -7,9 +7,9 @@
 #include "base/format.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "checkpoint/extras.h"
+#include "checkpoint/lookup.h"
 #include "edit/model_config.h"
-#include "tensor/extras.h"
-#include "tensor/lookup.h"
 
 namespace tensorgraft {
 namespace {

@@ -28,7 +28,7 @@ std::vector<std::string> sha256(const std::vector<Tensor>& tensors, const JobOpt
   for (const Tensor& tensor : tensors) bytes += tensor.bytes();
   std::vector<std::string> digests(tensors.size());
   Engine engine(job, bytes);
-  for (const Tensor& tensor : tensors) engine.expect(tensor.impl());
+  for (const Tensor& tensor : tensors) expect_reads(tensor.impl(), engine);
   engine.run(tensors.size(), [&](std::size_t i, Worker& worker) {
     digests[i] = digest_of(tensors[i].impl(), worker);
   });

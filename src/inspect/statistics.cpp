@@ -6,8 +6,8 @@
 #include "base/json_writer.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "checkpoint/lookup.h"
 #include "kernels/summary.h"
-#include "tensor/lookup.h"
 #include "tensor/stripes.h"
 #include "tensorgraft/values.h"
 

@@ -7,10 +7,10 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "base/url.h"
-#include "formats/remains.h"
+#include "checkpoint/lookup.h"
+#include "formats/damaged.h"
 #include "io/path.h"
 #include "kernels/numbers.h"
-#include "tensor/lookup.h"
 #include "tensor/quantization.h"
 #include "tensor/stream.h"
 #include "tensorgraft/values.h"
@@ -46,9 +46,7 @@ class Examination {
       failed += damage_.attempt(path(), entry.name, [&] { read({&entry, 1}, job); }) ? 0 : 1;
       whole.done_bytes += entry.tensor.bytes();
     }
-    // Only TensorFlow keeps its checksums apart from its data.
-    if (checkpoint_.traits().format == "tf" && failed > 1 &&
-        2 * failed > checkpoint_.entries().size()) {
+    if (damage_.has_checksums_apart() && failed > 1 && 2 * failed > checkpoint_.entries().size()) {
       damage_.add(data_loss("{} of {} fail their checksums, so the index and the data are "
                             "probably from different steps. Copy both from one save",
                             with_commas(failed), counted(checkpoint_.entries().size(), "tensor"))
@@ -95,13 +93,13 @@ class Examination {
 };
 
 Checkpoint intact_part(const std::string& path, const VerifyOptions& options, Damage& damage) {
-  const Checkpoint remains = open_remains(path, damage);
-  const std::span<const Entry> entries = remains.entries();
+  const Checkpoint readable = open_damaged(path, damage);
+  const std::span<const Entry> entries = readable.entries();
   if (!entries.empty() && std::ranges::none_of(entries, &Tensor::has_values, &Entry::tensor)) {
-    require_values(remains, entries.front());
+    require_values(readable, entries.front());
   }
-  Examination(remains, options, damage).run();
-  return without_lost(remains, damage);
+  Examination(readable, options, damage).run();
+  return without_lost(readable, damage);
 }
 
 std::vector<Error> problems_in(const Damage& damage) {
@@ -149,8 +147,8 @@ Salvage salvage(const std::string& path, const JobOptions& job) {
     throw Error(damage.errors().front()).with_hint("No tensor is intact");
   }
   Traits traits = intact.traits();
-  // A pickle names all of its tensors. Elsewhere, damage may have taken names with it.
-  const bool complete = traits.format == "torch" && !traits.partial;
+
+  const bool complete = damage.knows_all_names() && !traits.partial;
   if (damage.has_unchecked_values()) {
     traits.notes.emplace_back(
         "the values have no checksums: what is kept is all there, but unchecked");

@@ -46,6 +46,11 @@ class Damage {
   void expect_size(const Source& file, std::uint64_t size);
   /// Records that some values have no checksum, so that damage to them would not show.
   void note_unchecked_values() { has_unchecked_values_ = true; }
+  /// Records that the checksums lie in another file than the values, which may be from another
+  /// save.
+  void note_checksums_apart() { has_checksums_apart_ = true; }
+  /// Records that an intact index names every tensor, so that no damage can have taken a name.
+  void note_all_names_known() { knows_all_names_ = true; }
 
   /// Replaces each error by one for the same file and tensor.
   template <typename Reword>
@@ -58,12 +63,16 @@ class Damage {
   /// By file, for those that are too short.
   const std::map<std::string, std::uint64_t>& missing_bytes() const { return missing_bytes_; }
   bool has_unchecked_values() const { return has_unchecked_values_; }
+  bool has_checksums_apart() const { return has_checksums_apart_; }
+  bool knows_all_names() const { return knows_all_names_; }
 
  private:
   std::vector<Error> errors_;
   std::set<std::string, std::less<>> lost_;
   std::map<std::string, std::uint64_t> missing_bytes_;
   bool has_unchecked_values_ = false;
+  bool has_checksums_apart_ = false;
+  bool knows_all_names_ = false;
 };
 
 }  // namespace tensorgraft

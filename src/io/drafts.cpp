@@ -8,12 +8,10 @@
 namespace tensorgraft {
 namespace {
 
-constexpr std::size_t longest_name = 200;
-
 /// On a disk, Staging clears its own directory, and so the drafts need another.
 Path folder_for(const Path& directory, const std::string& name) {
   if (directory.is_remote()) return StagingPrefix(directory, name).path();
-  return directory.child(formatted(".{}.tensorgraft-drafts", name.substr(0, longest_name)));
+  return directory.child(formatted(".{}.tensorgraft-drafts", name.substr(0, longest_staging_name)));
 }
 
 }  // namespace

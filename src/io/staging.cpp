@@ -7,15 +7,13 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
-#include "io/sharing.h"
-#include "io/switch.h"
+#include "io/local/replacement.h"
+#include "io/local/sharing.h"
 
 namespace tensorgraft {
 namespace {
 
 constexpr std::string_view suffix = ".tensorgraft";
-/// Leaves room for the suffix within a file name's 255 bytes.
-constexpr std::size_t longest_name = 200;
 constexpr std::string_view pointer_lock_name = ".tensorgraft-lock";
 constexpr std::array folders{"new", "old"};
 
@@ -44,15 +42,15 @@ std::vector<Path> missing_directories(const Path& directory) {
 
 Staging::Staging(Path directory, const std::string& name, bool sync, Recovery recovery)
     : directory_(std::move(directory)),
-      root_(directory_.child(formatted(".{}{}", name.substr(0, longest_name), suffix))),
+      root_(directory_.child(formatted(".{}{}", name.substr(0, longest_staging_name), suffix))),
       sync_(sync) {
   try {
     make_directories();
     lock();
-    recovered_ = Switch::is_pending(root_);
+    recovered_ = Replacement::is_pending(root_);
     if (recovered_) {
       for (const char* folder : folders) make_own_directory(root_.child(folder));
-      const Switch earlier = Switch::resume(root_);
+      const Replacement earlier = Replacement::resume(root_);
       const bool completes = recovery == Recovery::complete || earlier.has_reached(Stage::index);
       completes ? earlier.go_forward() : earlier.go_back();
       earlier.end();
@@ -114,7 +112,7 @@ void Staging::commit(const std::vector<std::string>& old_files) {
 
 void Staging::switch_over(const std::vector<std::string>& old_files) {
   make_own_directory(root_.child("old"));
-  const Switch renames = Switch::begin(root_, old_files, files_, sync_);
+  const Replacement renames = Replacement::begin(root_, old_files, files_, sync_);
   try {
     renames.go_forward();
     renames.end();
@@ -138,7 +136,7 @@ std::vector<Path> Staging::interrupted_in(const Path& directory) {
   std::vector<Path> found;
   for (const std::string& name : directory.list()) {
     if (name.starts_with('.') && name.size() > suffix.size() && name.ends_with(suffix) &&
-        Switch::is_pending(directory.child(name))) {
+        Replacement::is_pending(directory.child(name))) {
       found.push_back(directory.child(name));
     }
   }
@@ -191,9 +189,9 @@ void Staging::make_directories() {
 
 void Staging::keep_permissions(const std::vector<std::string>& old_files) const {
   for (const auto& [stage, name] : files_) {
-    const bool has_namesake = directory_.child(name).is_file();
-    if (!has_namesake && old_files.empty()) continue;
-    copy_permissions(directory_.child(has_namesake ? name : old_files.front()).text(),
+    const bool replaces_one = directory_.child(name).is_file();
+    if (!replaces_one && old_files.empty()) continue;
+    copy_permissions(directory_.child(replaces_one ? name : old_files.front()).text(),
                      root_.child("new").child(name).text());
   }
 }
@@ -215,7 +213,7 @@ void Staging::release() noexcept {
     FileSystem& files = root_.files();
     if (pointer_lock_) files.remove(directory_.child(pointer_lock_name).text());
     pointer_lock_.reset();
-    if (lock_ && !Switch::is_pending(root_)) {
+    if (lock_ && !Replacement::is_pending(root_)) {
       clear();
       files.remove(root_.child("lock").text());
       lock_.reset();

@@ -9,6 +9,9 @@
 
 namespace tensorgraft {
 
+/// An output's name is cut to this, to leave room for a suffix within a file name's 255 bytes.
+inline constexpr std::size_t longest_staging_name = 200;
+
 /// When a file of an output moves into place.
 enum class Stage : char {
   data = 'd',

@@ -9,10 +9,10 @@
 #include "base/format.h"
 #include "base/limits.h"
 #include "base/names.h"
+#include "checkpoint/lookup.h"
 #include "match/choice.h"
 #include "match/layers.h"
 #include "match/numbered.h"
-#include "tensor/lookup.h"
 
 namespace tensorgraft::matching {
 namespace {
@@ -29,13 +29,13 @@ struct Block {
   /// The prefix up to its own number.
   std::string_view siblings;
   /// The elements of its matrices, which no transpose, split or join changes.
-  std::int64_t mass = 0;
+  std::int64_t elements = 0;
   std::size_t matrices = 0;
 
   void add(Layer* layer) {
     scope.layers.push_back(layer);
     if (!layer->is_matrix()) return;
-    mass += std::min<std::int64_t>(layer->main().entry->tensor.elements(), 1LL << 40);
+    elements += std::min<std::int64_t>(layer->main().entry->tensor.elements(), 1LL << 40);
     ++matrices;
   }
 };
@@ -88,7 +88,7 @@ std::vector<Block> blocks_in(const Scope& scope) {
 }
 
 /// All that matching looks at in a scope.
-std::uint64_t hash_of(const Scope& scope) {
+std::uint64_t hash_of_scope(const Scope& scope) {
   std::uint64_t hash = 0;
   for (const Layer* layer : scope.layers) {
     hash = mixed(hash, std::hash<std::string_view>()(scope.path_of(*layer)));
@@ -109,7 +109,7 @@ struct Solution {
   struct Placed {
     Places sources;
     Places targets;
-    std::shared_ptr<const Recipe> recipe;
+    std::shared_ptr<const Transform> transform;
   };
   std::vector<Placed> links;
 };
@@ -198,11 +198,12 @@ class Matcher {
 
   /// With `uneven`, stacks of different lengths: any of the longer one's blocks could be meant.
   void pair_by_mass(Level& level, bool uneven) {
-    std::map<std::int64_t, std::array<Blocks, 2>, std::greater<>> by_mass;
+    std::map<std::int64_t, std::array<Blocks, 2>, std::greater<>> by_elements;
     for (const std::size_t side : {0, 1}) {
-      for (const Block& block : level.blocks[side]) by_mass[block.mass][side].push_back(&block);
+      for (const Block& block : level.blocks[side])
+        by_elements[block.elements][side].push_back(&block);
     }
-    for (const auto& [mass, sides] : by_mass) {
+    for (const auto& [elements, sides] : by_elements) {
       if (sides[0].empty() || sides[1].empty()) continue;
       std::map<std::size_t, std::array<std::vector<Blocks>, 2>> by_length;
       for (const std::size_t side : {0, 1}) {
@@ -234,7 +235,7 @@ class Matcher {
   void pair_reversed(Level& level) {
     for (auto& [length, runs] : runs_of(level)) {
       const auto are_equal = [](const Blocks& a, const Blocks& b) {
-        return std::ranges::equal(a, b, {}, &Block::mass, &Block::mass);
+        return std::ranges::equal(a, b, {}, &Block::elements, &Block::elements);
       };
       if (runs[0].size() * runs[1].size() > most_runs) continue;
       for (const Blocks& sources : runs[0]) {
@@ -256,18 +257,18 @@ class Matcher {
       choose_stacks(runs, level, [&](const Blocks& sources, const Blocks& targets) {
         const auto are_alike = [&](const Block* a, const Block* b) {
           return level.is_open(*a) && level.is_open(*b) &&
-                 3 * std::min(a->mass, b->mass) >= 2 * std::max(a->mass, b->mass);
+                 3 * std::min(a->elements, b->elements) >= 2 * std::max(a->elements, b->elements);
         };
         if (std::ranges::equal(sources, targets, are_alike)) pair_stacks(sources, targets, level);
       });
     }
   }
 
-  /// The named parts of a model that have no numbered blocks, where their mass is theirs alone.
+  /// The named parts of a model that have no numbered blocks, where no other has as many elements.
   void pair_branches(Level& level) {
     constexpr std::size_t fewest_matrices = 3;
     std::array<std::map<std::string_view, Block>, 2> branches;
-    std::map<std::int64_t, std::array<Blocks, 2>> by_mass;
+    std::map<std::int64_t, std::array<Blocks, 2>> by_elements;
     for (const std::size_t side : {0, 1}) {
       const Scope& scope = *level.scopes[side];
       for (Layer* layer : scope.layers) {
@@ -286,11 +287,11 @@ class Matcher {
             2 * branch.scope.layers.size() < scope.layers.size() &&
             !any_of(meaning_of(prefix).concepts,
                     is::attention | is::feed_forward | is::embedding)) {
-          by_mass[branch.mass][side].push_back(&branch);
+          by_elements[branch.elements][side].push_back(&branch);
         }
       }
     }
-    for (const auto& [mass, sides] : by_mass) {
+    for (const auto& [elements, sides] : by_elements) {
       if (sides[0].size() == 1 && sides[1].size() == 1 && level.is_open(*sides[0][0]) &&
           level.is_open(*sides[1][0])) {
         pair_stacks(sides[0], sides[1], level);
@@ -333,7 +334,7 @@ class Matcher {
   }
 
   void match_blocks(const Scope& source, const Scope& target, int depth) {
-    const std::pair key(hash_of(source), hash_of(target));
+    const std::pair key(hash_of_scope(source), hash_of_scope(target));
     if (const auto known = solutions_.find(key); known != solutions_.end()) {
       const auto weights_at = [](const Solution::Places& places, const Scope& scope) {
         std::vector<Weight*> weights;
@@ -341,8 +342,8 @@ class Matcher {
           weights.push_back(&scope.layers[layer]->weights[static_cast<std::size_t>(leaf)]);
         return weights;
       };
-      for (const auto& [sources, targets, recipe] : known->second.links)
-        add(links_, {weights_at(sources, source), weights_at(targets, target), recipe});
+      for (const auto& [sources, targets, transform] : known->second.links)
+        add(links_, {weights_at(sources, source), weights_at(targets, target), transform});
       return;
     }
     const std::size_t first = links_.size();
@@ -359,7 +360,7 @@ class Matcher {
     Solution& solution = solutions_[key];
     for (const Link& link : std::span(links_).subspan(first)) {
       solution.links.push_back(
-          {places_of(link.sources, source), places_of(link.targets, target), link.recipe});
+          {places_of(link.sources, source), places_of(link.targets, target), link.transform});
     }
   }
 

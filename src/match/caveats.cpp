@@ -25,13 +25,13 @@ class Caveats {
   std::string about(const Link& link) {
     const Layer& from = *link.sources[0]->layer;
     const Layer& to = *link.targets[0]->layer;
-    if (!link.recipe->sizes.empty()) {
+    if (!link.transform->sizes.empty()) {
       return "the parts are taken to lie one after another; shapes cannot show whether they are "
              "interleaved, head by head";
     }
     if (link.targets[0]->leaf != Leaf::weight) return "";
     if (any_of(to.own_concepts, is::query | is::key) && !any_of(to.own_concepts, is::norm) &&
-        may_be_rotary_ && !to.is_bare && !link.recipe->are_namesakes) {
+        may_be_rotary_ && !to.is_bare && !link.transform->has_same_name) {
       return "with rotary embeddings, two implementations may order each head's rows differently; "
              "shapes cannot show it";
     }
@@ -89,19 +89,20 @@ class Caveats {
 
 void add_caveats(const Model& target, Links& links) {
   Caveats caveats(target);
-  // Links that shared a recipe share the new one.
-  std::map<std::pair<std::shared_ptr<const Recipe>, std::string>, std::shared_ptr<const Recipe>>
+  // Links that shared a transform share the new one.
+  std::map<std::pair<std::shared_ptr<const Transform>, std::string>,
+           std::shared_ptr<const Transform>>
       made;
   for (Link& link : links) {
-    if (!link.is_sure() || link.recipe->is_shown_by_values) continue;
+    if (!link.is_sure() || link.transform->is_shown_by_values) continue;
     const std::string caveat = caveats.about(link);
     if (caveat.empty()) continue;
-    std::shared_ptr<const Recipe>& recipe = made[{link.recipe, caveat}];
-    if (recipe == nullptr) {
-      link.own_recipe().caveats.push_back(caveat);
-      recipe = link.recipe;
+    std::shared_ptr<const Transform>& transform = made[{link.transform, caveat}];
+    if (transform == nullptr) {
+      link.own_transform().caveats.push_back(caveat);
+      transform = link.transform;
     }
-    link.recipe = recipe;
+    link.transform = transform;
   }
 }
 

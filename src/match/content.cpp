@@ -8,10 +8,10 @@
 #include <unordered_set>
 #include <utility>
 
+#include "checkpoint/lookup.h"
 #include "match/form.h"
 #include "match/samples.h"
 #include "tensor/kinds.h"
-#include "tensor/lookup.h"
 
 namespace tensorgraft::matching {
 namespace {
@@ -81,18 +81,18 @@ Tolerance tolerance_of(const Weight& a, const Weight& b) { return {a.dtype(), b.
 
 /// Both sides of a link as one tensor each, between the steps before and those after.
 std::pair<Tensor, Tensor> meeting_of(const Link& link) {
-  const Recipe& recipe = *link.recipe;
+  const Transform& transform = *link.transform;
   std::vector<Tensor> from;
   for (std::size_t i = 0; i < link.sources.size(); ++i)
-    from.push_back(with_steps(link.sources[i]->entry->tensor, recipe.before[i]));
-  const Tensor source = from.size() > 1 ? concatenate(from, recipe.axis) : from[0];
+    from.push_back(with_steps(link.sources[i]->entry->tensor, transform.before[i]));
+  const Tensor source = from.size() > 1 ? concatenate(from, transform.axis) : from[0];
   std::vector<Tensor> to;
   for (std::size_t i = 0; i < link.targets.size(); ++i) {
     Shape shape = source.shape();
-    if (link.targets.size() > 1) shape[recipe.axis] = recipe.sizes[i];
+    if (link.targets.size() > 1) shape[transform.axis] = transform.sizes[i];
     to.push_back(reshape(link.targets[i]->entry->tensor, shape));
   }
-  return {source, to.size() > 1 ? concatenate(to, recipe.axis) : to[0]};
+  return {source, to.size() > 1 ? concatenate(to, transform.axis) : to[0]};
 }
 
 /// Every way to lay `source` out in the shape of `target`.
@@ -116,9 +116,9 @@ std::vector<std::vector<Step>> layouts_between(const Weight& source, const Weigh
   return layouts;
 }
 
-class Search {
+class ContentSearch {
  public:
-  Search(Model& source, Model& target, Links& links, const JobOptions& job, bool only_free)
+  ContentSearch(Model& source, Model& target, Links& links, const JobOptions& job, bool only_free)
       : sides_{Side(source, only_free, job), Side(target, only_free, job)}, links_(links) {}
 
   void run() {
@@ -136,11 +136,11 @@ class Search {
 
   /// Equal values leave no doubt of any kind.
   void settle(Link link, std::string_view evidence = same_values) {
-    Recipe& recipe = link.own_recipe();
-    recipe.evidence = evidence;
-    recipe.caveats.clear();
-    recipe.doubts.clear();
-    recipe.is_shown_by_values = true;
+    Transform& transform = link.own_transform();
+    transform.evidence = evidence;
+    transform.caveats.clear();
+    transform.doubts.clear();
+    transform.is_shown_by_values = true;
     mark_settled(found_.emplace_back(std::move(link)));
   }
 
@@ -156,7 +156,7 @@ class Search {
       });
     };
     return are_in(link.sources, sides_[0]) && are_in(link.targets, sides_[1]) &&
-           std::ranges::count(link.recipe->after[0], Step::Kind::resize, &Step::kind) == 0;
+           std::ranges::count(link.transform->after[0], Step::Kind::resize, &Step::kind) == 0;
   }
 
   bool ends_agree(const Link& link) const {
@@ -170,7 +170,7 @@ class Search {
   /// Settles a link whose values agree, as they are or regrouped.
   void confirm(Link link) {
     if (!is_comparable(link) || !ends_agree(link) || !is_open(*link.targets[0])) return;
-    if (!link.is_sure() && link.recipe->sizes.empty()) return;
+    if (!link.is_sure() && link.transform->sizes.empty()) return;
     const auto [source, target] = meeting_of(link);
     const Likeness likeness = compare_samples(source, target);
     if (likeness == Likeness::same) {
@@ -187,17 +187,18 @@ class Search {
   bool regroup(Link link, const Tensor& source, const Tensor& target) {
     const std::vector<Step> steps = find_regrouping(source, target);
     if (steps.empty()) return false;
-    Recipe& recipe = link.own_recipe();
-    std::vector<Step>& own = link.sources.size() > 1 ? recipe.after[0] : recipe.before[0];
+    Transform& transform = link.own_transform();
+    std::vector<Step>& own = link.sources.size() > 1 ? transform.after[0] : transform.before[0];
     own.insert(link.sources.size() > 1 ? own.begin() : own.end(), steps.begin(), steps.end());
     settle(std::move(link), "the same values, with rows or columns regrouped");
     return true;
   }
 
   static Link single(Weight* source, Weight* target, std::vector<Step> steps) {
-    return {{source},
-            {target},
-            std::make_shared<const Recipe>(Recipe{.before = {std::move(steps)}, .after = {{}}})};
+    return {
+        {source},
+        {target},
+        std::make_shared<const Transform>(Transform{.before = {std::move(steps)}, .after = {{}}})};
   }
 
   void find_source_of(Weight* target) {
@@ -212,7 +213,7 @@ class Search {
     Links same;
     for (Weight* source : lookalikes) {
       std::vector<std::vector<Step>> layouts = layouts_between(*source, *target);
-      if (std::optional<Recipe> usual = fit({&source, 1}, {&target, 1}, true)) {
+      if (std::optional<Transform> usual = fit({&source, 1}, {&target, 1}, true)) {
         layouts.insert(layouts.begin(), usual->before[0]);
         layouts[0].insert(layouts[0].end(), usual->after[0].begin(), usual->after[0].end());
       }
@@ -232,9 +233,9 @@ class Search {
   /// A source can serve again only as it served first.
   bool may_serve(const Link& link) const {
     return is_open(*link.sources[0]) || std::ranges::any_of(found_, [&](const Link& first) {
-             return first.sources == link.sources && first.recipe->sizes.empty() &&
+             return first.sources == link.sources && first.transform->sizes.empty() &&
                     first.targets[0]->shape() == link.targets[0]->shape() &&
-                    first.recipe->before == link.recipe->before;
+                    first.transform->before == link.transform->before;
            });
   }
 
@@ -243,20 +244,20 @@ class Search {
     const Tensor& whole = fused->entry->tensor;
     const std::size_t rank = whole.shape().size();
     for (std::size_t axis = 0; axis < rank && rank <= 2 && is_open(*fused); ++axis) {
-      Recipe recipe{.axis = axis};
+      Transform transform{.axis = axis};
       std::vector<Weight*> parts;
       std::vector<std::vector<Step>> turns;
       std::int64_t offset = 0;
       while (offset < whole.shape()[axis] && parts.size() < most_parts &&
              add_part(whole, axis, offset, sides_[1 - side], parts, turns)) {
-        offset += recipe.sizes.emplace_back(
+        offset += transform.sizes.emplace_back(
             with_steps(parts.back()->entry->tensor, turns.back()).shape()[axis]);
       }
       if (offset != whole.shape()[axis] || parts.size() < 2) continue;
       // A transpose is its own inverse, so the same steps serve in both directions.
-      (side == 0 ? recipe.after : recipe.before) = turns;
-      (side == 0 ? recipe.before : recipe.after) = {{}};
-      const auto shared = std::make_shared<const Recipe>(std::move(recipe));
+      (side == 0 ? transform.after : transform.before) = turns;
+      (side == 0 ? transform.before : transform.after) = {{}};
+      const auto shared = std::make_shared<const Transform>(std::move(transform));
       settle(side == 0 ? Link{{fused}, parts, shared} : Link{parts, {fused}, shared});
     }
   }
@@ -303,10 +304,10 @@ class Search {
     std::erase_if(found_, [&](const Link& link) {
       const auto named = by_target.find(link.targets[0]);
       if (named == by_target.end() || !is_open(*named->second->sources[0]) ||
-          (!named->second->recipe->are_namesakes && uses[link.sources[0]] == 1)) {
+          (!named->second->transform->has_same_name && uses[link.sources[0]] == 1)) {
         return false;
       }
-      named->second->own_recipe().caveats.emplace_back(
+      named->second->own_transform().caveats.emplace_back(
           "the target holds the values of other tensors of the source; names were followed");
       return true;
     });
@@ -339,9 +340,9 @@ class Search {
       if (scrambled_.contains(link.targets[0]) && is_twin) {
         link.cast_doubt(Doubt::arrangement,
                         "the values start and end alike, but lie in another order");
-      } else if (is_twin && link.recipe->caveats.empty() && is_comparable(link) &&
+      } else if (is_twin && link.transform->caveats.empty() && is_comparable(link) &&
                  !constant_.contains(link.targets[0])) {
-        link.own_recipe().caveats.emplace_back(
+        link.own_transform().caveats.emplace_back(
             "most tensors hold the same values on both sides, but not these");
       }
     }
@@ -360,14 +361,15 @@ class Search {
       const std::vector<Weight*> sources = beside(shown.sources);
       const std::vector<Weight*> targets = beside(shown.targets);
       if (sources.empty() || targets.empty() || leaf == 0) continue;
-      std::optional<Recipe> recipe = fit(sources, targets, true);
-      if (!recipe) continue;
-      recipe->evidence = same_values;
-      if (shown.recipe->evidence != same_values) {
-        recipe->doubt(Doubt::arrangement,
-                      "its weight is regrouped, and its own values do not show whether it is too");
+      std::optional<Transform> transform = fit(sources, targets, true);
+      if (!transform) continue;
+      transform->evidence = same_values;
+      if (shown.transform->evidence != same_values) {
+        transform->doubt(
+            Doubt::arrangement,
+            "its weight is regrouped, and its own values do not show whether it is too");
       }
-      add(links_, {sources, targets, std::make_shared<const Recipe>(std::move(*recipe))});
+      add(links_, {sources, targets, std::make_shared<const Transform>(std::move(*transform))});
     }
   }
 
@@ -390,7 +392,8 @@ bool has_values(const Model& model) {
 
 void link_by_content(Model& source, Model& target, Links& links, const JobOptions& job) {
   if (!has_values(source) || !has_values(target)) return;
-  Search(source, target, links, job, target.checkpoint().entries().size() > most_checked).run();
+  ContentSearch(source, target, links, job, target.checkpoint().entries().size() > most_checked)
+      .run();
 }
 
 }  // namespace tensorgraft::matching

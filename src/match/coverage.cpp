@@ -34,7 +34,7 @@ Coverage::Coverage(const Model& model, const Links& links, std::vector<Weight*> 
     : model_(&model), is_covered_(model.checkpoint().all_entries().size()) {
   for (const Link& link : links) {
     for (const Weight* weight : link.*side) {
-      if (!link.recipe->is_guess) is_covered_[weight->layer->position] = true;
+      if (!link.transform->is_guess) is_covered_[weight->layer->position] = true;
     }
   }
   for (const Layer* layer : model.layers()) {

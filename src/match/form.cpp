@@ -89,25 +89,25 @@ Shape joined_signature(std::span<const Form> parts) {
   return joined;
 }
 
-Recipe recipe_for(std::span<Weight* const> sources, std::vector<Form> from,
-                  std::span<Weight* const> targets, std::vector<Form> to) {
+Transform transform_for(std::span<Weight* const> sources, std::vector<Form> from,
+                        std::span<Weight* const> targets, std::vector<Form> to) {
   const std::size_t rank = std::min(from[0].order.size(), to[0].order.size());
   for (Form& form : from) form = with_rank(form, rank);
   for (Form& form : to) form = with_rank(form, rank);
-  Recipe recipe{.axis = static_cast<std::size_t>(to[0].order[0])};
+  Transform transform{.axis = static_cast<std::size_t>(to[0].order[0])};
   for (std::size_t i = 0; i < sources.size(); ++i)
-    recipe.before.push_back(steps_between(sources[i]->shape(), from[i], to[0]));
+    transform.before.push_back(steps_between(sources[i]->shape(), from[i], to[0]));
   for (std::size_t i = 0; i < targets.size(); ++i)
-    reshape_if_needed(recipe.after.emplace_back(), to[i].merged, targets[i]->shape());
+    reshape_if_needed(transform.after.emplace_back(), to[i].merged, targets[i]->shape());
   if (from.size() + to.size() > 2) {
     for (const Form& part : from.size() > 1 ? from : to)
-      recipe.sizes.push_back(part.merged[part.order[0]]);
-  } else if (std::ranges::count(recipe.before[0], Step::Kind::permute, &Step::kind) == 0) {
-    recipe.before[0].clear();
-    recipe.after[0].clear();
-    reshape_if_needed(recipe.before[0], sources[0]->shape(), targets[0]->shape());
+      transform.sizes.push_back(part.merged[part.order[0]]);
+  } else if (std::ranges::count(transform.before[0], Step::Kind::permute, &Step::kind) == 0) {
+    transform.before[0].clear();
+    transform.after[0].clear();
+    reshape_if_needed(transform.before[0], sources[0]->shape(), targets[0]->shape());
   }
-  return recipe;
+  return transform;
 }
 
 bool is_square(const Form& form) {
@@ -155,8 +155,8 @@ std::vector<Step> steps_between(const Shape& stored, Form from, Form to) {
   return steps;
 }
 
-std::optional<Recipe> fit(std::span<Weight* const> sources, std::span<Weight* const> targets,
-                          bool loosely) {
+std::optional<Transform> fit(std::span<Weight* const> sources, std::span<Weight* const> targets,
+                             bool loosely) {
   if (!are_interchangeable(sources[0]->dtype(), targets[0]->dtype())) return std::nullopt;
   const Shape& source_shape = sources[0]->shape();
   const Shape& target_shape = targets[0]->shape();
@@ -164,12 +164,12 @@ std::optional<Recipe> fit(std::span<Weight* const> sources, std::span<Weight* co
   const TensorImpl& tensor = sources[0]->entry->tensor.impl();
   if (is_packed(tensor.dtype()) || holds_strings(tensor.dtype()) || tensor.has_scales()) {
     if (!is_single || source_shape != target_shape) return std::nullopt;
-    return Recipe{.before = {{}}, .after = {{}}};
+    return Transform{.before = {{}}, .after = {{}}};
   }
   // A row or a column of a layer that has one output.
   if (is_single && source_shape.size() == 2 && long_axes(source_shape) == 1 &&
       target_shape == Shape{source_shape[1], source_shape[0]}) {
-    return Recipe{.before = {{{Step::Kind::permute, {1, 0}}}}, .after = {{}}};
+    return Transform{.before = {{{Step::Kind::permute, {1, 0}}}}, .after = {{}}};
   }
 
   const auto likely = [](std::span<Weight* const> weights) {
@@ -184,22 +184,22 @@ std::optional<Recipe> fit(std::span<Weight* const> sources, std::span<Weight* co
     return !signature.empty() && signature == joined_signature(to);
   };
   if (agree()) {
-    Recipe recipe = recipe_for(sources, from, targets, to);
+    Transform transform = transform_for(sources, from, targets, to);
     const auto is_unknown = [](const Weight* weight) {
       return weight->layer->orientation == Orientation::unknown;
     };
     if ((is_square(from[0]) || is_square(to[0])) &&
         is_unknown(sources[0]) != is_unknown(targets[0])) {
-      recipe.doubt(Doubt::orientation, doubt_about_squares);
+      transform.doubt(Doubt::orientation, doubt_about_squares);
     }
-    return recipe;
+    return transform;
   }
   if (!loosely || !is_single) return std::nullopt;
-  if (source_shape == target_shape) return Recipe{.before = {{}}, .after = {{}}};
+  if (source_shape == target_shape) return Transform{.before = {{}}, .after = {{}}};
   for (const Form& source_form : forms_of(*sources[0])) {
     for (const Form& target_form : forms_of(*targets[0])) {
       if (source_form.signature() == target_form.signature())
-        return recipe_for(sources, {source_form}, targets, {target_form});
+        return transform_for(sources, {source_form}, targets, {target_form});
     }
   }
   return std::nullopt;

@@ -27,11 +27,11 @@ inline constexpr std::string_view doubt_about_squares =
 /// What its name and its layer suggest.
 Form likely_form(const Weight& weight);
 
-/// The recipe that takes `sources` to `targets`; several on one side are parts of the other's
+/// The transform that takes `sources` to `targets`; several on one side are parts of the other's
 /// outputs. With `loosely`, also where one side is stored against its framework's habit.
 /// Empty when shapes or dtypes rule it out.
-std::optional<Recipe> fit(std::span<Weight* const> sources, std::span<Weight* const> targets,
-                          bool loosely);
+std::optional<Transform> fit(std::span<Weight* const> sources, std::span<Weight* const> targets,
+                             bool loosely);
 
 /// The steps from one form to another of the same signature.
 std::vector<Step> steps_between(const Shape& stored, Form from, Form to);

@@ -12,7 +12,7 @@
 #include "match/content.h"
 #include "match/coverage.h"
 #include "match/layers.h"
-#include "match/namesakes.h"
+#include "match/same_name.h"
 #include "match/squares.h"
 #include "match/vocabulary.h"
 
@@ -31,7 +31,7 @@ std::string link_related(Model& source, Model& target, Links& links) {
   };
   const auto [named_sources, named_targets] = survey();
   const bool share_names =
-      named_targets.covered() >= many_namesakes ||
+      named_targets.covered() >= many_same_names ||
       (named_targets.covered() > 0 && (named_sources.reaches(some) || named_targets.reaches(some)));
   const std::size_t by_name = links.size();
   link_by_structure(source, target, links);
@@ -52,7 +52,7 @@ std::string link_related(Model& source, Model& target, Links& links) {
   if (share_names && (!are_torn || sources.reaches(nearly_all) || targets.reaches(nearly_all))) {
     if (sources.reaches(most, named_sources) || targets.reaches(most, named_targets)) return "";
     for (Link& link : std::span(links).subspan(by_name, by_structure - by_name)) {
-      if (!link.recipe->rests_on_words)
+      if (!link.transform->rests_on_words)
         link.cast_doubt(Doubt::counterpart,
                         "only the shape speaks for it, among layers that have no counterpart");
     }
@@ -79,16 +79,16 @@ std::string link_related(Model& source, Model& target, Links& links) {
 /// Where shapes tell two layers apart in some blocks, their names mean the same in the others.
 void follow_precedents(Links& links) {
   std::map<std::uint64_t, std::set<std::uint64_t>> targets_of;
-  const Recipe* last = nullptr;
+  const Transform* last = nullptr;
   for (const Link& link : links) {
-    if (std::exchange(last, link.recipe.get()) == link.recipe.get()) continue;
+    if (std::exchange(last, link.transform.get()) == link.transform.get()) continue;
     if (link.is_sure()) targets_of[last->paths_in_block.first].insert(last->paths_in_block.second);
   }
   for (Link& link : links) {
-    const auto [source, target] = link.recipe->paths_in_block;
+    const auto [source, target] = link.transform->paths_in_block;
     if (link.has(Doubt::choice) && source != 0 && targets_of[source] == std::set{target} &&
         link.settle(Doubt::choice)) {
-      link.own_recipe().evidence = "as in the blocks where shapes tell them apart";
+      link.own_transform().evidence = "as in the blocks where shapes tell them apart";
     }
   }
 }
@@ -104,8 +104,9 @@ void doubt_unequal_repeats(Links& links) {
     const Link* first = firsts[place];
     if (first == nullptr) {
       firsts[place] = &link;
-    } else if (!first->recipe->sizes.empty() || first->recipe->before != link.recipe->before ||
-               first->recipe->after != link.recipe->after) {
+    } else if (!first->transform->sizes.empty() ||
+               first->transform->before != link.transform->before ||
+               first->transform->after != link.transform->after) {
       link.cast_doubt(Doubt::arrangement,
                       "its source already serves another tensor, in another layout");
       first->bind();
@@ -131,10 +132,10 @@ Links infer_links(Model& source, Model& target, const MatchOptions& options,
 
   Links links;
   links.reserve(target.checkpoint().entries().size());
-  link_namesakes(source, target, links);
+  link_same_names(source, target, links);
   const std::string objection = link_related(source, target, links);
   follow_precedents(links);
-  turn_squares(links);
+  orient_square_matrices(links);
   if (options.use_values) link_by_content(source, target, links, options.job);
   if (links.empty() && !objection.empty()) notes.push_back(objection);
   link_tied(source, target, links);

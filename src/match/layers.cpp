@@ -11,7 +11,7 @@
 #include "base/names.h"
 #include "match/form.h"
 #include "match/numbered.h"
-#include "match/parts.h"
+#include "match/units.h"
 
 namespace tensorgraft::matching {
 namespace {
@@ -25,7 +25,7 @@ enum class Round : std::uint8_t { strict, loose };
 /// Parts with the same key may be each other's. Matrices sort first, since vectors follow them.
 using Key = std::tuple<bool, Shape, int>;
 
-Key key_of(const Part& part, Round round) {
+Key key_of(const Unit& part, Round round) {
   const Layer& layer = *part.layers[0];
   Shape shape = part.signature;
   const bool is_vector = shape.size() == 1;
@@ -53,7 +53,7 @@ class Hosts {
 
   /// `conv1` for `bn1` or `conv1/BatchNorm`, `down.0` for `down.1`, or else the only layer of its
   /// width in its scope.
-  const Layer* of(const Part& norm) {
+  const Layer* of(const Unit& norm) {
     if (norm.signature.size() != 1) return nullptr;
     if (!std::exchange(is_filled_, true)) fill();
     const std::string_view path = norm.option.path;
@@ -106,7 +106,7 @@ class Hosts {
 };
 
 /// Why joining or cutting by role may be wrong. Empty when the fused layer names its parts.
-std::string doubt_about_fusion(const Part& fused, const Part& parts) {
+std::string doubt_about_fusion(const Unit& fused, const Unit& parts) {
   constexpr Concepts roles = is::qkv | is::gate | is::up;
   const Concepts concepts = fused.option.meaning.concepts;
   // All agree on query, key, value. Not so on gate and up.
@@ -121,20 +121,20 @@ std::string doubt_about_fusion(const Part& fused, const Part& parts) {
   return "";
 }
 
-class Pool {
+class LayerMatcher {
  public:
-  Pool(const Scope& source, const Scope& target, Links& links)
+  LayerMatcher(const Scope& source, const Scope& target, Links& links)
       : source_(source), target_(target), links_(links), hosts_{Hosts(source), Hosts(target)} {}
 
   void run() {
     for (const Round round : {Round::strict, Round::loose}) {
       round_ = round;
-      parts_ = {parts_of(source_), parts_of(target_)};
+      parts_ = {units_of(source_), units_of(target_)};
       if (parts_[0].empty() || parts_[1].empty()) break;
       are_in_step_ = are_in_step();
       std::map<Key, std::array<Options, 2>> classes;
       for (const std::size_t side : {0, 1}) {
-        for (const Part& part : parts_[side])
+        for (const Unit& part : parts_[side])
           classes[key_of(part, round)][side].push_back(&part.option);
       }
       // What one class settles may be the context that another lacked.
@@ -155,14 +155,14 @@ class Pool {
   }
 
  private:
-  const Part& source_of(const Option* option) const { return parts_[0][option->id]; }
-  const Part& target_of(const Option* option) const { return parts_[1][option->id]; }
+  const Unit& source_of(const Option* option) const { return parts_[0][option->id]; }
+  const Unit& target_of(const Option* option) const { return parts_[1][option->id]; }
 
   /// The same shapes all the way through both files are no chance.
   bool are_in_step() const {
     constexpr std::size_t fewest = 6;
     return parts_[0].size() >= fewest &&
-           std::ranges::equal(parts_[0], parts_[1], {}, &Part::signature, &Part::signature);
+           std::ranges::equal(parts_[0], parts_[1], {}, &Unit::signature, &Unit::signature);
   }
 
   bool has_leftovers(const Scope& scope) const {
@@ -175,7 +175,7 @@ class Pool {
   void prune(Options& sources, Options& targets) const {
     const auto prune_side = [&](Options& options, std::size_t side, const Options& others) {
       std::erase_if(options, [&](const Option* option) {
-        const Part& part = parts_[side][option->id];
+        const Unit& part = parts_[side][option->id];
         const auto may_be_fused = [&](const Option* other) {
           return parts_[1 - side][other->id].layers.size() == 1 &&
                  !contradict(option->meaning.concepts, other->meaning.concepts);
@@ -196,8 +196,8 @@ class Pool {
                       },
                       are_in_step_};
     for (const Choice& choice : choose(sources, targets, hints)) {
-      const Part& source = source_of(choice.source);
-      const Part& target = target_of(choice.target);
+      const Unit& source = source_of(choice.source);
+      const Unit& target = target_of(choice.target);
       const std::size_t first = links_.size();
       link(source, target, name_of(choice.reason));
       if (links_.size() == first) continue;
@@ -224,7 +224,7 @@ class Pool {
 
   /// A norm goes where its layer went. And if `1_conv` is `conv1` and `2_conv` is `conv2`, then
   /// `3_conv` is `conv3`.
-  bool belong_together(const Part& source, const Part& target) {
+  bool belong_together(const Unit& source, const Unit& target) {
     const Layer* from = hosts_[0].of(source);
     const Layer* to = hosts_[1].of(target);
     if (from != nullptr && to != nullptr) return from->main().partner == &to->main();
@@ -233,7 +233,7 @@ class Pool {
   }
 
   /// Whether the pair stands even among layers that have no counterpart.
-  bool is_firm(const Part& source, const Part& target, Reason reason) const {
+  bool is_firm(const Unit& source, const Unit& target, Reason reason) const {
     const Meaning& from = source.option.meaning;
     const Meaning& to = target.option.meaning;
     if (is_distinctive(source.signature, !source_.prefix.empty())) return true;
@@ -251,13 +251,13 @@ class Pool {
            !any_of(from.concepts ^ to.concepts, is::embedding | is::stem | is::pooler);
   }
 
-  static bool are_named_alike(const Part& source, const Part& target) {
+  static bool are_named_alike(const Unit& source, const Unit& target) {
     const auto [shared, all] = overlap(source.option.meaning, target.option.meaning);
     return shared > 0 && 3 * shared >= all;
   }
 
   /// `choice` is the doubt about which layer it is, if any.
-  void link(const Part& source, const Part& target, std::string_view evidence,
+  void link(const Unit& source, const Unit& target, std::string_view evidence,
             std::string_view choice = "", bool is_guess = false) {
     const bool is_fusion = source.layers.size() + target.layers.size() > 2;
     std::string arrangement;
@@ -272,18 +272,18 @@ class Pool {
       std::vector<Weight*> sources = source.weights(from);
       std::vector<Weight*> targets = target.weights(to);
       if (sources.empty() || targets.empty()) return true;
-      std::optional<Recipe> recipe = fit(sources, targets, round_ == Round::loose);
-      if (!recipe) return false;
-      recipe->evidence = (source_.prefix.empty() ? "" : "blocks of like size, in order; ");
-      recipe->evidence += evidence;
-      recipe->doubt(Doubt::choice, choice);
-      recipe->doubt(Doubt::arrangement, arrangement);
-      recipe->is_guess = is_guess;
+      std::optional<Transform> transform = fit(sources, targets, round_ == Round::loose);
+      if (!transform) return false;
+      transform->evidence = (source_.prefix.empty() ? "" : "blocks of like size, in order; ");
+      transform->evidence += evidence;
+      transform->doubt(Doubt::choice, choice);
+      transform->doubt(Doubt::arrangement, arrangement);
+      transform->is_guess = is_guess;
       if (!source_.prefix.empty() && !is_fusion)
-        recipe->paths_in_block = {hash_of(source.option.path), hash_of(target.option.path)};
-      recipe->rests_on_words = rests_on_words;
+        transform->paths_in_block = {hash_of(source.option.path), hash_of(target.option.path)};
+      transform->rests_on_words = rests_on_words;
       add(links_, {std::move(sources), std::move(targets),
-                   std::make_shared<const Recipe>(std::move(*recipe))});
+                   std::make_shared<const Transform>(std::move(*transform))});
       return true;
     };
     if (source.leaf != target.leaf && (source.layers[0]->is_bare || target.layers[0]->is_bare)) {
@@ -327,7 +327,7 @@ class Pool {
   Links& links_;
   std::array<Hosts, 2> hosts_;
   Round round_ = Round::strict;
-  std::array<std::vector<Part>, 2> parts_;
+  std::array<std::vector<Unit>, 2> parts_;
   bool are_in_step_ = false;
   std::map<std::array<std::uint64_t, 3>, int> offsets_;
   /// Links that hold only if every layer finds its counterpart.
@@ -339,7 +339,7 @@ class Pool {
 }  // namespace
 
 void link_layers(const Scope& source, const Scope& target, Links& links) {
-  Pool(source, target, links).run();
+  LayerMatcher(source, target, links).run();
 }
 
 }  // namespace tensorgraft::matching

@@ -32,7 +32,7 @@ enum class Doubt : std::uint8_t {
 };
 
 /// How sources become targets, and why we think so.
-struct Recipe {
+struct Transform {
   /// For each source, before they are joined or cut.
   std::vector<std::vector<Step>> before{};
   /// Along which they are joined or cut, and the sizes of the parts along it.
@@ -50,7 +50,7 @@ struct Recipe {
   bool is_guess = false;
   /// Whether the two names alone would suggest it.
   bool rests_on_words = false;
-  bool are_namesakes = false;
+  bool has_same_name = false;
   bool is_shown_by_values = false;
   /// Hashes of the two paths below their blocks. Zero outside any block.
   std::pair<std::uint64_t, std::uint64_t> paths_in_block{};
@@ -66,10 +66,10 @@ struct Link {
   std::vector<Weight*> sources;
   std::vector<Weight*> targets;
   /// Shared by the links of repeated blocks.
-  std::shared_ptr<const Recipe> recipe;
+  std::shared_ptr<const Transform> transform;
 
-  bool is_sure() const { return recipe->doubts.empty(); }
-  bool has(Doubt kind) const { return recipe->doubts.contains(kind); }
+  bool is_sure() const { return transform->doubts.empty(); }
+  bool has(Doubt kind) const { return transform->doubts.contains(kind); }
 
   /// Marks its weights as taken, or as free again.
   void bind() const {
@@ -81,24 +81,24 @@ struct Link {
     for (Weight* target : targets) target->partner = nullptr;
   }
 
-  /// Changes the recipe of this link alone.
-  Recipe& own_recipe() {
-    auto own = std::make_shared<Recipe>(*recipe);
-    recipe = own;
+  /// Changes the transform of this link alone.
+  Transform& own_transform() {
+    auto own = std::make_shared<Transform>(*transform);
+    transform = own;
     return *own;
   }
   void cast_doubt(Doubt kind, std::string_view reason) {
     if (is_sure()) unbind();
-    if (!has(kind)) own_recipe().doubt(kind, reason);
+    if (!has(kind)) own_transform().doubt(kind, reason);
   }
   /// Settles one doubt, and binds the link if that was its last. Does nothing, and returns false,
   /// where another link has taken its weights. Only by name may a source serve twice.
   bool settle(Doubt kind) {
     if (!has(kind) || !std::ranges::all_of(targets, &Weight::is_free) ||
-        !(recipe->are_namesakes || std::ranges::all_of(sources, &Weight::is_free))) {
+        !(transform->has_same_name || std::ranges::all_of(sources, &Weight::is_free))) {
       return false;
     }
-    own_recipe().doubts.erase(kind);
+    own_transform().doubts.erase(kind);
     if (is_sure()) bind();
     return true;
   }

@@ -26,8 +26,8 @@ MatchOp op_of(const Link& link) {
   const auto has = [](const std::vector<Step>& steps, Step::Kind kind) {
     return std::ranges::count(steps, kind, &Step::kind) > 0;
   };
-  if (has(link.recipe->after[0], Step::Kind::resize)) return MatchOp::resize;
-  return has(link.recipe->before[0], Step::Kind::permute) ? MatchOp::transpose : MatchOp::copy;
+  if (has(link.transform->after[0], Step::Kind::resize)) return MatchOp::resize;
+  return has(link.transform->before[0], Step::Kind::permute) ? MatchOp::transpose : MatchOp::copy;
 }
 
 std::vector<std::string> free_weights_of(const matching::Model& model) {
@@ -71,7 +71,7 @@ struct Match::State {
       for (const matching::Weight* weight : link.targets) {
         link_of[weight->entry - target.all_entries().data()] = &link;
         if (!weight->entry->implied) ++matched;
-        for (const std::string& caveat : link.recipe->caveats)
+        for (const std::string& caveat : link.transform->caveats)
           by_caveat[caveat].push_back(weight->entry->name);
       }
     }
@@ -96,7 +96,7 @@ struct Match::State {
             own = source.find(follower_name(entry.name, leader, own->name).value_or(""));
           if (own != nullptr) sources.push_back(own);
         }
-        const std::string_view evidence = link->recipe->evidence;
+        const std::string_view evidence = link->transform->evidence;
         if (sources.size() == link->sources.size())
           visit(entry, sources, op_of(*link), leader.empty() ? evidence : "follows its variable");
       } else if (entry.role == Role::optimizer || entry.role == Role::step) {

@@ -7,9 +7,9 @@
 
 #include "base/errors.h"
 #include "base/names.h"
+#include "checkpoint/lookup.h"
 #include "edit/pattern.h"
 #include "match/numbered.h"
-#include "tensor/lookup.h"
 
 namespace tensorgraft::matching {
 namespace {
@@ -124,7 +124,7 @@ Example Rewriter::example_of(const Task& task, std::size_t cut) const {
   std::vector<std::string_view> from;
   for (const std::size_t id : task.from) from.push_back(names_[id]);
   if (cut == 0) {
-    return {outline_of(from), task.to.empty() ? Outline() : outline_of(task.to, task.sizes)};
+    return {skeleton_of(from), task.to.empty() ? NameSkeleton() : skeleton_of(task.to, task.sizes)};
   }
   Example example;
   if (task.to.empty()) {

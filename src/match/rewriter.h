@@ -9,7 +9,7 @@
 
 #include "base/hash_index.h"
 #include "match/link.h"
-#include "match/outline.h"
+#include "match/wording.h"
 #include "tensorgraft/edit.h"
 
 namespace tensorgraft::matching {

@@ -33,14 +33,14 @@ Task task_for(const Step& step, std::size_t id, std::string_view evidence) {
   return task;
 }
 
-std::string_view why(const Step& step, const Recipe& recipe) {
-  if (step.kind == Step::Kind::resize) return recipe.evidence;
+std::string_view why(const Step& step, const Transform& transform) {
+  if (step.kind == Step::Kind::resize) return transform.evidence;
   return "the two sides lay these out differently";
 }
 
 std::string doubts_about(const Link& link) {
   std::vector<std::string> reasons;
-  for (const auto& [kind, reason] : link.recipe->doubts) reasons.push_back(reason);
+  for (const auto& [kind, reason] : link.transform->doubts) reasons.push_back(reason);
   return joined(reasons, ". Also, ");
 }
 
@@ -55,7 +55,7 @@ class Writer {
       if (!link.is_sure()) {
         candidates_.push_back(&link);
         // Under its own name, `graft --resize` can still take a table that differs in size.
-        if (link.recipe->after[0].empty()) undecided_.insert(id_of(link.sources[0]));
+        if (link.transform->after[0].empty()) undecided_.insert(id_of(link.sources[0]));
       } else if (is_linked_[id_of(link.sources[0])]) {
         repeats_.push_back(&link);
       } else {
@@ -66,11 +66,11 @@ class Writer {
   }
 
   RuleSet run() {
-    change_shapes(&Recipe::before,
+    change_shapes(&Transform::before,
                   [&](const Link& link, auto i) { return id_of(link.sources[i]); });
     respell();
     move();
-    change_shapes(&Recipe::after, [&](const Link& link, std::size_t i) {
+    change_shapes(&Transform::after, [&](const Link& link, std::size_t i) {
       return names_.find(link.targets[i]->entry->name).value_or(0);
     });
     copy();
@@ -96,15 +96,15 @@ class Writer {
   }
 
   template <typename IdOf>
-  void change_shapes(std::vector<std::vector<Step>> Recipe::* when, const IdOf& id_of_part) {
+  void change_shapes(std::vector<std::vector<Step>> Transform::* when, const IdOf& id_of_part) {
     for (std::size_t stage = 0;; ++stage) {
       std::vector<Task> tasks;
       for (const Link* link : firsts_) {
-        const std::vector<std::vector<Step>>& parts = (*link->recipe).*when;
+        const std::vector<std::vector<Step>>& parts = (*link->transform).*when;
         for (std::size_t i = 0; i < parts.size(); ++i) {
           if (stage >= parts[i].size()) continue;
           const Step& step = parts[i][stage];
-          tasks.push_back(task_for(step, id_of_part(*link, i), why(step, *link->recipe)));
+          tasks.push_back(task_for(step, id_of_part(*link, i), why(step, *link->transform)));
         }
       }
       if (tasks.empty()) return;
@@ -203,18 +203,19 @@ class Writer {
   }
 
   Task move_for(const Link& link) const {
-    const Recipe& recipe = *link.recipe;
-    Task task{"rename", "", {}, {}, {}, recipe.evidence};
+    const Transform& transform = *link.transform;
+    Task task{"rename", "", {}, {}, {}, transform.evidence};
     for (const Weight* weight : link.sources) task.from.push_back(id_of(weight));
     for (const Weight* weight : link.targets) task.to.emplace_back(weight->entry->name);
-    if (recipe.sizes.empty()) {
+    if (transform.sizes.empty()) {
       task.is_done = names_.name(task.from[0]) == task.to[0];
       return task;
     }
     task.verb = task.from.size() > 1 ? "concat" : "split";
-    task.argument = std::to_string(recipe.axis);
-    if (task.to.size() > 1 && std::ranges::min(recipe.sizes) != std::ranges::max(recipe.sizes))
-      task.sizes = recipe.sizes;
+    task.argument = std::to_string(transform.axis);
+    if (task.to.size() > 1 &&
+        std::ranges::min(transform.sizes) != std::ranges::max(transform.sizes))
+      task.sizes = transform.sizes;
     return task;
   }
 
@@ -257,7 +258,7 @@ class Writer {
                                {names_.find(first.name).value_or(0)},
                                {again.name},
                                {},
-                               link->recipe->evidence});
+                               link->transform->evidence});
     }
     for (std::vector<Task>& tasks : rounds) names_.perform(std::move(tasks));
   }
@@ -267,17 +268,18 @@ class Writer {
     std::vector<std::pair<Task, Example>> lines;
     const auto add_steps = [&](const std::vector<Step>& steps, std::string_view name) {
       for (const Step& step : steps)
-        lines.push_back({task_for(step, 0, ""), {outline_of({&name, 1})}});
+        lines.push_back({task_for(step, 0, ""), {skeleton_of({&name, 1})}});
     };
     Task task = move_for(link);
     if (is_linked_[task.from[0]]) task.verb = "copy";
     for (std::size_t i = 0; i < task.from.size() && !is_linked_[task.from[0]]; ++i)
-      add_steps(link.recipe->before[i], names_.name(task.from[i]));
+      add_steps(link.transform->before[i], names_.name(task.from[i]));
     const std::size_t cut = task.verb == "rename" && !link.sources[0]->layer->is_bare ? 1 : 0;
     if (!task.is_done)
       lines.emplace_back(task,
                          names_.example_of(task, std::min(cut, names_.unchanged_segments(task))));
-    for (std::size_t i = 0; i < task.to.size(); ++i) add_steps(link.recipe->after[i], task.to[i]);
+    for (std::size_t i = 0; i < task.to.size(); ++i)
+      add_steps(link.transform->after[i], task.to[i]);
     return lines;
   }
 

@@ -14,8 +14,8 @@ bool joins_two_matrices(const Link& link) {
     return weight->shape().size() == 2 && long_axes(weight->shape()) == 2 &&
            !is_table(*weight->layer);
   };
-  return link.recipe->sizes.empty() && link.recipe->after[0].empty() && is_dense(link.sources[0]) &&
-         is_dense(link.targets[0]);
+  return link.transform->sizes.empty() && link.transform->after[0].empty() &&
+         is_dense(link.sources[0]) && is_dense(link.targets[0]);
 }
 
 bool is_square(const Link& link) {
@@ -24,14 +24,14 @@ bool is_square(const Link& link) {
 
 }  // namespace
 
-void turn_squares(Links& links) {
+void orient_square_matrices(Links& links) {
   const auto group_of = [](const Link& link) {
     return std::pair(stack_of(*link.sources[0]->layer), link.targets[0]->layer->weight_word);
   };
   std::map<std::pair<Stack, std::string_view>, std::set<std::vector<Step>>> ways;
   for (const Link& link : links) {
     if (link.is_sure() && joins_two_matrices(link) && !is_square(link))
-      ways[group_of(link)].insert(link.recipe->before[0]);
+      ways[group_of(link)].insert(link.transform->before[0]);
   }
   for (Link& link : links) {
     if (!joins_two_matrices(link) || !is_square(link)) continue;
@@ -45,7 +45,7 @@ void turn_squares(Links& links) {
     if (seen.size() > 1) link.cast_doubt(Doubt::orientation, doubt_about_squares);
     if (seen.size() > 1 || (seen.empty() && is_doubted)) continue;
     const std::vector<Step> steps = seen.empty() ? std::vector<Step>() : *seen.begin();
-    if (steps != link.recipe->before[0]) link.own_recipe().before[0] = steps;
+    if (steps != link.transform->before[0]) link.own_transform().before[0] = steps;
     link.settle(Doubt::orientation);
   }
 }

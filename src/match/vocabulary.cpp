@@ -7,10 +7,10 @@
 
 #include "base/format.h"
 #include "base/units.h"
+#include "checkpoint/lookup.h"
 #include "match/choice.h"
 #include "match/dtypes.h"
 #include "match/form.h"
-#include "tensor/lookup.h"
 
 namespace tensorgraft::matching {
 namespace {
@@ -63,7 +63,7 @@ Link resized(Weight* source, Weight* target, const std::string& doubt) {
   const Form from = likely_form(*source);
   const Form to = likely_form(*target);
   const bool is_matrix = from.merged.size() == 2;
-  Recipe recipe{
+  Transform transform{
       .before = {is_matrix ? steps_between(source->shape(), from, to) : std::vector<Step>()},
       .after = {{{Step::Kind::resize, target->shape()}}},
       .evidence = formatted("a vocabulary of {} that now has {}", with_commas(from.signature()[0]),
@@ -72,8 +72,8 @@ Link resized(Weight* source, Weight* target, const std::string& doubt) {
           {"unless graft --vocab moves them by token, rows keep their places, which is right only "
            "if the old tokens kept their ids"},
       .is_guess = !doubt.empty()};
-  recipe.doubt(Doubt::counterpart, doubt);
-  return {{source}, {target}, std::make_shared<const Recipe>(std::move(recipe))};
+  transform.doubt(Doubt::counterpart, doubt);
+  return {{source}, {target}, std::make_shared<const Transform>(std::move(transform))};
 }
 
 /// Why a table of `from` rows may not be the start of one of `to`. Empty if it likely is.
@@ -150,7 +150,7 @@ void link_tied(Model& source, Model& target, Links& links) {
   std::vector<std::int64_t> vocabularies;
   for (std::size_t i = 0; i < links.size(); ++i) {
     const Weight* weight = links[i].targets[0];
-    if (!links[i].is_sure() || !links[i].recipe->sizes.empty() || !may_repeat(*weight->layer))
+    if (!links[i].is_sure() || !links[i].transform->sizes.empty() || !may_repeat(*weight->layer))
       continue;
     link_of[weight] = i;
     linked.push_back(weight);
@@ -165,7 +165,7 @@ void link_tied(Model& source, Model& target, Links& links) {
   const auto repeat = [&](const Weight* first, Weight* again, std::string_view evidence) {
     Link link = links[link_of.at(first)];
     link.targets.assign(1, again);
-    link.own_recipe().evidence = evidence;
+    link.own_transform().evidence = evidence;
     return link;
   };
   const std::vector<Weight*> spare = free_weights(source, is_output_layer);
@@ -189,11 +189,11 @@ void link_tied(Model& source, Model& target, Links& links) {
     Link link = repeat(first, weight, "the only source with a row for each token");
     // A checkpoint, or a spec that `ls` wrote, would have said so.
     if (into.traits().format.empty() || first->partner->entry->tie != 0) {
-      link.own_recipe().caveats.emplace_back(
+      link.own_transform().caveats.emplace_back(
           "right only if the model ties these, which shapes cannot show");
     } else {
-      link.own_recipe().doubt(Doubt::counterpart,
-                              "right only if the model ties these, and the target does not");
+      link.own_transform().doubt(Doubt::counterpart,
+                                 "right only if the model ties these, and the target does not");
     }
     add(links, std::move(link));
   }

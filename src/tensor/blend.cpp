@@ -4,10 +4,11 @@
 #include <array>
 #include <numeric>
 
+#include "engine/engine.h"
 #include "kernels/cast.h"
 #include "kernels/copy.h"
 #include "kernels/numbers.h"
-#include "tensor/engine.h"
+#include "tensor/impl.h"
 
 namespace tensorgraft {
 namespace {

@@ -1,6 +1,8 @@
 #include "tensor/impl.h"
 
 #include "base/errors.h"
+#include "engine/engine.h"
+#include "io/remote/remote_source.h"
 
 namespace tensorgraft {
 namespace {
@@ -52,6 +54,16 @@ AxisOrder inverse_of(const AxisOrder& order) {
   AxisOrder inverse(order.size());
   for (std::size_t axis = 0; axis < order.size(); ++axis) inverse[order[axis]] = axis;
   return inverse;
+}
+
+BlockGrid blocks_of(const TensorImpl& tensor, const Shape& cells, const Engine& engine) {
+  return {cells,
+          static_cast<std::int64_t>(engine.block_bytes(tensor.access())) / tensor.cell_bytes()};
+}
+
+void expect_reads(const TensorImpl& tensor, Engine& engine) {
+  if (!RemoteSource::any()) return;
+  tensor.for_each_extent([&](const Extent& extent) { engine.expect(extent.range); });
 }
 
 void read_dense(const TensorImpl& tensor, const Box& box, std::byte* out, Worker& worker) {

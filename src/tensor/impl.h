@@ -9,11 +9,13 @@
 #include <vector>
 
 #include "base/box.h"
-#include "tensor/extent.h"
+#include "engine/access.h"
+#include "engine/extent.h"
 #include "tensorgraft/tensor.h"
 
 namespace tensorgraft {
 
+class Engine;
 class Worker;
 
 /// Where the cells of a box go: the first one's address, and a stride in bytes for each axis.
@@ -29,14 +31,6 @@ struct Window {
 struct Placement {
   SourceRange range;
   Shape strides;
-};
-
-/// How a tensor reads best.
-struct Access {
-  /// One thread should read it from first to last.
-  bool in_order = false;
-  /// A block's bytes lie far apart, as in a transpose, so blocks should be as large as can be.
-  bool scattered = false;
 };
 
 /// A run of bytes shorter than this is not worth a system call of its own.
@@ -177,6 +171,12 @@ std::vector<T> in_order(const std::vector<T>& values, const AxisOrder& order) {
 
 /// The order that undoes `order`.
 AxisOrder inverse_of(const AxisOrder& order);
+
+/// `cells` of the tensor, cut into the blocks that one task of the engine should take.
+BlockGrid blocks_of(const TensorImpl& tensor, const Shape& cells, const Engine& engine);
+
+/// Engine::expect(), for all extents of the tensor.
+void expect_reads(const TensorImpl& tensor, Engine& engine);
 
 /// Reads a box into C order at `out`.
 void read_dense(const TensorImpl& tensor, const Box& box, std::byte* out, Worker& worker);

@@ -25,8 +25,8 @@ class IndexMemory {
   SharedShape shared(const Shape& shape);
 
   std::shared_ptr<Arena> names_ = std::make_shared<Arena>();
-  Pool<Extent> extents_;
-  Pool<StoredTensor> tensors_;
+  ChunkPool<Extent> extents_;
+  ChunkPool<StoredTensor> tensors_;
   /// Recent ones, by their hash. Many tensors have few shapes.
   std::array<SharedShape, 61> shapes_;
 };

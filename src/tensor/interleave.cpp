@@ -66,7 +66,7 @@ Tensor interleave(const Tensor& source, std::span<const std::int64_t> part_rows)
   return make_tensor<InterleavedTensor>(source.shape(), std::move(parts));
 }
 
-Tensor deal(const Tensor& source, std::int64_t count) {
+Tensor deinterleave(const Tensor& source, std::int64_t count) {
   const std::int64_t rows = source.shape()[0];
   if (count <= 1 || count >= rows) return source;
   // The full rounds are one transpose, so that all parts share a pass over the source.

@@ -69,7 +69,7 @@ Tensor gather(const Tensor& source, std::vector<std::int64_t> indices, std::size
 
 /// Deals the rows out in turn to `count` parts, and lays those one after another. The opposite of
 /// interleave().
-Tensor deal(const Tensor& source, std::int64_t count);
+Tensor deinterleave(const Tensor& source, std::int64_t count);
 
 /// `source` is parts of `part_rows` rows, one after another. Row `i` of the result is row `i / P`
 /// of part `i % P`. Throws invalid_argument unless dealing rows out in turn gives parts of those

@@ -1,9 +1,9 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "engine/engine.h"
 #include "kernels/cast.h"
 #include "kernels/copy.h"
-#include "tensor/engine.h"
 #include "tensor/kinds.h"
 
 namespace tensorgraft {

@@ -1,5 +1,5 @@
+#include "engine/engine.h"
 #include "kernels/copy.h"
-#include "tensor/engine.h"
 #include "tensor/kinds.h"
 
 namespace tensorgraft {

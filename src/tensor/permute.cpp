@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "base/errors.h"
-#include "tensor/engine.h"
+#include "engine/engine.h"
 #include "tensor/kinds.h"
 #include "tensor/spill.h"
 
@@ -45,7 +45,7 @@ class PermutedTensor final : public DerivedTensor {
 
  private:
   /// One pass of a job over this tensor.
-  struct Pass {
+  struct JobState {
     std::mutex mutex;
     std::uint64_t served_bytes = 0;
     std::uint64_t wasted_bytes = 0;
@@ -67,7 +67,8 @@ class PermutedTensor final : public DerivedTensor {
   /// Null while it is better to read the source.
   std::shared_ptr<const Spill> spill_for(const Box& part, Worker& worker) const {
     if (bytes() <= worker.scratch_bytes() || part.size == source().cells()) return nullptr;
-    Pass& pass = *worker.once<std::unique_ptr<Pass>>(this, [] { return std::make_unique<Pass>(); });
+    JobState& pass =
+        *worker.once<std::unique_ptr<JobState>>(this, [] { return std::make_unique<JobState>(); });
     const std::scoped_lock lock(pass.mutex);
     pass.wasted_bytes += waste_of(part);
     if (!pass.spill && pass.wasted_bytes > bytes()) {

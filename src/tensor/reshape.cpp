@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "engine/engine.h"
 #include "kernels/copy.h"
-#include "tensor/engine.h"
 #include "tensor/kinds.h"
 
 namespace tensorgraft {

@@ -8,11 +8,10 @@
 #include "base/text.h"
 
 namespace tensorgraft {
-namespace {
 
 /// Lets the threads write one after another, by offset. Tasks start in that order, so the one whose
 /// turn it is never waits.
-class Turns {
+class WriteOrder {
  public:
   void take(std::uint64_t offset, Worker& worker) {
     std::unique_lock lock(mutex_);
@@ -36,6 +35,8 @@ class Turns {
   std::condition_variable moved_;
   std::uint64_t position_ = 0;
 };
+
+namespace {
 
 std::string computed_bytes(const std::function<std::string()>& compute, std::uint64_t size) {
   std::string bytes = compute();
@@ -76,7 +77,7 @@ class Segments::Writing {
         };
       }
     }
-    BlockGrid grid = engine_.blocks_of(tensor, tensor.cells());
+    BlockGrid grid = blocks_of(tensor, tensor.cells(), engine_);
     const std::int64_t first = next_block_;
     const std::int64_t end = tensor.access().in_order ? grid.count() : first + 1;
     next_block_ = end % grid.count();
@@ -114,7 +115,7 @@ class Segments::Writing {
       }
     }
     if (sink_.is_upload()) {
-      turns_.take(start, worker);
+      write_order_.take(start, worker);
       for (const Segment& segment : batch) {
         if (const auto* compute = std::get_if<Computed>(&segment.content)) {
           std::ranges::copy(bytes_of(computed_bytes(*compute, segment.size)),
@@ -142,7 +143,7 @@ class Segments::Writing {
     }
     if (const auto* compute = std::get_if<Computed>(&segment.content);
         compute && sink_.is_upload()) {
-      turns_.take(segment.offset, worker);
+      write_order_.take(segment.offset, worker);
       put(segment.offset, bytes_of(computed_bytes(*compute, segment.size)), worker);
     }
     const auto* produce = std::get_if<Stream>(&segment.content);
@@ -187,9 +188,9 @@ class Segments::Writing {
     if (!sink_.is_upload()) {
       sink_.write(offset, bytes);
     } else if (!bytes.empty()) {
-      turns_.take(offset, worker);
+      write_order_.take(offset, worker);
       sink_.write(offset, bytes);
-      turns_.pass(bytes.size());
+      write_order_.pass(bytes.size());
     }
     worker.advance(bytes.size());
   }
@@ -199,7 +200,7 @@ class Segments::Writing {
   /// Whether the sink has cloned the tensor that `next_block_` is of.
   bool cloned_ = false;
   Sink& sink_;
-  Turns turns_;
+  WriteOrder write_order_;
   Engine& engine_;
   std::mutex overflows_mutex_;
   Overflows& overflows_;
@@ -269,7 +270,7 @@ void Segments::write(Sink& sink, Engine& engine, Overflows& overflows) const {
   for (const SourcePtr& source : copied_) engine.expect({source, 0, source->size()});
   for (const Segment& segment : segments_) {
     if (const auto* bytes = std::get_if<TensorBytes>(&segment.content)) {
-      engine.expect(bytes->tensor.impl());
+      expect_reads(bytes->tensor.impl(), engine);
     }
   }
   Writing writing(segments_, sink, engine, overflows);

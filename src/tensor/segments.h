@@ -9,7 +9,8 @@
 #include <variant>
 #include <vector>
 
-#include "tensor/engine.h"
+#include "engine/engine.h"
+#include "tensor/impl.h"
 
 namespace tensorgraft {
 

@@ -1,6 +1,6 @@
 #include <array>
 
-#include "tensor/engine.h"
+#include "engine/engine.h"
 #include "tensor/kinds.h"
 
 namespace tensorgraft {

@@ -1,7 +1,7 @@
 #include "tensor/spill.h"
 
+#include "engine/engine.h"
 #include "io/descriptor.h"
-#include "tensor/engine.h"
 #include "tensor/kinds.h"
 
 namespace tensorgraft {

@@ -3,8 +3,8 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "engine/engine.h"
 #include "kernels/copy.h"
-#include "tensor/engine.h"
 #include "tensor/index_memory.h"
 
 namespace tensorgraft {

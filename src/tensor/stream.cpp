@@ -48,14 +48,14 @@ void for_each_string(const TensorImpl& tensor, Worker& worker,
 void read_all(std::span<const ReadRequest> requests, Engine& engine) {
   for (const ReadRequest& request : requests) {
     // Reading ahead would fetch more than a slice asks for.
-    if (request.box.size == request.tensor->cells()) engine.expect(*request.tensor);
+    if (request.box.size == request.tensor->cells()) expect_reads(*request.tensor, engine);
   }
   std::size_t current = 0;
   std::int64_t next_block = 0;
   engine.run([&]() -> Engine::Task {
     for (; current < requests.size(); ++current, next_block = 0) {
       const ReadRequest& request = requests[current];
-      BlockGrid grid = engine.blocks_of(*request.tensor, request.box.size);
+      BlockGrid grid = blocks_of(*request.tensor, request.box.size, engine);
       if (next_block == grid.count()) continue;
       const std::int64_t first = next_block;
       next_block = request.tensor->access().in_order ? grid.count() : first + 1;

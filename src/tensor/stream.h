@@ -4,7 +4,8 @@
 #include <span>
 #include <string_view>
 
-#include "tensor/engine.h"
+#include "engine/engine.h"
+#include "tensor/impl.h"
 
 // Ways to get at the values of whole tensors.
 

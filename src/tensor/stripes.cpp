@@ -85,9 +85,9 @@ std::vector<Stripe> stripes_of(std::span<const Operands> operands) {
 }
 
 void expect_all(std::span<const Operands> operands, Engine& engine) {
-  for (const Operands& each : operands) engine.expect(*each.first);
+  for (const Operands& each : operands) expect_reads(*each.first, engine);
   for (const Operands& each : operands) {
-    if (each.second != nullptr) engine.expect(*each.second);
+    if (each.second != nullptr) expect_reads(*each.second, engine);
   }
 }
 

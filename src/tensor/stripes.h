@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "tensor/engine.h"
+#include "engine/engine.h"
+#include "tensor/impl.h"
 
 // Reductions over tensors, on all threads. Floating sums depend on where they are cut, so the cuts
 // here depend on the tensors alone: never on the threads or the memory of the job.

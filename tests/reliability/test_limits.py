@@ -93,7 +93,7 @@ def an_overlapping_view():
 
 
 @bomb
-def a_vast_sparse_tensor():
+def an_oversized_sparse_tensor():
     torch.save({"w": torch.sparse_coo_tensor([[0], [0]], [1.0], (1 << 25, 1 << 25))}, "m")
 
 
@@ -165,7 +165,7 @@ def a_shape_that_overflows():
 
 
 @bomb
-def a_vast_empty_shape():
+def an_oversized_empty_shape():
     write_safetensors({"w": empty_tensor([1 << 60, 0])})
 
 
@@ -251,7 +251,7 @@ def test_a_small_file_that_claims_much(write):
         run_confined(words + (" --force --no-sync" if "out" in words else ""))
 
 
-def test_a_vast_view_is_listed_and_sliced():
+def test_an_oversized_view_is_listed_and_sliced():
     a_stride_0_view()
     assert str(1 << 50) in run("ls", "m").stdout
     assert "[1. 1.]" in run("show", "m", "w", "--slice", "5:7").stdout
@@ -272,17 +272,17 @@ def test_a_tiny_file_cannot_keep_a_job_busy(make):
         assert b"Take a slice" in run_confined(words).stderr
 
 
-def test_real_broadcast_and_sparse_tensors_are_read_whole_beside_a_vast_one():
+def test_real_broadcast_and_sparse_tensors_are_read_whole_beside_an_oversized_one():
     nodes = torch.arange(12_000).repeat(5)
     edges = torch.stack([nodes, nodes.flip(0)])
     tensors = {
-        "vast": torch.ones(1).expand(1 << 40),
+        "oversized": torch.ones(1).expand(1 << 40),
         "position_ids": torch.arange(512).expand(64, -1),
         "mask": torch.ones(1, dtype=torch.bool).expand(32, 1024, 1024),
         "adjacency": torch.sparse_coo_tensor(edges, torch.ones(len(nodes)), (12_000, 12_000)),
     }
     torch.save(tensors, "m")
-    assert "Take a slice" in error_of("stats", "m", "vast")
+    assert "Take a slice" in error_of("stats", "m", "oversized")
     run("stats", "m", "position_ids", "mask", "adjacency")
 
 
@@ -300,8 +300,8 @@ def test_any_box_of_a_sparse_tensor_with_short_rows():
         assert np.load("out.npz")["w"].tolist() == expected.tolist()
 
 
-def test_a_vast_sparse_tensor_stays_sparse_in_torch():
-    a_vast_sparse_tensor()
+def test_an_oversized_sparse_tensor_stays_sparse_in_torch():
+    an_oversized_sparse_tensor()
     run("convert", "m", "out", "--move", "w", "v")
     assert torch.load("out")["v"].coalesce().values().tolist() == [1.0]
 

@@ -33,7 +33,7 @@ std::string difference(const Manifest& begun, const Manifest& wanted) {
                    in_quotes(other->name));
 }
 
-Error taken(Store& store, const std::string& version) {
+Error taken(VersionStore& store, const std::string& version) {
   const VersionState state = store.state_of(version);
   return already_exists(
              "version {} {}", in_quotes(version),
@@ -47,7 +47,7 @@ Error taken(Store& store, const std::string& version) {
 
 }  // namespace
 
-std::optional<Manifest> find_resumable(Store& store, const Manifest& wanted) {
+std::optional<Manifest> find_resumable(VersionStore& store, const Manifest& wanted) {
   const std::vector<Manifest> all = store.registered();
   const auto begun = wanted.version.empty() && !all.empty()
                          ? all.end() - 1
@@ -61,14 +61,14 @@ std::optional<Manifest> find_resumable(Store& store, const Manifest& wanted) {
   return *begun;
 }
 
-void require_unused(Store& store, const std::string& version) {
+void require_unused(VersionStore& store, const std::string& version) {
   if (!store.client().call({"HGET", store.registry_key(), version}).is_nil() ||
       store.exists(store.manifest_key(version)) || store.live() == version) {
     throw taken(store, version);
   }
 }
 
-void register_version(Store& store, Manifest& manifest) {
+void register_version(VersionStore& store, Manifest& manifest) {
   const std::vector<Manifest> earlier = store.registered();
   manifest.sequence = earlier.empty() ? 1 : earlier.back().sequence + 1;
   manifest.created = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
@@ -86,10 +86,10 @@ void register_version(Store& store, Manifest& manifest) {
   }
 }
 
-Claim::Claim(Store& store, const Manifest& manifest)
+Claim::Claim(VersionStore& store, const Manifest& manifest)
     : store_(store), manifest_(manifest), key_(store.claim_key(manifest.version)) {}
 
-Claim Claim::shared(Store& store, const Manifest& manifest, std::string token) {
+Claim Claim::shared(VersionStore& store, const Manifest& manifest, std::string token) {
   Claim claim(store, manifest);
   claim.token_ = std::move(token);
   if (manifest.ttl) {
@@ -101,7 +101,7 @@ Claim Claim::shared(Store& store, const Manifest& manifest, std::string token) {
   return claim;
 }
 
-Claim::Claim(Store& store, const Manifest& manifest, bool resumed) : Claim(store, manifest) {
+Claim::Claim(VersionStore& store, const Manifest& manifest, bool resumed) : Claim(store, manifest) {
   std::random_device random;
   token_ = formatted("{:08x}{:08x}{:08x}", random(), random(), random());
   if (manifest.ttl) {

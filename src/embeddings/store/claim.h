@@ -10,20 +10,20 @@ namespace tensorgraft::embeddings {
 
 /// The version that `--resume` goes on with, as it was begun. Empty when there is none to go on
 /// with. Throws unless it was begun from what `wanted` describes.
-std::optional<Manifest> find_resumable(Store& store, const Manifest& wanted);
+std::optional<Manifest> find_resumable(VersionStore& store, const Manifest& wanted);
 
 /// Throws already_exists, saying what to do, when the name is taken.
-void require_unused(Store& store, const std::string& version);
+void require_unused(VersionStore& store, const std::string& version);
 
 /// Names, dates and registers a new version. Its name is the Unix time unless it has one.
-void register_version(Store& store, Manifest& manifest);
+void register_version(VersionStore& store, Manifest& manifest);
 
 /// The right to write one registered version. Taking it ends any earlier export's.
 class Claim {
  public:
-  Claim(Store& store, const Manifest& manifest, bool resumed);
+  Claim(VersionStore& store, const Manifest& manifest, bool resumed);
   /// For a worker of the export that has the claim with this token.
-  static Claim shared(Store& store, const Manifest& manifest, std::string token);
+  static Claim shared(VersionStore& store, const Manifest& manifest, std::string token);
 
   const std::string& token() const { return token_; }
 
@@ -35,9 +35,9 @@ class Claim {
   void publish();
 
  private:
-  Claim(Store& store, const Manifest& manifest);
+  Claim(VersionStore& store, const Manifest& manifest);
 
-  Store& store_;
+  VersionStore& store_;
   const Manifest& manifest_;
   std::string key_;
   std::string token_;

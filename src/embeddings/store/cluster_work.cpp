@@ -101,7 +101,7 @@ std::string work_on_range(const Json& task, std::span<const Table> tables, const
   manifest.sequence = details.at("sequence").integer();
   manifest.created += std::chrono::seconds(details.at("created").integer());
   manifest.ttl = options.ttl;
-  Store store(url, options.redis);
+  VersionStore store(url, options.redis);
   LocalRowWork work(tables, manifest, store, options, range_of(task, manifest));
 
   const std::string_view step = task.at("step").string();

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "embeddings/pass.h"
+#include "embeddings/row_scan.h"
 #include "embeddings/store/rows.h"
 
 namespace tensorgraft::embeddings {

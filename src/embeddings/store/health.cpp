@@ -28,7 +28,7 @@ std::uint64_t allocated_bytes(std::uint64_t length) {
 }
 
 /// By the name of the node.
-std::map<std::string, double> estimated_bytes(Store& store, const Manifest& manifest) {
+std::map<std::string, double> estimated_bytes(VersionStore& store, const Manifest& manifest) {
   const redis::Client& client = store.client();
   const std::uint64_t overhead =
       entry_bytes + (manifest.ttl ? expiry_bytes : 0) + (client.is_cluster() ? cluster_bytes : 0);
@@ -76,7 +76,7 @@ Health::Nodes Health::ask(redis::Client& client) {
   return nodes;
 }
 
-void Health::require_room(Store& store, const Manifest& manifest, double share) const {
+void Health::require_room(VersionStore& store, const Manifest& manifest, double share) const {
   for (const auto& [name, bytes] : estimated_bytes(store, manifest)) {
     const auto found = nodes_.find(name);
     const Node node = found == nodes_.end() ? Node{} : found->second.value_or(Node{});

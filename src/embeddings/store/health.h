@@ -17,7 +17,7 @@ class Health {
   explicit Health(redis::Client& client);
 
   /// Throws limit_exceeded unless `share` of the version fits on every node.
-  void require_room(Store& store, const Manifest& manifest, double share) const;
+  void require_room(VersionStore& store, const Manifest& manifest, double share) const;
   /// On policies that may cost rows later, and nodes that tell nothing.
   std::vector<std::string> notes() const;
 

@@ -11,7 +11,7 @@ namespace {
 
 class Publication {
  public:
-  Publication(std::span<const Table> tables, Store& store, const ExportOptions& options,
+  Publication(std::span<const Table> tables, VersionStore& store, const ExportOptions& options,
               const Cluster* cluster)
       : store_(store),
         options_(options),
@@ -78,7 +78,7 @@ class Publication {
     }
   }
 
-  Store& store_;
+  VersionStore& store_;
   const ExportOptions& options_;
   Manifest manifest_;
   std::unique_ptr<RowWork> work_;
@@ -92,7 +92,7 @@ ExportResult publish(std::span<const Table> tables, const std::string& url,
   if (options.ttl && (options.ttl->count() < 1 || *options.ttl > std::chrono::years(100))) {
     throw invalid_argument("the time to live must lie between a second and 100 years");
   }
-  Store store(url, options.redis, [&] {
+  VersionStore store(url, options.redis, [&] {
     if (options.job.on_progress) options.job.on_progress({0, total_bytes(tables)});
   });
   // Before the source is read, which may take long.

@@ -3,7 +3,7 @@
 #include <span>
 #include <string>
 
-#include "tensor/cluster.h"
+#include "engine/cluster.h"
 #include "tensorgraft/embeddings.h"
 
 namespace tensorgraft::embeddings {

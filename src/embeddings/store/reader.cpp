@@ -55,7 +55,7 @@ struct Reader::State {
   }
 
   std::mutex mutex;
-  Store store;
+  VersionStore store;
   const Manifest manifest;
   const std::vector<TableInfo> tables;
 };

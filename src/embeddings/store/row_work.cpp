@@ -16,22 +16,23 @@ constexpr std::size_t sample_interval = 64;
 
 }  // namespace
 
-LocalRowWork::LocalRowWork(std::span<const Table> tables, const Manifest& manifest, Store& store,
-                           const ExportOptions& options, std::optional<RowRange> range)
+LocalRowWork::LocalRowWork(std::span<const Table> tables, const Manifest& manifest,
+                           VersionStore& store, const ExportOptions& options,
+                           std::optional<RowRange> range)
     : tables_(tables),
       manifest_(manifest),
       store_(store),
       options_(options),
       range_(range),
-      crew_(store.client()) {}
+      clients_(store.client()) {}
 
 /// A key is written in one step, and only from equal tables, so one that is there is right.
 /// Asking the server, rather than a record of progress, also finds what it has lost since.
 std::uint64_t LocalRowWork::count_missing() {
-  Pass pass = new_pass();
-  present_.assign(pass.batches(), 0);
+  RowScan scan = new_scan();
+  present_.assign(scan.batches(), 0);
   std::atomic<std::uint64_t> missing_bytes = 0;
-  crew_.run(pass, [&](const Batch& batch, redis::Client& client) {
+  clients_.run(scan, [&](const Batch& batch, redis::Client& client) {
     const std::vector<std::int64_t> numbers = batch.read_key_numbers();
     const std::int64_t missing = std::ssize(numbers) - keys_of(batch).count(client, numbers);
     present_[batch.number] = missing == 0 ? 1 : 0;
@@ -42,11 +43,11 @@ std::uint64_t LocalRowWork::count_missing() {
 }
 
 std::uint64_t LocalRowWork::write(const Claim& claim, const Health& health) {
-  Pass pass = new_pass();
-  pass.expect_rows();
+  RowScan scan = new_scan();
+  scan.expect_rows();
   std::atomic<std::uint64_t> rows = 0;
   std::atomic<redis::Clock::time_point> next_check = redis::Clock::now() + check_interval;
-  crew_.run(pass, [&](const Batch& batch, redis::Client& client) {
+  clients_.run(scan, [&](const Batch& batch, redis::Client& client) {
     const bool is_present = !present_.empty() && present_[batch.number] != 0;
     if (is_present && !range_) return;
     const std::vector<std::int64_t> numbers = batch.read_key_numbers();
@@ -64,16 +65,16 @@ std::uint64_t LocalRowWork::write(const Claim& claim, const Health& health) {
         left ? std::optional(std::chrono::ceil<std::chrono::seconds>(*left)) : std::nullopt);
     rows += batch.rows;
   });
-  if (!range_) pass.verify();
+  if (!range_) scan.verify();
   return rows;
 }
 
 /// A key-value table is read in full: nothing else would show that it has an id twice.
 void LocalRowWork::read_back() {
-  Pass pass = new_pass();
-  pass.expect_rows(!options_.verify);
+  RowScan scan = new_scan();
+  scan.expect_rows(!options_.verify);
   Comparison comparison;
-  crew_.run(pass, [&](const Batch& batch, redis::Client& client) {
+  clients_.run(scan, [&](const Batch& batch, redis::Client& client) {
     const bool sampled = batch.number % sample_interval == 0 || batch.first_row == 0 ||
                          batch.first_row + batch.rows == batch.table.rows;
     if (sampled || options_.verify || batch.table.keyed()) {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "embeddings/store/claim.h"
-#include "embeddings/store/crew.h"
+#include "embeddings/store/client_pool.h"
 #include "embeddings/store/health.h"
 #include "embeddings/store/rows.h"
 
@@ -33,30 +33,30 @@ class RowWork {
 /// In this process, for all rows or for one range of them.
 class LocalRowWork final : public RowWork {
  public:
-  LocalRowWork(std::span<const Table> tables, const Manifest& manifest, Store& store,
+  LocalRowWork(std::span<const Table> tables, const Manifest& manifest, VersionStore& store,
                const ExportOptions& options, std::optional<RowRange> range = {});
 
   std::uint64_t count_missing() override;
   std::uint64_t write(const Claim& claim, const Health& health) override;
   void read_back() override;
-  bool was_disturbed() const override { return crew_.was_disturbed(); }
+  bool was_disturbed() const override { return clients_.was_disturbed(); }
 
   /// A range is not verified against the stored checksums, which cover more. Instead write() sums
   /// up its share of the table's, for the driver to compare.
   std::uint32_t checksum_of_range() const { return checksum_; }
 
  private:
-  Pass new_pass() const { return {tables_, manifest_.tables, options_.job, range_}; }
+  RowScan new_scan() const { return {tables_, manifest_.tables, options_.job, range_}; }
   TableKeys keys_of(const Batch& batch) const {
     return {store_.prefix(), manifest_, batch.table_id};
   }
 
   std::span<const Table> tables_;
   const Manifest& manifest_;
-  Store& store_;
+  VersionStore& store_;
   const ExportOptions& options_;
   std::optional<RowRange> range_;
-  Crew crew_;
+  ClientPool clients_;
   /// For each batch, whether all its keys are there. Empty: none is.
   std::vector<char> present_;
   std::atomic<std::uint32_t> checksum_ = 0;

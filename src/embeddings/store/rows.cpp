@@ -130,7 +130,7 @@ redis::Commands TableKeys::commands_for(std::string_view name, Numbers numbers,
   return commands;
 }
 
-void scan_rows(Store& store, std::span<const std::string> versions,
+void scan_rows(VersionStore& store, std::span<const std::string> versions,
                const std::function<void(std::span<const std::string_view>)>& take) {
   const std::string pattern =
       glob_escaped(store.prefix() + ":" + (versions.size() == 1 ? versions[0] + ":" : "")) + "*";

@@ -47,7 +47,7 @@ class TableKeys {
 
 /// Hands `take` the row keys of some versions, page by page. Walks the whole database, and may
 /// give a key twice.
-void scan_rows(Store& store, std::span<const std::string> versions,
+void scan_rows(VersionStore& store, std::span<const std::string> versions,
                const std::function<void(std::span<const std::string_view>)>& take);
 
 }  // namespace tensorgraft::embeddings

@@ -19,7 +19,7 @@ std::string password_of(const RedisOptions& options) {
 }
 
 redis::Client connect(const std::string& url, const RedisOptions& options,
-                      std::function<void()> meanwhile) {
+                      std::function<void()> on_wait) {
   if (options.prefix.empty()) throw invalid_argument("the prefix is empty");
   if (options.timeout.count() <= 0 || options.timeout > std::chrono::years(1)) {
     throw invalid_argument("the time-out must lie between a millisecond and a year");
@@ -31,7 +31,7 @@ redis::Client connect(const std::string& url, const RedisOptions& options,
   } else if (!(options.ca_file + options.cert_file + options.key_file).empty()) {
     throw invalid_argument("certificates are given, but the URL is not for TLS. Write rediss://");
   }
-  return {std::move(endpoint), {options.timeout, std::move(meanwhile)}};
+  return {std::move(endpoint), {options.timeout, std::move(on_wait)}};
 }
 
 }  // namespace
@@ -44,29 +44,30 @@ void check_version_name(std::string_view version) {
   }
 }
 
-Store::Store(const std::string& url, const RedisOptions& options, std::function<void()> meanwhile)
-    : prefix_(options.prefix), client_(connect(url, options, std::move(meanwhile))) {}
+VersionStore::VersionStore(const std::string& url, const RedisOptions& options,
+                           std::function<void()> on_wait)
+    : prefix_(options.prefix), client_(connect(url, options, std::move(on_wait))) {}
 
-std::string Store::claim_key(std::string_view version) const {
+std::string VersionStore::claim_key(std::string_view version) const {
   return formatted("{}:{}:claim", prefix_, version);
 }
 
-std::string Store::manifest_key(std::string_view version) const {
+std::string VersionStore::manifest_key(std::string_view version) const {
   return formatted("{}:{}:manifest", prefix_, version);
 }
 
-std::optional<std::string> Store::get(std::string_view key) {
+std::optional<std::string> VersionStore::get(std::string_view key) {
   const redis::Reply reply = client_.call({"GET", key});
   return reply.is_nil() ? std::nullopt : std::optional(reply.text());
 }
 
-std::optional<std::chrono::milliseconds> Store::time_left(std::string_view key) {
+std::optional<std::chrono::milliseconds> VersionStore::time_left(std::string_view key) {
   const std::chrono::milliseconds left(client_.call({"PTTL", key}).integer());
   return left.count() < 0 ? std::nullopt : std::optional(left);
 }
 
-void Store::set(std::string_view key, std::string_view value,
-                std::optional<std::chrono::milliseconds> life) {
+void VersionStore::set(std::string_view key, std::string_view value,
+                       std::optional<std::chrono::milliseconds> life) {
   if (life) {
     client_.call({"SET", key, value, "PX", std::to_string(std::max<long>(life->count(), 1))});
   } else {
@@ -74,14 +75,14 @@ void Store::set(std::string_view key, std::string_view value,
   }
 }
 
-VersionState Store::state_of(std::string_view version) {
+VersionState VersionStore::state_of(std::string_view version) {
   // An export writes the manifest before it gives up the claim, so the claim is read first.
   const bool claimed = exists(claim_key(version));
   if (exists(manifest_key(version))) return VersionState::complete;
   return claimed ? VersionState::unfinished : VersionState::expired;
 }
 
-std::vector<Manifest> Store::registered() {
+std::vector<Manifest> VersionStore::registered() {
   std::vector<Manifest> manifests;
   const redis::Reply fields = client_.call({"HGETALL", registry_key()});
   for (std::size_t i = 1; i < fields.items().size(); i += 2) {
@@ -93,7 +94,7 @@ std::vector<Manifest> Store::registered() {
   return manifests;
 }
 
-Manifest Store::published(const std::string& version) {
+Manifest VersionStore::published(const std::string& version) {
   const std::optional<std::string> name = version.empty() ? live() : version;
   if (!name) {
     throw not_found("no version is live under the prefix {}", in_quotes(prefix_))
@@ -110,7 +111,7 @@ Manifest Store::published(const std::string& version) {
       .in_file(client_.name());
 }
 
-Error Store::no_such_version(const std::string& version) {
+Error VersionStore::no_such_version(const std::string& version) {
   std::vector<std::string> names;
   for (const Manifest& manifest : registered()) names.push_back(manifest.version);
   std::ranges::reverse(names);
@@ -120,7 +121,8 @@ Error Store::no_such_version(const std::string& version) {
       .in_file(client_.name());
 }
 
-void Store::switch_to(const std::string& version, const std::function<void()>& require_whole) {
+void VersionStore::switch_to(const std::string& version,
+                             const std::function<void()>& require_whole) {
   const std::optional<std::string> previous = live();
   require_whole();
   set(pointer_key(), version);
@@ -137,7 +139,7 @@ void Store::switch_to(const std::string& version, const std::function<void()>& r
   }
 }
 
-Manifest Store::parse(std::string_view text) const {
+Manifest VersionStore::parse(std::string_view text) const {
   return within_file(client_.name(), [&] {
     Manifest manifest = Manifest::parse(text);
     check_version_name(manifest.version);

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "embeddings/manifest.h"
-#include "embeddings/redis/client.h"
+#include "redis/client.h"
 
 namespace tensorgraft::embeddings {
 
@@ -24,10 +24,11 @@ void check_version_name(std::string_view version);
 /// No step takes a lock, which a full server would refuse to store just when it must be pruned.
 /// Instead, making a version live and removing it each write their own key and then read the
 /// other's, so that in a race at least one of them sees the other and steps back.
-class Store {
+class VersionStore {
  public:
-  /// `meanwhile` is called while the server keeps us waiting, and may throw.
-  Store(const std::string& url, const RedisOptions& options, std::function<void()> meanwhile = {});
+  /// `on_wait` is called while the server keeps us waiting, and may throw.
+  VersionStore(const std::string& url, const RedisOptions& options,
+               std::function<void()> on_wait = {});
 
   redis::Client& client() { return client_; }
   const std::string& prefix() const { return prefix_; }

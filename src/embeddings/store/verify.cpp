@@ -3,11 +3,11 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "checkpoint/lookup.h"
+#include "embeddings/store/client_pool.h"
 #include "embeddings/store/comparison.h"
-#include "embeddings/store/crew.h"
 #include "embeddings/tables.h"
 #include "tensor/kinds.h"
-#include "tensor/lookup.h"
 
 namespace tensorgraft::embeddings {
 namespace {
@@ -31,7 +31,7 @@ void require_matches(const Manifest& manifest, const std::vector<std::string>& g
 
 Verification verify(const Checkpoint& checkpoint, const std::string& url,
                     const VerifyOptions& options) {
-  Store store(url, options.redis);
+  VersionStore store(url, options.redis);
   const Manifest manifest = store.published(options.version);
   require_matches(manifest, options.globs);
   const std::vector<Variable> variables = catalog(checkpoint);
@@ -63,13 +63,13 @@ Verification verify(const Checkpoint& checkpoint, const std::string& url,
     ids.push_back(id);
   }
 
-  Pass pass(tables, layouts, options.job);
-  pass.expect_rows();
+  RowScan scan(tables, layouts, options.job);
+  scan.expect_rows();
   Comparison comparison;
-  Crew(store.client()).run(pass, [&](const Batch& batch, redis::Client& client) {
+  ClientPool(store.client()).run(scan, [&](const Batch& batch, redis::Client& client) {
     comparison.add(batch, {store.prefix(), manifest, ids[batch.table_id]}, client);
   });
-  pass.verify();
+  scan.verify();
   result.rows_compared = comparison.rows();
   std::ranges::copy(comparison.problems(), std::back_inserter(result.problems));
   return result;

@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::int64_t keys_per_count = 16384;
 
-std::vector<Version> list_versions(Store& store) {
+std::vector<Version> list_versions(VersionStore& store) {
   const std::optional<std::string> live = store.live();
   std::vector<Version> found;
   for (const Manifest& manifest : store.registered()) {
@@ -29,7 +29,7 @@ std::vector<Version> list_versions(Store& store) {
   return found;
 }
 
-std::string version_before_live(Store& store) {
+std::string version_before_live(VersionStore& store) {
   const std::vector<Version> all = list_versions(store);
   for (auto version = std::ranges::find(all, true, &Version::live); version != all.begin();) {
     if ((--version)->state == VersionState::complete) return version->name;
@@ -38,7 +38,7 @@ std::string version_before_live(Store& store) {
       .in_file(store.client().name());
 }
 
-std::int64_t count_dense_keys(Store& store, const Manifest& manifest, std::size_t table_id) {
+std::int64_t count_dense_keys(VersionStore& store, const Manifest& manifest, std::size_t table_id) {
   TableKeys keys(store.prefix(), manifest, table_id);
   const std::int64_t total = manifest.tables[table_id].keys();
   std::int64_t found = 0;
@@ -50,7 +50,7 @@ std::int64_t count_dense_keys(Store& store, const Manifest& manifest, std::size_
   return found;
 }
 
-void require_all_keys(Store& store, const Manifest& manifest) {
+void require_all_keys(VersionStore& store, const Manifest& manifest) {
   std::vector<std::int64_t> found(manifest.tables.size());
   // The ids of a key-value table are nowhere but in its keys.
   if (std::ranges::any_of(manifest.tables, &StoredTable::keyed)) {
@@ -72,12 +72,12 @@ void require_all_keys(Store& store, const Manifest& manifest) {
   }
 }
 
-Error is_live(Store& store, const std::string& version) {
+Error is_live(VersionStore& store, const std::string& version) {
   return invalid_argument("version {} is live, and is never pruned", in_quotes(version))
       .in_file(store.client().name());
 }
 
-std::vector<std::string> choose_to_prune(Store& store, const PruneOptions& options) {
+std::vector<std::string> choose_to_prune(VersionStore& store, const PruneOptions& options) {
   const std::vector<Version> all = list_versions(store);
   std::vector<std::string> chosen;
   for (const std::string& name : options.versions) {
@@ -103,7 +103,7 @@ std::vector<std::string> choose_to_prune(Store& store, const PruneOptions& optio
 }
 
 /// Closes a version to readers, exports and rollbacks, before any of its rows go.
-void retire(Store& store, const std::string& version) {
+void retire(VersionStore& store, const std::string& version) {
   const std::string key = store.manifest_key(version);
   store.client().call({"DEL", store.claim_key(version)});
   const std::optional<std::string> manifest = store.get(key);
@@ -115,7 +115,7 @@ void retire(Store& store, const std::string& version) {
   throw is_live(store, version);
 }
 
-void delete_rows(Store& store, std::span<const std::string> names) {
+void delete_rows(VersionStore& store, std::span<const std::string> names) {
   // A key that moves between nodes can slip past one scan.
   for (bool again = true; std::exchange(again, false);) {
     scan_rows(store, names, [&](std::span<const std::string_view> keys) {
@@ -140,13 +140,13 @@ std::string_view name_of(VersionState state) {
 }
 
 std::vector<Version> versions(const std::string& url, const RedisOptions& redis) {
-  Store store(url, redis);
+  VersionStore store(url, redis);
   return list_versions(store);
 }
 
 std::string rollback(const std::string& url, const std::string& version,
                      const RedisOptions& redis) {
-  Store store(url, redis);
+  VersionStore store(url, redis);
   const Manifest manifest = store.published(version.empty() ? version_before_live(store) : version);
   require_all_keys(store, manifest);
   store.switch_to(manifest.version, [&] { store.published(manifest.version); });
@@ -154,7 +154,7 @@ std::string rollback(const std::string& url, const std::string& version,
 }
 
 std::vector<std::string> prune(const std::string& url, const PruneOptions& options) {
-  Store store(url, options.redis);
+  VersionStore store(url, options.redis);
   std::vector<std::string> names = choose_to_prune(store, options);
   if (options.dry_run || names.empty()) return names;
   for (const std::string& name : names) retire(store, name);

@@ -6,9 +6,9 @@
 #include "base/errors.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "checkpoint/extras.h"
 #include "formats/shards.h"
 #include "io/cursor.h"
-#include "tensor/extras.h"
 #include "tensor/kinds.h"
 
 namespace tensorgraft::gguf {
@@ -112,7 +112,7 @@ Tensor tensor_of(const Listed& listed, const SourcePtr& file, std::uint64_t data
                 std::make_shared<const Extent>(Extent{{file, start, size}, listed.name}));
 }
 
-class Model {
+class GgufFiles {
  public:
   void add_file(const SourcePtr& file, Damage& damage) {
     Cursor cursor({file, 0, file->size()});
@@ -181,7 +181,7 @@ std::optional<Path> locate(const Candidate& candidate) {
 
 Checkpoint open(const Candidate& located, Damage& damage) {
   damage.note_unchecked_values();
-  Model model;
+  GgufFiles model;
   model.add_file(located.path.open(), damage);
   const std::uint64_t count = model.split_count;
   const std::optional<ShardName> shard = shard_name_of(located.path);

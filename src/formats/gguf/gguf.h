@@ -1,6 +1,5 @@
 #pragma once
-
-#include "formats/format.h"
+#include "formats/reader.h"
 
 namespace tensorgraft::gguf {
 

@@ -4,12 +4,15 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
-#include "containers/json.h"
-#include "formats/huggingface/folder.h"
-#include "io/text_file.h"
+#include "codec/json.h"
+#include "codec/text_file.h"
+#include "formats/huggingface/huggingface.h"
+#include "formats/model_folder.h"
 
 namespace tensorgraft::huggingface {
 namespace {
+
+using namespace model_folder;
 
 constexpr std::size_t shards_at_once = 64;
 
@@ -23,9 +26,9 @@ bool is_side_file(std::string_view name) {
 }
 
 bool is_index(const Candidate& candidate) {
-  const std::string head = strict_json(decode_text(candidate.head));
-  return trimmed(head).starts_with('{') &&
-         (contains(head, "\"weight_map\"") || candidate.path.name().ends_with(".index.json"));
+  return starts_json_object(candidate.head) &&
+         (contains(decode_text(candidate.head), "\"weight_map\"") ||
+          candidate.path.name().ends_with(".index.json"));
 }
 
 std::optional<Path> locate(const Candidate& candidate) {
@@ -98,7 +101,7 @@ void add_shard(Model& model, const Checkpoint& shard) {
 Model open_shards(const Candidate& index, Damage& damage) {
   NamesByShard names_by_shard;
   std::map<std::string, std::string> shard_of;
-  const Json root = Json::parse(strict_json(read_text(*index.file)));
+  const Json root = Json::read_file(*index.file);
   for (const Json& item : root.at("weight_map").object()) {
     names_by_shard[item.string()].push_back(item.key());
     shard_of[item.key()] = item.string();
@@ -150,7 +153,7 @@ Model open_shards(const Candidate& index, Damage& damage) {
 }
 
 bool config_ties_output_layer(const Path& config, std::string_view embedding) {
-  const Json root = Json::parse(strict_json(read_text(*config.open())));
+  const Json root = Json::read_file(*config.open());
   const Json* flag = root.find("tie_word_embeddings");
   const Json* architectures = root.find("architectures");
   if (architectures == nullptr) return flag != nullptr && flag->boolean();
@@ -215,17 +218,6 @@ Checkpoint open(const Candidate& located, Damage& damage) {
 }
 
 }  // namespace
-
-std::optional<FoundWeights> weights_in(const Path& folder) {
-  for (const Library& library : libraries) {
-    for (const WeightNames& names : library) {
-      for (const std::string& name : {names.single(), names.index()}) {
-        if (folder.child(name).is_file()) return FoundWeights{&library, folder.child(name)};
-      }
-    }
-  }
-  return std::nullopt;
-}
 
 FormatReader reader() { return {locate, open}; }
 

@@ -3,10 +3,10 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
-#include "containers/zip.h"
-#include "formats/numpy/npy.h"
+#include "checkpoint/extras.h"
+#include "codec/npy.h"
+#include "codec/zip.h"
 #include "formats/roles.h"
-#include "tensor/extras.h"
 #include "tensor/kinds.h"
 
 namespace tensorgraft::numpy {

@@ -1,6 +1,6 @@
 #pragma once
-
-#include "formats/format.h"
+#include "formats/reader.h"
+#include "formats/writer.h"
 
 namespace tensorgraft::numpy {
 

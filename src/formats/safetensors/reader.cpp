@@ -4,7 +4,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
-#include "containers/json_reader.h"
+#include "codec/json_reader.h"
 #include "formats/roles.h"
 #include "formats/safetensors/safetensors.h"
 #include "tensor/index_memory.h"

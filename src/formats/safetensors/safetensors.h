@@ -4,7 +4,8 @@
 #include <optional>
 #include <string_view>
 
-#include "formats/format.h"
+#include "formats/reader.h"
+#include "formats/writer.h"
 
 namespace tensorgraft::safetensors {
 

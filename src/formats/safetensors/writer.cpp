@@ -3,7 +3,7 @@
 #include "base/errors.h"
 #include "base/json_writer.h"
 #include "base/text.h"
-#include "formats/huggingface/folder.h"
+#include "formats/model_folder.h"
 #include "formats/safetensors/safetensors.h"
 
 namespace tensorgraft::safetensors {
@@ -90,7 +90,7 @@ std::string header_of(std::span<const Entry* const> entries,
   return header;
 }
 
-Segments lay_out(const Checkpoint& checkpoint, const huggingface::FileContext& context) {
+Segments lay_out(const Checkpoint& checkpoint, const model_folder::FileContext& context) {
   std::vector<const Entry*> entries;
   for (const Entry& entry : checkpoint.entries()) entries.push_back(&entry);
   // Wide cells first keeps every tensor aligned. Within a width the order stays.
@@ -112,8 +112,8 @@ Segments lay_out(const Checkpoint& checkpoint, const huggingface::FileContext& c
 
 WritePlan plan(const Checkpoint& checkpoint, const Destination& destination,
                const SaveOptions& options) {
-  return huggingface::plan_files(checkpoint, destination, options,
-                                 huggingface::Container::safetensors, lay_out);
+  return model_folder::plan_files(checkpoint, destination, options,
+                                  model_folder::Container::safetensors, lay_out);
 }
 
 }  // namespace
@@ -123,7 +123,7 @@ FormatWriter writer() {
           .extensions = {".safetensors"},
           .holds = holds,
           .holds_metadata = true,
-          .destination = huggingface::file_or_folder,
+          .destination = model_folder::file_or_folder,
           .plan = plan};
 }
 

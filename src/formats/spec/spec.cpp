@@ -5,9 +5,8 @@
 
 #include "base/errors.h"
 #include "base/text.h"
-#include "containers/json.h"
+#include "codec/json.h"
 #include "formats/roles.h"
-#include "io/text_file.h"
 #include "tensor/kinds.h"
 
 namespace tensorgraft::spec {
@@ -118,19 +117,19 @@ class Reading {
 };
 
 std::optional<Path> locate(const Candidate& candidate) {
-  if (!trimmed(strict_json(decode_text(candidate.head))).starts_with('{')) return std::nullopt;
+  if (!starts_json_object(candidate.head)) return std::nullopt;
   return candidate.path;
 }
 
 Checkpoint open(const Candidate& located, Damage& /*damage*/) {
   Reading reading;
-  const Json root = Json::parse(strict_json(read_text(*located.file)),
-                                [&](const Json& value, const Json& parent, std::size_t depth) {
-                                  const bool is_tensor = depth == 2 && parent.key() == "tensors" &&
-                                                         parent.type() == Json::Type::array;
-                                  if (is_tensor) reading.add(value);
-                                  return is_tensor;
-                                });
+  const Json root =
+      Json::read_file(*located.file, [&](const Json& value, const Json& parent, std::size_t depth) {
+        const bool is_tensor =
+            depth == 2 && parent.key() == "tensors" && parent.type() == Json::Type::array;
+        if (is_tensor) reading.add(value);
+        return is_tensor;
+      });
   const Json* tensors = root.find("tensors");
   if (tensors == nullptr || tensors->type() != Json::Type::array) {
     throw data_loss("this JSON is no checkpoint, and no spec either: it has no list of 'tensors'");

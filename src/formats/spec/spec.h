@@ -1,6 +1,5 @@
 #pragma once
-
-#include "formats/format.h"
+#include "formats/reader.h"
 
 /// The JSON that `ls --json` prints: names, dtypes and shapes without values.
 namespace tensorgraft::spec {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
-#include "containers/sstable.h"
+#include "codec/sstable.h"
 #include "formats/tensorflow/bundle.h"
 #include "io/cursor.h"
 #include "tensor/stream.h"

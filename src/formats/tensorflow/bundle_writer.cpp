@@ -6,8 +6,8 @@
 #include "base/arena.h"
 #include "base/errors.h"
 #include "base/units.h"
-#include "containers/protobuf.h"
-#include "containers/sstable.h"
+#include "codec/protobuf.h"
+#include "codec/sstable.h"
 #include "formats/shards.h"
 #include "formats/tensorflow/bundle.h"
 #include "formats/tensorflow/protos.h"
@@ -18,7 +18,7 @@ namespace tensorgraft::tensorflow {
 namespace {
 
 /// One key of the index. Its checksum, which is the message's last field, is added once known.
-struct Record {
+struct IndexRecord {
   std::string_view key;
   std::string_view message;
   std::shared_ptr<const PendingCrc> crc;
@@ -42,10 +42,10 @@ std::string header_of(std::size_t shard_count) {
   return header;
 }
 
-std::string index_of(std::span<const Record> records) {
+std::string index_of(std::span<const IndexRecord> records) {
   sstable::Writer table;
   std::string value;
-  for (const Record& record : records) {
+  for (const IndexRecord& record : records) {
     value = record.message;
     if (record.crc) {
       protobuf::Writer(value).add_fixed32(entry_field::crc, sstable::mask_crc(record.crc->value));
@@ -64,9 +64,9 @@ const Extent* as_in_a_bundle(const Tensor& tensor) {
   return fits ? run : nullptr;
 }
 
-class Bundle {
+class BundleLayout {
  public:
-  Bundle(std::size_t entries, const SaveOptions& options) : options_(options) {
+  BundleLayout(std::size_t entries, const SaveOptions& options) : options_(options) {
     records_.reserve(entries + 1);
   }
 
@@ -98,7 +98,7 @@ class Bundle {
       plan.files.push_back(std::move(shards_[i]));
     }
     records_.push_back({"", texts_->keep(header_of(shards_.size())), nullptr});
-    std::ranges::sort(records_, {}, &Record::key);
+    std::ranges::sort(records_, {}, &IndexRecord::key);
     // Checksums have a fixed width, so the index has its size before they are known.
     const std::uint64_t size = index_of(records_).size();
     plan.files.push_back({name + std::string(index_suffix), Stage::index});
@@ -173,7 +173,7 @@ class Bundle {
   /// By file, its shard.
   std::map<const Source*, std::size_t> linked_;
   std::uint64_t linked_bytes_ = 0;
-  std::vector<Record> records_;
+  std::vector<IndexRecord> records_;
   std::shared_ptr<Arena> texts_ = std::make_shared<Arena>();
 };
 
@@ -181,7 +181,7 @@ class Bundle {
 
 void lay_out_bundle(std::span<const Entry> entries, const std::string& name,
                     const SaveOptions& options, WritePlan& plan) {
-  Bundle bundle(entries.size(), options);
+  BundleLayout bundle(entries.size(), options);
   for (const Entry& entry : entries) bundle.add(entry);
   bundle.finish(name, plan);
 }

@@ -3,7 +3,7 @@
 #include <span>
 #include <string>
 
-#include "formats/format.h"
+#include "formats/writer.h"
 
 namespace tensorgraft::tensorflow {
 

@@ -7,6 +7,7 @@
 #include "formats/tensorflow/bundle.h"
 #include "formats/tensorflow/paths.h"
 #include "formats/tensorflow/tensorflow.h"
+#include "tensorgraft/files.h"
 
 namespace tensorgraft {
 namespace {

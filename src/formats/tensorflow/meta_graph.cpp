@@ -8,7 +8,7 @@
 #include "base/limits.h"
 #include "base/names.h"
 #include "base/text.h"
-#include "containers/protobuf.h"
+#include "codec/protobuf.h"
 #include "formats/roles.h"
 #include "formats/tensorflow/protos.h"
 #include "formats/tensorflow/tensorflow.h"
@@ -47,9 +47,9 @@ Tensor tensor_of_node(std::string_view node) {
                       shape);
 }
 
-class Variables {
+class GraphVariables {
  public:
-  explicit Variables(std::string_view graph) {
+  explicit GraphVariables(std::string_view graph) {
     for (const std::string_view node : repeated_field(graph, 1))
       nodes_[bytes_field(node, 1)] = node;
   }
@@ -123,7 +123,7 @@ class Variables {
   std::map<std::string, Variable> variables_;
 };
 
-std::optional<Path> locate(const Candidate& candidate) {
+std::optional<Path> locate_graph(const Candidate& candidate) {
   const bool starts_right =
       candidate.head.starts_with('\x0a') || candidate.head.starts_with('\x12');
   if (!starts_right || candidate.file->size() > limits::document_bytes) return std::nullopt;
@@ -137,11 +137,11 @@ std::optional<Path> locate(const Candidate& candidate) {
   return std::nullopt;
 }
 
-Checkpoint open(const Candidate& located, Damage& /*damage*/) {
+Checkpoint open_graph(const Candidate& located, Damage& /*damage*/) {
   const std::string bytes = located.file->read_string(0, located.file->size());
   const std::string_view collection = map_value(bytes, collections_field, "variables");
   if (collection.empty()) throw data_loss("the graph lists no variables, or is truncated");
-  Variables variables(bytes_field(bytes, graph_field));
+  GraphVariables variables(bytes_field(bytes, graph_field));
   for (const std::string_view definition : repeated_field(bytes_field(collection, 2), 1)) {
     variables.add(definition);
   }
@@ -171,6 +171,6 @@ Checkpoint open(const Candidate& located, Damage& /*damage*/) {
 
 }  // namespace
 
-FormatReader meta_reader() { return {locate, open, false}; }
+FormatReader meta_reader() { return {locate_graph, open_graph, false}; }
 
 }  // namespace tensorgraft::tensorflow

@@ -1,7 +1,7 @@
 #include "formats/tensorflow/object_graph.h"
 
 #include "base/errors.h"
-#include "containers/protobuf.h"
+#include "codec/protobuf.h"
 
 namespace tensorgraft::tensorflow {
 namespace {

@@ -6,7 +6,7 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
-#include "containers/sstable.h"
+#include "codec/sstable.h"
 #include "formats/shards.h"
 #include "formats/tensorflow/state_file.h"
 #include "formats/tensorflow/tensorflow.h"

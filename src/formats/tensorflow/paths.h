@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/format.h"
+#include "formats/reader.h"
 
 // From what a user types to a checkpoint's prefix, and from a prefix to its files.
 

@@ -6,7 +6,7 @@
 #include "base/box.h"
 #include "base/errors.h"
 #include "base/limits.h"
-#include "containers/protobuf.h"
+#include "codec/protobuf.h"
 
 namespace tensorgraft::tensorflow {
 namespace {

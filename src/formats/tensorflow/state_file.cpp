@@ -6,7 +6,7 @@
 #include "base/errors.h"
 #include "base/limits.h"
 #include "base/text.h"
-#include "io/text_file.h"
+#include "codec/text_file.h"
 
 namespace tensorgraft::tensorflow {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
-#include "containers/sstable.h"
+#include "codec/sstable.h"
 #include "formats/roles.h"
 #include "formats/shards.h"
 #include "formats/tensorflow/bundle.h"
@@ -25,6 +25,7 @@ void read_object_graph(const Path& prefix, std::span<Entry> entries, TensorFlowE
 }
 
 Checkpoint open(const Candidate& located, Damage& damage) {
+  damage.note_checksums_apart();
   const Path& prefix = located.path;
   const std::vector<Path> v1_files = v1_files_of(prefix);
   std::vector<Entry> entries = v1_files.empty() ? read_bundle(prefix, damage) : read_v1(v1_files);

@@ -6,9 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "formats/format.h"
+#include "checkpoint/extras.h"
+#include "formats/reader.h"
 #include "formats/tensorflow/object_graph.h"
-#include "tensor/extras.h"
+#include "formats/writer.h"
 
 namespace tensorgraft::tensorflow {
 

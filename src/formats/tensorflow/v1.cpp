@@ -4,11 +4,11 @@
 #include <map>
 
 #include "base/errors.h"
-#include "containers/protobuf.h"
-#include "containers/sstable.h"
+#include "codec/protobuf.h"
+#include "codec/sstable.h"
+#include "engine/engine.h"
 #include "formats/tensorflow/protos.h"
 #include "io/cursor.h"
-#include "tensor/engine.h"
 #include "tensor/kinds.h"
 
 namespace tensorgraft::tensorflow {

@@ -4,13 +4,13 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "checkpoint/lookup.h"
 #include "formats/tensorflow/bundle_writer.h"
 #include "formats/tensorflow/object_key.h"
 #include "formats/tensorflow/paths.h"
 #include "formats/tensorflow/protos.h"
 #include "formats/tensorflow/state_file.h"
 #include "formats/tensorflow/tensorflow.h"
-#include "tensor/lookup.h"
 
 namespace tensorgraft::tensorflow {
 namespace {
@@ -176,6 +176,10 @@ WritePlan plan_of(const Checkpoint& checkpoint, const Destination& destination,
   return plan;
 }
 
+std::vector<std::string> bundle_files_of(const Path& prefix) {
+  return is_bundle(prefix) ? own_files_of(prefix) : std::vector<std::string>();
+}
+
 }  // namespace
 
 FormatWriter writer() {
@@ -183,8 +187,10 @@ FormatWriter writer() {
           .extensions = {},
           .holds = [](DType dtype) { return number_of(dtype).has_value(); },
           .holds_partitions = true,
+          .can_link = true,
           .destination = destination_of,
-          .plan = plan_of};
+          .plan = plan_of,
+          .files_hiding = bundle_files_of};
 }
 
 }  // namespace tensorgraft::tensorflow

@@ -8,7 +8,7 @@
 #include "base/limits.h"
 #include "base/names.h"
 #include "base/text.h"
-#include "containers/zip.h"
+#include "codec/zip.h"
 #include "formats/torch/dtypes.h"
 
 namespace tensorgraft::torch {
@@ -110,7 +110,7 @@ void read_zip(const SourceRange& range, Archive& archive, Damage& damage) {
   const zip::Member& main = find_pickle(reader);
   const std::string folder = main.name.substr(0, main.name.size() - pickle_name.size());
   std::uint64_t code_bytes = 0;
-  Pool<Extent> extents;
+  ChunkPool<Extent> extents;
   archive.keys = StringTable(reader.members().size());
   archive.extents.reserve(reader.members().size());
   for (const zip::Member& member : reader.members()) {

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "base/hash_index.h"
-#include "containers/pickle.h"
+#include "codec/pickle.h"
+#include "engine/extent.h"
 #include "io/damage.h"
-#include "tensor/extent.h"
 #include "tensorgraft/dtype.h"
 
 namespace tensorgraft::torch {

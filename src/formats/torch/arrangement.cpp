@@ -34,7 +34,7 @@ std::optional<Value> metadata_of(Value object) {
 }
 
 Arrangement::Arrangement(const TorchExtras& extras, std::span<const Entry> entries)
-    : extras_(extras), places_(extras.outline().places) {
+    : extras_(extras), places_(extras.tree().places) {
   for (PlaceId id = 1; id < places_.size(); ++id) {
     if (places_[id].tensor) tensor_places_.emplace(places_[id].name, id);
     children_.emplace(std::pair(places_[id].parent, places_[id].position), id);

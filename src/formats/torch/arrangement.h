@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "formats/torch/moves.h"
-#include "formats/torch/outline.h"
+#include "formats/torch/tree.h"
 
 namespace tensorgraft::torch {
 
@@ -46,7 +46,7 @@ class Arrangement {
     std::vector<std::pair<std::string, pickle::Value>> metadata{};
   };
 
-  /// The outline's root must be a container.
+  /// The tree's root must be a container.
   Arrangement(const TorchExtras& extras, std::span<const Entry> entries);
 
   /// The container that is the output's root.

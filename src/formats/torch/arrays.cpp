@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
-#include "formats/numpy/npy.h"
+#include "codec/npy.h"
 #include "formats/torch/tensors.h"
 #include "tensor/kinds.h"
 

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "containers/pickle.h"
+#include "codec/pickle.h"
 #include "tensorgraft/tensor.h"
 
 // NumPy arrays inside a pickle. Their bytes are in the pickle too, and so in memory.
@@ -13,7 +13,7 @@ namespace tensorgraft::torch {
 /// Empty unless the value is a numeric array.
 std::optional<Tensor> array_in(pickle::Value value);
 
-/// The recipe for an array of C-order `bytes`. NumPy must have the dtype.
+/// The rebuild call for an array of C-order `bytes`. NumPy must have the dtype.
 pickle::Value pickled_array(pickle::Document& document, DType dtype, const Shape& shape,
                             std::string_view bytes);
 

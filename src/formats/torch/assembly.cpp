@@ -27,7 +27,7 @@ Value key_for(pickle::Document& document, const std::string& name) {
 class Assembly {
  public:
   Assembly(const TorchExtras& extras, std::span<const Entry> entries, Builder& builder)
-      : places_(extras.outline().places),
+      : places_(extras.tree().places),
         entries_(entries),
         arrangement_(extras, entries),
         builder_(builder),
@@ -197,8 +197,8 @@ class Assembly {
 }  // namespace
 
 Value assemble(std::span<const Entry> entries, const TorchExtras* extras, Builder& builder) {
-  const Place* root = extras != nullptr ? extras->outline().places.data() : nullptr;
-  if (root != nullptr && !root->tensor && extras->outline().places.size() > 1) {
+  const Place* root = extras != nullptr ? extras->tree().places.data() : nullptr;
+  if (root != nullptr && !root->tensor && extras->tree().places.size() > 1) {
     return Assembly(*extras, entries, builder).root();
   }
   if (root != nullptr && !root->tensor && entries.empty()) {

@@ -70,7 +70,7 @@ std::optional<Value> Builder::copy_from(const Archive& archive, Value value) {
 
 /// Tensors that have no name of their own, such as another tensor's attribute; and bare storages.
 std::optional<Value> Builder::copy_tensor(Value value, int depth) {
-  const Archive& archive = other_archive_ != nullptr ? *other_archive_ : extras_->outline().archive;
+  const Archive& archive = other_archive_ != nullptr ? *other_archive_ : extras_->tree().archive;
   if (value.is(Type::persistent)) {
     const Storage bare = archive.storage(value);
     const auto count =
@@ -79,11 +79,11 @@ std::optional<Value> Builder::copy_tensor(Value value, int depth) {
                           {.big_endian = archive.big_endian}),
                    "");
   }
-  const std::optional<Recipe> recipe = Recipe::of(value);
-  const std::optional<FoundTensor> found = recipe ? find_tensor(archive, value, "") : std::nullopt;
-  if (!recipe || !found || !found->tensor.has_values()) return std::nullopt;
-  return wrapped(core(found->tensor, "", recipe->requires_grad && !recipe->is_parameter), *recipe,
-                 depth);
+  const std::optional<RebuildCall> rebuild = RebuildCall::of(value);
+  const std::optional<FoundTensor> found = rebuild ? find_tensor(archive, value, "") : std::nullopt;
+  if (!rebuild || !found || !found->tensor.has_values()) return std::nullopt;
+  return wrapped(core(found->tensor, "", rebuild->requires_grad && !rebuild->is_parameter),
+                 *rebuild, depth);
 }
 
 void Builder::copy_items(Value from, Value to, int depth) {

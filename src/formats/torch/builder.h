@@ -7,8 +7,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "formats/torch/outline.h"
 #include "formats/torch/tensors.h"
+#include "formats/torch/tree.h"
 
 namespace tensorgraft::torch {
 
@@ -53,7 +53,7 @@ class Builder {
   pickle::Value storage(const Tensor& tensor, std::string_view name);
   pickle::Value plain(const Tensor& tensor, std::string_view name, bool requires_grad = false);
   pickle::Value core(const Tensor& tensor, std::string_view name, bool requires_grad);
-  pickle::Value wrapped(pickle::Value core, const Recipe& recipe, int depth);
+  pickle::Value wrapped(pickle::Value core, const RebuildCall& rebuild, int depth);
   pickle::Value array(const Entry& entry, const Place& place);
   std::optional<pickle::Value> copy_tensor(pickle::Value value, int depth);
   void copy_items(pickle::Value from, pickle::Value to, int depth);
@@ -67,7 +67,7 @@ class Builder {
   std::unordered_map<const void*, std::optional<pickle::Value>> copies_;
   std::vector<NewStorage> storages_;
   std::map<Shape, pickle::Value> sizes_;
-  /// By tie: the recipe that holds the shared storage, and the objects made of it.
+  /// By tie: the rebuild call that holds the shared storage, and the objects made of it.
   std::map<std::uint32_t, pickle::Value> tied_cores_;
   std::map<std::pair<std::uint32_t, const void*>, pickle::Value> tied_objects_;
   std::set<std::string> refused_;

@@ -1,8 +1,8 @@
-// The recipes by which torch rebuilds a tensor.
+// The calls by which torch rebuilds a tensor.
 
 #include "base/errors.h"
 #include "base/text.h"
-#include "formats/numpy/npy.h"
+#include "codec/npy.h"
 #include "formats/torch/arrays.h"
 #include "formats/torch/builder.h"
 #include "formats/torch/dtypes.h"
@@ -27,16 +27,17 @@ Value Builder::tensor(const Entry& entry, const Place* place) {
   const void* original = place != nullptr ? place->value.identity() : nullptr;
   if (const auto made = tied_objects_.find({entry.tie, original}); made != tied_objects_.end())
     return made->second;
-  const std::optional<Recipe> recipe = place != nullptr ? Recipe::of(place->value) : Recipe();
+  const std::optional<RebuildCall> rebuild =
+      place != nullptr ? RebuildCall::of(place->value) : RebuildCall();
   if (place != nullptr && place->tensor && is_sparse(*place->tensor) && !is_sparse(entry.tensor)) {
     densified_.push_back(entry.name);
   }
 
   Value made;
-  if (!recipe && !weights_only_ && numpy::type_code_of(entry.tensor.dtype())) {
+  if (!rebuild && !weights_only_ && numpy::type_code_of(entry.tensor.dtype())) {
     made = array(entry, *place);
   } else {
-    const Recipe wrappers = recipe.value_or(Recipe());
+    const RebuildCall wrappers = rebuild.value_or(RebuildCall());
     if (const auto tied = tied_cores_.find(entry.tie); tied != tied_cores_.end()) {
       made = document_.node(Type::object, tied->second.items());
     } else {
@@ -127,15 +128,15 @@ Value Builder::core(const Tensor& tensor, std::string_view name, bool requires_g
   return call("_rebuild_qtensor", arguments);
 }
 
-Value Builder::wrapped(Value core, const Recipe& recipe, int depth) {
-  const Value attributes = copy(recipe.attributes, depth + 1).value_or(Value());
-  if (recipe.is_parameter) {
-    std::vector<Value> arguments{core, Value::of_bool(recipe.requires_grad), hooks()};
+Value Builder::wrapped(Value core, const RebuildCall& rebuild, int depth) {
+  const Value attributes = copy(rebuild.attributes, depth + 1).value_or(Value());
+  if (rebuild.is_parameter) {
+    std::vector<Value> arguments{core, Value::of_bool(rebuild.requires_grad), hooks()};
     if (attributes.is(Type::none)) return call("_rebuild_parameter", arguments);
     arguments.push_back(attributes);
     return call("_rebuild_parameter_with_state", arguments);
   }
-  const std::optional<Value> subclass = copy(recipe.subclass, depth + 1);
+  const std::optional<Value> subclass = copy(rebuild.subclass, depth + 1);
   if (!subclass || subclass->is(Type::none)) return core;
   return document_.call(global("torch._tensor", "_rebuild_from_type_v2"),
                         {core[pickle::callable], *subclass, core[pickle::arguments], attributes});

@@ -7,13 +7,13 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "engine/engine.h"
 #include "formats/roles.h"
 #include "formats/torch/dtypes.h"
-#include "formats/torch/outline.h"
+#include "formats/torch/oversized.h"
 #include "formats/torch/tensors.h"
 #include "formats/torch/torch.h"
-#include "formats/torch/vast.h"
-#include "tensor/engine.h"
+#include "formats/torch/tree.h"
 #include "tensor/kinds.h"
 
 namespace tensorgraft::torch {
@@ -192,7 +192,7 @@ class Folder {
   std::vector<std::string> others_;
 };
 
-std::optional<Path> locate(const Candidate& candidate) {
+std::optional<Path> locate_folder(const Candidate& candidate) {
   if (candidate.type == FileType::directory) {
     return metadata_files(candidate.path).empty() ? std::nullopt : std::optional(candidate.path);
   }
@@ -203,7 +203,7 @@ std::optional<Path> locate(const Candidate& candidate) {
   return belongs ? std::optional(candidate.path.parent()) : std::nullopt;
 }
 
-Checkpoint open(const Candidate& located, Damage& damage) {
+Checkpoint open_folder(const Candidate& located, Damage& damage) {
   const std::vector<Path> files = metadata_files(located.path);
   if (files.empty()) {
     throw not_found(
@@ -218,6 +218,6 @@ Checkpoint open(const Candidate& located, Damage& damage) {
 
 }  // namespace
 
-FormatReader dcp_reader() { return {locate, open}; }
+FormatReader dcp_reader() { return {locate_folder, open_folder}; }
 
 }  // namespace tensorgraft::torch

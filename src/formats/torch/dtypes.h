@@ -3,7 +3,7 @@
 #include <optional>
 #include <string_view>
 
-#include "containers/pickle.h"
+#include "codec/pickle.h"
 #include "tensorgraft/dtype.h"
 
 namespace tensorgraft::torch {

@@ -4,7 +4,7 @@
 
 #include "base/names.h"
 #include "base/text.h"
-#include "formats/torch/outline.h"
+#include "formats/torch/tree.h"
 
 namespace tensorgraft::torch {
 namespace {
@@ -41,7 +41,7 @@ std::optional<std::string_view> TorchExtras::from_root(std::string_view name) co
 }
 
 std::vector<std::pair<std::string, pickle::Value>> TorchExtras::others() const {
-  const std::vector<Place>& places = outline_->places;
+  const std::vector<Place>& places = tree_->places;
   std::vector<std::pair<std::size_t, std::size_t>> taken;
   for (const Place& place : std::span(places).subspan(1))
     taken.emplace_back(place.parent, place.position);
@@ -72,7 +72,7 @@ std::vector<std::string> TorchExtras::contents() const {
 
 std::string TorchExtras::weights_node() const {
   if (!root_.empty()) return {};
-  const std::vector<Place>& places = outline_->places;
+  const std::vector<Place>& places = tree_->places;
   std::vector<std::uint64_t> bytes(places.size());
   for (std::size_t id = places.size(); id-- > 1;) {
     if (const std::optional<Tensor>& tensor = places[id].tensor) bytes[id] = tensor->bytes();
@@ -110,7 +110,7 @@ ExtrasPtr TorchExtras::moved(std::span<const Entry> entries, std::string_view fr
 }
 
 ExtrasPtr TorchExtras::without_optimizer() const {
-  if (drops_optimizer_ || !outline_->has_optimizer) return nullptr;
+  if (drops_optimizer_ || !tree_->has_optimizer) return nullptr;
   auto extras = std::make_shared<TorchExtras>(*this);
   extras->drops_optimizer_ = true;
   return extras;

@@ -4,7 +4,7 @@
 
 #include "base/limits.h"
 #include "base/names.h"
-#include "formats/torch/outline.h"
+#include "formats/torch/tree.h"
 
 namespace tensorgraft::torch {
 namespace {

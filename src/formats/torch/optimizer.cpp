@@ -33,12 +33,12 @@ bool may_be_parameter(const Place* place) {
 }
 
 bool is_marked_parameter(const Place* place) {
-  const std::optional<Recipe> recipe = Recipe::of(place->value);
-  return recipe && recipe->is_parameter;
+  const std::optional<RebuildCall> rebuild = RebuildCall::of(place->value);
+  return rebuild && rebuild->is_parameter;
 }
 
 /// The tensors of one state dict.
-struct Model {
+struct StateDict {
   std::string_view name;
   Weights tensors;
 
@@ -64,8 +64,8 @@ struct Model {
   }
 };
 
-std::vector<Model> models_in(const Outline& outline) {
-  const std::vector<Place>& places = outline.places;
+std::vector<StateDict> models_in(const ObjectTree& tree) {
+  const std::vector<Place>& places = tree.places;
   std::vector<bool> in_optimizer(places.size());
   std::map<std::size_t, Weights> by_parent;
   for (std::size_t id = 1; id < places.size(); ++id) {
@@ -73,7 +73,7 @@ std::vector<Model> models_in(const Outline& outline) {
     in_optimizer[id] = in_optimizer[place.parent] || (!place.tensor && is_optimizer(place.value));
     if (place.tensor && !in_optimizer[id]) by_parent[place.parent].push_back(&place);
   }
-  std::vector<Model> models;
+  std::vector<StateDict> models;
   models.reserve(by_parent.size());
   for (auto& [parent, tensors] : by_parent)
     models.push_back({places[parent].name, std::move(tensors)});
@@ -82,11 +82,11 @@ std::vector<Model> models_in(const Outline& outline) {
 
 /// What `fit` gives for the models that it fits, less those that a likelier one outranks.
 template <typename Fit>
-std::vector<std::pair<std::string, Weights>> fitting(const std::vector<Model>& models,
+std::vector<std::pair<std::string, Weights>> fitting(const std::vector<StateDict>& models,
                                                      const Fit& fit) {
   std::vector<std::pair<std::string, Weights>> found;
   int best = 0;
-  for (const Model& model : models) {
+  for (const StateDict& model : models) {
     std::optional<Weights> weights = model.rank() >= best ? fit(model) : std::nullopt;
     if (!weights) continue;
     if (std::exchange(best, model.rank()) < model.rank()) found.clear();
@@ -101,15 +101,15 @@ std::string key_of(Value id) {
 
 }  // namespace
 
-Optimizer::Optimizer(const Outline& outline, std::string name, Value value)
-    : outline_(outline), name_(std::move(name)) {
+Optimizer::Optimizer(const ObjectTree& tree, std::string name, Value value)
+    : tree_(tree), name_(std::move(name)) {
   const auto require = [&](bool holds) {
     if (holds) return;
     throw unimplemented(
         "--resume cannot read {}. It takes the state_dict() of an optimizer that keeps its state "
         "parameter by parameter",
         in_quotes(name_))
-        .in_file(outline.archive.file);
+        .in_file(tree.archive.file);
   };
   const Value groups = value.find("param_groups").value_or(Value());
   const Value state = value.find("state").value_or(Value());
@@ -118,7 +118,7 @@ Optimizer::Optimizer(const Outline& outline, std::string name, Value value)
   std::unordered_map<std::string, Value> by_key;
   for (std::size_t i = 1; states.is(Type::dict) && i < states.items().size(); i += 2)
     by_key.emplace(key_text(states, i), states[i]);
-  for (const Place& place : outline.places) {
+  for (const Place& place : tree.places) {
     if (place.tensor && below(place.name, name_, separator))
       tensors_.emplace(place.value.identity(), &place);
   }
@@ -165,7 +165,7 @@ std::optional<Shape> Optimizer::shape_of(const Parameter& parameter) const {
 
 bool Optimizer::link_by_names() {
   const auto found =
-      fitting(models_in(outline_), [&](const Model& model) -> std::optional<Weights> {
+      fitting(models_in(tree_), [&](const StateDict& model) -> std::optional<Weights> {
         std::unordered_map<std::string_view, const Place*> by_key;
         for (const Place* place : model.tensors)
           by_key.emplace(below(place->name, model.name, separator).value_or(place->name), place);
@@ -219,13 +219,13 @@ std::optional<Weights> Optimizer::fit(const Weights& weights) const {
 }
 
 void Optimizer::link_by_shapes() {
-  const std::vector<Model> models = models_in(outline_);
-  const auto fit_model = [&](const Model& model) { return fit(model.candidates()); };
+  const std::vector<StateDict> models = models_in(tree_);
+  const auto fit_model = [&](const StateDict& model) { return fit(model.candidates()); };
   auto found = fitting(models, fit_model);
   if (found.empty()) {
     // One optimizer may train several models.
-    Model all;
-    for (const Model& model : models) {
+    StateDict all;
+    for (const StateDict& model : models) {
       if (model.rank() > 0) std::ranges::copy(model.tensors, std::back_inserter(all.tensors));
     }
     found = fitting({all}, fit_model);
@@ -294,8 +294,8 @@ void Optimizer::link_like(const Membership& before) {
     const auto known = before.find(std::string(place->name));
     return known != before.end() && known->second.has_value();
   };
-  Model trained;
-  for (const Model& model : models_in(outline_)) {
+  StateDict trained;
+  for (const StateDict& model : models_in(tree_)) {
     if (std::ranges::any_of(model.tensors, was_trained))
       std::ranges::copy(model.tensors, std::back_inserter(trained.tensors));
   }
@@ -320,12 +320,12 @@ Optimizer::Membership Optimizer::membership() const {
   std::unordered_map<std::string_view, std::size_t> groups;
   for (const Parameter& parameter : parameters_) groups.emplace(parameter.weight, parameter.group);
   std::unordered_map<const TensorImpl*, std::size_t> by_tensor;
-  for (const Place& place : outline_.places) {
+  for (const Place& place : tree_.places) {
     if (const auto group = groups.find(place.name); place.tensor && group != groups.end())
       by_tensor.emplace(&place.tensor->impl(), group->second);
   }
   Membership membership;
-  for (const Place& place : outline_.places) {
+  for (const Place& place : tree_.places) {
     if (!place.tensor) continue;
     if (const auto group = by_tensor.find(&place.tensor->impl()); group != by_tensor.end()) {
       membership.emplace(place.name, group->second);
@@ -348,7 +348,7 @@ Error Optimizer::uncertain(const std::string& why) const {
              "made from named_parameters() records that. Without --resume the optimizer starts "
              "afresh",
              in_quotes(name_), why)
-      .in_file(outline_.archive.file);
+      .in_file(tree_.archive.file);
 }
 
 }  // namespace tensorgraft::torch

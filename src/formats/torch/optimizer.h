@@ -6,13 +6,13 @@
 #include <unordered_map>
 #include <vector>
 
-#include "formats/torch/outline.h"
+#include "formats/torch/tree.h"
 
 // torch's optimizers know their parameters by position, and the model knows them by name.
 
 namespace tensorgraft::torch {
 
-/// An optimizer's state dict. It points into its outline.
+/// An optimizer's state dict. It points into its tree.
 class Optimizer {
  public:
   struct Parameter {
@@ -33,7 +33,7 @@ class Optimizer {
   using Membership = std::unordered_map<std::string, std::optional<std::size_t>>;
 
   /// Throws unimplemented for anything but what `torch.optim.Optimizer.state_dict()` returns.
-  Optimizer(const Outline& outline, std::string name, pickle::Value value);
+  Optimizer(const ObjectTree& tree, std::string name, pickle::Value value);
 
   const std::string& name() const { return name_; }
   const std::vector<pickle::Value>& groups() const { return groups_; }
@@ -62,7 +62,7 @@ class Optimizer {
   void link_to(const Weights& weights);
   Error uncertain(const std::string& why) const;
 
-  const Outline& outline_;
+  const ObjectTree& tree_;
   std::string name_;
   std::vector<pickle::Value> groups_;
   std::vector<Parameter> parameters_;

@@ -1,8 +1,8 @@
-#include "containers/zip.h"
+#include "codec/zip.h"
 #include "formats/roles.h"
-#include "formats/torch/outline.h"
+#include "formats/torch/oversized.h"
 #include "formats/torch/torch.h"
-#include "formats/torch/vast.h"
+#include "formats/torch/tree.h"
 
 namespace tensorgraft::torch {
 namespace {
@@ -15,17 +15,18 @@ std::optional<Path> locate(const Candidate& candidate) {
 
 Checkpoint open(const Candidate& located, Damage& damage) {
   std::vector<Entry> entries;
-  const auto outline = std::make_shared<const Outline>(
+  const auto tree = std::make_shared<const ObjectTree>(
       SourceRange{located.file, 0, located.file->size()}, entries, damage);
+  damage.note_all_names_known();
   bound(entries, located.file->size());
   infer_roles_from_names(entries);
   Traits traits{.format = std::string(format_name),
-                .description = outline->archive.is_legacy ? "PyTorch, legacy" : "PyTorch",
+                .description = tree->archive.is_legacy ? "PyTorch, legacy" : "PyTorch",
                 .path = located.path.text(),
-                .extras = std::make_shared<TorchExtras>(outline),
-                .notes = outline->notes};
-  if (outline->archive.is_torchscript) traits.description = "TorchScript";
-  if (outline->archive.has_constants) {
+                .extras = std::make_shared<TorchExtras>(tree),
+                .notes = tree->notes};
+  if (tree->archive.is_torchscript) traits.description = "TorchScript";
+  if (tree->archive.has_constants) {
     traits.notes.emplace_back(
         "tensors that are constants of the TorchScript code have no names, and are left out");
   }

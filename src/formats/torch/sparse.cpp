@@ -6,9 +6,9 @@
 #include "base/errors.h"
 #include "base/limits.h"
 #include "base/text.h"
-#include "formats/torch/vast.h"
+#include "engine/engine.h"
+#include "formats/torch/oversized.h"
 #include "kernels/cast.h"
-#include "tensor/engine.h"
 
 namespace tensorgraft::torch {
 namespace {
@@ -158,10 +158,10 @@ void coalesce(Runs& sparse, DType dtype) {
 
 }  // namespace
 
-SparseTensor::SparseTensor(Shape shape, Parts parts, bool is_vast)
+SparseTensor::SparseTensor(Shape shape, Parts parts, bool is_oversized)
     : TensorImpl(parts.tensors.back().dtype(), std::move(shape)),
       parts_(std::move(parts)),
-      is_vast_(is_vast) {
+      is_oversized_(is_oversized) {
   constexpr std::array layouts{"torch.sparse_coo", "torch.sparse_csr", "torch.sparse_csc",
                                "torch.sparse_bsr", "torch.sparse_bsc"};
   if (std::ranges::count(layouts, parts_.layout) == 0 || is_packed(dtype())) {
@@ -171,7 +171,7 @@ SparseTensor::SparseTensor(Shape shape, Parts parts, bool is_vast)
 }
 
 void SparseTensor::read(const Box& box, const Window& out, Worker& worker) const {
-  if (is_vast_) count_vast_read(element_count(box.size) * cell_bytes(), worker);
+  if (is_oversized_) count_oversized_read(element_count(box.size) * cell_bytes(), worker);
   const auto& sparse = worker.once<Runs>(this, [&] {
     Runs runs = parts_.layout == coo ? coordinate_runs(shape(), parts_.tensors, worker)
                                      : compressed_runs(shape(), parts_, worker);

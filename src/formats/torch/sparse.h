@@ -21,8 +21,8 @@ class SparseTensor final : public TensorImpl {
     bool is_coalesced = false;
   };
 
-  /// The reads of a vast one are counted: see vast.h.
-  SparseTensor(Shape shape, Parts parts, bool is_vast = false);
+  /// The reads of an oversized one are counted: see oversized.h.
+  SparseTensor(Shape shape, Parts parts, bool is_oversized = false);
 
   const Parts& parts() const { return parts_; }
 
@@ -31,7 +31,7 @@ class SparseTensor final : public TensorImpl {
 
  private:
   Parts parts_;
-  bool is_vast_;
+  bool is_oversized_;
 };
 
 }  // namespace tensorgraft::torch

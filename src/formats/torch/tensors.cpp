@@ -18,8 +18,8 @@ namespace {
 using pickle::Type;
 using pickle::Value;
 
-/// No true recipe has wrappers, or tensors within tensors, deeper than this.
-constexpr int deepest_recipe = 4;
+/// No true rebuild call has wrappers, or tensors within tensors, deeper than this.
+constexpr int deepest_rebuild = 4;
 
 constexpr auto rebuilders = std::to_array<std::string_view>({
     "_rebuild_tensor_v2",
@@ -76,16 +76,16 @@ class Finder {
       : archive_(archive), name_(name), memory_(memory) {}
 
   std::optional<FoundTensor> find(Value value, int depth) const {
-    if (depth > deepest_recipe)
+    if (depth > deepest_rebuild)
       throw data_loss("the pickle is damaged: a tensor is made of itself");
     const auto unique = [&](Tensor tensor) {
       return FoundTensor{std::move(tensor), identity_of(value.identity())};
     };
     if (std::optional<Tensor> array = array_in(value)) return unique(*array);
-    const std::optional<Recipe> recipe = Recipe::of(value);
-    if (!recipe) return std::nullopt;
-    const std::string_view function = recipe->function;
-    const Value arguments = recipe->arguments;
+    const std::optional<RebuildCall> rebuild = RebuildCall::of(value);
+    if (!rebuild) return std::nullopt;
+    const std::string_view function = rebuild->function;
+    const Value arguments = rebuild->arguments;
     if (function == "_rebuild_tensor_v3") {
       return view(arguments, dtype_of_global(arguments[6]), optional_item(arguments, 7));
     }
@@ -185,35 +185,35 @@ class Finder {
 
 }  // namespace
 
-std::optional<Recipe> Recipe::of(Value value) {
+std::optional<RebuildCall> RebuildCall::of(Value value) {
   if (!value.is(Type::object)) return std::nullopt;
-  Recipe recipe;
+  RebuildCall rebuild;
   Value function = value[pickle::callable];
-  recipe.arguments = value[pickle::arguments];
-  for (int depth = 0; depth < deepest_recipe; ++depth) {
-    const Value arguments = recipe.arguments;
+  rebuild.arguments = value[pickle::arguments];
+  for (int depth = 0; depth < deepest_rebuild; ++depth) {
+    const Value arguments = rebuild.arguments;
     const std::string_view name = function.name();
     if (!function.is(Type::global) || !function.module().starts_with("torch") ||
         !arguments.is(Type::tuple))
       break;
     if (std::ranges::find(rebuilders, name) != rebuilders.end()) {
-      recipe.function = name;
-      recipe.requires_grad |=
+      rebuild.function = name;
+      rebuild.requires_grad |=
           name.starts_with("_rebuild_tensor_v") && is_true(optional_item(arguments, 4));
-      return recipe;
+      return rebuild;
     }
     if (name.starts_with("_rebuild_from_type")) {
       function = arguments[0];
-      recipe.subclass = arguments[1];
-      recipe.arguments = arguments[2];
-      recipe.attributes = arguments[3];
+      rebuild.subclass = arguments[1];
+      rebuild.arguments = arguments[2];
+      rebuild.attributes = arguments[3];
     } else if ((name.starts_with("_rebuild_parameter") || name == "Parameter") &&
                optional_item(arguments, 0).is(Type::object)) {
-      recipe.is_parameter = true;
-      recipe.requires_grad = arguments.items().size() == 1 || is_true(arguments[1]);
-      if (name.ends_with("_with_state")) recipe.attributes = arguments[3];
+      rebuild.is_parameter = true;
+      rebuild.requires_grad = arguments.items().size() == 1 || is_true(arguments[1]);
+      if (name.ends_with("_with_state")) rebuild.attributes = arguments[3];
       function = arguments[0][pickle::callable];
-      recipe.arguments = arguments[0][pickle::arguments];
+      rebuild.arguments = arguments[0][pickle::arguments];
     } else {
       break;
     }

@@ -7,14 +7,14 @@
 #include "formats/torch/archive.h"
 #include "tensor/index_memory.h"
 
-// From the recipes in a pickle to lazy tensors.
+// From the rebuild calls in a pickle to lazy tensors.
 
 namespace tensorgraft::torch {
 
-/// A tensor's recipe, less the wrappers around it.
-struct Recipe {
+/// The call that rebuilds a tensor, less the wrappers around it.
+struct RebuildCall {
   /// Empty when the value is no torch tensor.
-  static std::optional<Recipe> of(pickle::Value value);
+  static std::optional<RebuildCall> of(pickle::Value value);
 
   /// Such as "_rebuild_tensor_v2".
   std::string_view function;

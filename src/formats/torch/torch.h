@@ -2,7 +2,8 @@
 
 #include <string_view>
 
-#include "formats/format.h"
+#include "formats/reader.h"
+#include "formats/writer.h"
 
 namespace tensorgraft::torch {
 

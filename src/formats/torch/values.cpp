@@ -7,8 +7,8 @@
 #include "base/limits.h"
 #include "base/names.h"
 #include "base/text.h"
-#include "formats/numpy/npy.h"
-#include "formats/torch/outline.h"
+#include "codec/npy.h"
+#include "formats/torch/tree.h"
 #include "kernels/numbers.h"
 #include "tensor/impl.h"
 
@@ -18,7 +18,7 @@ namespace {
 using pickle::Type;
 using pickle::Value;
 
-constexpr std::size_t deepest = 32;
+constexpr std::size_t deepest_value = 32;
 
 /// Lightning keeps Hydra's settings as OmegaConf nodes, each with its parent and much else.
 Value without_wrapper(Value value) {
@@ -48,9 +48,9 @@ bool write_numpy_scalar(JsonWriter& json, Value value) {
 }
 
 /// Lists what is in dicts under names of its own, as tensors are, and all else as JSON.
-class Flattener {
+class ValueCollector {
  public:
-  explicit Flattener(const pickle::Document& document)
+  explicit ValueCollector(const pickle::Document& document)
       : work_left_(limits::pickle_steps + (limits::pickle_steps_per_node * document.node_count())) {
   }
 
@@ -84,7 +84,7 @@ class Flattener {
   /// False within a cycle, too.
   bool may_enter(Value value, std::size_t bytes) {
     spend(bytes);
-    return work_left_ > 0 && ancestors_.size() < deepest &&
+    return work_left_ > 0 && ancestors_.size() < deepest_value &&
            std::ranges::count(ancestors_, value.identity()) == 0;
   }
 
@@ -149,7 +149,7 @@ class Flattener {
 }  // namespace
 
 std::vector<OtherValue> TorchExtras::values() const {
-  Flattener flattener(outline_->archive.document);
+  ValueCollector flattener(tree_->archive.document);
   for (const auto& [name, value] : others()) flattener.add(name, value);
   return std::move(flattener.values);
 }

@@ -1,11 +1,11 @@
 #include "base/errors.h"
 #include "base/text.h"
-#include "containers/zip.h"
-#include "formats/huggingface/folder.h"
+#include "codec/zip.h"
+#include "formats/model_folder.h"
 #include "formats/torch/assembly.h"
 #include "formats/torch/dtypes.h"
-#include "formats/torch/progress.h"
 #include "formats/torch/torch.h"
+#include "formats/torch/training.h"
 
 namespace tensorgraft::torch {
 namespace {
@@ -18,7 +18,7 @@ struct Contents {
   std::vector<Builder::NewStorage> storages;
 };
 
-Contents contents_of(const Checkpoint& checkpoint, const huggingface::FileContext& context) {
+Contents contents_of(const Checkpoint& checkpoint, const model_folder::FileContext& context) {
   const auto* extras = extras_of<TorchExtras>(checkpoint);
   Builder builder(extras, context.options.weights_only);
   // Under --root, only the part below it is written.
@@ -30,22 +30,22 @@ Contents contents_of(const Checkpoint& checkpoint, const huggingface::FileContex
 
   WritePlan& plan = context.plan;
   plan.carries_extras |= extras != nullptr;
-  if (extras != nullptr && extras->outline().modules > 0) {
+  if (extras != nullptr && extras->tree().modules > 0) {
     plan.notes.emplace_back(
-        extras->outline().archive.is_torchscript
+        extras->tree().archive.is_torchscript
             ? "the TorchScript module is written as a state dict, without its code"
             : "whole pickled modules are written as state dicts, for load_state_dict");
   }
-  if (extras != nullptr && !extras->outline().other_devices.empty()) {
+  if (extras != nullptr && !extras->tree().other_devices.empty()) {
     plan.notes.push_back(
         formatted("tensors saved on {} are written for the CPU, and so load on any machine",
-                  some_of(extras->outline().other_devices)));
+                  some_of(extras->tree().other_devices)));
   }
   for (std::string& note : builder.notes()) plan.notes.push_back(std::move(note));
   return {pickle::serialize(root), builder.storages()};
 }
 
-Segments lay_out(const Checkpoint& checkpoint, const huggingface::FileContext& context) {
+Segments lay_out(const Checkpoint& checkpoint, const model_folder::FileContext& context) {
   Contents contents = contents_of(checkpoint, context);
   // There is no .format_version: with it, torch may assume its own layout rather than read ours.
   Segments out;
@@ -73,8 +73,8 @@ WritePlan plan_of(const Checkpoint& checkpoint, const Destination& destination,
     throw invalid_argument(
         "torch.load takes any file named *.safetensors for safetensors. Choose another name");
   }
-  return huggingface::plan_files(checkpoint, destination, options, huggingface::Container::torch,
-                                 lay_out);
+  return model_folder::plan_files(checkpoint, destination, options, model_folder::Container::torch,
+                                  lay_out);
 }
 
 }  // namespace
@@ -85,7 +85,7 @@ FormatWriter writer() {
           .holds = has_dtype,
           .holds_aliases = true,
           .holds_scales = true,
-          .destination = huggingface::file_or_folder,
+          .destination = model_folder::file_or_folder,
           .plan = plan_of};
 }
 

@@ -13,8 +13,8 @@ constexpr std::uint64_t largest_piece_bytes = 8 << 20;
 constexpr std::size_t most_pieces_ahead = 32;
 /// Of the budget, for the pieces that are being read.
 constexpr std::uint64_t pieces_in_use = 2;
-/// For how many other pieces one that is not done with stays worth its room.
-constexpr std::uint64_t patience = 16;
+/// A partly read piece is evicted after this many other pieces have been read.
+constexpr std::uint64_t eviction_delay = 16;
 constexpr std::size_t remembered_pieces = 8;
 
 constexpr int fetches_before_spill = 3;
@@ -103,7 +103,7 @@ bool ReadAhead::make_room(std::uint64_t bytes, bool is_needed_now) {
   const auto kept_until = [&](std::size_t piece) {
     const State& state = states_[piece];
     const bool is_done = state.bytes_read >= plan_.pieces()[piece].wanted_bytes;
-    return state.wanted_at + (is_done ? 0 : patience);
+    return state.wanted_at + (is_done ? 0 : eviction_delay);
   };
   // A sweep leaves every piece unfinished, and must not come to a halt for that.
   const auto is_spare = [&](std::size_t piece) {

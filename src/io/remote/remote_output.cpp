@@ -22,7 +22,7 @@ void if_possible(const Body& body) {
 
 }  // namespace
 
-std::vector<std::string> RemoteOutput::Switch::new_files() const {
+std::vector<std::string> RemoteOutput::Replacement::new_files() const {
   std::vector<std::string> names;
   for (const auto& [stage, group] : drafts) {
     for (const Draft& draft : group) names.push_back(draft.file);
@@ -31,7 +31,7 @@ std::vector<std::string> RemoteOutput::Switch::new_files() const {
 }
 
 /// For each file a letter, its name, a NUL, its ticket and a NUL.
-std::string RemoteOutput::Switch::serialize() const {
+std::string RemoteOutput::Replacement::serialize() const {
   std::string bytes;
   for (const std::string& name : old_files) bytes += old_file_mark + name + '\0' + '\0';
   for (const auto& [stage, group] : drafts) {
@@ -42,11 +42,11 @@ std::string RemoteOutput::Switch::serialize() const {
   return bytes;
 }
 
-RemoteOutput::Switch RemoteOutput::Switch::read(const Path& journal) {
+RemoteOutput::Replacement RemoteOutput::Replacement::read(const Path& journal) {
   const SourcePtr file = journal.open();
   const std::string bytes = file->read_string(0, file->size());
   const std::vector<std::string_view> fields = split(bytes, '\0');
-  Switch steps;
+  Replacement steps;
   for (std::size_t i = 0; i + 1 < fields.size(); i += 2) {
     const std::string name(fields[i].substr(fields[i].empty() ? 0 : 1));
     if (!is_plain_file_name(name)) throw data_loss("the journal is damaged").in_file(file->name());
@@ -64,7 +64,7 @@ RemoteOutput::RemoteOutput(StagingPrefix prefix, std::uint64_t max_memory)
   const Path journal = prefix_.path().child(journal_name);
   if (!journal.is_file()) return;
   try {
-    replay(Switch::read(journal));
+    replay(Replacement::read(journal));
     settled_earlier_switch_ = true;
   } catch (const Error& error) {
     // The store has dropped those uploads since, so there is nothing left to complete.
@@ -118,7 +118,7 @@ void RemoteOutput::publish_anew() {
     // A shard that is left alone would pass for a checkpoint.
     if_possible([&] {
       for (const Stage stage : {Stage::index, Stage::data}) {
-        prefix_.remove(Switch{{}, {{stage, switch_.drafts[stage]}}}.new_files());
+        prefix_.remove(Replacement{{}, {{stage, switch_.drafts[stage]}}}.new_files());
       }
     });
     throw;
@@ -126,7 +126,7 @@ void RemoteOutput::publish_anew() {
   prefix_.publish(switch_.drafts[Stage::pointer]);
 }
 
-void RemoteOutput::replay(Switch steps) const {
+void RemoteOutput::replay(Replacement steps) const {
   const std::vector<std::string> names = steps.new_files();
   std::vector<std::string> superseded = steps.old_files;
   std::erase_if(superseded, [&](const auto& name) { return std::ranges::count(names, name) > 0; });

@@ -22,22 +22,22 @@ class RemoteOutput final : public Output {
   void commit(const std::vector<std::string>& old_files) override;
 
  private:
-  struct Switch {
+  struct Replacement {
     std::vector<std::string> old_files;
     std::map<Stage, std::vector<Draft>> drafts;
 
     std::vector<std::string> new_files() const;
     std::string serialize() const;
-    static Switch read(const Path& journal);
+    static Replacement read(const Path& journal);
   };
 
   void publish_anew();
   /// Every step can be repeated.
-  void replay(Switch steps) const;
+  void replay(Replacement steps) const;
 
   StagingPrefix prefix_;
   std::uint64_t max_memory_;
-  Switch switch_;
+  Replacement switch_;
   /// What to discard unless it is committed.
   std::vector<Draft> own_;
   bool settled_earlier_switch_ = false;

@@ -10,21 +10,21 @@ namespace {
 constexpr std::chrono::milliseconds check_interval(50);
 
 std::atomic<Store*> the_store = nullptr;
-thread_local const Meanwhile* meanwhile = nullptr;
+thread_local const CancellationScope* innermost_scope = nullptr;
 
 }  // namespace
 
 Bytes Request::await() {
   while (true) {
     if (const std::optional<Bytes> bytes = wait(check_interval)) return *bytes;
-    if (meanwhile != nullptr) meanwhile->check_();
+    if (innermost_scope != nullptr) innermost_scope->check_();
   }
 }
 
-Meanwhile::Meanwhile(std::function<void()> check)
-    : check_(std::move(check)), outer_(std::exchange(meanwhile, this)) {}
+CancellationScope::CancellationScope(std::function<void()> check)
+    : check_(std::move(check)), outer_(std::exchange(innermost_scope, this)) {}
 
-Meanwhile::~Meanwhile() { meanwhile = outer_; }
+CancellationScope::~CancellationScope() { innermost_scope = outer_; }
 
 void install_store(Store& store) { the_store = &store; }
 

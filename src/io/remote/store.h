@@ -34,7 +34,7 @@ class Request {
   virtual ~Request() = default;
 
   /// The bytes of the answer, which live as long as the request. Throws when it failed, or when
-  /// the thread's Meanwhile does. Any thread may call it.
+  /// the thread's CancellationScope does. Any thread may call it.
   Bytes await();
 
  private:
@@ -42,17 +42,17 @@ class Request {
 };
 
 /// While one lives, this thread calls `check` whenever a store keeps it waiting.
-class Meanwhile {
+class CancellationScope {
  public:
-  explicit Meanwhile(std::function<void()> check);
-  Meanwhile(const Meanwhile&) = delete;
-  Meanwhile& operator=(const Meanwhile&) = delete;
-  ~Meanwhile();
+  explicit CancellationScope(std::function<void()> check);
+  CancellationScope(const CancellationScope&) = delete;
+  CancellationScope& operator=(const CancellationScope&) = delete;
+  ~CancellationScope();
 
  private:
   friend class Request;
   std::function<void()> check_;
-  const Meanwhile* outer_;
+  const CancellationScope* outer_;
 };
 
 /// A new object on its way up, which no reader sees yet. Dropping it unfinished discards it.

@@ -1,0 +1,121 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/extent.h"
+#include "io/cursor.h"
+#include "io/damage.h"
+#include "io/source.h"
+#include "tensor/segments.h"
+
+// Zip archives, stored or deflated, with zip64. Ours, because members are read in place.
+
+namespace tensorgraft::zip {
+
+enum Signature : std::uint32_t {
+  local_header = 0x04034b50,
+  descriptor = 0x08074b50,
+  central_header = 0x02014b50,
+  end_record = 0x06054b50,
+  end_record64 = 0x06064b50,
+  end_locator64 = 0x07064b50,
+};
+
+inline constexpr std::uint64_t local_header_bytes = 30;
+/// In a 32-bit field: the true value is in the zip64 extra field.
+inline constexpr std::uint32_t see_zip64 = 0xffffffff;
+
+bool starts_like_zip(std::string_view head);
+/// From the file's first bytes; empty if they do not tell.
+std::string_view first_member_name(std::string_view head);
+
+struct Member {
+  std::string name;
+  std::uint16_t flags;
+  std::uint16_t method;
+  std::uint32_t crc;
+  std::uint64_t stored_size;
+  std::uint64_t size;
+  std::uint64_t header_offset;
+
+  /// Takes the values that did not fit in a header from its zip64 field.
+  void apply_extra_fields(std::string_view fields);
+};
+
+/// For one thread at a time.
+class Reader {
+ public:
+  /// The size of a member, where the members before it tell.
+  using SizeOf =
+      std::function<std::optional<std::uint64_t>(const Reader&, const std::string& name)>;
+
+  /// Reads the central directory. The archive may be a part of a larger file.
+  /// When that is damaged, takes the whole members from the start on. Finding the end of one may
+  /// then mean reading all of it, unless `size_of` knows.
+  Reader(SourceRange archive, Damage& damage, const SizeOf& size_of = {});
+
+  /// Without directories, and without the litter that macOS adds.
+  const std::vector<Member>& members() const { return members_; }
+
+  /// A member's bytes, inflated on the way. A CRC of 0 counts as not recorded.
+  Extent extent(const Member& member) const;
+  /// The same, but where reading the member's own header would cost a request, that waits until
+  /// the bytes are read.
+  Extent deferred_extent(const Member& member) const;
+  /// All of a small member, checked.
+  std::string read(const Member& member) const;
+  /// At most `size` bytes from its start, unchecked.
+  std::string peek(const Member& member, std::uint64_t size) const;
+
+ private:
+  void read_directory();
+  /// Returns the name of the member in which the archive breaks off, if any.
+  std::string scan(const SizeOf& size_of);
+  void add(Member member);
+  SourceRange locate(const Member& member) const;
+
+  SourceRange archive_;
+  std::vector<Member> members_;
+  bool has_directory_ = false;
+  /// Just past the latest header of a tiny member, with those that follow in its buffer.
+  mutable std::optional<Cursor> headers_;
+};
+
+/// Appends an archive of stored members to `out`, which must be empty at first.
+class Writer {
+ public:
+  /// Gives a member's CRC-32 once its bytes are written.
+  using CrcOf = std::function<std::uint32_t()>;
+
+  /// Each member's data starts at a multiple of `alignment`.
+  Writer(Segments& out, std::uint64_t alignment) : out_(out), alignment_(alignment) {}
+
+  /// Room for so many members.
+  void reserve(std::size_t count);
+  /// `append` adds the member's `size` bytes to `out`.
+  void add(std::string name, std::uint64_t size, const std::function<CrcOf()>& append);
+  void add(std::string name, std::string bytes);
+  void finish();
+
+ private:
+  struct Written {
+    std::string name;
+    std::uint64_t size;
+    std::uint64_t header_offset;
+    CrcOf crc;
+  };
+
+  static std::string directory_of(const std::vector<Written>& members, std::uint64_t offset);
+
+  Segments& out_;
+  std::uint64_t alignment_;
+  std::vector<Written> members_;
+};
+
+}  // namespace tensorgraft::zip

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <mutex>
+
+#include "embeddings/row_scan.h"
+#include "redis/client.h"
+
+namespace tensorgraft::embeddings {
+
+/// A client for each thread, kept from one pass to the next.
+class ClientPool {
+ public:
+  explicit ClientPool(const redis::Client& model) : model_(model.sibling()) {}
+
+  /// RowScan::run(), with a client. Waiting for a server ends when the job is cancelled.
+  void run(RowScan& scan, const std::function<void(const Batch&, redis::Client&)>& visit);
+
+  /// Of any client. Not during a run.
+  bool was_disturbed() const;
+
+ private:
+  redis::Client model_;
+  std::mutex mutex_;
+  std::list<redis::Client> idle_;
+};
+
+}  // namespace tensorgraft::embeddings

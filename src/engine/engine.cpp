@@ -1,0 +1,222 @@
+#include "engine/engine.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <bit>
+#include <condition_variable>
+#include <system_error>
+#include <thread>
+
+#include "base/buffers.h"
+#include "base/errors.h"
+#include "io/remote/read_ahead.h"
+#include "io/remote/store.h"
+
+namespace tensorgraft {
+namespace {
+
+// A worker's share of the budget: half for its buffer, a quarter for a large scratch, and the rest
+// for ordinary ones. Ordinary blocks are far smaller than that, so as to stay in the cache.
+constexpr std::size_t plain_block_bytes = 512 << 10;
+constexpr std::size_t plain_scratch_bytes = 256 << 10;
+constexpr std::size_t largest_block_bytes = 64 << 20;
+/// Below this a further thread gains less than the smaller blocks lose.
+constexpr std::uint64_t worthwhile_worker_bytes = 256 << 10;
+constexpr std::uint64_t least_worker_bytes = 8 << 10;
+
+/// More would only wait for the network, and each would want other pieces kept.
+constexpr std::size_t most_remote_threads = 8;
+
+constexpr auto report_interval = std::chrono::milliseconds(50);
+
+std::uint64_t usable_cores() {
+  cpu_set_t cores;
+  if (::sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
+  return std::thread::hardware_concurrency();
+}
+
+std::size_t thread_count(const JobOptions& options, std::uint64_t total_bytes) {
+  const std::uint64_t useful = std::min(options.max_memory, total_bytes) / worthwhile_worker_bytes;
+  if (useful <= 1) return 1;
+  return std::clamp<std::uint64_t>(options.threads > 0 ? options.threads : usable_cores(), 1,
+                                   useful);
+}
+
+}  // namespace
+
+MutableBytes Worker::Memory::get(std::size_t size) {
+  if (size > size_) {
+    bytes_ = std::make_unique_for_overwrite<std::byte[]>(size);  // NOLINT(modernize-avoid-c-arrays)
+    size_ = size;
+    prefer_huge_pages(bytes_.get(), size);
+  }
+  return {bytes_.get(), size};
+}
+
+Worker::Scratch::Scratch(Worker& worker, Access access)
+    : worker_(worker), large_(access.scattered && !worker.large_scratch_taken_) {
+  if (large_) {
+    memory_ = worker.large_scratch_.get(worker.engine_.block_bytes(access) / 2);
+    worker.large_scratch_taken_ = true;
+    return;
+  }
+  if (worker.scratch_depth_ == worker.scratch_.size()) worker.scratch_.emplace_back();
+  memory_ = worker.scratch_[worker.scratch_depth_].get(worker.scratch_bytes());
+  ++worker.scratch_depth_;
+}
+
+Worker::Scratch::~Scratch() {
+  if (large_) {
+    worker_.large_scratch_taken_ = false;
+  } else {
+    --worker_.scratch_depth_;
+  }
+}
+
+std::size_t Worker::scratch_bytes() const {
+  return std::min(plain_scratch_bytes, std::bit_floor(engine_.worker_bytes_ / 16));
+}
+
+MutableBytes Worker::buffer(Access access) { return buffer_.get(engine_.block_bytes(access)); }
+
+void Worker::read(const ExtentPtr& extent, std::uint64_t offset, MutableBytes out) {
+  watch(extent->range.source);
+  engine_.ledger_.read(extent, offset, out, *this);
+}
+
+void Worker::watch(const SourcePtr& source) {
+  if (std::exchange(watched_, source.get()) == source.get()) return;
+  engine_.ledger_.watch(source->frame() != nullptr ? source->frame()->source : source);
+}
+
+void Worker::advance(std::uint64_t bytes) {
+  engine_.done_bytes_.fetch_add(bytes, std::memory_order_relaxed);
+  if (engine_.stopped_) throw Error(ErrorKind::cancelled, "cancelled");
+  if (this == &engine_.worker()) engine_.report_progress();
+}
+
+const void* Worker::once_erased(const void* key,
+                                const std::function<std::shared_ptr<const void>()>& compute) {
+  std::unique_lock lock(engine_.memo_mutex_);
+  Engine::Memo& memo = engine_.memos_[key];
+  lock.unlock();
+  const std::scoped_lock computing(memo.mutex);
+  if (!memo.value) memo.value = compute();
+  return memo.value.get();
+}
+
+Engine::Engine(const JobOptions& options, std::uint64_t total_bytes)
+    : options_(options), total_bytes_(total_bytes), workers_(thread_count(options, total_bytes)) {
+  worker_bytes_ = std::max(options.max_memory / workers_.size(), least_worker_bytes);
+  for (auto& worker : workers_) worker = std::make_unique<Worker>(*this);
+}
+
+std::size_t Engine::block_bytes(Access access) const {
+  return std::min(worker_bytes_ / 2, access.scattered ? largest_block_bytes : plain_block_bytes);
+}
+
+void Engine::expect(const SourceRange& range) {
+  const Source& source = *range.source;
+  if (!source.is_remote() || range.size == 0 || range.offset >= source.size()) return;
+  // Deflated bytes take less room than their extent says.
+  const std::uint64_t size = std::min(range.size, source.size() - range.offset);
+  expected_.push_back(source.frame() != nullptr ? *source.frame()
+                                                : SourceRange{range.source, range.offset, size});
+}
+
+std::unique_ptr<ReadAhead> Engine::start_reading_ahead() {
+  if (expected_.empty()) return nullptr;
+  // A sixteenth is for the threads' own blocks.
+  const std::uint64_t budget = options_.max_memory / 16 * (shares_budget_ ? 7 : 15);
+  return std::make_unique<ReadAhead>(std::exchange(expected_, {}), budget);
+}
+
+void Engine::run(const std::function<Task()>& next) {
+  const std::unique_ptr<ReadAhead> ahead = start_reading_ahead();
+  const std::size_t threads = std::min(workers_.size(), ahead ? most_remote_threads : SIZE_MAX);
+  std::mutex mutex;
+  std::condition_variable helper_ended;
+  std::size_t ended_helpers = 0;
+  std::exception_ptr failure;
+  bool failure_is_echo = true;
+
+  const auto guarded = [&](const auto& body) {
+    const auto fail = [&](bool echo) {
+      const std::scoped_lock lock(mutex);
+      // A task that was merely stopped must not hide the cause.
+      if (!failure || (failure_is_echo && !echo)) failure = std::current_exception();
+      failure_is_echo &= echo;
+      stopped_ = true;
+    };
+    try {
+      body();
+    } catch (const Error& error) {
+      fail(error.kind() == ErrorKind::cancelled);
+    } catch (...) {
+      fail(false);
+    }
+  };
+  const auto work = [&](Worker& worker) {
+    const ReadAhead::Scope reading(ahead.get());
+    const CancellationScope cancellation([&] { worker.advance(0); });
+    while (!stopped_) {
+      std::unique_lock lock(mutex);
+      const Task task = next();
+      lock.unlock();
+      if (!task) return;
+      task(worker);
+    }
+  };
+
+  std::vector<std::jthread> helpers;
+  try {
+    for (std::size_t i = 1; i < threads; ++i) {
+      helpers.emplace_back([&, i] {
+        guarded([&] { work(*workers_[i]); });
+        const std::scoped_lock lock(mutex);
+        ++ended_helpers;
+        helper_ended.notify_one();
+      });
+    }
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads will do.
+  }
+  guarded([&] {
+    work(worker());
+    std::unique_lock lock(mutex);
+    while (!helper_ended.wait_for(lock, report_interval,
+                                  [&] { return ended_helpers == helpers.size(); })) {
+      lock.unlock();
+      if (!stopped_) report_progress();
+      lock.lock();
+    }
+  });
+  helpers.clear();
+  if (failure) std::rethrow_exception(failure);
+}
+
+void Engine::run(std::size_t count, const std::function<void(std::size_t, Worker&)>& task) {
+  if (count == 0) return;
+  std::size_t next = 0;
+  run([&]() -> Task {
+    if (next == count) return {};
+    return [&task, index = next++](Worker& worker) { task(index, worker); };
+  });
+}
+
+void Engine::verify() {
+  const std::vector<ExtentPtr> extents = ledger_.unsettled();
+  for (const ExtentPtr& extent : extents) expect(extent->range);
+  run(extents.size(), [&](std::size_t i, Worker& worker) { ledger_.settle(extents[i], worker); });
+  ledger_.check_sources();
+}
+
+void Engine::report_progress() {
+  if (!options_.on_progress) return;
+  const auto now = std::chrono::steady_clock::now();
+  if (now < next_report_) return;
+  next_report_ = now + report_interval;
+  options_.on_progress({std::min(done_bytes_.load(), total_bytes_), total_bytes_});
+}
+
+}  // namespace tensorgraft

@@ -1,0 +1,145 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/access.h"
+#include "engine/ledger.h"
+#include "tensorgraft/job.h"
+
+namespace tensorgraft {
+
+class Engine;
+class ReadAhead;
+
+/// One thread's share of a job: its buffers, and its way to stored bytes.
+class Worker {
+ public:
+  explicit Worker(Engine& engine) : engine_(engine) {}
+
+  /// Working memory for the length of a scope. A tensor kind holds one or two while it reads.
+  class Scratch {
+   public:
+    /// Scattered access gets a larger one, where the budget has room.
+    explicit Scratch(Worker& worker, Access access = {});
+    Scratch(const Scratch&) = delete;
+    Scratch& operator=(const Scratch&) = delete;
+    ~Scratch();
+
+    std::byte* data() const { return memory_.data(); }
+    std::size_t size() const { return memory_.size(); }
+
+   private:
+    Worker& worker_;
+    MutableBytes memory_;
+    bool large_;
+  };
+
+  std::size_t scratch_bytes() const;
+  /// The task's own buffer, of Engine::block_bytes(access).
+  MutableBytes buffer(Access access);
+
+  void read(const ExtentPtr& extent, std::uint64_t offset, MutableBytes out);
+  /// For readers that go to a source by themselves: the job fails if it changes meanwhile.
+  void watch(const SourcePtr& source);
+
+  /// Counts progress. Throws when the job is cancelled, so long tasks call it after every block.
+  void advance(std::uint64_t bytes);
+
+  /// The result of `compute`, which runs once in the job for each `key`.
+  template <typename T, typename Compute>
+  const T& once(const void* key, const Compute& compute) {
+    return *static_cast<const T*>(
+        once_erased(key, [&] { return std::make_shared<const T>(compute()); }));
+  }
+
+  /// Casts add to it; whoever knows the tensor's name takes from it.
+  std::uint64_t overflows = 0;
+
+ private:
+  /// Never touched until used, so that a small job stays small.
+  class Memory {
+   public:
+    MutableBytes get(std::size_t size);
+
+   private:
+    std::unique_ptr<std::byte[]> bytes_;  // NOLINT(modernize-avoid-c-arrays)
+    std::size_t size_ = 0;
+  };
+
+  const void* once_erased(const void* key,
+                          const std::function<std::shared_ptr<const void>()>& compute);
+
+  Engine& engine_;
+  Memory buffer_;
+  Memory large_scratch_;
+  bool large_scratch_taken_ = false;
+  std::vector<Memory> scratch_;
+  std::size_t scratch_depth_ = 0;
+  const Source* watched_ = nullptr;
+};
+
+/// Runs the tasks of one job on a few threads within one memory budget. Nothing else in the library
+/// starts a thread, and these end with each run(), so forking between calls is safe.
+class Engine {
+ public:
+  using Task = std::function<void(Worker&)>;
+
+  /// `total_bytes` is for progress, and spares a small job the threads.
+  Engine(const JobOptions& options, std::uint64_t total_bytes);
+
+  /// How much of a tensor one task should take at a time.
+  std::size_t block_bytes(Access access) const;
+
+  /// Announces what the next run() reads, in order, so that a store's bytes can be fetched ahead.
+  void expect(const SourceRange& range);
+  /// Leaves half of the budget to an upload.
+  void share_budget() { shares_budget_ = true; }
+
+  /// Runs tasks until `next`, which is called under a lock, returns an empty one.
+  /// The first exception stops the others and is thrown again here.
+  void run(const std::function<Task()>& next);
+  void run(std::size_t count, const std::function<void(std::size_t, Worker&)>& task);
+
+  /// Checks every extent that the tasks touched, reading the rest of those read in part.
+  void verify();
+
+  /// The first worker, for what is too little to be a task.
+  Worker& worker() { return *workers_.front(); }
+
+ private:
+  friend class Worker;
+
+  struct Memo {
+    std::mutex mutex;
+    std::shared_ptr<const void> value;
+  };
+
+  void report_progress();
+  std::unique_ptr<ReadAhead> start_reading_ahead();
+
+  const JobOptions& options_;
+  std::uint64_t total_bytes_;
+  std::size_t worker_bytes_;
+  std::vector<std::unique_ptr<Worker>> workers_;
+  Ledger ledger_;
+  std::vector<SourceRange> expected_;
+  bool shares_budget_ = false;
+
+  std::atomic<std::uint64_t> done_bytes_ = 0;
+  std::atomic<bool> stopped_ = false;
+  std::chrono::steady_clock::time_point next_report_;
+
+  std::mutex memo_mutex_;
+  std::map<const void*, Memo> memos_;
+};
+
+}  // namespace tensorgraft

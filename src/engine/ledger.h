@@ -1,0 +1,54 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <unordered_map>
+#include <vector>
+
+#include "engine/extent.h"
+#include "io/descriptor.h"
+
+namespace tensorgraft {
+
+class Worker;
+
+/// Every stored byte that a job reads passes through here, in whatever pieces and on whatever
+/// thread. The ledger sums the pieces' checksums and checks an extent once all of it has been seen.
+/// It also gives random access to extents that can only be decoded in order.
+class Ledger {
+ public:
+  Ledger();
+  ~Ledger();
+
+  void read(const ExtentPtr& extent, std::uint64_t offset, MutableBytes out, Worker& worker);
+
+  /// The extents of which only a part has been seen.
+  std::vector<ExtentPtr> unsettled();
+  /// Reads the rest of one of those, and so checks it.
+  void settle(const ExtentPtr& extent, Worker& worker);
+
+  void watch(const SourcePtr& source);
+  /// Throws when a watched source changed during the job.
+  void check_sources() const;
+
+ private:
+  struct Account;
+
+  Account& account_of(const ExtentPtr& extent);
+  void record(Account& account, std::uint64_t offset, Bytes bytes);
+  void read_decoded(Account& account, std::uint64_t offset, MutableBytes out, Worker& worker);
+  void decode(Account& account, MutableBytes out);
+  void decode_until(Account& account, std::uint64_t end, Worker& worker);
+
+  std::mutex mutex_;
+  std::unordered_map<const Extent*, std::unique_ptr<Account>> accounts_;
+  std::set<SourcePtr> sources_;
+  std::atomic<std::int64_t> ranges_ = 0;
+  std::unique_ptr<Descriptor> spill_;
+  std::uint64_t spill_bytes_ = 0;
+};
+
+}  // namespace tensorgraft

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "io/damage.h"
+#include "io/path.h"
+#include "tensorgraft/checkpoint.h"
+
+namespace tensorgraft {
+
+/// A path, and what is needed to tell whose it is.
+struct Candidate {
+  explicit Candidate(Path where);
+
+  Path path;
+  FileType type;
+  /// For a file: the file, and its first bytes.
+  SourcePtr file;
+  std::string head;
+};
+
+struct FormatReader {
+  /// The one path that stands for the checkpoint, if the candidate is, or belongs to, one of this
+  /// format. A damaged checkpoint should be claimed too, so that open() can say what is wrong.
+  std::optional<Path> (*locate)(const Candidate& candidate);
+  /// Throws only what it cannot get past. The entry of a lost tensor may be there or not.
+  Checkpoint (*open)(const Candidate& located, Damage& damage);
+  /// False for specs, which are never taken for the checkpoint of a directory.
+  bool has_values = true;
+};
+
+/// In the order in which they are asked.
+std::span<const FormatReader> format_readers();
+
+/// Opens one file that some reader recognises, such as a shard that an index names.
+Checkpoint open_file(const Path& path, Damage& damage);
+Checkpoint open_file(const Candidate& candidate, Damage& damage);
+
+}  // namespace tensorgraft

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "checkpoint/extras.h"
+#include "formats/torch/archive.h"
+
+namespace tensorgraft::torch {
+
+inline constexpr char separator = '.';
+/// The name of a tensor that is the whole file.
+inline constexpr std::string_view bare_tensor_name = "tensor";
+
+/// A tensor in the object tree, or a container on the way to one.
+struct Place {
+  /// The keys and indices that lead here. An object's parts, such as its attributes, have the
+  /// object's own name. It lies in the archive's document.
+  std::string_view name;
+  pickle::Value value;
+  std::size_t parent;
+  /// Its index among the parent's items.
+  std::size_t position;
+  std::optional<Tensor> tensor{};
+};
+
+/// Where a file's tensors are. Immutable once made.
+struct ObjectTree {
+  /// Reads the archive and finds its tensors, which it appends to `entries`.
+  ObjectTree(const SourceRange& range, std::vector<Entry>& entries, Damage& damage);
+
+  Archive archive;
+  /// Parents before children. The first is the root, even if it holds no tensor.
+  std::vector<Place> places;
+  /// Whole modules, for which the tree now holds state dicts.
+  std::size_t modules = 0;
+  bool has_optimizer = false;
+  /// Such as "cuda:0".
+  std::vector<std::string> other_devices;
+  std::vector<std::string> notes;
+};
+
+struct Progress;
+
+/// A torch file's nesting, order and other values.
+class TorchExtras final : public Extras {
+ public:
+  explicit TorchExtras(std::shared_ptr<const ObjectTree> tree) : tree_(std::move(tree)) {}
+
+  const ObjectTree& tree() const { return *tree_; }
+  /// By its original name; empty for the whole tree.
+  const std::string& root() const { return root_; }
+  /// Where --move last took each, by its original name.
+  const std::map<std::string, std::string>& moved_nodes() const { return moved_nodes_; }
+  bool drops_optimizer() const { return drops_optimizer_; }
+
+  /// What another file's training had reached, to be written in the place of this one's; or null.
+  const Progress* progress() const { return progress_.get(); }
+  ExtrasPtr with_progress(std::shared_ptr<const Progress> progress) const {
+    auto extras = std::make_shared<TorchExtras>(*this);
+    extras->progress_ = std::move(progress);
+    return extras;
+  }
+
+  /// An original name as seen from the root; empty when it lies outside.
+  std::optional<std::string_view> from_root(std::string_view name) const;
+
+  std::vector<std::string> contents() const override;
+  std::vector<OtherValue> values() const override;
+  std::string weights_node() const override;
+  ExtrasPtr rooted(std::span<const Entry> entries, std::string_view node) const override;
+  ExtrasPtr moved(std::span<const Entry> entries, std::string_view from,
+                  std::string_view to) const override;
+  ExtrasPtr without_optimizer() const override;
+
+ private:
+  /// The outermost values that hold no tensor, by name.
+  std::vector<std::pair<std::string, pickle::Value>> others() const;
+
+  std::shared_ptr<const ObjectTree> tree_;
+  std::string root_;
+  std::map<std::string, std::string> moved_nodes_;
+  bool drops_optimizer_ = false;
+  std::shared_ptr<const Progress> progress_;
+};
+
+/// An optimizer or its state dict, or a list or dict of nothing else.
+bool is_optimizer(pickle::Value value);
+
+/// What a name calls the item at `position` of a dict, a list or a tuple.
+std::string key_text(pickle::Value container, std::size_t position);
+
+/// Whether a key is one that people keep a model's weights under.
+bool is_weights_key(std::string_view key);
+
+}  // namespace tensorgraft::torch

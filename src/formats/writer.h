@@ -1,0 +1,71 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "io/path.h"
+#include "io/staging.h"
+#include "tensor/segments.h"
+#include "tensorgraft/checkpoint.h"
+#include "tensorgraft/files.h"
+
+namespace tensorgraft {
+
+struct Destination {
+  Path directory;
+  /// A file's name, or the stem that the output's files share.
+  std::string name;
+  /// Whether the directory itself is the output.
+  bool is_folder = false;
+};
+
+struct OutputFile {
+  std::string name;
+  Stage stage;
+  Segments segments{};
+  /// Set instead of the segments for a file that is a hard link to this one.
+  SourcePtr linked{};
+  /// For a pointer, which other outputs change too: makes its text from what is there by now. The
+  /// segments are only a forecast of that.
+  std::function<std::string()> updated{};
+};
+
+struct WritePlan {
+  /// In the order to write them, so that an index can follow the checksums it holds.
+  std::vector<OutputFile> files;
+  /// The files of the checkpoint that is there now, index first. Those that `files` replace anyway
+  /// need not be listed.
+  std::vector<std::string> old_files;
+  /// Checkpoints that the writer made and that the files refer to.
+  std::vector<Checkpoint> parts;
+  std::vector<std::string> notes;
+  bool carries_extras = false;
+};
+
+/// What a format can hold, and how to write it. save() fits a checkpoint to the former, and reports
+/// what that loses, before it asks for a plan.
+struct FormatWriter {
+  std::string_view name;
+  std::vector<std::string_view> extensions;
+  bool (*holds)(DType dtype);
+  bool holds_aliases = false;
+  bool holds_metadata = false;
+  bool holds_partitions = false;
+  bool holds_scales = false;
+  /// Whether its data files hold only values, so that a new index can share them.
+  bool can_link = false;
+
+  Destination (*destination)(const Path& path, const Checkpoint&, const SaveOptions&);
+  /// The plan may refer to the checkpoint.
+  WritePlan (*plan)(const Checkpoint&, const Destination&, const SaveOptions&);
+  /// The files of this format that `path` opens as, even when a file has that very name. May be
+  /// null.
+  std::vector<std::string> (*files_hiding)(const Path& path) = nullptr;
+};
+
+std::span<const FormatWriter> format_writers();
+
+}  // namespace tensorgraft

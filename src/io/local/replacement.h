@@ -1,0 +1,55 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "io/staging.h"
+
+namespace tensorgraft {
+
+/// The renames that replace the files of one checkpoint by those of another. The old go aside into
+/// `old/` of the staging directory, index first, and the new come from its `new/`, index last.
+///
+/// A journal names them all, and where each file lies tells how far the switch got. So from any
+/// point, also in another process after a crash, it can go either way.
+class Replacement {
+ public:
+  using NewFiles = std::vector<std::pair<Stage, std::string>>;
+
+  /// Writes the journal. Nothing has moved yet.
+  static Replacement begin(const Path& root, std::vector<std::string> old_files, NewFiles new_files,
+                           bool sync);
+  static bool is_pending(const Path& root);
+  /// Throws when someone has put other files in place since, which either way would destroy.
+  static Replacement resume(const Path& root);
+
+  /// Whether all new files of a stage are in place. False when it has none.
+  bool has_reached(Stage stage) const;
+
+  void go_forward() const;
+  /// Not once a pointer is in place, since its old version is gone.
+  void go_back() const;
+  /// Removes the journal, after which the version that is not in place may be deleted.
+  void end() const;
+
+ private:
+  using Names = std::set<std::string>;
+
+  Replacement(const Path& root, bool sync);
+
+  void read_journal();
+  bool was_disturbed() const;
+  void flush(const Path& directory) const;
+
+  Path root_;
+  Path directory_;
+  Path staged_;
+  Path aside_;
+  bool sync_;
+  std::vector<std::string> old_files_;
+  NewFiles new_files_;
+};
+
+}  // namespace tensorgraft

@@ -1,0 +1,164 @@
+#include "io/local/source.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <deque>
+#include <filesystem>
+#include <mutex>
+
+#include "base/errors.h"
+#include "io/descriptor.h"
+#include "io/opened_files.h"
+
+namespace tensorgraft {
+namespace {
+
+constexpr std::size_t pooled_descriptors = 64;
+constexpr std::size_t largest_pipe_bytes = 256 << 20;
+
+using DescriptorPtr = std::shared_ptr<const Descriptor>;
+
+/// What must stay the same for a file to count as unchanged.
+struct Identity {
+  explicit Identity(const Descriptor& file) {
+    struct stat status{};
+    if (::fstat(file.number(), &status) != 0) throw system_error("examine it", file.name());
+    regular = S_ISREG(status.st_mode);
+    inode = status.st_ino;
+    size = status.st_size;
+    modified = {status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+  }
+
+  bool operator==(const Identity&) const = default;
+
+  bool regular;
+  std::uint64_t inode;
+  std::uint64_t size;
+  std::pair<std::int64_t, std::int64_t> modified;
+};
+
+/// Keeps the latest few descriptors open. A read in progress keeps its own open as well.
+class DescriptorCache {
+ public:
+  static DescriptorCache& instance() {
+    static DescriptorCache* const pool = [] {
+      // A child of fork() must not inherit the mutex from a thread that it does not have.
+      const auto unlock = [] { instance().mutex_.unlock(); };
+      ::pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
+      return new DescriptorCache;  // Never destroyed: sources may outlive static destructors.
+    }();
+    return *pool;
+  }
+
+  DescriptorPtr find(const Source* owner) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = std::ranges::find(open_, owner, &Slot::first);
+    return found == open_.end() ? nullptr : found->second;
+  }
+
+  void add(const Source* owner, DescriptorPtr file) {
+    const std::scoped_lock lock(mutex_);
+    open_.emplace_front(owner, std::move(file));
+    if (open_.size() > pooled_descriptors) open_.pop_back();
+  }
+
+  void drop(const Source* owner) {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(open_, [&](const Slot& slot) { return slot.first == owner; });
+  }
+
+ private:
+  using Slot = std::pair<const Source*, DescriptorPtr>;
+  std::mutex mutex_;
+  std::deque<Slot> open_;
+};
+
+class LocalSource final : public Source {
+ public:
+  LocalSource(const std::string& path, DescriptorPtr file, Identity identity)
+      : Source(path, identity.size),
+        absolute_path_(std::filesystem::absolute(path)),
+        identity_(std::move(identity)) {
+    DescriptorCache::instance().add(this, std::move(file));
+  }
+
+  ~LocalSource() override { DescriptorCache::instance().drop(this); }
+
+  void check_unchanged() const override { check(*descriptor()); }
+
+  std::string version() const override {
+    return formatted("{}.{:09}", identity_.modified.first, identity_.modified.second);
+  }
+
+  std::shared_ptr<const std::byte> map() const override {
+    const DescriptorPtr file = descriptor();
+    check(*file);
+    const std::scoped_lock lock(mapping_mutex_);
+    if (auto mapping = mapping_.lock()) return mapping;
+    const std::size_t length = std::max<std::size_t>(size(), 1);
+    void* start = ::mmap(nullptr, length, PROT_READ, MAP_SHARED, file->number(), 0);
+    if (start == MAP_FAILED) throw system_error("map it", name());
+    const std::shared_ptr<const std::byte> mapping(
+        static_cast<std::byte*>(start), [length](std::byte* bytes) { ::munmap(bytes, length); });
+    mapping_ = mapping;
+    return mapping;
+  }
+
+ private:
+  void read_inside(std::uint64_t offset, MutableBytes out) const override {
+    descriptor()->read(offset, out);
+  }
+
+  DescriptorPtr descriptor() const override {
+    if (DescriptorPtr file = DescriptorCache::instance().find(this)) return file;
+    auto file = std::make_shared<const Descriptor>(absolute_path_, O_RDONLY, name());
+    check(*file);
+    DescriptorCache::instance().add(this, file);
+    return file;
+  }
+
+  void check(const Descriptor& file) const {
+    if (Identity(file) == identity_) return;
+    throw data_loss("the file changed after it was opened. Wait until its writer is done")
+        .in_file(name());
+  }
+
+  std::string absolute_path_;
+  Identity identity_;
+  /// One for all views: a process may have only so many mappings.
+  mutable std::mutex mapping_mutex_;
+  mutable std::weak_ptr<const std::byte> mapping_;
+};
+
+std::string read_pipe(const Descriptor& pipe) {
+  std::string bytes;
+  std::array<char, 1 << 16> buffer{};
+  while (const ssize_t count = ::read(pipe.number(), buffer.data(), buffer.size())) {
+    if (count < 0) throw system_error("read it", pipe.name());
+    bytes.append(buffer.data(), count);
+    if (bytes.size() > largest_pipe_bytes) {
+      throw limit_exceeded("too much for a pipe; save it to a file first").in_file(pipe.name());
+    }
+  }
+  return bytes;
+}
+
+}  // namespace
+
+SourcePtr open_local_source(const std::string& path) {
+  auto file = std::make_shared<const Descriptor>(path, O_RDONLY, path);
+  const Identity identity(*file);
+  if (!identity.regular) return memory_source(path, read_pipe(*file));
+  SourcePtr source = std::make_shared<LocalSource>(path, std::move(file), identity);
+  OpenedFiles::note(*source);
+  return source;
+}
+
+}  // namespace tensorgraft

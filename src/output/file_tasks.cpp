@@ -1,0 +1,184 @@
+#include "output/file_tasks.h"
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "base/json_writer.h"
+#include "base/text.h"
+#include "codec/json.h"
+#include "codec/text_file.h"
+#include "io/damage.h"
+#include "io/drafts.h"
+#include "kernels/sha256.h"
+
+namespace tensorgraft {
+namespace {
+
+constexpr std::size_t notes_at_once = 64;
+
+/// A task's answer. The worker also leaves it as the draft's note, for a later run.
+struct Receipt {
+  std::string job;
+  std::string ticket;
+  std::vector<std::int64_t> checksums;
+  Overflows overflows;
+
+  std::string serialize() const {
+    JsonWriter json(0);
+    json.begin_object().key("job").string(job).key("ticket").string(ticket);
+    json.key("checksums").integers(checksums).key("overflows").begin_object();
+    for (const auto& [name, count] : overflows) json.key(name).integer(count);
+    return json.end().end().finish();
+  }
+
+  static Receipt parse(std::string_view text) {
+    const Json json = Json::parse(text);
+    Receipt receipt{std::string(json.at("job").string()),
+                    std::string(json.at("ticket").string()),
+                    json.at("checksums").integers(),
+                    {}};
+    for (const Json& item : json.at("overflows").object()) {
+      receipt.overflows.emplace(item.key(), item.integer());
+    }
+    return receipt;
+  }
+};
+
+std::string outline_of(const OutputFile& file) {
+  Sha256 hash;
+  file.segments.outline([&](Bytes bytes) { hash.add(bytes); });
+  return hash.hex();
+}
+
+class Driver {
+ public:
+  Driver(const Destination& destination, Output& output, const Cluster& cluster)
+      : drafts_(destination.directory, destination.name), output_(output), cluster_(cluster) {}
+
+  /// Returns how many were there already.
+  std::size_t write(const std::vector<const OutputFile*>& files, const JobOptions& job) {
+    const Path& folder = drafts_.folder();
+    if (!folder.is_remote()) folder.files().make_directory(folder.text());
+    std::vector<std::pair<const OutputFile*, Receipt>> finished;
+    std::vector<const OutputFile*> wanted;
+    std::vector<ClusterTask> tasks;
+    const std::vector<std::string> notes = folder.list();
+    for (std::size_t i = 0; const OutputFile* file : files) {
+      if (!notes.empty() && i++ % notes_at_once == 0)
+        prepare_notes(std::span(files).subspan(i - 1));
+      const std::string outline = outline_of(*file);
+      if (std::optional<Receipt> receipt = earlier_receipt(*file, cluster_.identity + outline)) {
+        finished.emplace_back(file, std::move(*receipt));
+        continue;
+      }
+      JsonWriter json(0);
+      json.begin_object().key("file").string(file->name).key("outline").string(outline);
+      json.key("identity").string(cluster_.identity).end();
+      tasks.push_back({json.finish(), file->segments.size()});
+      wanted.push_back(file);
+    }
+
+    const std::vector<std::string> answers = run(tasks, job);
+    for (std::size_t i = 0; i < wanted.size(); ++i) {
+      finished.emplace_back(wanted[i], Receipt::parse(answers[i]));
+    }
+    for (const auto& [file, receipt] : finished) {
+      file->segments.set_checksums(receipt.checksums);
+      for (const auto& [name, count] : receipt.overflows) overflows[name] += count;
+      output_.adopt({file->name, receipt.ticket}, file->stage);
+    }
+    return files.size() - wanted.size();
+  }
+
+  Overflows overflows;
+
+ private:
+  void prepare_notes(std::span<const OutputFile* const> files) const {
+    std::vector<std::string> paths;
+    for (const OutputFile* file : files.first(std::min(files.size(), notes_at_once))) {
+      paths.push_back(drafts_.note_of(file->name).text());
+    }
+    drafts_.folder().files().prepare(paths);
+  }
+
+  std::optional<Receipt> earlier_receipt(const OutputFile& file, const std::string& job) const {
+    const Path note = drafts_.note_of(file.name);
+    if (!note.is_file()) return std::nullopt;
+    try {
+      Receipt receipt = Receipt::parse(read_text(*note.open()));
+      if (receipt.job == job && drafts_.holds({file.name, receipt.ticket}, file.segments.size())) {
+        return receipt;
+      }
+    } catch (const Error& error) {
+      if (!is_damage(error)) throw;
+    }
+    return std::nullopt;
+  }
+
+  std::vector<std::string> run(const std::vector<ClusterTask>& tasks, const JobOptions& job) const {
+    try {
+      return cluster_.run(tasks, job);
+    } catch (Error& error) {
+      const Path& folder = drafts_.folder();
+      if (folder.files().remove(folder.text())) throw;
+      error.with_hint(formatted("Any finished files are kept through {}, and a rerun skips them",
+                                printable(folder.text())));
+      throw;
+    }
+  }
+
+  Drafts drafts_;
+  Output& output_;
+  const Cluster& cluster_;
+};
+
+std::string write_draft(const OutputFile& file, const Drafts& drafts, const SaveOptions& options,
+                        std::string job) {
+  Receipt receipt{std::move(job), {}, {}, {}};
+  const std::uint64_t size = file.segments.size();
+  // Shares of a checksum add up, so those of an earlier attempt must go.
+  file.segments.set_checksums(std::vector<std::int64_t>(file.segments.checksums().size()));
+  receipt.ticket =
+      drafts.write(file.name, size, {options.sync, options.job.max_memory}, [&](Sink& sink) {
+        Engine engine(options.job, size);
+        file.segments.write(sink, engine, receipt.overflows);
+        engine.verify();
+      });
+  receipt.checksums = file.segments.checksums();
+  drafts.put_note(file.name, receipt.serialize());
+  return receipt.serialize();
+}
+
+}  // namespace
+
+Overflows write_on_cluster(const WritePlan& plan, const Destination& destination, Output& output,
+                           const SaveOptions& options, const Cluster& cluster,
+                           std::vector<std::string>& notes) {
+  std::vector<const OutputFile*> tasks;
+  WritePlan rest;
+  for (const OutputFile& file : plan.files) {
+    file.segments.reads_sources() ? tasks.push_back(&file) : rest.files.push_back(file);
+  }
+  Driver driver(destination, output, cluster);
+  if (const std::size_t skipped = driver.write(tasks, options.job); skipped > 0) {
+    notes.push_back(formatted("{} of {} had been finished by an earlier run", skipped,
+                              counted(tasks.size(), "file")));
+  }
+  write_files(rest, output, 0, {.sync = options.sync});
+  return driver.overflows;
+}
+
+TaskRunner file_tasks(WritePlan plan, const Destination& destination, const SaveOptions& options,
+                      std::shared_ptr<const void> basis) {
+  return [plan = std::make_shared<const WritePlan>(std::move(plan)), basis = std::move(basis),
+          drafts = Drafts(destination.directory.absolute(), destination.name),
+          options](const std::string& message) {
+    const Json task = Json::parse(message);
+    const auto file = std::ranges::find(plan->files, task.at("file").string(), &OutputFile::name);
+    const std::string outline(task.at("outline").string());
+    if (file == plan->files.end() || outline_of(*file) != outline) throw worker_disagrees();
+    return write_draft(*file, drafts, options, std::string(task.at("identity").string()) + outline);
+  };
+}
+
+}  // namespace tensorgraft

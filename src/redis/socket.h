@@ -1,0 +1,60 @@
+#pragma once
+
+#include <poll.h>
+
+#include <chrono>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "redis/url.h"
+#include "tensorgraft/error.h"
+
+namespace tensorgraft::redis {
+
+using Clock = std::chrono::steady_clock;
+
+/// How long to wait for a server.
+struct WaitPolicy {
+  std::chrono::milliseconds timeout;
+  /// Called now and then during a wait. It may throw, to end it.
+  std::function<void()> on_wait{};
+
+  /// False when none of the sockets, of which there may be none, is ready by `deadline`.
+  bool wait(std::span<pollfd> sockets, Clock::time_point deadline) const;
+  /// "20 s"
+  std::string text() const;
+};
+
+/// A connection that was refused or has ended, so that another try may succeed.
+class Disconnected : public Error {
+ public:
+  Disconnected(std::string cause, std::string server);
+};
+
+/// A TCP connection that never blocks once it is made.
+class Socket {
+ public:
+  /// Errors call the server `name`.
+  Socket(const Address& address, std::string name, const WaitPolicy& wait_policy);
+  Socket(const Socket&) = delete;
+  Socket& operator=(const Socket&) = delete;
+  ~Socket() { close(); }
+
+  int number() const { return number_; }
+  const std::string& name() const { return name_; }
+
+  /// Each returns how many bytes it moved, which may be none.
+  std::size_t send(std::string_view bytes);
+  std::size_t receive(std::span<char> buffer);
+
+ private:
+  std::size_t moved(long result) const;
+  void close();
+
+  std::string name_;
+  int number_ = -1;
+};
+
+}  // namespace tensorgraft::redis

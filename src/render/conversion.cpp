@@ -1,0 +1,138 @@
+#include "render/conversion.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "base/box.h"
+#include "base/columns.h"
+#include "base/format.h"
+#include "base/json_writer.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "render/problems.h"
+
+namespace tensorgraft {
+namespace {
+
+/// Each entry of `before`, with what became of it, or null. One that was split or copied is there
+/// several times.
+using Fates = std::vector<std::pair<const Entry*, const Entry*>>;
+
+Fates fates_of(const Checkpoint& before, const Checkpoint& after, const JoinedOrigins& joined) {
+  Fates fates;
+  fates.reserve(before.all_entries().size());
+  std::vector<bool> is_used(before.all_entries().size());
+  for (const Entry& entry : after.entries()) {
+    const Entry* source = before.find(entry.origin);
+    if (source == nullptr) continue;
+    fates.emplace_back(source, &entry);
+    is_used[source - before.all_entries().data()] = true;
+  }
+  std::unordered_map<std::string_view, const Entry*> results;
+  for (std::size_t i = 0; !joined.empty() && i < fates.size(); ++i)
+    results.emplace(fates[i].first->name, fates[i].second);
+  for (const Entry& entry : before.entries()) {
+    if (is_used[&entry - before.all_entries().data()]) continue;
+    // A result may have been joined to another in turn.
+    std::string origin = entry.name;
+    for (std::size_t left = joined.size();
+         left > 0 && joined.contains(origin) && !results.contains(origin); --left)
+      origin = joined.at(origin);
+    fates.emplace_back(&entry, results.contains(origin) ? results.at(origin) : nullptr);
+  }
+  std::ranges::stable_sort(fates, {}, &Fates::value_type::first);
+  return fates;
+}
+
+std::vector<std::string> lost_in(std::span<const Error> problems) {
+  std::vector<std::string> names;
+  for (const Error& problem : problems) {
+    if (const std::optional<std::string>& tensor = problem.tensor()) names.push_back(*tensor);
+  }
+  return names;
+}
+
+std::string conversion_json(const Fates& fates, const SaveResult& result, bool dry_run,
+                            std::span<const Error> problems) {
+  JsonWriter json;
+  json.begin_object().key("format").string(result.format).key("path").string(result.path);
+  json.key("dry_run").boolean(dry_run).key("bytes").integer(result.bytes);
+  json.key("files").strings(result.files).key("notes").strings(result.notes);
+  std::vector<std::string> dropped;
+  json.key("tensors").begin_array();
+  for (const auto& [source, entry] : fates) {
+    if (entry == nullptr) {
+      dropped.push_back(source->name);
+      continue;
+    }
+    if (entry->origin != source->name) continue;
+    json.begin_object().key("name").string(entry->name).key("source").string(source->name);
+    json.key("dtype").string(name_of(entry->tensor.dtype()));
+    json.key("shape").integers(entry->tensor.shape()).end();
+  }
+  json.end().key("dropped").strings(dropped).key("lost").strings(lost_in(problems));
+  write_problems(json.key("problems").begin_array(), problems);
+  return json.end().end().finish();
+}
+
+std::string conversion_text(const Fates& fates, const SaveResult& result, bool dry_run,
+                            std::span<const Error> problems, bool colored) {
+  Columns changes({{false, Color::yellow}, {}, {}});
+  std::vector<std::pair<std::string, std::uint64_t>> counts{
+      {"renamed", 0}, {"cast", 0}, {"dropped", 0}, {"reshaped", 0}, {"joined", 0}};
+  const auto add = [&](std::size_t kind, std::string_view name, std::string_view outcome) {
+    ++counts[kind].second;
+    if (dry_run) changes.add({counts[kind].first, printable(name), printable(outcome)});
+  };
+  for (const auto& [source, entry] : fates) {
+    if (entry == nullptr) {
+      add(2, source->name, "");
+      continue;
+    }
+    if (entry->origin != source->name) {
+      add(4, source->name, "-> " + entry->name);
+      continue;
+    }
+    if (entry->name != source->name) add(0, source->name, "-> " + entry->name);
+    if (entry->tensor.shape() != source->tensor.shape()) {
+      add(3, entry->name,
+          to_string(source->tensor.shape()) + " -> " + to_string(entry->tensor.shape()));
+    }
+    if (entry->tensor.dtype() != source->tensor.dtype()) {
+      add(1, entry->name,
+          formatted("{} -> {}", name_of(source->tensor.dtype()), name_of(entry->tensor.dtype())));
+    }
+  }
+  counts.emplace_back("lost", lost_in(problems).size());
+  std::string damage;
+  for (const Error& problem : problems) {
+    damage += formatted("{}  {}\n",
+                        painted(problem.tensor() ? "lost   " : "damaged", Color::red, colored),
+                        problem.what());
+  }
+  std::vector<std::string> totals;
+  for (const auto& [kind, count] : counts) {
+    if (count > 0) totals.push_back(with_commas(count) + " " + kind);
+  }
+  return formatted("{}{}{}{}{}\n", damage, changes.render(colored), summary_of(result, dry_run),
+                   totals.empty() ? "" : ": ", joined(totals, ", "));
+}
+
+}  // namespace
+
+std::string summary_of(const SaveResult& result, bool dry_run) {
+  return formatted("{} {} to {} ({}, {})", dry_run ? "Would write" : "Wrote",
+                   counted(result.tensors, "tensor"), printable(result.path), result.format,
+                   human_bytes(result.bytes));
+}
+
+std::string render_conversion(const Checkpoint& before, const Checkpoint& after,
+                              const SaveResult& result, bool dry_run, Rendering rendering,
+                              std::span<const Error> problems, const JoinedOrigins& joined) {
+  const Fates fates = fates_of(before, after, joined);
+  return rendering == Rendering::json ? conversion_json(fates, result, dry_run, problems)
+                                      : conversion_text(fates, result, dry_run, problems,
+                                                        rendering == Rendering::colored_text);
+}
+
+}  // namespace tensorgraft

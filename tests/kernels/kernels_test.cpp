@@ -1,0 +1,216 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdlib>
+
+#include "kernels/cast.h"
+#include "kernels/copy.h"
+#include "kernels/crc.h"
+#include "kernels/summary.h"
+#include "kernels/vector.h"
+#include "support/support.h"
+
+namespace tensorgraft {
+namespace {
+
+TEST(Crc, GivesThePublishedCheckValues) {
+  for (const auto crc : {crc_reference, crc_of}) {
+    EXPECT_EQ(crc(CrcKind::crc32c, bytes_of("123456789"), 0), 0xe3069283);
+    EXPECT_EQ(crc(CrcKind::crc32, bytes_of("123456789"), 0), 0xcbf43926);
+  }
+}
+
+TEST(Crc, MatchesTheReferenceAtAnyLengthAndAlignment) {
+  Random random;
+  const std::string data = random.bytes(1 << 15);
+  for (int round = 0; round < 600; ++round) {
+    const Bytes bytes = bytes_of(data).subspan(random.between(0, 63),
+                                               round < 300 ? round : random.between(0, 20'000));
+    const auto before = static_cast<std::uint32_t>(random.between(0, 0xffffffff));
+    for (const CrcKind kind : {CrcKind::crc32c, CrcKind::crc32}) {
+      ASSERT_EQ(crc_of(kind, bytes, before), crc_reference(kind, bytes, before)) << bytes.size();
+    }
+  }
+}
+
+TEST(Crc, SharesOfThePiecesMakeTheWhole) {
+  Random random;
+  const std::string data = random.bytes(1 << 20);
+  std::uint32_t sum = 0;
+  for (Bytes rest = bytes_of(data); !rest.empty();) {
+    const Bytes piece = rest.first(random.between(0, std::ssize(rest)));
+    rest = rest.subspan(piece.size());
+    sum ^= crc_share(CrcKind::crc32c, crc_of(CrcKind::crc32c, piece), rest.size());
+  }
+  EXPECT_EQ(sum, crc_reference(CrcKind::crc32c, bytes_of(data)));
+}
+
+/// Every pattern of the top 16 bits, over low bits at and around the ties of narrower types.
+std::string edge_values(DType dtype) {
+  const int width = info(dtype).cell_bytes;
+  std::string values;
+  for (const std::uint64_t low : {0x0, 0x1, 0x0fff, 0x1000, 0x3000, 0x7fff, 0x8000, 0x8001}) {
+    for (std::uint64_t top = 0; top < (width == 1 ? 0x100U : 0x10000U); ++top) {
+      const std::uint64_t bits = width <= 2 ? top : (top << (8 * width - 16)) | low;
+      values += encoded(bits).substr(0, width);
+    }
+    if (width <= 2) break;
+  }
+  // In order, the NaNs have whole vectors to themselves; so some come again, each among ordinary
+  // values.
+  Random random;
+  return values + random.bytes(width << 14);
+}
+
+/// The emulators say which paths they are there to run, so that none is passed over in silence.
+TEST(VectorKernels, AreThoseThatTheProcessorHas) {
+  std::string names;
+  for (const VectorKernels& path : vector_kernels()) names.append(path.name).append(" ");
+  EXPECT_TRUE(names.ends_with("baseline "));
+  if (const char* best = std::getenv("EXPECTED_KERNELS")) {
+    EXPECT_EQ(vector_kernels().front().name, best);
+  }
+}
+
+/// Bochs 2.7 rounds a tie to float16 away from zero, in the AVX2 instruction too, where a real
+/// processor rounds to even. Both strings start with a spare byte.
+void forgive_bochs(std::string& fast, const std::string& plain) {
+  if (std::getenv("IN_BOCHS") == nullptr) return;
+  for (std::size_t low = 1; low < fast.size(); low += 2) {
+    if (fast[low] == (plain[low] | 1)) fast[low] = plain[low];
+  }
+}
+
+TEST(Cast, MatchesTheReferenceBitForBit) {
+  constexpr std::array dtypes{DType::float64,  DType::float32,       DType::float16,
+                              DType::bfloat16, DType::float8_e4m3fn, DType::float8_e5m2fnuz};
+  for (const DType from : dtypes) {
+    // Misaligned, and one short of a whole number of vectors.
+    const std::string values = "?" + edge_values(from);
+    const std::byte* in = bytes_of(values).data() + 1;
+    const std::size_t count = ((values.size() - 1) / info(from).cell_bytes) - 1;
+    for (const DType to : dtypes) {
+      if (to == from) continue;
+      SCOPED_TRACE(std::string(name_of(from)) + " to " + std::string(name_of(to)));
+      std::string plain((count + 1) * info(to).cell_bytes, '?');
+      const std::uint64_t overflows =
+          cast_floats_reference(from, in, to, mutable_bytes_of(plain).data() + 1, count);
+      const auto check = [&](std::string_view path, const auto& cast) {
+        std::string fast(plain.size(), '?');
+        EXPECT_EQ(cast(in, mutable_bytes_of(fast).data() + 1, count), overflows) << path;
+        if (to == DType::float16) forgive_bochs(fast, plain);
+        EXPECT_TRUE(fast == plain) << path;
+      };
+      check("chosen", [&](auto start, auto out, auto size) {
+        return cast_floats(from, start, to, out, size);
+      });
+      for (const VectorKernels& path : vector_kernels()) {
+        if (const VectorKernels::Cast cast = path.cast(from, to)) check(path.name, cast);
+      }
+    }
+  }
+}
+
+/// Of many magnitudes, so that another order of adding, or a fused multiply-add, would show.
+std::vector<float> random_floats(Random& random, std::size_t count) {
+  std::vector<float> values(count);
+  for (float& value : values) {
+    value = std::ldexp(static_cast<float>(random.between(-0xffffff, 0xffffff)),
+                       static_cast<int>(random.between(-60, 0)));
+    if (random.between(0, 20) == 0) value *= 0;
+  }
+  return values;
+}
+
+TEST(Summary, EveryPathSumsBitForBitAlike) {
+  Random random;
+  for (int round = 0; round < 100; ++round) {
+    const auto values = random_floats(random, LaneSums::lanes * random.between(1, 128));
+    LaneSums plain{.min = std::ranges::min(values), .max = std::ranges::max(values)};
+    std::string misaligned = "?";
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const double distance = static_cast<double>(values[i]) - values[0];
+      const volatile double square = distance * distance;
+      plain.sums[i % LaneSums::lanes] += distance;
+      plain.squares[i % LaneSums::lanes] += square;
+      plain.zeros += values[i] == 0 ? 1 : 0;
+      misaligned += encoded(values[i]);
+    }
+    for (const VectorKernels& path : vector_kernels()) {
+      const LaneSums fast = path.sums(bytes_of(misaligned).data() + 1, values.size());
+      ASSERT_EQ(std::tie(fast.sums, fast.squares, fast.min, fast.max, fast.zeros),
+                std::tie(plain.sums, plain.squares, plain.min, plain.max, plain.zeros))
+          << path.name;
+    }
+  }
+}
+
+TEST(Summary, OfFloatsIsThatOfTheSameDoubles) {
+  Random random;
+  for (int round = 0; round < 60; ++round) {
+    std::vector<float> floats = random_floats(random, LaneSums::lanes * random.between(1, 128));
+    if (round % 3 != 0) {
+      floats[random.between(0, std::ssize(floats) - 1)] = round % 3 == 1 ? NAN : -INFINITY;
+    }
+    const std::vector<double> doubles(floats.begin(), floats.end());
+    const Summary fast = Summary::of(DType::float32, std::as_bytes(std::span(floats)));
+    const Summary plain = Summary::of(DType::float64, std::as_bytes(std::span(doubles)));
+    ASSERT_EQ(std::tie(fast.nan, fast.inf, fast.zeros, fast.finite, fast.min, fast.max),
+              std::tie(plain.nan, plain.inf, plain.zeros, plain.finite, plain.min, plain.max));
+    ASSERT_LE(std::abs(fast.mean - plain.mean), 1e-12 * (plain.max - plain.min));
+    ASSERT_LE(std::abs(fast.squares - plain.squares), 1e-10 * plain.squares);
+  }
+}
+
+TEST(StridedCopy, TransposesWholeTiles) {
+  Random random;
+  for (const std::int64_t width : {2, 4}) {
+    const std::string source = random.bytes(32 * 256 * width);
+    const Shape from{width, 32 * width};
+    const Shape to{256 * width, width};
+    std::string actual(source.size(), '?');
+    copy_strided(bytes_of(source).data(), mutable_bytes_of(actual).data(),
+                 copy_axes({32, 256}, from, to), width);
+    for_each_index(whole({32, 256}), [&](const Shape& index) {
+      ASSERT_EQ(actual.substr(offset_of(index, to), width),
+                source.substr(offset_of(index, from), width));
+    });
+  }
+}
+
+TEST(StridedCopy, MovesEachCellAndTouchesNothingElse) {
+  Random random;
+  for (int round = 0; round < 300; ++round) {
+    const std::int64_t width = std::array{1, 2, 3, 4, 8, 16}[round % 6];
+    const Shape shape = random.shape();
+    Shape from = random.strides_for(shape);
+    Shape to = random.strides_for(shape);
+    if (round % 7 == 0) from.back() = 0;
+    const std::string source = random.bytes(reach_of(shape, from) * width);
+    std::string expected = random.bytes(reach_of(shape, to) * width);
+    std::string actual = expected;
+    for (std::int64_t& stride : from) stride *= width;
+    for (std::int64_t& stride : to) stride *= width;
+
+    for_each_index(whole(shape), [&](const Shape& index) {
+      expected.replace(offset_of(index, to), width, source, offset_of(index, from), width);
+    });
+    copy_strided(bytes_of(source).data(), mutable_bytes_of(actual).data(),
+                 copy_axes(shape, from, to), width);
+    ASSERT_TRUE(actual == expected) << to_string(shape) << to_string(from) << to_string(to);
+  }
+}
+
+TEST(ByteOrder, SwapsTheHalvesOfAComplexNumberApart) {
+  std::string complex = "12345678";
+  std::string real = complex;
+  swap_byte_order(mutable_bytes_of(complex), DType::complex64);
+  swap_byte_order(mutable_bytes_of(real), DType::float64);
+  EXPECT_EQ(complex, "43218765");
+  EXPECT_EQ(real, "87654321");
+}
+
+}  // namespace
+}  // namespace tensorgraft
