@@ -8,7 +8,7 @@
 
 from tensorgraft import _core, embeddings
 from tensorgraft._checkpoint import Checkpoint, SaveResult, load, open, save
-from tensorgraft._graft import Graft, GraftedTensor, graft
+from tensorgraft._graft import Graft, GraftedTensor, GraftError, graft
 from tensorgraft._inspect import (
     Change,
     Diff,
@@ -32,7 +32,6 @@ from tensorgraft.errors import (
     AlreadyExistsError,
     DataLossError,
     Error,
-    GraftError,
     InputOutputError,
     InvalidArgumentError,
     LimitExceededError,

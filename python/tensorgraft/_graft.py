@@ -15,6 +15,16 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
+class GraftError(errors.InvalidArgumentError):
+    """A graft is incomplete. The message is its report, and `report` the plan itself."""
+
+    report: Graft | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A plan holds open files, and cannot follow the error to another process.
+        return type(self), self.args
+
+
 class GraftedTensor(NamedTuple):
     """What happens to one tensor of the target."""
 
@@ -62,7 +72,7 @@ class Graft:
     def checkpoint(self) -> Checkpoint:
         """The target with the source's values in it. Raises GraftError unless `ok`."""
         if not self.ok:
-            error = errors.GraftError(f"{self._core.objection}\n{self}")
+            error = GraftError(f"{self._core.objection}\n{self}")
             error.report = self
             raise error
         return Checkpoint(self._core.result(), None if self._origin is None else (self._origin, []))

@@ -1,14 +1,8 @@
 """One exception class for each kind of fault. Each is also the built-in that Python would raise."""
 
-from __future__ import annotations
-
 import sys
 import warnings
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from tensorgraft._graft import Graft
 
 
 class Error(Exception):
@@ -41,16 +35,6 @@ class InvalidArgumentError(Error, ValueError):
     """The request makes no sense for this checkpoint."""
 
     kind = "invalid_argument"
-
-
-class GraftError(InvalidArgumentError):
-    """A graft is incomplete. The message is its report, and `report` the plan itself."""
-
-    report: Graft | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # A plan holds open files, and cannot follow the error to another process.
-        return type(self), self.args
 
 
 class DataLossError(Error):

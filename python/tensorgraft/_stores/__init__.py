@@ -10,7 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import Any
 
-from tensorgraft._stores.backend import CONNECTIONS, Backend, Info, Listing, Part, Writer
+from tensorgraft._stores.backend import CONNECTIONS, Backend, Info, Listing, UploadBody, Writer
 from tensorgraft._stores.failures import attempt, is_denial
 
 _NOTHING = bytearray()
@@ -98,12 +98,12 @@ class _Upload:
     def _attempt(self, call: Callable[[], Any]) -> Any:
         return attempt("write it", self._url, call, again=self._writer.takes_any_order)
 
-    def _write(self, number: int, part: Part) -> None:
+    def _write(self, number: int, part: UploadBody) -> None:
         self._attempt(lambda: self._writer.write(number, part))
         part.free()
 
     def send(self, content: bytes) -> Future[None]:
-        self._parts.append(self._threads.submit(self._write, len(self._parts), Part(content)))
+        self._parts.append(self._threads.submit(self._write, len(self._parts), UploadBody(content)))
         return self._parts[-1]
 
     def finish(self) -> str:

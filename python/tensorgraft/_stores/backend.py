@@ -30,19 +30,19 @@ class Info(NamedTuple):
 Listing = dict[str, Info | None]
 
 
-class Part(io.BytesIO):
-    """Bytes to upload, in the form that HTTP libraries take without keeping a copy."""
+class UploadBody(io.BytesIO):
+    """One part of an upload, as a file object, which HTTP libraries send without copying it."""
 
     def __init__(self, content: bytes) -> None:
         super().__init__(content)
-        # Copies now what they would copy later, so that `content` can go.
+        # BytesIO shares `content` until its buffer is asked for. Copying now lets `content` go.
         self.getbuffer().release()
 
     def close(self) -> None:
-        """They close what they have sent, but another attempt may follow."""
+        """Does nothing: HTTP libraries close a body once it is sent, but a retry may need it."""
 
     def free(self) -> None:
-        """They also keep it in cycles of references."""
+        """Releases the bytes now, since HTTP libraries keep a body alive in reference cycles."""
         with suppress(BufferError):
             super().close()
 
@@ -51,7 +51,7 @@ class Writer(Protocol):
     # Whether parts may be written at once, and again.
     takes_any_order: bool
 
-    def write(self, number: int, part: Part) -> None: ...
+    def write(self, number: int, part: UploadBody) -> None: ...
     def finish(self) -> str: ...
     def abort(self) -> None: ...
 
@@ -176,7 +176,7 @@ class _FileWriter:
         self._files, self._path, self._ticket = files, path, ticket
         self._file = files.open(path, "wb")
 
-    def write(self, number: int, part: Part) -> None:
+    def write(self, number: int, part: UploadBody) -> None:
         self._file.write(part.getvalue())
 
     def finish(self) -> str:

@@ -19,7 +19,7 @@ from tensorgraft._stores.backend import (
     Backend,
     Info,
     Listing,
-    Part,
+    UploadBody,
     Writer,
     changed,
     file_system,
@@ -148,7 +148,7 @@ class _Multipart:
         self._id = target.call("create_multipart_upload", Metadata={_MARK: self._mark})["UploadId"]
         self._tags: dict[int, str] = {}
 
-    def write(self, number: int, part: Part) -> None:
+    def write(self, number: int, part: UploadBody) -> None:
         part.seek(0)
         sent = self._target.call("upload_part", UploadId=self._id, PartNumber=number + 1, Body=part)
         self._tags[number] = sent["ETag"]
