@@ -6,11 +6,9 @@
 
 #include "tensorgraft/checkpoint.h"
 #include "tensorgraft/job.h"
+#include "tensorgraft/rendering.h"
 
 namespace tensorgraft {
-
-/// Text escapes the control characters in names. JSON is described in docs/commands.md.
-enum class Rendering : std::uint8_t { text, colored_text, json };
 
 struct ListOptions {
   /// Empty lists everything. A glob that matches nothing is a not_found error.

@@ -8,8 +8,8 @@
 
 #include "tensorgraft/checkpoint.h"
 #include "tensorgraft/edit.h"
-#include "tensorgraft/inspect.h"
 #include "tensorgraft/job.h"
+#include "tensorgraft/rendering.h"
 
 namespace tensorgraft {
 

@@ -13,6 +13,7 @@
 #include "tensorgraft/inspect.h"
 #include "tensorgraft/job.h"
 #include "tensorgraft/match.h"
+#include "tensorgraft/rendering.h"
 #include "tensorgraft/shape.h"
 #include "tensorgraft/tensor.h"
 #include "tensorgraft/values.h"

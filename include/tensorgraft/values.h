@@ -6,7 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "tensorgraft/inspect.h"
+#include "tensorgraft/checkpoint.h"
+#include "tensorgraft/job.h"
+#include "tensorgraft/rendering.h"
 
 // Looking at values, and averaging them.
 
