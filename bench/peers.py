@@ -68,8 +68,9 @@ def torch_cast(source: str, output: str) -> None:
 
 
 def tensorflow_to_redis(prefix: str, host: str, port: str) -> None:
-    import redis
     import tensorflow as tf
+
+    import redis
 
     table = tf.train.load_variable(prefix, "input_layer/user_id_embedding/embedding_weights")
     db = redis.Redis(host, int(port))

@@ -10,7 +10,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import redis
-
 from bench.harness import PROGRAM, Contender, Contest, Workspace, script
 
 HOST = "127.0.0.1"

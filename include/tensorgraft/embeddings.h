@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tensorgraft/audit.h"
 #include "tensorgraft/checkpoint.h"
 #include "tensorgraft/job.h"
 
@@ -93,6 +94,8 @@ struct ExportOptions {
   bool force = false;
   bool sync = true;
   JobOptions job{};
+  /// The checks to close, each as `KIND` or `KIND=GLOB`.
+  std::vector<std::string> accept{};
 };
 
 struct ExportResult {
@@ -104,10 +107,13 @@ struct ExportResult {
   /// Fewer than all when the export was resumed.
   std::uint64_t rows_written = 0;
   std::vector<std::string> notes;
+  /// Empty, since an open check is thrown as a CheckError.
+  std::vector<Check> checks{};
 };
 
 /// Writes to a Redis URL, where the version goes live only once it is whole, or to a folder of
 /// .npy files. Checks the source's checksums first, and refuses a cast that overflows.
+/// Throws CheckError while a check is open.
 ExportResult export_tables(std::vector<Table> tables, const std::string& destination,
                            const ExportOptions& options = {});
 

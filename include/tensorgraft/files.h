@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "tensorgraft/audit.h"
 #include "tensorgraft/checkpoint.h"
 #include "tensorgraft/job.h"
 
@@ -43,6 +44,8 @@ struct SaveOptions {
   /// For TensorFlow: hard-link the data files that hold unchanged tensors, rather than copy them.
   /// Those are not read, and keep their stored checksums.
   bool link = false;
+  /// The checks to close, each as `KIND` or `KIND=GLOB`. `force` closes none.
+  std::vector<std::string> accept{};
 };
 
 struct SaveResult {
@@ -54,10 +57,12 @@ struct SaveResult {
   std::uint64_t bytes = 0;
   /// What the format could not hold, and casts that overflowed.
   std::vector<std::string> notes;
+  /// Empty, since an open check is thrown as a CheckError.
+  std::vector<Check> checks{};
 };
 
 /// Writes the checkpoint, whole or not at all. Every stored checksum that the values depend on is
-/// checked first. Equal inputs give equal bytes.
+/// checked first. Equal inputs give equal bytes. Throws CheckError while a check is open.
 SaveResult save(const Checkpoint& checkpoint, const std::string& path,
                 const SaveOptions& options = {});
 

@@ -1,6 +1,7 @@
 #pragma once
 
 // The whole public API.
+#include "tensorgraft/audit.h"
 #include "tensorgraft/checkpoint.h"
 #include "tensorgraft/checkpoint_reader.h"
 #include "tensorgraft/diff.h"

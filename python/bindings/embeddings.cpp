@@ -80,6 +80,7 @@ void bind_options(nb::module_& module) {
       .def_rw("force", &ExportOptions::force)
       .def_rw("sync", &ExportOptions::sync)
       .def_rw("job", &ExportOptions::job)
+      .def_rw("accept", &ExportOptions::accept)
       .def("set_layout",
            [](ExportOptions& self, const std::string& name) { self.layout = parse_layout(name); })
       .def("set_ttl", [](ExportOptions& self, std::int64_t ttl) { self.ttl = seconds(ttl); });

@@ -4,6 +4,7 @@
 
 #include "base/units.h"
 #include "bindings.h"
+#include "render/problems.h"
 #include "tensorgraft/error.h"
 
 namespace tensorgraft::python {
@@ -21,8 +22,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     try {
       const nb::object raised =
           nb::module_::import_("tensorgraft.errors")
-              .attr("_from_core")(nb::cast(error.kind()).attr("name"), std::string(error.what()),
-                                  error.file(), error.tensor());
+              .attr("_from_core")(std::string(error.what()), error_json(error));
       PyErr_SetObject(raised.type().ptr(), raised.ptr());
     } catch (nb::python_error& failure) {
       failure.restore();
@@ -64,16 +64,11 @@ nb::tuple tuple_of(const Shape& shape) {
 }
 
 void bind_jobs(nb::module_& module) {
-  nb::enum_<ErrorKind>(module, "ErrorKind")
-      .value("not_found", ErrorKind::not_found)
-      .value("invalid_argument", ErrorKind::invalid_argument)
-      .value("data_loss", ErrorKind::data_loss)
-      .value("unimplemented", ErrorKind::unimplemented)
-      .value("limit_exceeded", ErrorKind::limit_exceeded)
-      .value("already_exists", ErrorKind::already_exists)
-      .value("io", ErrorKind::io)
-      .value("cancelled", ErrorKind::cancelled)
-      .value("internal", ErrorKind::internal);
+  nb::enum_<ErrorKind> kinds(module, "ErrorKind");
+  for (int number = 0; number <= static_cast<int>(ErrorKind::internal); ++number) {
+    const auto kind = static_cast<ErrorKind>(number);
+    kinds.value(name_of(kind), kind);
+  }
   nb::register_exception_translator(translate);
 
   nb::class_<JobOptions>(module, "Job");  // NOLINT(bugprone-unused-raii): making it registers it.

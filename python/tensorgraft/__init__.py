@@ -7,6 +7,7 @@
 """
 
 from tensorgraft import _core, embeddings
+from tensorgraft._audit import Check, Choice
 from tensorgraft._checkpoint import Checkpoint, SaveResult, load, open, save
 from tensorgraft._graft import Graft, GraftedTensor, GraftError, graft
 from tensorgraft._inspect import (
@@ -30,6 +31,7 @@ from tensorgraft._restore import restore
 from tensorgraft._tensor import DType, Tensor
 from tensorgraft.errors import (
     AlreadyExistsError,
+    CheckError,
     DataLossError,
     Error,
     InputOutputError,
@@ -47,7 +49,10 @@ __version__ = _core.version
 __all__ = [
     "AlreadyExistsError",
     "Change",
+    "Check",
+    "CheckError",
     "Checkpoint",
+    "Choice",
     "DType",
     "DataLossError",
     "Diff",

@@ -4,10 +4,11 @@ import json
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from tensorgraft import _arrays, _core, _inputs, errors
+from tensorgraft._audit import Check
 from tensorgraft._cluster import cluster_for_call, portable
 from tensorgraft._options import (
     Framework,
@@ -43,6 +44,7 @@ class SaveResult:
     tensors: int
     bytes: int
     notes: list[str]
+    checks: list[Check] = field(default_factory=list)  # Empty: an open check raises CheckError.
 
 
 class Checkpoint(Mapping[str, Tensor]):

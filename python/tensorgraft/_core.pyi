@@ -105,7 +105,7 @@ def entry(arg0: str, arg1: Tensor, arg2: int, arg3: Sequence[tuple[Sequence[int]
 class SaveOptions:
     pass
 
-def save_options(format: str, shard_size: int, ties: str | None, weights_only: bool, force: bool, sync: bool, dry_run: bool, job: Job, link: bool) -> SaveOptions: ...
+def save_options(format: str, shard_size: int, ties: str | None, weights_only: bool, force: bool, sync: bool, dry_run: bool, job: Job, link: bool, accept: Sequence[str]) -> SaveOptions: ...
 
 class SaveResult:
     @property
@@ -416,6 +416,12 @@ class ExportOptions:
 
     @job.setter
     def job(self, arg: Job, /) -> None: ...
+
+    @property
+    def accept(self) -> list[str]: ...
+
+    @accept.setter
+    def accept(self, arg: Sequence[str], /) -> None: ...
 
     def set_layout(self, arg: str, /) -> None: ...
 

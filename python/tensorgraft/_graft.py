@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class GraftError(errors.InvalidArgumentError):
+class GraftError(errors.CheckError):
     """A graft is incomplete. The message is its report, and `report` the plan itself."""
 
     report: Graft | None = None

@@ -30,6 +30,7 @@ class SaveOptions(JobOptions, total=False):
     sync: bool
     dry_run: bool
     link: bool  # For TensorFlow: hard-link the data files of unchanged tensors.
+    accept: Globs  # The checks to close, each as "KIND" or "KIND=GLOB".
 
 
 class GraftOptions(JobOptions, total=False):
@@ -80,6 +81,7 @@ def save_options_of(options: SaveOptions) -> _core.SaveOptions:
         dry_run=bool(options.get("dry_run")),
         job=job_of(options, SaveOptions),
         link=bool(options.get("link")),
+        accept=listed(options.get("accept")),
     )
 
 

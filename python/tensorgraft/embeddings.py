@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tensorgraft import _arrays, _core, errors
+from tensorgraft._audit import Check
 from tensorgraft._checkpoint import Checkpoint, Source, open
 from tensorgraft._cluster import cluster_for_call, portable
 from tensorgraft._options import Globs, JobOptions, PathLike, check_names, job_of, listed
@@ -68,6 +69,7 @@ class ExportOptions(VerifyOptions, total=False):
     ids_file: PathLike | None
     force: bool
     sync: bool
+    accept: Globs  # The checks to close, each as "KIND" or "KIND=GLOB".
 
 
 class Table(NamedTuple):
@@ -85,6 +87,11 @@ class ExportResult(NamedTuple):
     version: str | None  # None for a folder.
     tables: list[Table]
     rows_written: int  # Fewer than all when the export was resumed.
+
+    @property
+    def checks(self) -> list[Check]:
+        """Empty: an open check raises CheckError."""
+        return []
 
 
 class Version(NamedTuple):
@@ -162,6 +169,7 @@ def _export_options(options: ExportOptions) -> _core.ExportOptions:
     core.ids_file = _path(options.get("ids_file"))
     core.force = bool(options.get("force"))
     core.sync = bool(options.get("sync", True))
+    core.accept = listed(options.get("accept"))
     return core
 
 

@@ -1,8 +1,11 @@
 """One exception class for each kind of fault. Each is also the built-in that Python would raise."""
 
+import json
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+from tensorgraft._audit import Check, Choice, audit_of
 
 
 class Error(Exception):
@@ -35,6 +38,14 @@ class InvalidArgumentError(Error, ValueError):
     """The request makes no sense for this checkpoint."""
 
     kind = "invalid_argument"
+
+
+class CheckError(InvalidArgumentError):
+    """A check is open, so nothing was written. The message is the whole audit as text."""
+
+    checks: Sequence[Check] = ()
+    suggestions: Sequence[str] = ()
+    choices: Sequence[Choice] = ()
 
 
 class DataLossError(Error):
@@ -71,10 +82,17 @@ class Note(UserWarning):
     """What the command would print as a note or a warning."""
 
 
-def _from_core(kind: str, message: str, file: str, tensor: str | None) -> Error:
+def _from_core(message: str, details: str) -> Error:
+    """`details` is what the command would print for the error with `--json`."""
+    found = json.loads(details)
+    if "checks" in found:
+        stopped = CheckError(message)
+        stopped.checks, stopped.suggestions, stopped.choices = audit_of(found)
+        return stopped
+    about = found["error"]
     classes = {subclass.kind: subclass for subclass in reversed(Error.__subclasses__())}
-    error = classes.get(kind, Error)(message)
-    error.kind, error.file, error.tensor = kind, file or None, tensor
+    error = classes.get(about["kind"], Error)(message)
+    error.kind, error.file, error.tensor = about["kind"], about["file"], about["tensor"]
     return error
 
 

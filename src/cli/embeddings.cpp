@@ -104,7 +104,8 @@ ExitCode run_export(const Arguments& arguments) {
                               .ids_file = arguments.one("ids-file").value_or(""),
                               .force = arguments.has("force"),
                               .sync = !arguments.has("no-sync"),
-                              .job = job_of(arguments)};
+                              .job = job_of(arguments),
+                              .accept = arguments.all("accept")};
   const Checkpoint checkpoint = edited_source(arguments);
   const std::vector<Table> tables = tables_of(checkpoint, arguments);
   if (tables.empty()) throw no_tables(checkpoint);
@@ -187,6 +188,7 @@ std::vector<Command> subcommands() {
           {"resume", {}, "Go on with an interrupted export of the same source"},
           {"verify", {}, "Read every row back before going live, not only a sample"},
           {"ids-file", {"FILE"}, "Write EasyRec's embed_name_to_ids.txt here"},
+          accept_checks_flag,
           {"force", {}, "Replace existing files", 'f'},
           {"no-sync", {}, "Do not wait for the disk"},
           ray_flag}},

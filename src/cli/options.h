@@ -18,6 +18,9 @@ Rendering rendering_of(const Arguments& arguments);
 FlagGroup edit_flags();
 std::vector<Edit> edits_of(const Arguments& arguments);
 
+inline const Flag accept_checks_flag{
+    "accept", {"KIND[=GLOB]"}, "Close the checks of this kind, or only for the matching tensors"};
+
 FlagGroup output_flags();
 SaveOptions save_options_of(const Arguments& arguments);
 

@@ -10,6 +10,8 @@
 #include "base/url.h"
 #include "cli/terminal.h"
 #include "redis/url.h"
+#include "render/problems.h"
+#include "tensorgraft/audit.h"
 
 namespace tensorgraft::cli {
 namespace {
@@ -86,6 +88,28 @@ std::string without_secrets(std::string message, std::span<const std::string> wo
   return message;
 }
 
+/// The same error, with no password from the command line in any of its parts.
+Error without_secrets(const Error& error, std::span<const std::string> words) {
+  Error clean(error.kind(), without_secrets(error.cause(), words));
+  clean.in_file(without_secrets(error.file(), words));
+  if (const auto& tensor = error.tensor()) clean.in_tensor(without_secrets(*tensor, words));
+  if (const auto offset = error.offset()) clean.at_offset(*offset);
+  return clean;
+}
+
+/// A person reads the error on stderr. With --json, a program also gets it on stdout.
+void report_error(const Error& error, std::span<const std::string> words) {
+  print_error(error.what());
+  // The words are searched because the error may be that they do not parse.
+  const auto flags_end = std::ranges::find(words, "--");
+  if (std::find(words.begin(), flags_end, "--json") == flags_end) return;
+  try {
+    print_result(error_json(error));
+  } catch (const Error& failure) {
+    if (failure.cause() != error.cause()) print_error(failure.what());
+  }
+}
+
 }  // namespace
 
 ExitCode run(std::span<const std::string> words, const Host& host) {
@@ -94,10 +118,15 @@ ExitCode run(std::span<const std::string> words, const Host& host) {
       return dispatch(words, commands(), overview, host);
     print_result("tensorgraft " TENSORGRAFT_VERSION "\n");
     return exit_done;
+  } catch (const CheckError& error) {
+    report_error(error, words);
+    return exit_negative;
+  } catch (const Error& error) {
+    report_error(without_secrets(error, words), words);
   } catch (const std::bad_alloc&) {
-    print_error("out of memory");
+    report_error(limit_exceeded("out of memory"), words);
   } catch (const std::exception& error) {
-    print_error(without_secrets(error.what(), words));
+    report_error(without_secrets(internal_error("{}", error.what()), words), words);
   }
   return exit_trouble;
 }

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "audit/auditor.h"
 #include "base/errors.h"
 #include "base/text.h"
 #include "codec/text_file.h"
@@ -108,6 +109,7 @@ TaskRunner export_tasks(std::vector<Table> tables, const std::string& destinatio
 ExportResult export_tables(std::vector<Table> tables, const std::string& destination,
                            const ExportOptions& options, const Cluster* cluster) {
   check_and_sort(tables);
+  Auditor(options.accept).require_closed();
   std::optional<IdsFile> ids_file;
   if (!options.ids_file.empty()) ids_file.emplace(Path(options.ids_file), tables, options);
   ExportResult result = redis::looks_like_server(destination)

@@ -5,6 +5,7 @@
 #include <set>
 #include <thread>
 
+#include "audit/auditor.h"
 #include "base/errors.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -179,6 +180,7 @@ SaveResult save(const Checkpoint& checkpoint, const std::string& path, const Sav
   const Path where(path);
   const FormatWriter& writer = choose_writer(checkpoint, where, options.format);
   if (options.link) require_linkable(writer, where, options);
+  Auditor(options.accept).require_closed();
   SaveResult result;
   result.format = writer.name;
   const Checkpoint fitted = fit_to_format(checkpoint, writer, options.ties, result.notes);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "audit/rendering.h"
 #include "base/box.h"
 #include "base/columns.h"
 #include "base/format.h"
@@ -55,7 +56,8 @@ std::vector<std::string> lost_in(std::span<const Error> problems) {
 std::string conversion_json(const Fates& fates, const SaveResult& result, bool dry_run,
                             std::span<const Error> problems) {
   JsonWriter json;
-  json.begin_object().key("format").string(result.format).key("path").string(result.path);
+  write_audit(json.begin_object(), {result.checks}, problems.empty());
+  json.key("format").string(result.format).key("path").string(result.path);
   json.key("dry_run").boolean(dry_run).key("bytes").integer(result.bytes);
   json.key("files").strings(result.files).key("notes").strings(result.notes);
   std::vector<std::string> dropped;

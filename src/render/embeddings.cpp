@@ -3,6 +3,7 @@
 #include <array>
 #include <ctime>
 
+#include "audit/rendering.h"
 #include "base/box.h"
 #include "base/bytes.h"
 #include "base/columns.h"
@@ -111,7 +112,8 @@ std::string render_tables(std::span<const Table> tables, Rendering rendering) {
 std::string render_export(const ExportResult& result, Rendering rendering) {
   if (rendering == Rendering::json) {
     JsonWriter json;
-    json.begin_object().key("destination").string(result.destination).key("version");
+    write_audit(json.begin_object(), {result.checks});
+    json.key("destination").string(result.destination).key("version");
     result.version.empty() ? json.null() : json.string(result.version);
     write_tables(json.key("rows_written").integer(result.rows_written), result.tables);
     return json.end().finish();
