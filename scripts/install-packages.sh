@@ -3,8 +3,9 @@
 # sanitize, qemu, aarch64, bochs.
 set -eu
 
-build="g++ cmake ninja-build libcli11-dev libfmt-dev libprotozero-dev nlohmann-json3-dev
-       libdeflate-dev zlib1g-dev libpcre2-dev libsnappy-dev libssl-dev libzstd-dev libhiredis-dev"
+build="g++ cmake ninja-build libcli11-dev libfmt-dev libprotozero-dev rapidjson-dev libcsv-dev
+       libutf8proc-dev libdeflate-dev zlib1g-dev libpcre2-dev libsnappy-dev libssl-dev
+       libzstd-dev libhiredis-dev"
 python="python3-dev python3-venv"
 # redis-tools holds the server too, without the service that redis-server would start.
 test="chromium fish git libgtest-dev openssl $python redis-tools time zsh"

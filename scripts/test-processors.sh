@@ -18,10 +18,11 @@ kernel_tests() { # COMPILER OUTPUT [LIBRARY]
     printf -- '-O1 %s\n' "$PWD"/src/base/*.cpp "$PWD/tests/kernels/kernels_test.cpp"
     printf -- '-O0 %s\n' $gtest/src/gtest{-all,_main}.cc
   } | (cd "$objects" && xargs -L1 -P"$(nproc)" "$1" -c -std=c++20 -ffp-contract=off -Wall -Werror \
-    -Wno-restrict -I"$OLDPWD/src" -I"$OLDPWD/include" -I"$OLDPWD/tests" \
+    -Wno-restrict -ffunction-sections -I"$OLDPWD/src" -I"$OLDPWD/include" -I"$OLDPWD/tests" \
     -isystem $gtest -isystem $gtest/include -idirafter /usr/include)
   # The linker warns of a look-up of hosts in GoogleTest, which is never called.
-  "$1" -static -s -o "$2" "$objects"/*.o "${@:3}" 2> >(grep -v 'getaddrinfo\|StreamingListener' >&2)
+  "$1" -static -s -Wl,--gc-sections -o "$2" "$objects"/*.o "${@:3}" \
+    2> >(grep -v 'getaddrinfo\|StreamingListener' >&2)
 }
 
 # The very binaries that run on this machine, on the first x86-64 and then with AVX2.

@@ -36,14 +36,14 @@ JsonWriter& JsonWriter::string(std::string_view text) {
   start_value();
   text_ += '"';
   while (!text.empty()) {
-    const auto lead = static_cast<unsigned char>(text[0]);
-    const std::size_t length = lead < 0x80 ? 1 : utf8_length(text);
+    const auto [character, length] = first_character(text);
     if (length == 0) {
-      text_ += formatted("\\udc{:02x}", lead);
-    } else if (lead == '"' || lead == '\\') {
+      text_ += formatted("\\udc{:02x}", text[0] & 0xff);
+    } else if (character == '"' || character == '\\') {
       text_ += {'\\', text[0]};
-    } else if (lead < 0x20 || lead == 0x7f || (lead == 0xc2 && (text[1] & 0xe0) == 0x80)) {
-      text_ += formatted("\\u{:04x}", static_cast<unsigned>(utf8_decode(text.substr(0, length))));
+    } else if (character < 0x20 || (character >= 0x7f && character <= 0x9f)) {
+      // JSON allows the controls from DEL on, but a terminal would obey them.
+      text_ += formatted("\\u{:04x}", static_cast<unsigned>(character));
     } else {
       text_ += text.substr(0, length);
     }

@@ -1,8 +1,14 @@
 #include "base/text.h"
 
+#include <rapidjson/encodings.h>
+#include <rapidjson/memorystream.h>
+#include <utf8proc.h>
+
 #include <algorithm>
+#include <array>
 #include <charconv>
 
+#include "base/bytes.h"
 #include "base/format.h"
 #include "base/units.h"
 
@@ -16,12 +22,6 @@ bool steers_terminal(char32_t c) {
          between(c, 0x2028, 0x202e) || between(c, 0x2066, 0x2069);
 }
 
-bool is_wide(char32_t c) {
-  return between(c, 0x1100, 0x115f) || between(c, 0x2e80, 0xa4cf) || between(c, 0xac00, 0xd7a3) ||
-         between(c, 0xf900, 0xfaff) || between(c, 0xff00, 0xff60) || between(c, 0x1f300, 0x1faff) ||
-         between(c, 0x20000, 0x3fffd);
-}
-
 std::string escape(char32_t c) {
   if (c == '\n') return "\\n";
   if (c == '\t') return "\\t";
@@ -32,38 +32,25 @@ std::string escape(char32_t c) {
 
 }  // namespace
 
-std::size_t utf8_length(std::string_view text) {
-  if (text.empty()) return 0;
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return 1;
-  const std::size_t length = 2 + (lead >= 0xe0 ? 1 : 0) + (lead >= 0xf0 ? 1 : 0);
-  if (lead < 0xc2 || lead > 0xf4 || text.size() < length) return 0;
-  for (const char c : text.substr(1, length - 1)) {
-    if ((c & 0xc0) != 0x80) return 0;
-  }
-  const char32_t c = utf8_decode(text.substr(0, length));
-  const bool overlong = (length == 3 && c < 0x800) || (length == 4 && c < 0x10000);
-  return overlong || between(c, 0xd800, 0xdfff) || c > 0x10ffff ? 0 : length;
-}
-
-char32_t utf8_decode(std::string_view character) {
-  char32_t c = static_cast<unsigned char>(character[0]);
-  if (character.size() > 1) c &= 0x7fU >> character.size();
-  for (const char next : character.substr(1)) c = c << 6 | (next & 0x3f);
-  return c;
+Utf8Character first_character(std::string_view text) {
+  rapidjson::MemoryStream stream(text.data(), text.size());
+  unsigned code_point = 0;
+  if (!rapidjson::UTF8<>::Decode(stream, &code_point)) return {};
+  return {code_point, stream.Tell()};
 }
 
 void append_utf8(std::string& text, char32_t code_point) {
-  if (code_point < 0x80) {
-    text += static_cast<char>(code_point);
-    return;
-  }
-  int followers = 1 + (code_point >= 0x800 ? 1 : 0) + (code_point >= 0x10000 ? 1 : 0);
-  text += static_cast<char>(0xff80U >> followers | code_point >> (6 * followers));
-  while (followers-- > 0) text += static_cast<char>(0x80 | (code_point >> (6 * followers) & 0x3f));
+  std::array<utf8proc_uint8_t, 4> bytes{};
+  text.append(reinterpret_cast<const char*>(bytes.data()),
+              utf8proc_encode_char(static_cast<utf8proc_int32_t>(code_point), bytes.data()));
 }
 
+std::size_t utf8_length(std::string_view text) { return first_character(text).length; }
+
 bool is_utf8(std::string_view text) {
+  constexpr std::uint64_t top_bits = 0x8080808080808080;
+  while (text.size() >= 8 && (load<std::uint64_t>(text.data()) & top_bits) == 0)
+    text.remove_prefix(8);
   while (const std::size_t length = utf8_length(text)) text.remove_prefix(length);
   return text.empty();
 }
@@ -71,15 +58,15 @@ bool is_utf8(std::string_view text) {
 std::string printable(std::string_view text) {
   std::string shown;
   while (!text.empty()) {
-    const std::string_view character = text.substr(0, utf8_length(text));
-    if (character.empty()) {
+    const auto [code_point, length] = first_character(text);
+    if (length == 0) {
       shown += formatted("\\x{:02x}", text[0] & 0xff);
-    } else if (steers_terminal(utf8_decode(character))) {
-      shown += escape(utf8_decode(character));
+    } else if (steers_terminal(code_point)) {
+      shown += escape(code_point);
     } else {
-      shown += character;
+      shown += text.substr(0, length);
     }
-    text.remove_prefix(std::max<std::size_t>(character.size(), 1));
+    text.remove_prefix(std::max<std::size_t>(length, 1));
   }
   return shown;
 }
@@ -102,10 +89,10 @@ std::string shell_word(std::string_view text) {
 
 std::size_t display_width(std::string_view text) {
   std::size_t width = 0;
-  while (const std::size_t length = utf8_length(text)) {
-    const char32_t c = utf8_decode(text.substr(0, length));
-    if (!between(c, 0x300, 0x36f)) width += is_wide(c) ? 2 : 1;
-    text.remove_prefix(length);
+  for (Utf8Character next; (next = first_character(text)).length > 0;) {
+    const auto code_point = static_cast<utf8proc_int32_t>(next.code_point);
+    width += next.length == 1 ? 1 : utf8proc_charwidth(code_point);
+    text.remove_prefix(next.length);
   }
   return width + text.size();
 }

@@ -9,10 +9,15 @@
 
 namespace tensorgraft {
 
-/// The length of the valid UTF-8 character that `text` starts with, or 0.
+struct Utf8Character {
+  char32_t code_point = 0;
+  /// In bytes. 0 when the text is empty or does not start with valid UTF-8.
+  std::size_t length = 0;
+};
+
+Utf8Character first_character(std::string_view text);
+/// The length of first_character().
 std::size_t utf8_length(std::string_view text);
-/// The code point of one whole, valid character.
-char32_t utf8_decode(std::string_view character);
 void append_utf8(std::string& text, char32_t code_point);
 bool is_utf8(std::string_view text);
 

@@ -1,5 +1,7 @@
 #include "codec/json.h"
 
+#include <algorithm>
+#include <charconv>
 #include <ranges>
 
 #include "base/errors.h"
@@ -8,31 +10,47 @@
 
 namespace tensorgraft {
 
-Json Json::parse(std::string_view text, const Taker& take) {
-  JsonReader reader(text);
-  Json root;
-  root.read(reader, take, 0);
-  reader.finish();
-  return root;
-}
+class Json::Builder final : public JsonVisitor {
+ public:
+  explicit Builder(const Taker& take) : take_(take) {}
 
-void Json::read(JsonReader& reader, const Taker& take, std::size_t depth) {
-  const auto add_child = [&](std::string_view key) {
-    Json child;
-    child.key_ = key;
-    child.read(reader, take, depth + 1);
-    if (!take || !take(child, *this, depth + 1)) children_.push_back(std::move(child));
-  };
-  std::string buffer;
-  type_ = reader.peek();
-  switch (type_) {
-    case Type::boolean: integer_ = reader.boolean() ? 1 : 0; break;
-    case Type::integer: integer_ = reader.integer(); break;
-    case Type::string: string_ = reader.string(buffer); break;
-    case Type::array: reader.items(key_, [&] { add_child({}); }); break;
-    case Type::object: reader.members(key_, add_child); break;
-    default: reader.skip();
+  void visit(const JsonToken& token) override {
+    Json& value = path.emplace_back();
+    value.type_ = token.type;
+    value.integer_ = token.integer;
+    value.key_ = token.key;
+    value.text_ = token.text;
+    if (token.type != Type::array && token.type != Type::object) close(token.depth);
   }
+
+  void close(int depth) override {
+    if (depth == 0) return;
+    Json& parent = path[depth - 1];
+    if (!take_ || !take_(path.back(), parent, depth)) {
+      parent.children_.push_back(std::move(path.back()));
+    }
+    path.pop_back();
+  }
+
+  /// The root, and the values within it that are not yet complete.
+  std::vector<Json> path;
+
+ private:
+  const Taker& take_;
+};
+
+Json Json::parse(std::string_view text, const Taker& take) {
+  std::string scratch(text);
+  Builder builder(take);
+  const std::optional<JsonSyntaxError> error = read_json(scratch, JsonSyntax::relaxed, builder);
+  if (!error) return std::move(builder.path[0]);
+  const std::string_view before = text.substr(0, error->offset);
+  throw data_loss("the JSON is {} at line {}, column {}. {}",
+                  before.size() == text.size() ? "truncated" : "invalid",
+                  std::ranges::count(before, '\n') + 1, before.size() - before.rfind('\n'),
+                  text.substr(before.size()).starts_with('#')
+                      ? "Start a comment with // instead of #."
+                      : error->cause);
 }
 
 const Json& Json::as(Type type) const {
@@ -42,9 +60,23 @@ const Json& Json::as(Type type) const {
 
 bool Json::boolean() const { return as(Type::boolean).integer_ != 0; }
 std::int64_t Json::integer() const { return as(Type::integer).integer_; }
-const std::string& Json::string() const { return as(Type::string).string_; }
+const std::string& Json::string() const { return as(Type::string).text_; }
 const std::vector<Json>& Json::array() const { return as(Type::array).children_; }
 const std::vector<Json>& Json::object() const { return as(Type::object).children_; }
+
+std::uint64_t Json::unsigned_integer() const {
+  const std::optional<std::uint64_t> value = parse_unsigned(text_);
+  if (value && type_ != Type::string) return *value;
+  throw data_loss("{} should be an integer from 0 to 2^64 - 1", in_quotes(key_));
+}
+
+double Json::real() const {
+  if (type_ != Type::integer) as(Type::real);
+  double value = 0;
+  const auto [end, error] = std::from_chars(text_.data(), text_.data() + text_.size(), value);
+  if (error == std::errc() && end == text_.data() + text_.size()) return value;
+  throw data_loss("{} is {}, which no float64 holds", in_quotes(key_), text_);
+}
 
 std::vector<std::int64_t> Json::integers() const {
   std::vector<std::int64_t> values;
@@ -69,12 +101,19 @@ const Json& Json::at(std::string_view key) const {
   throw data_loss("{} is missing", in_quotes(key));
 }
 
-Json Json::read_file(const Source& file, const Taker& take) {
-  return parse(strict_json(read_text(file)), take);
-}
+Json Json::read_file(const Source& file, const Taker& take) { return parse(read_text(file), take); }
 
 bool starts_json_object(std::string_view head) {
-  return trimmed(strict_json(decode_text(head))).starts_with('{');
+  // A `#` comment is no JSON, but Json::parse() gives a better error than "unknown format".
+  const std::string text = decode_text(head);
+  std::string_view rest = trimmed(text);
+  while (rest.starts_with('#') || rest.starts_with("//") || rest.starts_with("/*")) {
+    const std::string_view closer = rest.starts_with("/*") ? "*/" : "\n";
+    const std::size_t end = rest.find(closer);
+    if (end == std::string_view::npos) return false;
+    rest = trimmed(rest.substr(end + closer.size()));
+  }
+  return rest.starts_with('{');
 }
 
 }  // namespace tensorgraft

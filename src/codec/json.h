@@ -16,15 +16,15 @@ class Json {
  public:
   using Type = JsonType;
 
-  /// Offered each value once it is complete, with its depth: 1 for a member of the root.
-  /// A value that it takes, by returning true, is left out of the tree. So a spec of a million
-  /// tensors is never in memory at once.
+  /// Is offered each value once that is complete, with its depth: 1 for a member of the root.
+  /// Returning true leaves the value out of the tree, so that a spec of a million tensors is never
+  /// in memory at once.
   using Taker = std::function<bool(const Json& value, const Json& parent, std::size_t depth)>;
 
-  /// Throws data_loss for anything but one valid document.
+  /// Reads one document in JsonSyntax::relaxed, or throws data_loss with the line and the column.
   static Json parse(std::string_view text, const Taker& take = {});
 
-  /// The same for a file as people save it.
+  /// Parses a file in any encoding that read_text() knows.
   static Json read_file(const Source& file, const Taker& take = {});
 
   Type type() const { return type_; }
@@ -33,6 +33,10 @@ class Json {
 
   bool boolean() const;
   std::int64_t integer() const;
+  /// Also beyond std::int64_t, where type() is `real`.
+  std::uint64_t unsigned_integer() const;
+  /// Any number, rounded to the nearest double: an integer, a fraction, NaN or an infinity.
+  double real() const;
   const std::string& string() const;
   const std::vector<Json>& array() const;
   /// The members in the order written, repeated keys included.
@@ -44,13 +48,15 @@ class Json {
   const Json& at(std::string_view key) const;
 
  private:
-  void read(JsonReader& reader, const Taker& take, std::size_t depth);
+  class Builder;
+
   const Json& as(Type type) const;
 
   Type type_ = Type::null;
   std::int64_t integer_ = 0;
   std::string key_;
-  std::string string_;
+  /// A string, or a number as it is written.
+  std::string text_;
   std::vector<Json> children_;
 };
 

@@ -1,31 +1,18 @@
 #include "codec/text_file.h"
 
+#include <csv.h>
+#include <rapidjson/encodedstream.h>
+#include <rapidjson/memorystream.h>
+
 #include <algorithm>
 #include <charconv>
-#include <optional>
+#include <new>
 
 #include "base/errors.h"
 #include "base/text.h"
 
 namespace tensorgraft {
 namespace {
-
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-  const auto unit = [&](std::size_t at) -> char32_t {
-    const auto value = load<std::uint16_t>(&bytes[at]);
-    return big_endian ? __builtin_bswap16(value) : value;
-  };
-  std::string text;
-  for (std::size_t at = 0; at + 2 <= bytes.size(); at += 2) {
-    char32_t c = unit(at);
-    if (c >> 10 == 0xd800 >> 10 && at + 4 <= bytes.size()) {
-      at += 2;
-      c = 0x10000 + ((c & 0x3ff) << 10) + (unit(at) & 0x3ff);
-    }
-    append_utf8(text, c);
-  }
-  return text;
-}
 
 /// Takes the white space that `line` starts with, no-break spaces from a web page included.
 bool take_space(std::string_view& line, std::string_view separators) {
@@ -97,30 +84,22 @@ std::string take_word(std::string_view& line, std::string_view separators) {
   return word;
 }
 
-/// The length of the string, comment or word that `text` starts with, or else 1.
-std::size_t json_token_length(std::string_view text) {
-  std::size_t end = 1;
-  if (text[0] == '"') {
-    while (end < text.size() && text[end] != '"') end += text[end] == '\\' ? 2 : 1;
-    ++end;
-  } else if (text[0] == '#' || text.starts_with("//")) {
-    end = text.find('\n');
-  } else if (text.starts_with("/*")) {
-    end = std::min(text.find("*/", 2), text.size()) + 2;
-  } else if (text[0] == 'N' || text[0] == 'I' || text[0] == '-') {
-    end = text.find_first_not_of("INafinty", 1);
-  }
-  return std::min(end, text.size());
-}
-
 }  // namespace
 
 std::string decode_characters(std::string_view bytes) {
-  std::string wide;
-  if (bytes.size() >= 2) {
-    const bool little = bytes.starts_with("\xff\xfe") || (bytes[0] != 0 && bytes[1] == 0);
-    const bool big = bytes.starts_with("\xfe\xff") || (bytes[0] == 0 && bytes[1] != 0);
-    if (little || big) bytes = wide = from_utf16(bytes, big);
+  // The stream needs four bytes to tell the encoding, and reads one code unit ahead.
+  const std::string padded = std::string(bytes) + "\n\n\n\n";
+  rapidjson::MemoryStream memory(padded.data(), padded.size());
+  rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> stream(memory);
+  std::string transcoded;
+  // UTF-8 is not validated here: a name may hold any bytes.
+  if (stream.GetType() != rapidjson::kUTF8) {
+    while (stream.Tell() <= bytes.size()) {
+      unsigned character = 0;
+      const bool is_valid = rapidjson::AutoUTF<unsigned>::Decode(stream, &character);
+      append_utf8(transcoded, is_valid ? character : U'\ufffd');
+    }
+    bytes = transcoded;
   }
   while (bytes.starts_with("\xef\xbb\xbf")) bytes.remove_prefix(3);
   // Old DOS tools end a file with Ctrl-Z.
@@ -147,25 +126,6 @@ std::string read_text(const Source& source) {
   return decode_text(source.read_string(0, source.size()));
 }
 
-std::string strict_json(std::string_view text) {
-  std::string json;
-  json.reserve(text.size());
-  // Where the last comma is, while nothing but space has followed it.
-  std::optional<std::size_t> comma;
-  while (!text.empty()) {
-    const std::string_view token = text.substr(0, json_token_length(text));
-    text.remove_prefix(token.size());
-    if (token[0] == '#' || token.starts_with("//") || token.starts_with("/*")) {
-      for (const char c : token) json += c == '\n' ? c : ' ';
-      continue;
-    }
-    if (comma && (token == "]" || token == "}")) json[*comma] = ' ';
-    if (token[0] > ' ') comma = token == "," ? std::optional(json.size()) : std::nullopt;
-    json += token == "NaN" || token == "Infinity" || token == "-Infinity" ? "null" : token;
-  }
-  return json;
-}
-
 std::vector<WordLine> split_word_lines(std::string_view text, const std::string& file,
                                        std::string_view separators) {
   std::vector<WordLine> lines;
@@ -183,21 +143,21 @@ std::vector<WordLine> split_word_lines(std::string_view text, const std::string&
 }
 
 std::vector<std::string> split_cells(std::string_view line, char separator) {
-  std::vector<std::string> cells(1);
-  bool quoted = false;
-  char previous = 0;
-  for (const char c : line) {
-    if (c == '"') {
-      quoted = !quoted;
-      if (quoted && previous == '"') cells.back() += c;
-    } else if (c == separator && !quoted) {
-      cells.emplace_back();
-    } else {
-      cells.back() += c;
-    }
-    previous = c;
-  }
-  for (std::string& cell : cells) cell = std::string(trimmed(cell));
+  std::vector<std::string> cells;
+  const auto add_cell = [](void* text, std::size_t size, void* row) {
+    static_cast<std::vector<std::string>*>(row)->emplace_back(
+        trimmed({static_cast<const char*>(text), size}));
+  };
+  csv_parser parser{};
+  csv_init(&parser, 0);
+  csv_set_delim(&parser, separator);
+  csv_set_blk_size(&parser, line.size() + 1);
+  const bool is_whole =
+      csv_parse(&parser, line.data(), line.size(), add_cell, nullptr, &cells) == line.size();
+  csv_fini(&parser, add_cell, nullptr, &cells);
+  csv_free(&parser);
+  if (!is_whole) throw std::bad_alloc();
+  if (cells.empty()) cells.emplace_back();
   return cells;
 }
 

@@ -8,18 +8,15 @@
 
 namespace tensorgraft {
 
-/// Text as people save it, made plain: UTF-8 without a byte-order mark, with "\n" line ends.
-/// UTF-16 is recognised with or without a mark.
-std::string decode_text(std::string_view bytes);
-/// Its two steps, for text in which a carriage return may be content.
+/// Converts the bytes of a text file to UTF-8 without a byte-order mark. UTF-16 and UTF-32 are
+/// recognised by their mark, or by two ASCII characters at the start. Other bytes stay as they are.
 std::string decode_characters(std::string_view bytes);
+/// Replaces "\r\n" and "\r" by "\n".
 std::string with_plain_line_ends(std::string_view bytes);
-
+/// decode_characters(), and then with_plain_line_ends().
+std::string decode_text(std::string_view bytes);
+/// decode_text() of a whole file.
 std::string read_text(const Source& source);
-
-/// JSON as people and Python write it, made strict. Comments and trailing commas turn into spaces,
-/// and NaN and Infinity into null. Every line keeps its number.
-std::string strict_json(std::string_view text);
 
 /// One line that holds more than a comment.
 struct WordLine {
@@ -30,7 +27,7 @@ struct WordLine {
 
 /// Splits each line into words as a shell would, with quotes and `#` comments. Unlike in a shell,
 /// a backslash that escapes nothing stays, so `\d` and `\1` need no quotes.
-/// Each character of `separators` parts words as a space does.
+/// Each character of `separators` separates words as a space does.
 std::vector<WordLine> split_word_lines(std::string_view text, const std::string& file,
                                        std::string_view separators = "");
 

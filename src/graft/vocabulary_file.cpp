@@ -192,7 +192,7 @@ std::vector<Token> tokens_in_json(const Json& json) {
 }
 
 std::optional<Json> json_in(const std::string& text, const Path& path) {
-  const auto parse = [&] { return Json::parse(strict_json(with_plain_line_ends(text))); };
+  const auto parse = [&] { return Json::parse(with_plain_line_ends(text)); };
   if (lowercase(path.name()).ends_with(".json")) return parse();
   try {
     // A list of tokens may well begin with "[PAD]", which is no JSON.

@@ -2,7 +2,8 @@
 
 #include <gtest/gtest.h>
 
-#include <nlohmann/json.hpp>
+#include <bit>
+#include <cmath>
 
 #include "base/json_writer.h"
 #include "support/support.h"
@@ -10,71 +11,63 @@
 namespace tensorgraft {
 namespace {
 
-using Judge = nlohmann::json;
-
-/// All fractions are alike to our reader, and so are integers beyond 64 bits.
-Judge judged(const Json& value) {
-  Judge result = value.type() == Json::Type::array ? Judge::array() : Judge::object();
-  switch (value.type()) {
-    case Json::Type::null: return nullptr;
-    case Json::Type::boolean: return value.boolean();
-    case Json::Type::integer: return value.integer();
-    case Json::Type::real: return 0.5;
-    case Json::Type::string: return value.string();
-    case Json::Type::array:
-      for (const Json& item : value.array()) result.push_back(judged(item));
-      break;
-    case Json::Type::object:
-      for (const Json& member : value.object()) result[member.key()] = judged(member);
-  }
-  return result;
-}
-
-bool level_fractions(int /*depth*/, Judge::parse_event_t /*event*/, Judge& value) {
-  if (value.is_number_float() || (value.is_number_unsigned() && value.get<std::int64_t>() < 0)) {
-    value = 0.5;
-  }
-  return true;
-}
-
-TEST(Json, AgreesWithNlohmannOnDamagedDocuments) {
-  const std::string valid =
-      "{\"a long name.weight\": {\"shape\": [0, -12, 9223372036854775807, -9223372036854775808]},\n"
-      " \"sizes\": [7, 10, 999999999999999999, 1000000000000000000, 9999999999999999999, 42],"
-      "\t\"\\u00e9\\ud83d\\ude00\\n\\\"\\/\\u0000\": [true, false, null, 1.5, -0, 2E-3, {}, []],\r"
-      "\"é€😀 and plain text\": \"\", \"big\": 9223372036854775808}";
-  const std::string_view alphabet = "\"\\{}[]:,-+.0129eEudcn \n\x1f\x7f\x80\xa0\xc3\xed\xf4\xff";
-  Random random;
-  int accepted = 0;
-  for (int round = 0; round < 30'000; ++round) {
-    std::string text = valid;
-    for (int edits = round % 3; edits > 0; --edits) {
-      text.replace(random.between(0, std::ssize(text)), random.between(0, 2), random.between(0, 1),
-                   alphabet[random.between(0, std::ssize(alphabet) - 1)]);
-    }
-    if (round % 3 == 0 && round > 0) text.resize(random.between(0, std::ssize(text)));
-    Judge expected;
-    try {
-      expected = Judge::parse(text, level_fractions);
-    } catch (const Judge::out_of_range&) {
-      continue;  // A fraction that no double holds is still JSON.
-    } catch (const Judge::parse_error&) {
-      ASSERT_THROW(Json::parse(text), Error) << text;
-      continue;
-    }
-    ASSERT_EQ(judged(Json::parse(text)), expected) << text;
-    ++accepted;
-  }
-  EXPECT_GT(accepted, 2000);
-}
-
-TEST(Json, SaysWhereItIsInvalid) {
+std::string json_error(std::string_view text) {
   try {
-    Json::parse(std::string_view("{\n  \"a\": 1\0}", 12));
-    FAIL();
+    Json::parse(text);
   } catch (const Error& error) {
     EXPECT_EQ(error.kind(), ErrorKind::data_loss);
-    EXPECT_NE(std::string_view(error.what()).find("at line 2, column 9"), std::string_view::npos);
+    return error.what();
+  }
+  return "no error";
+}
+
+TEST(Json, KeepsTheOrderOfKeysAndEveryKindOfValue) {
+  const Json json = Json::parse(
+      R"({"z": [true, false, null, {}, [],], /* so */ "\u00e9\ud83d\ude00\n\u0000": "\"\/", // so
+          "a": [-9223372036854775808, 9223372036854775807], "big": 18446744073709551615,})");
+  std::vector<std::string> keys;
+  for (const Json& member : json.object()) keys.push_back(member.key());
+  EXPECT_EQ(keys, (std::vector<std::string>{"z", std::string("é😀\n\0", 8), "a", "big"}));
+  const std::vector<Json>& items = json.at("z").array();
+  ASSERT_EQ(items.size(), 5);
+  EXPECT_TRUE(items[0].boolean() && !items[1].boolean() && items[2].type() == Json::Type::null);
+  EXPECT_TRUE(items[3].object().empty() && items[4].array().empty() && items[0].key().empty());
+  EXPECT_EQ(json.object()[1].string(), "\"/");
+  EXPECT_EQ(json.at("a").integers(), (std::vector<std::int64_t>{INT64_MIN, INT64_MAX}));
+  EXPECT_EQ(json.at("big").unsigned_integer(), UINT64_MAX);
+  EXPECT_THROW(json.at("big").integer(), Error);
+  EXPECT_THROW(Json::parse("-1").unsigned_integer(), Error);
+}
+
+TEST(Json, ReadsEveryDoubleBackExactly) {
+  Random random;
+  for (int round = 0; round < 10'000; ++round) {
+    const auto value = std::bit_cast<double>(random.between(0, 0x7fefffffffffffff));
+    const std::string text = JsonWriter(0).real(value).finish();
+    ASSERT_EQ(Json::parse(text).real(), value) << text;
+  }
+  EXPECT_EQ(Json::parse("-7").real(), -7);
+  EXPECT_TRUE(std::isnan(Json::parse("NaN").real()));
+  EXPECT_EQ(Json::parse("Infinity").real(), HUGE_VAL);
+  EXPECT_EQ(Json::parse("-Infinity").real(), -HUGE_VAL);
+  EXPECT_THROW(Json::parse("0.00000000000000000001e-2147483639").real(), Error);
+  EXPECT_THROW(Json::parse(R"("1.5")").real(), Error);
+}
+
+TEST(Json, SaysWhereAndWhyItIsInvalid) {
+  const std::vector<std::pair<std::string_view, std::string_view>> cases{
+      {{"{\n  \"a\": 1\0}", 12}, "invalid at line 2, column 9. Missing a comma"},
+      {{"{}\0{}", 5}, "invalid at line 1, column 3"},
+      {"[\"\\n\\n\",\n oops]", "invalid at line 2, column 2"},
+      {"[1, 2", "truncated at line 1, column 6"},
+      {"", "is empty"},
+      {"[1, # one\n2]", "// instead of #"},
+      {"[\"caf\xe9\"]", "not UTF-8"},
+      {"{\"\\udc80\": 1}", "not UTF-8"},
+      {"[\"\\ud83d\"]", "surrogate"},
+  };
+  for (const auto& [text, expected] : cases) {
+    EXPECT_NE(json_error(text).find(expected), std::string::npos) << json_error(text);
   }
 }
 

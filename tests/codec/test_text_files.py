@@ -32,6 +32,18 @@ def save_text(request):
     return lambda path, text: Path(path).write_bytes(SAVINGS[request.param](text))
 
 
+@pytest.fixture(params=SAVINGS)
+def save_json(request):
+    def save(path, value):
+        text = json.dumps(value, indent=1, ensure_ascii=False) + "\n"
+        data = SAVINGS[request.param](text)
+        if request.param == "comments":
+            data = data.replace(b"# ", b"// ")
+        Path(path).write_bytes(data)
+
+    return save
+
+
 @pytest.mark.parametrize("text", ["é b\nq a\n", "target,source\né,b\nq,a\n"])
 def test_a_map(save_text, text):
     save_file({"a": A, "b": B}, "old")
@@ -61,17 +73,17 @@ def test_rules_pasted_from_a_command():
     assert_same(load_file("out"), {"é": A})
 
 
-def test_a_spec(save_text):
+def test_a_spec(save_json):
     tensors = [{"name": "é#//", "dtype": "int8", "shape": [2]}]
-    save_text("spec", json.dumps({"tensors": tensors}, indent=1, ensure_ascii=False) + "\n")
+    save_json("spec", {"tensors": tensors})
     assert listing("spec")["é#//"]["shape"] == [2]
 
 
-def test_a_shard_index(save_text):
+def test_a_shard_index(save_json):
     save_file({"a": A, "b": B}, "old")
     run("convert", "old", "folder", "--shard-size", "24")
     index = Path("folder/model.safetensors.index.json")
-    save_text(index, json.dumps(json.loads(index.read_text()), indent=1) + "\n")
+    save_json(index, json.loads(index.read_text()))
     run("diff", "old", "folder")
 
 
@@ -93,6 +105,8 @@ def test_a_config_as_python_and_editors_write_it():
 def test_a_mistake_in_json_is_given_with_its_line():
     Path("spec").write_text('/* one\ntwo */ {\n"tensors": oops}')
     assert "line 3" in error_of("ls", "spec")
+    Path("spec").write_text('# one\n{"tensors": []}')
+    assert "// instead of #" in error_of("ls", "spec")
 
 
 @pytest.mark.parametrize("name", ["a b [1]", "模型 {x}*?", "-é'\"$x", "%41#:1"])

@@ -24,22 +24,34 @@ struct Placed {
   auto operator<=>(const Placed&) const = default;
 };
 
-class Header {
+/// What has been read so far of one member of the header: a tensor, or the metadata.
+struct HeaderMember {
+  std::string_view name;
+  bool is_metadata = false;
+  std::optional<std::string_view> dtype = {};
+  bool has_shape = false;
+  bool has_offsets = false;
+  /// The shape or the offsets, while their items are being read.
+  Shape* list = nullptr;
+};
+
+class Header final : private JsonVisitor {
  public:
   Header(SourcePtr file, std::uint64_t data_start)
       : file_(std::move(file)), data_start_(data_start) {}
 
   void read() {
     const std::size_t length = data_start_ - length_bytes;
-    const Buffer text = allocate_buffer(length);
+    const Buffer text = allocate_buffer(length + 1);
     file_->read(length_bytes, {text.get(), length});
+    text.get()[length] = std::byte{0};
     reserve_large(entries_, length / shortest_entry_bytes);
     reserve_large(places_, length / shortest_entry_bytes);
-    JsonReader json({reinterpret_cast<const char*>(text.get()), length});
-    json.members({}, [&](std::string_view name) {
-      name == metadata_key ? read_metadata(json) : within_tensor(name, [&] { add(name, json); });
-    });
-    json.finish();
+    const std::span characters(reinterpret_cast<char*>(text.get()), length);
+    if (const auto error = read_json(characters, JsonSyntax::strict, *this)) {
+      throw data_loss("the header's JSON is invalid at byte {}. {}", length_bytes + error->offset,
+                      error->cause);
+    }
   }
 
   /// In the order of their data, which they must cover exactly.
@@ -74,34 +86,60 @@ class Header {
   std::map<std::string, std::string> metadata;
 
  private:
-  void read_metadata(JsonReader& json) {
-    metadata.clear();
-    if (json.peek() == JsonType::null) return json.skip();
-    json.members(metadata_key, [&](std::string_view key) {
-      metadata[std::string(key)] = json.string(buffer_, key);
-    });
+  /// The header is {NAME: {"dtype": ..., "shape": [...], "data_offsets": [...]}, ...}.
+  void visit(const JsonToken& token) override {
+    if (token.depth == 1) member_ = {.name = token.key, .is_metadata = token.key == metadata_key};
+    if (member_.is_metadata) return visit_metadata(token);
+    within_tensor(member_.name, [&] { visit_tensor(token); });
   }
 
-  void add(std::string_view name, JsonReader& json) {
-    std::optional<std::string_view> dtype_name;
-    bool has_shape = false;
-    bool has_offsets = false;
-    json.members(name, [&](std::string_view key) {
-      if (key == "dtype") {
-        dtype_name = json.string(buffer_, key);
-      } else if (key == "shape") {
-        json.integers(shape_, key);
-        has_shape = true;
-      } else if (key == "data_offsets") {
-        json.integers(offsets_, key);
-        has_offsets = true;
-      } else {
-        json.skip();
+  void close(int depth) override {
+    if (depth == 1 && !member_.is_metadata) within_tensor(member_.name, [&] { add(member_.name); });
+    if (depth == 2) member_.list = nullptr;
+  }
+
+  void visit_metadata(const JsonToken& token) {
+    if (token.depth == 1) {
+      metadata.clear();
+      if (token.type != JsonType::null) token.expect(JsonType::object);
+    } else {
+      metadata[std::string(token.key)] = token.expect(JsonType::string).text;
+    }
+  }
+
+  void visit_tensor(const JsonToken& token) {
+    if (member_.list != nullptr) {
+      if (token.type != JsonType::integer) {
+        throw data_loss("'{}' should hold only integers",
+                        member_.list == &shape_ ? "shape" : "data_offsets");
       }
-    });
+      member_.list->push_back(token.integer);
+    } else if (token.depth < 2) {
+      token.expect(JsonType::object);
+    } else if (token.depth > 2) {
+      return;  // Within a field that the format does not define.
+    } else if (token.key == "dtype") {
+      member_.dtype = token.expect(JsonType::string).text;
+    } else if (token.key == "shape") {
+      member_.has_shape = true;
+      start_list(token, shape_);
+    } else if (token.key == "data_offsets") {
+      member_.has_offsets = true;
+      start_list(token, offsets_);
+    }
+  }
+
+  void start_list(const JsonToken& token, Shape& list) {
+    token.expect(JsonType::array);
+    list.clear();
+    member_.list = &list;
+  }
+
+  void add(std::string_view name) {
+    const std::optional<std::string_view> dtype_name = member_.dtype;
     if (!dtype_name) throw data_loss("'dtype' is missing");
-    if (!has_shape) throw data_loss("'shape' is missing");
-    if (!has_offsets) throw data_loss("'data_offsets' is missing");
+    if (!member_.has_shape) throw data_loss("'shape' is missing");
+    if (!member_.has_offsets) throw data_loss("'data_offsets' is missing");
     const auto known = std::ranges::find(stored_dtypes(), *dtype_name, &StoredDType::name);
     if (known == stored_dtypes().end())
       throw unimplemented("unknown dtype {}", in_quotes(*dtype_name));
@@ -127,8 +165,8 @@ class Header {
   std::vector<Entry> entries_;
   std::vector<Placed> places_;
   IndexMemory memory_;
-  // Of the tensor being read, and kept for their memory.
-  std::string buffer_;
+  HeaderMember member_;
+  // These belong to `member_`, and are reused so that a tensor costs no allocation.
   Shape shape_;
   Shape offsets_;
 };
