@@ -68,9 +68,8 @@ def torch_cast(source: str, output: str) -> None:
 
 
 def tensorflow_to_redis(prefix: str, host: str, port: str) -> None:
-    import tensorflow as tf
-
     import redis
+    import tensorflow as tf
 
     table = tf.train.load_variable(prefix, "input_layer/user_id_embedding/embedding_weights")
     db = redis.Redis(host, int(port))

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import redis
+
 from bench.harness import PROGRAM, Contender, Contest, Workspace, script
 
 HOST = "127.0.0.1"

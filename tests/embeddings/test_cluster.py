@@ -1,8 +1,8 @@
 """A cluster of three nodes."""
 
 import pytest
-
 import redis
+
 from support.command import run, run_json
 from support.exports import (
     USERS,

@@ -10,9 +10,9 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+import redis
 import tensorflow as tf
 
-import redis
 from support import tf_judge
 from support.arrays import counting, noise
 from support.command import PROGRAM, ROOT, run, run_json

@@ -8,10 +8,9 @@ import tempfile
 import threading
 import time
 
+import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
-
-import redis
 
 HOST = "127.0.0.1"
 
