@@ -1,5 +1,8 @@
 #include "redis/url.h"
 
+#include <openssl/err.h>
+#include <openssl/http.h>
+
 #include <algorithm>
 #include <charconv>
 
@@ -34,19 +37,28 @@ std::string percent_decoded(std::string_view text) {
   return decoded;
 }
 
-Address parse_address(std::string_view text) {
-  Address address;
-  const std::size_t colon = text.rfind(':');
-  if (colon != std::string_view::npos && !text.ends_with(']')) {
-    const std::optional<std::uint16_t> port = parse_port(text.substr(colon + 1));
-    if (!port) throw bad_url("has a port that is no number from 1 to 65535");
-    address.port = *port;
-    text = text.substr(0, colon);
+/// Reads `host[:port][/database]`. OpenSSL does so, since Debian has no static uriparser.
+void parse_location(std::string_view text, Url& url) {
+  char* host = nullptr;
+  char* port = nullptr;
+  char* path = nullptr;
+  if (OSSL_parse_url(formatted("redis://{}", text).c_str(), nullptr, nullptr, &host, &port, nullptr,
+                     &path, nullptr, nullptr) != 1) {
+    ERR_clear_error();
+    throw bad_url("has an invalid host or port");
   }
-  const bool bracketed = text.starts_with('[') && text.ends_with(']');
-  address.host = bracketed ? text.substr(1, text.size() - 2) : text;
-  if (address.host.empty() || (!bracketed && contains(text, ":"))) throw bad_url("has no host");
-  return address;
+  const std::string name = host;
+  const std::optional<std::uint16_t> port_number = parse_port(port);
+  const std::optional<std::uint64_t> database = parse_unsigned(path[1] == 0 ? "0" : path + 1);
+  for (char* part : {host, port, path}) OPENSSL_free(part);
+
+  url.address.host = name.starts_with('[') ? name.substr(1, name.size() - 2) : name;
+  if (url.address.host.empty()) throw bad_url("has no host");
+  if (!port_number && text.substr(name.size()).starts_with(':'))
+    throw bad_url("has an invalid host or port");
+  if (!database) throw bad_url("has a database that is no number");
+  url.address.port = port_number.value_or(url.address.port);
+  url.database = *database;
 }
 
 }  // namespace
@@ -77,14 +89,9 @@ Url Url::parse(std::string_view text) {
     if (colon < at) url.password = percent_decoded(text.substr(colon + 1, at - colon - 1));
     text.remove_prefix(at + 1);
   }
-  if (contains(text, "?")) throw bad_url("takes no options after a `?`");
-  const std::size_t slash = std::min(text.find('/'), text.size());
-  url.address = parse_address(text.substr(0, slash));
-  if (slash + 1 < text.size()) {
-    const std::optional<std::uint64_t> database = parse_unsigned(text.substr(slash + 1));
-    if (!database) throw bad_url("has a database that is no number");
-    url.database = *database;
-  }
+  if (contains(text, "?") || contains(text, "#"))
+    throw bad_url("takes no options after `?` or `#`");
+  parse_location(text, url);
   return url;
 }
 
