@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <memory>
 #include <new>
 
 #include "base/errors.h"
@@ -142,23 +143,27 @@ std::vector<WordLine> split_word_lines(std::string_view text, const std::string&
   return lines;
 }
 
-std::vector<std::string> split_cells(std::string_view line, char separator) {
-  std::vector<std::string> cells;
-  const auto add_cell = [](void* text, std::size_t size, void* row) {
-    static_cast<std::vector<std::string>*>(row)->emplace_back(
-        trimmed({static_cast<const char*>(text), size}));
+TableRow first_table_row(std::span<const std::string_view> lines, char separator) {
+  TableRow row;
+  const auto add_cell = [](void* text, std::size_t size, void* to) {
+    static_cast<TableRow*>(to)->cells.emplace_back(trimmed({static_cast<const char*>(text), size}));
+  };
+  const auto end_row = [](int /*terminator*/, void* to) {
+    static_cast<TableRow*>(to)->line_count = 1;
   };
   csv_parser parser{};
+  const std::unique_ptr<csv_parser, decltype(&csv_free)> owner(&parser, csv_free);
   csv_init(&parser, 0);
   csv_set_delim(&parser, separator);
-  csv_set_blk_size(&parser, line.size() + 1);
-  const bool is_whole =
-      csv_parse(&parser, line.data(), line.size(), add_cell, nullptr, &cells) == line.size();
-  csv_fini(&parser, add_cell, nullptr, &cells);
-  csv_free(&parser);
-  if (!is_whole) throw std::bad_alloc();
-  if (cells.empty()) cells.emplace_back();
-  return cells;
+  for (std::size_t at = 0; at < lines.size() && row.line_count == 0; ++at) {
+    const std::string line = std::string(lines[at]) + '\n';
+    csv_set_blk_size(&parser, line.size());
+    if (csv_parse(&parser, line.data(), line.size(), add_cell, end_row, &row) < line.size())
+      throw std::bad_alloc();
+    if (row.line_count > 0) row.line_count += at;
+  }
+  csv_fini(&parser, add_cell, nullptr, &row);
+  return row;
 }
 
 }  // namespace tensorgraft

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -31,7 +32,14 @@ struct WordLine {
 std::vector<WordLine> split_word_lines(std::string_view text, const std::string& file,
                                        std::string_view separators = "");
 
-/// The cells of one row as a spreadsheet saves it, without their double quotes and outer spaces.
-std::vector<std::string> split_cells(std::string_view line, char separator);
+struct TableRow {
+  /// Without their double quotes and outer spaces.
+  std::vector<std::string> cells;
+  /// More than 1 when a quoted cell holds line breaks, and 0 when its quote is never closed.
+  std::size_t line_count = 0;
+};
+
+/// The row that starts `lines`, as a spreadsheet saves it. The first line must not be blank.
+TableRow first_table_row(std::span<const std::string_view> lines, char separator);
 
 }  // namespace tensorgraft

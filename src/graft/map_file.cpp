@@ -45,16 +45,22 @@ std::optional<Columns> columns_titled(std::span<const std::string> cells) {
   return Columns{*target, *source, cells.size()};
 }
 
-/// The cells of a row. A comment may follow from cell number `count` on, where it hides no column.
-std::vector<std::string> cells_in(std::string_view line, char separator, std::size_t count) {
-  std::vector<std::string> cells = split_cells(line, separator);
+/// The row that starts `lines`. A comment may end its first line from cell number `count` on, where
+/// the comment hides no column.
+TableRow row_without_comment(std::span<const std::string_view> lines, char separator,
+                             std::size_t count) {
+  std::vector<std::string> cells = first_table_row(lines.first(1), separator).cells;
   for (std::size_t i = std::min(count, cells.size()) - 1; i < cells.size(); ++i) {
-    const std::size_t comment = std::min(cells[i].find(" #"), cells[i].find("\t#"));
-    if (comment == std::string::npos && !cells[i].starts_with('#')) continue;
-    cells[i] = std::string(trimmed(cells[i].substr(0, cells[i].starts_with('#') ? 0 : comment)));
+    const std::size_t comment =
+        cells[i].starts_with('#') ? 0 : std::min(cells[i].find(" #"), cells[i].find("\t#"));
+    if (comment == std::string::npos) continue;
+    cells[i] = std::string(trimmed(cells[i].substr(0, comment)));
+    // libcsv keeps a closing quote that more text follows.
+    if (cells[i].ends_with('"')) cells[i].pop_back();
     cells.resize(i + 1);
+    return {std::move(cells), 1};
   }
-  return cells;
+  return first_table_row(lines, separator);
 }
 
 struct Header {
@@ -78,7 +84,8 @@ std::optional<Header> find_header(std::span<const std::string_view> lines) {
     if (says_nothing(lines[at])) continue;
     bool is_title = false;
     for (const char separator : {',', ';', '\t'}) {
-      const std::vector<std::string> cells = cells_in(lines[at], separator, lines[at].size());
+      const std::vector<std::string> cells =
+          row_without_comment(lines.subspan(at, 1), separator, lines[at].size()).cells;
       if (const auto columns = columns_titled(cells)) return Header{at, separator, *columns};
       is_title |= separator != '\t' && cells.size() > 1 && count_filled(cells) == 1;
     }
@@ -94,7 +101,10 @@ std::vector<NamePair> read_table(std::span<const std::string_view> lines, const 
   for (std::size_t at = header.line + 1; at < lines.size(); ++at) {
     if (says_nothing(lines[at])) continue;
     const std::string location = formatted("{}:{}", file, at + 1);
-    std::vector<std::string> cells = cells_in(lines[at], header.separator, columns.count);
+    auto [cells, line_count] =
+        row_without_comment(lines.subspan(at), header.separator, columns.count);
+    if (line_count == 0) throw invalid_argument("the quote \" is never closed").in_file(location);
+    at += line_count - 1;
     cells.resize(std::max(cells.size(), columns.count));
     // A name that holds the separator would shift the columns, or lose its end.
     if (count_filled(std::span(cells).subspan(columns.count)) > 0) {

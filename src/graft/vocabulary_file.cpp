@@ -192,14 +192,17 @@ std::vector<Token> tokens_in_json(const Json& json) {
 }
 
 std::optional<Json> json_in(const std::string& text, const Path& path) {
-  const auto parse = [&] { return Json::parse(with_plain_line_ends(text)); };
-  if (lowercase(path.name()).ends_with(".json")) return parse();
+  const std::string_view start = trimmed(text);
+  const bool is_named_json = lowercase(path.name()).ends_with(".json");
+  if (!is_named_json && !start.starts_with('{') && !start.starts_with('[')) return std::nullopt;
   try {
-    // A list of tokens may well begin with "[PAD]", which is no JSON.
-    if (trimmed(text).starts_with('{') || trimmed(text).starts_with('[')) return parse();
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    return Json::parse(with_plain_line_ends(text));
+  } catch (const Error&) {
+    // A list of tokens may begin with [PAD], or with a lone bracket and a lone quote.
+    const std::string_view next = is_named_json ? "" : trimmed(start.substr(1));
+    if (is_named_json || (next.starts_with('"') && next.find_first_of("\r\n") != 1)) throw;
+    return std::nullopt;
   }
-  return std::nullopt;
 }
 
 }  // namespace

@@ -114,6 +114,7 @@ def test_vocabularies_that_do_not_fit_are_refused():
         ("x\ny\n", "no token in common"),
         ("", "no tokens"),
         ('{"a":-1}', "no row"),
+        ('{\n "a": 0, # first\n "b": 1\n}', "// instead of #"),
     ):
         Path("old.txt").write_text(text)
         assert message in graft(VOCAB, code=2).stderr
