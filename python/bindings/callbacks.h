@@ -13,6 +13,18 @@ struct Runner {
   TaskRunner run;
 };
 
+/// Binds PlannedJob<Result>, whose `run` returns `convert(result)` to Python.
+template <typename Result, typename Convert>
+void bind_planned_job(nb::module_& module, const char* name, Convert convert) {
+  using Job = PlannedJob<Result>;
+  nb::class_<Job>(module, name)
+      .def(
+          "run",
+          [=](const Job& self, const Cluster* cluster) { return convert(self.run(cluster)); },
+          nb::arg("cluster").none(), WithoutGil())
+      .def("task_runner", [](const Job& self) { return Runner{self.task_runner()}; }, WithoutGil());
+}
+
 /// Throws the Error that a tensorgraft.Error stands for, and returns for any other exception.
 inline void throw_as_core_error(const nb::python_error& raised) {
   if (!raised.matches(nb::module_::import_("tensorgraft.errors").attr("Error"))) return;

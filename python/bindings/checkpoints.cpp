@@ -141,12 +141,6 @@ void bind_checkpoints(nb::module_& module) {
           },
           WithoutGil())
       .def(
-          "save",
-          [](const Checkpoint& self, const std::string& path, const SaveOptions& options) {
-            return save(self, path, options);
-          },
-          WithoutGil())
-      .def(
           "listing",
           [](const Checkpoint& self, const std::vector<std::string>& globs, bool sha256, bool json,
              const JobOptions& job) {

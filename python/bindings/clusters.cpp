@@ -3,7 +3,7 @@
 #include "callbacks.h"
 #include "cli/run.h"
 #include "io/opened_files.h"
-#include "output/file_tasks.h"
+#include "output/save.h"
 
 namespace tensorgraft::python {
 namespace {
@@ -48,16 +48,10 @@ void bind_workers(nb::module_& module) {
           "__call__", [](const Runner& self, const std::string& task) { return self.run(task); },
           WithoutGil());
   module.def(
-      "rehearse_command",
+      "plan_tasks",
       [](const std::vector<std::string>& words) {
-        cli::Rehearsal rehearsal = cli::rehearse(words);
-        return std::pair(Runner{std::move(rehearsal.runner)}, rehearsal.identity);
-      },
-      WithoutGil());
-  module.def(
-      "save_tasks",
-      [](const Checkpoint& checkpoint, const std::string& path, const SaveOptions& options) {
-        return Runner{save_tasks(checkpoint, path, options)};
+        auto [runner, identity] = cli::plan_tasks(words);
+        return std::pair(Runner{std::move(runner)}, identity);
       },
       WithoutGil());
   module.def("with_opened_files", [](const nb::object& call) {
@@ -74,12 +68,9 @@ void bind_clusters(nb::module_& module) {
   nb::class_<Cluster>(module, "Cluster");  // NOLINT(bugprone-unused-raii)
   module.def("cluster", cluster_of);
   module.def("run_command", run_command);
-  module.def(
-      "save_on",
-      [](const Cluster& cluster, const Checkpoint& checkpoint, const std::string& path,
-         const SaveOptions& options) { return save(checkpoint, path, options, &cluster); },
-      WithoutGil());
   bind_workers(module);
+  bind_planned_job<SaveResult>(module, "PlannedSave", [](SaveResult done) { return done; });
+  module.def("plan_save", plan_save, WithoutGil());
 }
 
 }  // namespace tensorgraft::python

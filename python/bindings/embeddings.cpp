@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "callbacks.h"
+#include "embeddings/export.h"
 #include "embeddings/manifest.h"
-#include "embeddings/row_tasks.h"
 #include "embeddings/tables.h"
 
 namespace tensorgraft::python {
@@ -119,28 +119,20 @@ void bind_embeddings(nb::module_& module) {
   module.def("find_tables", list_tables, WithoutGil());
   module.def("list_versions", list_versions, WithoutGil());
   module.def("rollback", rollback, WithoutGil());
+  bind_planned_job<ExportResult>(module, "PlannedExport", [](const ExportResult& done) {
+    return std::tuple(done.destination, done.version, rows_of(done.tables), done.rows_written,
+                      done.notes);
+  });
   module.def(
-      "export_tasks",
+      "plan_export",
       [](const Checkpoint& checkpoint, const std::vector<std::string>& globs,
          const std::string& strategy, const std::string& destination,
          const ExportOptions& options) {
-        return Runner{export_tasks(find_tables(checkpoint, globs, parse_strategy(strategy)),
-                                   destination, options)};
-      },
-      WithoutGil());
-  module.def(
-      "export_tables",
-      [](const Checkpoint& checkpoint, const std::vector<std::string>& globs,
-         const std::string& strategy, const std::string& destination, const ExportOptions& options,
-         const Cluster* cluster) {
         std::vector<Table> tables = find_tables(checkpoint, globs, parse_strategy(strategy));
         if (tables.empty()) throw no_tables(checkpoint);
-        const ExportResult done = export_tables(std::move(tables), destination, options, cluster);
-        return std::tuple(done.destination, done.version, rows_of(done.tables), done.rows_written,
-                          done.notes);
+        return plan_export(std::move(tables), destination, options);
       },
-      nb::arg("checkpoint"), nb::arg("globs"), nb::arg("strategy"), nb::arg("destination"),
-      nb::arg("options"), nb::arg("cluster").none(), WithoutGil());
+      WithoutGil());
   module.def(
       "prune",
       [](const std::string& url, const RedisOptions& redis, const std::vector<std::string>& names,

@@ -6,7 +6,7 @@ import signal
 import sys
 
 from tensorgraft import _core
-from tensorgraft._cluster import cluster_of, rehearse_command
+from tensorgraft._cluster import cluster_of, plan_command
 from tensorgraft._ray import RayExecutor
 
 
@@ -19,7 +19,7 @@ def main() -> None:
 
         def connect(address: str, identity: str) -> _core.Cluster:
             executor = stack.enter_context(RayExecutor(address))
-            return cluster_of(executor, functools.partial(rehearse_command, words), identity)
+            return cluster_of(executor, functools.partial(plan_command, words), identity)
 
         code = _core.run_command(words, connect)
     sys.exit(code)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensorgraft import _arrays, _core, _inputs, errors
 from tensorgraft._audit import Check
-from tensorgraft._cluster import cluster_for_call, portable
+from tensorgraft._cluster import run_job
 from tensorgraft._options import (
     Framework,
     JobOptions,
@@ -249,12 +249,7 @@ class Checkpoint(Mapping[str, Tensor]):
         replaced only with `force=True`. What the format cannot hold gives a `Note` warning.
         With an `executor`, its workers open the files themselves, and each writes one shard.
         """
-        core, place = _to_save(self, options), os.fsdecode(path)
-        if executor is None:
-            done = core.save(place, save_options_of(options))
-        else:
-            cluster = cluster_for_call(executor, _save_tasks, self, place, portable(options))
-            done = _core.save_on(cluster, core, place, save_options_of(options))
+        done = run_job(executor, _plan_save, self, os.fsdecode(path), options)
         errors._warn(done.notes)
         return SaveResult(done.format, done.path, done.files, done.tensors, done.bytes, done.notes)
 
@@ -276,13 +271,10 @@ def _index_text(index: Any) -> str:
     return "..." if index is ... else str(operator.index(index))
 
 
-def _to_save(checkpoint: Checkpoint, options: SaveOptions) -> _core.Checkpoint:
+def _plan_save(checkpoint: Checkpoint, path: str, options: SaveOptions) -> _core.PlannedSave:
     metadata = options.get("metadata")
-    return checkpoint._core if metadata is None else checkpoint._core.with_metadata(dict(metadata))
-
-
-def _save_tasks(checkpoint: Checkpoint, path: str, options: SaveOptions) -> _core.Runner:
-    return _core.save_tasks(_to_save(checkpoint, options), path, save_options_of(options))
+    core = checkpoint._core if metadata is None else checkpoint._core.with_metadata(dict(metadata))
+    return _core.plan_save(core, path, save_options_of(options))
 
 
 def _absolute(path: str) -> str:

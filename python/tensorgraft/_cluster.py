@@ -1,4 +1,4 @@
-"""Moves the tasks of a job to the workers of an executor. src/tensor/cluster.h has the idea."""
+"""Moves the tasks of a job to the workers of an executor. See src/engine/cluster.h."""
 
 from __future__ import annotations
 
@@ -17,29 +17,29 @@ from tensorgraft import _core, errors
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-# Makes the plan in a worker, and tells the identity of the request as it is seen there.
-Rehearse = Callable[[], tuple[_core.Runner, str]]
+# Plans the job in a worker. Returns its task runner, and the job's identity as it is seen there.
+Planner = Callable[[], tuple[_core.Runner, str]]
 
 _REPORT_SECONDS = 0.05
-# Of the calling process alone.
+# These options belong to the driver, and are not sent to the workers.
 _UNSENT = ("executor", "progress")
 
-_rehearsing = threading.Lock()
+_planning = threading.Lock()
 _latest = threading.local()
 
 
 @dataclass(frozen=True)
 class _Job:
     key: bytes
-    rehearse: bytes  # Pickled, since unpickling a checkpoint opens its files.
+    planner: bytes  # Pickled, since unpickling a checkpoint opens its files.
     identity: str
     directory: str
 
 
 @contextlib.contextmanager
 def _as_the_driver(directory: str) -> Iterator[None]:
-    """In its working directory, if this machine has it, and without repeating its notes."""
-    with _rehearsing, warnings.catch_warnings():
+    """Enters the driver's working directory, if this machine has it, and hides repeated notes."""
+    with _planning, warnings.catch_warnings():
         warnings.simplefilter("ignore", errors.Note)
         own = os.getcwd()
         with contextlib.suppress(OSError):
@@ -51,11 +51,11 @@ def _as_the_driver(directory: str) -> Iterator[None]:
 
 
 def _work(job: _Job, message: str) -> str | errors.Error:
-    """In a worker. An error is returned, so that no executor wraps it or tries again."""
+    """Runs one task in a worker. An error is returned, so that no executor wraps or retries it."""
     try:
         if getattr(_latest, "key", None) != job.key:
             with _as_the_driver(job.directory):
-                runner, identity = pickle.loads(job.rehearse)()
+                runner, identity = pickle.loads(job.planner)()
             if identity != job.identity:
                 _core.worker_disagrees()
             _latest.key, _latest.runner = job.key, runner
@@ -88,45 +88,54 @@ def _run(
 
 
 def _for_the_core(error: errors.Error) -> errors.Error:
-    """The core puts the file before the cause again."""
+    """Strips the file from the message, since the core will put it before the cause again."""
     error.args = (str(error).removeprefix(f"{error.file}: "),)
     return error
 
 
-def cluster_of(executor: Executor, rehearse: Rehearse, identity: str) -> _core.Cluster:
-    job = _Job(os.urandom(16), pickle.dumps(rehearse), identity, os.getcwd())
+def cluster_of(executor: Executor, planner: Planner, identity: str) -> _core.Cluster:
+    job = _Job(os.urandom(16), pickle.dumps(planner), identity, os.getcwd())
     return _core.cluster(functools.partial(_run, executor, job), identity)
 
 
-def rehearse_command(words: list[str]) -> tuple[_core.Runner, str]:
-    return _core.rehearse_command(words)
+def plan_command(words: list[str]) -> tuple[_core.Runner, str]:
+    """A function of the extension cannot be pickled, and this one can."""
+    return _core.plan_tasks(words)
 
 
-def _rehearse_call(request: bytes) -> tuple[_core.Runner, str]:
-    (tasks, *arguments), identity = _opened(request)
-    return tasks(*arguments), identity
+def _plan_call(request: bytes) -> tuple[_core.Runner, str]:
+    (plan, *arguments), identity = _unpickled(request)
+    return plan(*arguments).task_runner(), identity
 
 
-def _opened(request: bytes) -> tuple[Any, str]:
-    """The call, and its identity."""
+def _unpickled(request: bytes) -> tuple[Any, str]:
+    """The call and its identity. Unpickling opens the call's checkpoint anew."""
     import hashlib
 
     call, files = _core.with_opened_files(lambda: pickle.loads(request))
     return call, hashlib.sha256(request + f"{files} {_core.version}".encode()).hexdigest()
 
 
-def cluster_for_call(
-    executor: Executor, tasks: Callable[..., _core.Runner], *arguments: object
-) -> _core.Cluster:
-    """Each worker calls `tasks(*arguments)`, among which a checkpoint is opened anew."""
-    request = pickle.dumps((tasks, *arguments))
+def run_job(
+    executor: Executor | None,
+    plan: Callable[..., _core.PlannedSave | _core.PlannedExport],
+    checkpoint: object,
+    destination: str,
+    options: Mapping[str, Any],
+) -> Any:
+    """Runs `plan(checkpoint, destination, options)`, by the executor's workers if there is one."""
+    if executor is None:
+        return plan(checkpoint, destination, options).run(None)
+    sent = portable(options)
+    job = plan(checkpoint, destination, {**options, **sent})
+    request = pickle.dumps((plan, checkpoint, destination, sent))
     with _as_the_driver("."):
-        identity = _opened(request)[1]
-    return cluster_of(executor, functools.partial(_rehearse_call, request), identity)
+        identity = _unpickled(request)[1]
+    return job.run(cluster_of(executor, functools.partial(_plan_call, request), identity))
 
 
 def portable(options: Mapping[str, Any]) -> Any:
-    """Options as they can be used twice, and pickled."""
+    """The options that workers need, in a form that can be pickled and read more than once."""
 
     def kept(value: object) -> object:
         if isinstance(value, Mapping):

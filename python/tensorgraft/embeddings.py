@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike, NDArray
 from tensorgraft import _arrays, _core, errors
 from tensorgraft._audit import Check
 from tensorgraft._checkpoint import Checkpoint, Source, open
-from tensorgraft._cluster import cluster_for_call, portable
+from tensorgraft._cluster import run_job
 from tensorgraft._options import Globs, JobOptions, PathLike, check_names, job_of, listed
 
 if TYPE_CHECKING:
@@ -173,25 +173,18 @@ def _export_options(options: ExportOptions) -> _core.ExportOptions:
     return core
 
 
-def _selection(options: ExportOptions) -> tuple[list[str], str]:
-    return listed(options.get("table")), options.get("partition_strategy", "div")
-
-
-def _export_tasks(checkpoint: Checkpoint, to: str, options: ExportOptions) -> _core.Runner:
-    return _core.export_tasks(checkpoint._core, *_selection(options), to, _export_options(options))
+def _plan_export(checkpoint: Checkpoint, to: str, options: ExportOptions) -> _core.PlannedExport:
+    globs, strategy = listed(options.get("table")), options.get("partition_strategy", "div")
+    return _core.plan_export(checkpoint._core, globs, strategy, to, _export_options(options))
 
 
 def export(source: Source, to: PathLike, **options: Unpack[ExportOptions]) -> ExportResult:
     """Writes the tables to a Redis URL as a new live version, or to a folder of .npy files."""
-    core, sent = _export_options(options), portable(options)
     checkpoint = open(source)
     if (dtype := options.get("cast")) is not None:
         checkpoint = checkpoint.cast(dtype)
-    cluster = None
-    if (executor := options.get("executor")) is not None:
-        cluster = cluster_for_call(executor, _export_tasks, checkpoint, _path(to), sent)
-    destination, version, rows, written, notes = _core.export_tables(
-        checkpoint._core, *_selection(sent), _path(to), core, cluster
+    destination, version, rows, written, notes = run_job(
+        options.get("executor"), _plan_export, checkpoint, _path(to), options
     )
     errors._warn(notes)
     return ExportResult(destination, version or None, _tables(rows), written)

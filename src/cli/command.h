@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 namespace tensorgraft::cli {
@@ -43,6 +44,11 @@ struct Arguments {
   std::optional<std::string> one(std::string_view flag) const;
 };
 
+struct Plan;
+/// A command either does its work at once, or returns a Plan of what to write.
+using Handler = ExitCode (*)(const Arguments& arguments);
+using Planner = Plan (*)(const Arguments& arguments);
+
 /// Parsing, help and errors all derive from this one description.
 struct Command {
   /// For a sub-command, both words: "embeddings ls".
@@ -52,8 +58,8 @@ struct Command {
   std::vector<std::string_view> operands;
   std::vector<FlagGroup> groups;
   std::string_view example;
-  /// Null for one that only groups sub-commands.
-  ExitCode (*run)(const Arguments& arguments);
+  /// Empty for a command that only groups sub-commands.
+  std::variant<Handler, Planner> action;
   std::span<const Command> subcommands{};
 };
 

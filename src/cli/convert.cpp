@@ -1,35 +1,35 @@
 #include "cli/commands.h"
 #include "cli/options.h"
-#include "cli/output.h"
-#include "cli/terminal.h"
+#include "cli/plan.h"
 #include "edit/editor.h"
+#include "output/save.h"
 #include "render/conversion.h"
 #include "tensorgraft/verify.h"
 
 namespace tensorgraft::cli {
 namespace {
 
-ExitCode convert(const Arguments& arguments) {
+Plan convert(const Arguments& arguments) {
   SaveOptions options = save_options_of(arguments);
   options.link = arguments.has("link");
-  const std::string& output = arguments.operands[1];
-  recover(output, options);
   const std::string& input = arguments.operands[0];
-  const auto [source, problems, complete] =
+  const Salvage source =
       arguments.has("salvage") ? salvage(input, options.job) : Salvage{open(input), {}};
-  Checkpoint edited = source;
+  Checkpoint edited = source.checkpoint;
   JoinedOrigins joined;
   if (const std::vector<Edit> edits = edits_of(arguments); !edits.empty()) {
-    Editor editor(source);
+    Editor editor(source.checkpoint);
     apply_edits(editor, edits, Overflow::report);
     joined = std::move(editor.joined_origins());
     edited = editor.finish();
   }
-  print_notes(edited.traits().notes);
-  const SaveResult result = write(edited, output, options);
-  print_result(render_conversion(source, edited, result, options.dry_run, rendering_of(arguments),
-                                 problems, joined));
-  return complete ? exit_done : exit_negative;
+  const auto render = [=, rendering = rendering_of(arguments)](const SaveResult& result) {
+    return render_conversion(source.checkpoint, edited, result, options.dry_run, rendering,
+                             source.problems, joined);
+  };
+  return {.notes = edited.traits().notes,
+          .job = with_rendering(plan_save(edited, arguments.operands[1], options), render),
+          .exit_code = source.complete ? exit_done : exit_negative};
 }
 
 }  // namespace

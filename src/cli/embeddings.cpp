@@ -5,12 +5,11 @@
 
 #include "base/errors.h"
 #include "base/text.h"
-#include "cli/cluster.h"
 #include "cli/commands.h"
 #include "cli/options.h"
-#include "cli/terminal.h"
+#include "cli/plan.h"
+#include "embeddings/export.h"
 #include "embeddings/manifest.h"
-#include "embeddings/row_tasks.h"
 #include "embeddings/tables.h"
 #include "render/embeddings.h"
 
@@ -94,7 +93,7 @@ ExitCode run_ls(const Arguments& arguments) {
   return exit_done;
 }
 
-ExitCode run_export(const Arguments& arguments) {
+Plan run_export(const Arguments& arguments) {
   const ExportOptions options{.redis = redis_of(arguments),
                               .version = version_of(arguments.one("version")),
                               .layout = parse_layout(arguments.one("layout").value_or("rows")),
@@ -106,18 +105,14 @@ ExitCode run_export(const Arguments& arguments) {
                               .sync = !arguments.has("no-sync"),
                               .job = job_of(arguments),
                               .accept = arguments.all("accept")};
-  const Checkpoint checkpoint = edited_source(arguments);
+  const Checkpoint checkpoint = apply_edits(open(arguments.operands[0]), edits_of(arguments));
   const std::vector<Table> tables = tables_of(checkpoint, arguments);
   if (tables.empty()) throw no_tables(checkpoint);
-  const std::string& destination = arguments.operands[1];
-  const std::optional<Cluster> cluster =
-      Part::cluster([&] { return export_tasks(tables, destination, options); });
-  const DeferredSignals signals;
-  const ExportResult result =
-      export_tables(tables, destination, options, cluster ? &*cluster : nullptr);
-  print_notes(result.notes);
-  print_result(render_export(result, rendering_of(arguments)));
-  return exit_done;
+  const auto render = [rendering = rendering_of(arguments)](const ExportResult& result) {
+    return render_export(result, rendering);
+  };
+  return {.notes = checkpoint.traits().notes,
+          .job = with_rendering(plan_export(tables, arguments.operands[1], options), render)};
 }
 
 ExitCode run_get(const Arguments& arguments) {
@@ -247,7 +242,7 @@ Command embeddings_command() {
   static const std::vector<Command> table = subcommands();
   return {"embeddings", "Export embedding tables to Redis, and look after their versions",
           {},           {},
-          "",           nullptr,
+          "",           {},
           table};
 }
 

@@ -4,14 +4,14 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/options.h"
-#include "cli/output.h"
-#include "cli/terminal.h"
+#include "cli/plan.h"
+#include "output/save.h"
 #include "render/conversion.h"
 
 namespace tensorgraft::cli {
 namespace {
 
-GraftOptions graft_options_of(const Arguments& arguments) {
+GraftOptions graft_options_of(const Arguments& arguments, std::vector<std::string>& warnings) {
   GraftOptions options{.edits = edits_of(arguments),
                        .exclude = arguments.all("exclude"),
                        .only = arguments.all("only"),
@@ -28,34 +28,38 @@ GraftOptions graft_options_of(const Arguments& arguments) {
   }
   for (const std::string& path : arguments.all("map")) {
     const std::vector<NamePair> pairs = read_name_map(path);
-    if (pairs.empty()) print_notes({{"the map " + in_quotes(path) + " lists no names"}}, "warning");
+    if (pairs.empty()) warnings.push_back("the map " + in_quotes(path) + " lists no names");
     options.map.insert(options.map.end(), pairs.begin(), pairs.end());
   }
   return options;
 }
 
-ExitCode graft(const Arguments& arguments) {
+Plan graft(const Arguments& arguments) {
   const std::optional<std::string> target = arguments.one("into");
   if (!target)
     throw invalid_argument("--into TARGET is missing: the new model's checkpoint, or its spec");
   const std::optional<std::string> output = arguments.one("output");
   const SaveOptions options = save_options_of(arguments);
-  if (output) recover(*output, options);
+  Plan plan;
   const Checkpoint source = open(arguments.operands[0]);
-  const Graft plan(source, open(*target), graft_options_of(arguments));
+  const Graft graft(source, open(*target), graft_options_of(arguments, plan.warnings));
+  std::ranges::copy(graft.warnings(), std::back_inserter(plan.warnings));
 
-  // A person reads the plan while the write goes on; a program gets JSON only if all went well.
+  // A person reads the report while the write goes on; a program gets JSON only if all went well.
   const Rendering rendering = rendering_of(arguments);
-  if (rendering != Rendering::json) print_result(plan.render(rendering));
-  print_notes(plan.warnings(), "warning");
-  if (output && plan.ok()) {
-    const SaveResult result = write(plan.result(), *output, options);
-    if (rendering != Rendering::json) print_result(summary_of(result, options.dry_run) + "\n");
+  const bool writes = output && graft.ok();
+  if (!writes || rendering != Rendering::json) plan.preview = graft.render(rendering);
+  if (writes) {
+    plan.job = with_rendering(plan_save(graft.result(), *output, options), [=](const auto& result) {
+      return rendering == Rendering::json ? graft.render(rendering)
+                                          : summary_of(result, options.dry_run) + "\n";
+    });
   }
-  if (rendering == Rendering::json) print_result(plan.render(rendering));
-  if (plan.ok()) return exit_done;
-  print_error(plan.objection() + (output ? "; nothing was written" : ""));
-  return exit_negative;
+  if (!graft.ok()) {
+    plan.objection = graft.objection() + (output ? "; nothing was written" : "");
+    plan.exit_code = exit_negative;
+  }
+  return plan;
 }
 
 }  // namespace

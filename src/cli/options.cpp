@@ -7,7 +7,6 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "cli/cluster.h"
 #include "cli/terminal.h"
 
 namespace tensorgraft::cli {
@@ -50,7 +49,7 @@ JobOptions job_of(const Arguments& arguments) {
   JobOptions job;
   job.threads = number_of(arguments, "threads", 0).value_or(0);
   if (const auto size = arguments.one("max-memory")) job.max_memory = parse_size(*size);
-  if (!Part::is_worker()) job.on_progress = show_progress;
+  job.on_progress = show_progress;
   return job;
 }
 

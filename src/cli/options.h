@@ -21,6 +21,9 @@ std::vector<Edit> edits_of(const Arguments& arguments);
 inline const Flag accept_checks_flag{
     "accept", {"KIND[=GLOB]"}, "Close the checks of this kind, or only for the matching tensors"};
 
+inline const Flag ray_flag{
+    "ray", {"ADDRESS"}, "Spread the work over a Ray cluster, such as auto or ray://head:10001"};
+
 FlagGroup output_flags();
 SaveOptions save_options_of(const Arguments& arguments);
 

@@ -8,7 +8,7 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "base/url.h"
-#include "cli/terminal.h"
+#include "cli/options.h"
 #include "redis/url.h"
 #include "render/problems.h"
 #include "tensorgraft/audit.h"
@@ -58,10 +58,8 @@ ExitCode dispatch(std::span<const std::string> words, std::span<const Command> a
   }
   if (const auto arguments = parse(command, words.subspan(1))) {
     if (host.hand_over && needs_python(command, *arguments)) host.hand_over();
-    std::optional<Part> part;
-    if (arguments->has(ray_flag.name))
-      part.emplace(*arguments, host.connect ? &host.connect : nullptr);
-    return command.run(*arguments);
+    const Handler* handler = std::get_if<Handler>(&command.action);
+    return handler ? (*handler)(*arguments) : run_planned(command, *arguments, host.connect);
   }
   print_result(help_for(command));
   return exit_done;
@@ -131,13 +129,17 @@ ExitCode run(std::span<const std::string> words, const Host& host) {
   return exit_trouble;
 }
 
-Rehearsal rehearse(std::span<const std::string> words) {
-  try {
-    dispatch(words, commands(), overview, {});
-  } catch (Rehearsal& rehearsal) {
-    return std::move(rehearsal);
+std::pair<TaskRunner, std::string> plan_tasks(std::span<const std::string> words) {
+  const Command* command = nullptr;
+  for (auto among = commands(); !among.empty(); among = command->subcommands) {
+    command = &command_named(words.front(), among);
+    words = words.subspan(1);
   }
-  throw worker_disagrees();
+  const std::optional<Arguments> arguments = parse(*command, words);
+  if (!arguments) throw worker_disagrees();
+  const auto [plan, identity] = plan_for_cluster(*command, *arguments);
+  if (!plan.job.task_runner) throw worker_disagrees();
+  return {plan.job.task_runner(), identity};
 }
 
 }  // namespace tensorgraft::cli

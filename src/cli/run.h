@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "cli/cluster.h"
+#include "cli/plan.h"
 
 namespace tensorgraft::cli {
 
@@ -19,7 +19,8 @@ struct Host {
 /// Runs a command line, without the program's name, and prints any error.
 ExitCode run(std::span<const std::string> words, const Host& host);
 
-/// Runs it as a worker of its cluster. Throws any error.
-Rehearsal rehearse(std::span<const std::string> words);
+/// For a worker: the tasks of the job that the driver planned from this command line, and the
+/// job's Cluster::identity as it is seen here.
+std::pair<TaskRunner, std::string> plan_tasks(std::span<const std::string> words);
 
 }  // namespace tensorgraft::cli

@@ -15,7 +15,6 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "cli/cluster.h"
 #include "io/descriptor.h"
 
 namespace tensorgraft::cli {
@@ -50,7 +49,6 @@ void clear_bar() {
 }
 
 void print_message(std::string_view label, Color color, std::string_view message) {
-  if (Part::is_worker()) return;
   clear_bar();
   std::vector<std::string> lines;
   for (const std::string_view line : split(trimmed(message), '\n'))
@@ -71,7 +69,6 @@ void handle_ending_signals(void (*handler)(int)) {
 bool results_are_colored() { return is_colored(STDOUT_FILENO); }
 
 void print_result(std::string_view text) {
-  if (Part::is_worker()) return;
   clear_bar();
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     // Python ignores this signal, for the sake of its sockets; a closed pipe still ends quietly.

@@ -3,8 +3,8 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/options.h"
-#include "cli/output.h"
-#include "cli/terminal.h"
+#include "cli/plan.h"
+#include "output/save.h"
 #include "render/conversion.h"
 
 namespace tensorgraft::cli {
@@ -26,7 +26,7 @@ ExitCode stats(const Arguments& arguments) {
   return exit_done;
 }
 
-ExitCode average(const Arguments& arguments) {
+Plan average(const Arguments& arguments) {
   const SaveOptions options = save_options_of(arguments);
   const std::string output = required_output(arguments);
   std::vector<double> weights;
@@ -34,14 +34,14 @@ ExitCode average(const Arguments& arguments) {
     for (const std::string_view word : split(*list, ','))
       weights.push_back(parse_real(word, "weights"));
   }
-  recover(output, options);
   std::vector<Checkpoint> inputs;
   for (const std::string& path : arguments.operands) inputs.push_back(open(path));
   const Checkpoint mean = tensorgraft::average(inputs, weights);
-  print_notes(mean.traits().notes);
-  const SaveResult result = write(mean, output, options);
-  print_result(render_conversion(mean, mean, result, options.dry_run, rendering_of(arguments)));
-  return exit_done;
+  const auto render = [=, rendering = rendering_of(arguments)](const SaveResult& result) {
+    return render_conversion(mean, mean, result, options.dry_run, rendering);
+  };
+  return {.notes = mean.traits().notes,
+          .job = with_rendering(plan_save(mean, output, options), render)};
 }
 
 }  // namespace

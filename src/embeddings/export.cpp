@@ -1,3 +1,5 @@
+#include "embeddings/export.h"
+
 #include <algorithm>
 
 #include "audit/auditor.h"
@@ -58,9 +60,7 @@ class IdsFile {
       throw already_exists("it exists already, with other ids. Add --force to replace it")
           .in_file(path.text());
     }
-    const std::unique_ptr<Sink> sink = output_->create(path.name(), text.size(), Stage::data);
-    sink->write(0, bytes_of(text));
-    sink->close(options.sync);
+    output_->write(path.name(), text, Stage::data, options.sync);
   }
 
   void commit() { output_->commit({}); }
@@ -81,35 +81,8 @@ void note_unparted(std::span<const Table> tables, std::vector<std::string>& note
   notes.push_back("stored in one part, so that mod is the same as div: " + some_of(names));
 }
 
-}  // namespace
-
-ExportResult export_tables(std::vector<Table> tables, const std::string& destination,
-                           const ExportOptions& options) {
-  return export_tables(std::move(tables), destination, options, nullptr);
-}
-
-TaskRunner export_tasks(std::vector<Table> tables, const std::string& destination,
-                        const ExportOptions& options) {
-  check_and_sort(tables);
-  const auto sorted = std::make_shared<const std::vector<Table>>(std::move(tables));
-  const TaskRunner write_file = redis::looks_like_server(destination)
-                                    ? nullptr
-                                    : folder_tasks(sorted, Path(destination), options);
-  return [=](const std::string& message) {
-    const Json task = Json::parse(message);
-    const Json* step = task.find("step");
-    if (step == nullptr) return write_file(message);
-    if (step->string() == describe_step) {
-      return describe_range(task, *sorted, options.layout, options.job);
-    }
-    return work_on_range(task, *sorted, destination, options);
-  };
-}
-
-ExportResult export_tables(std::vector<Table> tables, const std::string& destination,
-                           const ExportOptions& options, const Cluster* cluster) {
-  check_and_sort(tables);
-  Auditor(options.accept).require_closed();
+ExportResult run_export(std::span<const Table> tables, const std::string& destination,
+                        const ExportOptions& options, const Cluster* cluster) {
   std::optional<IdsFile> ids_file;
   if (!options.ids_file.empty()) ids_file.emplace(Path(options.ids_file), tables, options);
   ExportResult result = redis::looks_like_server(destination)
@@ -118,6 +91,39 @@ ExportResult export_tables(std::vector<Table> tables, const std::string& destina
   if (ids_file) ids_file->commit();
   note_unparted(tables, result.notes);
   return result;
+}
+
+TaskRunner export_tasks(const std::shared_ptr<const std::vector<Table>>& tables,
+                        const std::string& destination, const ExportOptions& options) {
+  const TaskRunner write_file = redis::looks_like_server(destination)
+                                    ? nullptr
+                                    : folder_tasks(tables, Path(destination), options);
+  return [=](const std::string& message) {
+    const Json task = Json::parse(message);
+    const Json* step = task.find("step");
+    if (step == nullptr) return write_file(message);
+    if (step->string() == describe_step) {
+      return describe_range(task, *tables, options.layout, options.job);
+    }
+    return work_on_range(task, *tables, destination, options);
+  };
+}
+
+}  // namespace
+
+PlannedJob<ExportResult> plan_export(std::vector<Table> tables, const std::string& destination,
+                                     const ExportOptions& options) {
+  check_and_sort(tables);
+  Auditor(options.accept).require_closed();
+  const auto sorted = std::make_shared<const std::vector<Table>>(std::move(tables));
+  return {
+      [=](const Cluster* cluster) { return run_export(*sorted, destination, options, cluster); },
+      [=] { return export_tasks(sorted, destination, options); }};
+}
+
+ExportResult export_tables(std::vector<Table> tables, const std::string& destination,
+                           const ExportOptions& options) {
+  return plan_export(std::move(tables), destination, options).run(nullptr);
 }
 
 }  // namespace tensorgraft::embeddings

@@ -6,6 +6,7 @@
 #include "codec/text_file.h"
 #include "embeddings/row_tasks.h"
 #include "output/file_tasks.h"
+#include "output/runner.h"
 
 namespace tensorgraft::embeddings {
 namespace {
@@ -58,7 +59,7 @@ std::vector<std::string> old_files(const Path& folder) {
 Destination destination_of(const Path& folder) { return {folder, std::string(manifest_name)}; }
 
 SaveOptions saving(const ExportOptions& options) {
-  return {.sync = options.sync, .job = options.job};
+  return {.force = options.force, .sync = options.sync, .job = options.job};
 }
 
 }  // namespace
@@ -70,27 +71,17 @@ ExportResult export_to_folder(std::span<const Table> tables, const Path& folder,
     throw invalid_argument(
         "--version, --layout, --ttl, --resume and --verify are for a redis:// URL, not a folder");
   }
-  const std::unique_ptr<Output> output =
-      Output::begin(folder, std::string(manifest_name), {options.sync, options.job.max_memory});
-  WritePlan plan;
-  plan.old_files = old_files(folder);
-  plan.files = table_files(tables);
-  plan.files.push_back({std::string(manifest_name), Stage::index});
-  const std::vector<std::string> displaced = displaced_files(plan, folder, options.force);
-
+  OutputRunner runner(destination_of(folder), saving(options), [&] {
+    WritePlan plan;
+    plan.old_files = old_files(folder);
+    plan.files = table_files(tables);
+    plan.files.push_back({std::string(manifest_name), Stage::index});
+    return plan;
+  });
+  // This reads every row, so it waits until the runner has found that the folder may be written.
   const Manifest manifest = describe(tables, KeyLayout::rows, options.job, cluster);
-  plan.files.back().segments.add_literal(manifest.serialize());
-  std::uint64_t bytes = 0;
-  for (const OutputFile& file : plan.files) bytes += file.segments.size();
-  require_space(folder, bytes);
-  std::vector<std::string> notes;
-  if (cluster != nullptr) {
-    write_on_cluster(plan, destination_of(folder), *output, saving(options), *cluster, notes);
-  } else {
-    write_files(plan, *output, bytes, saving(options));
-  }
-  output->commit(displaced);
-  return {folder.text(), "", manifest.infos(), manifest.rows(), notes};
+  runner.plan().files.back().segments.add_literal(manifest.serialize());
+  return {folder.text(), "", manifest.infos(), manifest.rows(), runner.run(cluster).notes};
 }
 
 TaskRunner folder_tasks(const std::shared_ptr<const std::vector<Table>>& tables, const Path& folder,

@@ -14,13 +14,6 @@
 
 namespace tensorgraft::embeddings {
 
-/// export_tables(), as the driver of `cluster` unless that is null.
-ExportResult export_tables(std::vector<Table> tables, const std::string& destination,
-                           const ExportOptions& options, const Cluster* cluster);
-/// The same call, as a worker.
-TaskRunner export_tasks(std::vector<Table> tables, const std::string& destination,
-                        const ExportOptions& options);
-
 /// Runs `step` for each range. `details` is JSON, which each task gets under that name.
 std::vector<Json> run_step(const Cluster& cluster, std::string_view step, std::string_view details,
                            std::span<const RowRange> ranges, const Manifest& manifest,

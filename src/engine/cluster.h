@@ -8,27 +8,36 @@
 #include "tensorgraft/error.h"
 #include "tensorgraft/job.h"
 
-// A job on many machines. Lazy tensors never travel: each worker makes the same plan as the driver,
-// from the same request, and a task only says which part of it to carry out.
+// A job on many machines. Lazy tensors hold open files and cannot be sent, so the driver and each
+// worker make the same PlannedJob from the same request. A task names one part of that plan.
 
 namespace tensorgraft {
 
 struct ClusterTask {
   std::string message;
-  /// For progress.
+  /// The bytes that the task handles, for progress.
   std::uint64_t bytes;
 };
 
-/// The driver's way to the workers.
+/// The driver's connection to the workers.
 struct Cluster {
-  /// Tells the request, with the files that it has read, from any other.
+  /// A digest of the request and of the files that planning opened.
   std::string identity;
-  /// Returns the answers in order. A task may run twice, even at the same time.
+  /// Returns the tasks' answers in order. A task may run twice, even at the same time.
   std::function<std::vector<std::string>(const std::vector<ClusterTask>&, const JobOptions&)> run;
 };
 
-/// A worker's plan, which answers messages.
+/// Carries out the task with this message in a worker, and returns its answer.
 using TaskRunner = std::function<std::string(const std::string& message)>;
+
+/// A job that has been planned and audited, and has written nothing yet. It owns its inputs.
+template <typename Result>
+struct PlannedJob {
+  /// Does the job as the driver of the cluster, or in this process when the cluster is null.
+  std::function<Result(const Cluster*)> run;
+  /// What a worker calls in place of run().
+  std::function<TaskRunner()> task_runner;
+};
 
 inline Error worker_disagrees() {
   return {ErrorKind::data_loss,

@@ -20,10 +20,8 @@ void write_document(const Path& path, bool force, bool sync,
   std::vector<std::string> old_files;
   if (path.exists()) old_files.push_back(path.name());
   require_force(path.parent(), old_files, force);
-  const std::string content = make();
-  const std::unique_ptr<Sink> sink = output->create(path.name(), content.size(), Stage::index);
-  sink->write(0, bytes_of(content));
-  sink->close(sync);
+  output->guard(old_files);
+  output->write(path.name(), make(), Stage::index, sync);
   output->commit(old_files);
 }
 

@@ -57,6 +57,12 @@ std::unique_ptr<Output> Output::begin(const Path& directory, const std::string& 
   return std::make_unique<RemoteOutput>(StagingPrefix(directory, name), options.max_memory);
 }
 
+void Output::write(const std::string& file, std::string_view content, Stage stage, bool sync) {
+  const std::unique_ptr<Sink> sink = create(file, content.size(), stage);
+  sink->write(0, bytes_of(content));
+  sink->close(sync);
+}
+
 void Output::link(const std::string& /*file*/, const Source& /*source*/, Stage /*stage*/) {
   throw invalid_argument("--link needs a local output");
 }

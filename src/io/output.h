@@ -42,6 +42,8 @@ class Output {
   /// The caller closes the sink before commit().
   virtual std::unique_ptr<Sink> create(const std::string& file, std::uint64_t size,
                                        Stage stage) = 0;
+  /// create(), for a small file whose content is known.
+  void write(const std::string& file, std::string_view content, Stage stage, bool sync);
   /// Makes `file` a hard link to `source`. A store cannot.
   virtual void link(const std::string& file, const Source& source, Stage stage);
   /// Takes in one of this output's Drafts.

@@ -56,7 +56,7 @@ class Driver {
       : drafts_(destination.directory, destination.name), output_(output), cluster_(cluster) {}
 
   /// Returns how many were there already.
-  std::size_t write(const std::vector<const OutputFile*>& files, const JobOptions& job) {
+  std::size_t write(std::span<const OutputFile* const> files, const JobOptions& job) {
     const Path& folder = drafts_.folder();
     if (!folder.is_remote()) folder.files().make_directory(folder.text());
     std::vector<std::pair<const OutputFile*, Receipt>> finished;
@@ -64,8 +64,7 @@ class Driver {
     std::vector<ClusterTask> tasks;
     const std::vector<std::string> notes = folder.list();
     for (std::size_t i = 0; const OutputFile* file : files) {
-      if (!notes.empty() && i++ % notes_at_once == 0)
-        prepare_notes(std::span(files).subspan(i - 1));
+      if (!notes.empty() && i++ % notes_at_once == 0) prepare_notes(files.subspan(i - 1));
       const std::string outline = outline_of(*file);
       if (std::optional<Receipt> receipt = earlier_receipt(*file, cluster_.identity + outline)) {
         finished.emplace_back(file, std::move(*receipt));
@@ -151,26 +150,20 @@ std::string write_draft(const OutputFile& file, const Drafts& drafts, const Save
 
 }  // namespace
 
-Overflows write_on_cluster(const WritePlan& plan, const Destination& destination, Output& output,
-                           const SaveOptions& options, const Cluster& cluster,
+Overflows write_on_cluster(std::span<const OutputFile* const> files, const Destination& destination,
+                           Output& output, const Cluster& cluster, const JobOptions& job,
                            std::vector<std::string>& notes) {
-  std::vector<const OutputFile*> tasks;
-  WritePlan rest;
-  for (const OutputFile& file : plan.files) {
-    file.segments.reads_sources() ? tasks.push_back(&file) : rest.files.push_back(file);
-  }
   Driver driver(destination, output, cluster);
-  if (const std::size_t skipped = driver.write(tasks, options.job); skipped > 0) {
+  if (const std::size_t skipped = driver.write(files, job); skipped > 0) {
     notes.push_back(formatted("{} of {} had been finished by an earlier run", skipped,
-                              counted(tasks.size(), "file")));
+                              counted(files.size(), "file")));
   }
-  write_files(rest, output, 0, {.sync = options.sync});
   return driver.overflows;
 }
 
 TaskRunner file_tasks(WritePlan plan, const Destination& destination, const SaveOptions& options,
-                      std::shared_ptr<const void> basis) {
-  return [plan = std::make_shared<const WritePlan>(std::move(plan)), basis = std::move(basis),
+                      std::shared_ptr<const void> inputs) {
+  return [plan = std::make_shared<const WritePlan>(std::move(plan)), inputs = std::move(inputs),
           drafts = Drafts(destination.directory.absolute(), destination.name),
           options](const std::string& message) {
     const Json task = Json::parse(message);

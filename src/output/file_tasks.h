@@ -1,28 +1,26 @@
 #pragma once
 
+#include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "engine/cluster.h"
-#include "output/save.h"
+#include "formats/writer.h"
+#include "io/output.h"
 
-// Writing on a cluster: each file that holds tensors is a task, and the driver writes the rest.
+// Writing on a cluster: each file that holds tensors is one task.
 
 namespace tensorgraft {
 
-/// save(), as the driver of `cluster` unless that is null.
-SaveResult save(const Checkpoint& checkpoint, const std::string& path, const SaveOptions& options,
-                const Cluster* cluster);
-/// The same call, as a worker.
-TaskRunner save_tasks(const Checkpoint& checkpoint, const std::string& path,
-                      const SaveOptions& options);
-
-/// write_files(), by the workers. Skips the files that an earlier run of this job has finished.
-Overflows write_on_cluster(const WritePlan& plan, const Destination& destination, Output& output,
-                           const SaveOptions& options, const Cluster& cluster,
+/// Has the workers write `files`, and adds those to `output`. Skips, with a note, the files that an
+/// earlier run of the same job has finished.
+Overflows write_on_cluster(std::span<const OutputFile* const> files, const Destination& destination,
+                           Output& output, const Cluster& cluster, const JobOptions& job,
                            std::vector<std::string>& notes);
-/// A worker's part in that. `basis` is what the plan refers to.
+
+/// The worker's side of write_on_cluster(). It keeps `inputs`, which the plan refers to, alive.
 TaskRunner file_tasks(WritePlan plan, const Destination& destination, const SaveOptions& options,
-                      std::shared_ptr<const void> basis);
+                      std::shared_ptr<const void> inputs);
 
 }  // namespace tensorgraft

@@ -1,20 +1,15 @@
 #include "output/save.h"
 
 #include <algorithm>
-#include <chrono>
-#include <set>
-#include <thread>
 
 #include "audit/auditor.h"
 #include "base/errors.h"
 #include "base/text.h"
-#include "base/units.h"
 #include "checkpoint/extras.h"
-#include "formats/damaged.h"
 #include "formats/model_folder.h"
-#include "io/document.h"
 #include "output/file_tasks.h"
 #include "output/fit.h"
+#include "output/runner.h"
 
 namespace tensorgraft {
 namespace {
@@ -52,15 +47,16 @@ void require_linkable(const FormatWriter& writer, const Path& path, const SaveOp
 }
 
 void note_what_stays_behind(const Checkpoint& checkpoint, const Destination& destination,
-                            const WritePlan& plan, std::vector<std::string>& notes) {
+                            WritePlan& plan) {
   const Traits& traits = checkpoint.traits();
   if (traits.extras && !plan.carries_extras) {
-    for (const std::string& lost : traits.extras->contents()) notes.push_back("left out: " + lost);
+    for (const std::string& lost : traits.extras->contents())
+      plan.notes.push_back("left out: " + lost);
   }
   if (!traits.side_files.empty() && !destination.is_folder) {
     std::vector<std::string> names;
     for (const std::string& file : traits.side_files) names.push_back(Path(file).name());
-    notes.push_back("not copied, as the output is no model folder: " + some_of(names));
+    plan.notes.push_back("not copied, as the output is no model folder: " + some_of(names));
   }
 }
 
@@ -93,133 +89,61 @@ void handle_other_formats(const Path& path, const FormatWriter& writer,
   }
 }
 
-/// Last of all, so that the lock is held only over the renames.
-void write_pointer(const OutputFile& file, Output& output, const SaveOptions& options,
-                   const std::function<void()>& allow_cancelling) {
-  while (!output.try_lock_pointer()) {
-    allow_cancelling();
-    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+/// A checkpoint that has been fitted to its format, and the place to write it.
+class Save {
+ public:
+  Save(const Checkpoint& checkpoint, Path path, const FormatWriter& writer, SaveOptions options)
+      : path_(std::move(path)),
+        writer_(writer),
+        options_(std::move(options)),
+        fitted_(fit_to_format(checkpoint, writer, options_.ties, notes_)),
+        destination_(writer.destination(path_, fitted_, options_)) {}
+
+  SaveResult run(const Cluster* cluster) const {
+    SaveResult result = OutputRunner(destination_, options_, [&] { return plan(); }).run(cluster);
+    result.format = writer_.name;
+    result.tensors = fitted_.entries().size();
+    return result;
   }
-  const std::string text = file.updated();
-  const std::unique_ptr<Sink> sink = output.create(file.name, text.size(), file.stage);
-  sink->write(0, bytes_of(text));
-  sink->close(options.sync);
-}
+
+  static TaskRunner task_runner(const std::shared_ptr<const Save>& save) {
+    return file_tasks(save->writer_.plan(save->fitted_, save->destination_, save->options_),
+                      save->destination_, save->options_, save);
+  }
+
+ private:
+  WritePlan plan() const {
+    WritePlan plan = writer_.plan(fitted_, destination_, options_);
+    plan.notes.insert(plan.notes.begin(), notes_.begin(), notes_.end());
+    handle_other_formats(path_, writer_, destination_, plan);
+    note_what_stays_behind(fitted_, destination_, plan);
+    if (options_.ties != Ties::record || !writer_.holds_metadata)
+      note_unstored_ties(fitted_, destination_, plan.notes);
+    return plan;
+  }
+
+  Path path_;
+  const FormatWriter& writer_;
+  SaveOptions options_;
+  std::vector<std::string> notes_;
+  Checkpoint fitted_;
+  Destination destination_;
+};
 
 }  // namespace
 
-std::vector<std::string> displaced_files(const WritePlan& plan, const Path& directory, bool force) {
-  std::vector<std::string> displaced = plan.old_files;
-  const std::set<std::string> listed(displaced.begin(), displaced.end());
-  for (const OutputFile& file : plan.files) {
-    const Path path = directory.child(file.name);
-    if (path.is_directory()) throw already_exists("a directory is in the way").in_file(path.text());
-    if (file.stage != Stage::pointer && path.exists() && !listed.contains(file.name)) {
-      displaced.push_back(file.name);
-    }
-  }
-  require_force(directory, displaced, force);
-  return displaced;
-}
-
-void require_space(Path directory, std::uint64_t bytes) {
-  if (directory.is_remote()) return;
-  const std::vector<Path> missing = missing_directories(directory);
-  if (!missing.empty()) directory = missing.front().parent();
-  const std::optional<std::uint64_t> free = directory.files().free_space(directory.text());
-  if (free && *free < bytes) {
-    throw io_error("not enough space: the output needs {} and {} is free", human_bytes(bytes),
-                   human_bytes(*free))
-        .in_file(directory.text());
-  }
-}
-
-Overflows write_files(const WritePlan& plan, Output& output, std::uint64_t bytes,
-                      const SaveOptions& options) {
-  Engine engine(options.job, bytes);
-  Overflows overflows;
-  for (const OutputFile& file : plan.files) {
-    if (file.updated) continue;
-    if (file.linked) {
-      output.link(file.name, *file.linked, file.stage);
-      continue;
-    }
-    const std::unique_ptr<Sink> sink = output.create(file.name, file.segments.size(), file.stage);
-    file.segments.write(*sink, engine, overflows);
-    sink->close(options.sync);
-  }
-  engine.verify();
-  const auto allow_cancelling = [&] {
-    if (options.job.on_progress) options.job.on_progress({bytes, bytes});
-  };
-  for (const OutputFile& file : plan.files) {
-    if (file.updated) write_pointer(file, output, options, allow_cancelling);
-  }
-  // The last chance: flushing may have taken long.
-  allow_cancelling();
-  return overflows;
-}
-
-SaveResult save(const Checkpoint& checkpoint, const std::string& path, const SaveOptions& options) {
-  return save(checkpoint, path, options, nullptr);
-}
-
-TaskRunner save_tasks(const Checkpoint& checkpoint, const std::string& path,
-                      const SaveOptions& options) {
-  const Path where(path);
-  const FormatWriter& writer = choose_writer(checkpoint, where, options.format);
-  std::vector<std::string> notes;
-  const auto fitted =
-      std::make_shared<const Checkpoint>(fit_to_format(checkpoint, writer, options.ties, notes));
-  const Destination destination = writer.destination(where, *fitted, options);
-  return file_tasks(writer.plan(*fitted, destination, options), destination, options, fitted);
-}
-
-SaveResult save(const Checkpoint& checkpoint, const std::string& path, const SaveOptions& options,
-                const Cluster* cluster) {
+PlannedJob<SaveResult> plan_save(const Checkpoint& checkpoint, const std::string& path,
+                                 const SaveOptions& options) {
   const Path where(path);
   const FormatWriter& writer = choose_writer(checkpoint, where, options.format);
   if (options.link) require_linkable(writer, where, options);
   Auditor(options.accept).require_closed();
-  SaveResult result;
-  result.format = writer.name;
-  const Checkpoint fitted = fit_to_format(checkpoint, writer, options.ties, result.notes);
-  const Destination destination = writer.destination(where, fitted, options);
-  const Path& directory = destination.directory;
+  const auto save = std::make_shared<const Save>(checkpoint, where, writer, options);
+  return {std::bind_front(&Save::run, save), std::bind_front(Save::task_runner, save)};
+}
 
-  // Lock before looking at what is there.
-  const std::unique_ptr<Output> output =
-      options.dry_run
-          ? nullptr
-          : Output::begin(directory, destination.name, {options.sync, options.job.max_memory});
-  if (output && output->settled_earlier_switch()) {
-    result.notes.emplace_back(recovery_note);
-  }
-  WritePlan plan = writer.plan(fitted, destination, options);
-  handle_other_formats(where, writer, destination, plan);
-  const std::vector<std::string> displaced = displaced_files(plan, directory, options.force);
-  if (output) output->guard(displaced);
-
-  result.path = (destination.is_folder ? directory : directory.child(destination.name)).text();
-  result.tensors = fitted.entries().size();
-  for (const OutputFile& file : plan.files) {
-    result.files.push_back(directory.child(file.name).text());
-    result.bytes += file.segments.size();
-  }
-  result.notes.insert(result.notes.end(), plan.notes.begin(), plan.notes.end());
-  note_what_stays_behind(fitted, destination, plan, result.notes);
-  if (options.ties != Ties::record || !writer.holds_metadata)
-    note_unstored_ties(fitted, destination, result.notes);
-  require_space(directory, result.bytes);
-  if (!output) return result;
-
-  const Overflows overflows =
-      cluster != nullptr
-          ? write_on_cluster(plan, destination, *output, options, *cluster, result.notes)
-          : write_files(plan, *output, result.bytes, options);
-  if (!overflows.empty()) result.notes.push_back(describe(overflows));
-  output->commit(displaced);
-  return result;
+SaveResult save(const Checkpoint& checkpoint, const std::string& path, const SaveOptions& options) {
+  return plan_save(checkpoint, path, options).run(nullptr);
 }
 
 }  // namespace tensorgraft

@@ -1,0 +1,117 @@
+#include "output/runner.h"
+
+#include <chrono>
+#include <set>
+#include <thread>
+
+#include "base/errors.h"
+#include "base/units.h"
+#include "formats/damaged.h"
+#include "io/document.h"
+#include "output/file_tasks.h"
+
+namespace tensorgraft {
+namespace {
+
+std::vector<std::string> files_replaced_by(const WritePlan& plan, const Path& directory) {
+  std::vector<std::string> replaced = plan.old_files;
+  const std::set<std::string> listed(replaced.begin(), replaced.end());
+  for (const OutputFile& file : plan.files) {
+    const Path path = directory.child(file.name);
+    if (path.is_directory()) throw already_exists("a directory is in the way").in_file(path.text());
+    if (file.stage != Stage::pointer && path.exists() && !listed.contains(file.name)) {
+      replaced.push_back(file.name);
+    }
+  }
+  return replaced;
+}
+
+void require_space(Path directory, std::uint64_t bytes) {
+  if (directory.is_remote()) return;
+  const std::vector<Path> missing = missing_directories(directory);
+  if (!missing.empty()) directory = missing.front().parent();
+  const std::optional<std::uint64_t> free = directory.files().free_space(directory.text());
+  if (free && *free < bytes) {
+    throw io_error("not enough space: the output needs {} and {} is free", human_bytes(bytes),
+                   human_bytes(*free))
+        .in_file(directory.text());
+  }
+}
+
+}  // namespace
+
+OutputRunner::OutputRunner(Destination destination, SaveOptions options,
+                           const std::function<WritePlan()>& make_plan)
+    : destination_(std::move(destination)),
+      options_(std::move(options)),
+      output_(options_.dry_run ? nullptr
+                               : Output::begin(destination_.directory, destination_.name,
+                                               {options_.sync, options_.job.max_memory})),
+      plan_(make_plan()),
+      old_files_(files_replaced_by(plan_, destination_.directory)) {
+  require_force(destination_.directory, old_files_, options_.force);
+  if (output_) output_->guard(old_files_);
+}
+
+SaveResult OutputRunner::run(const Cluster* cluster) {
+  const Path& directory = destination_.directory;
+  SaveResult result;
+  result.path = (destination_.is_folder ? directory : directory.child(destination_.name)).text();
+  result.notes = plan_.notes;
+  std::vector<const OutputFile*> for_workers;
+  std::vector<const OutputFile*> for_here;
+  for (const OutputFile& file : plan_.files) {
+    result.files.push_back(directory.child(file.name).text());
+    result.bytes += file.segments.size();
+    if (file.updated) continue;
+    (cluster != nullptr && file.segments.reads_sources() ? for_workers : for_here).push_back(&file);
+  }
+  require_space(directory, result.bytes);
+  if (!output_) return result;
+  if (output_->settled_earlier_switch()) result.notes.emplace(result.notes.begin(), recovery_note);
+
+  // The workers go first, since an index holds the checksums of their files.
+  Overflows overflows;
+  JobOptions job = options_.job;
+  if (cluster != nullptr) {
+    overflows = write_on_cluster(for_workers, destination_, *output_, *cluster, job, result.notes);
+    job = {};  // The workers' progress has covered the whole job.
+  }
+  Engine engine(job, result.bytes);
+  for (const OutputFile* file : for_here) write_here(*file, engine, overflows);
+  engine.verify();
+  if (!overflows.empty()) result.notes.push_back(describe(overflows));
+
+  const auto allow_cancelling = [&] {
+    if (options_.job.on_progress) options_.job.on_progress({result.bytes, result.bytes});
+  };
+  for (const OutputFile& file : plan_.files) {
+    if (file.updated) write_pointer(file, allow_cancelling);
+  }
+  // Flushing may have taken long, and a commit cannot be cancelled.
+  allow_cancelling();
+  output_->commit(old_files_);
+  return result;
+}
+
+void OutputRunner::write_here(const OutputFile& file, Engine& engine, Overflows& overflows) {
+  if (file.linked) {
+    output_->link(file.name, *file.linked, file.stage);
+    return;
+  }
+  const std::unique_ptr<Sink> sink = output_->create(file.name, file.segments.size(), file.stage);
+  file.segments.write(*sink, engine, overflows);
+  sink->close(options_.sync);
+}
+
+/// A pointer is written last, so that other outputs wait for its lock only during the renames.
+void OutputRunner::write_pointer(const OutputFile& file,
+                                 const std::function<void()>& allow_cancelling) {
+  while (!output_->try_lock_pointer()) {
+    allow_cancelling();
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  output_->write(file.name, file.updated(), file.stage, options_.sync);
+}
+
+}  // namespace tensorgraft
