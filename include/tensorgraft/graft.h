@@ -6,10 +6,12 @@
 #include <string_view>
 #include <vector>
 
+#include "tensorgraft/audit.h"
 #include "tensorgraft/checkpoint.h"
 #include "tensorgraft/edit.h"
 #include "tensorgraft/inspect.h"
 #include "tensorgraft/job.h"
+#include "tensorgraft/match.h"
 
 namespace tensorgraft {
 
@@ -17,7 +19,7 @@ namespace tensorgraft {
 struct NamePair {
   std::string target;
   std::string source;
-  /// Where it was written, for errors.
+  /// The file and line that it came from, for error messages.
   std::string location{};
 };
 
@@ -34,9 +36,9 @@ struct VocabularyChange {
 
 /// Globs are matched against the target's names; one that matches nothing is a not_found error.
 struct GraftOptions {
-  /// Applied to the source first.
+  /// Edits to apply to the source first.
   std::vector<Edit> edits{};
-  /// Other names match as they are.
+  /// Names that the map does not list are paired as they are.
   std::vector<NamePair> map{};
   std::vector<std::string> exclude{};
   std::vector<std::string> only{};
@@ -60,6 +62,8 @@ struct GraftOptions {
   bool resume = false;
   /// After `edits`, apply those that a Match is sure of.
   bool infer_edits = false;
+  /// The checks to close, each as `KIND` or `KIND=GLOB`.
+  std::vector<std::string> accept{};
 };
 
 enum class GraftStatus : std::uint8_t { restored, resized, kept, missing, mismatch };
@@ -72,8 +76,10 @@ struct GraftedTensor {
   GraftStatus status;
   /// The source tensor that it was paired with, by its name after the edits.
   std::optional<std::string> source;
-  /// Why, for people. Empty for a plain copy.
+  /// Why it has this status, for people. Empty for a plain copy.
   std::string detail;
+  /// Why the matcher is sure of its source. Empty when it is not, or was not needed.
+  std::string evidence{};
 };
 
 /// The plan of a warm start. Immutable and cheap to copy.
@@ -91,16 +97,22 @@ class Graft {
   const std::vector<std::string>& warnings() const;
   /// The share of the target's weight elements that come from the source.
   double coverage() const;
+  /// The open checks, and the suggestions and choices that would make the plan ok().
+  const Audit& audit() const;
+  const std::vector<Check>& checks() const { return audit().checks; }
+  /// The match that `infer_edits` applied, or else null. It lives as long as this graft.
+  const Match* match() const;
 
-  /// False when nothing is restored, or, unless `partial`, when anything is missing or mismatched.
+  /// False when a check is open or nothing is restored. Unless `partial`, also when a tensor is
+  /// missing or mismatched.
   bool ok() const;
-  /// Why not, in one line. Empty when ok().
+  /// Why the plan is not ok(), in one line. Empty when it is.
   const std::string& objection() const;
   /// The result, to save() or read; a cast that overflows then throws.
-  /// Throws invalid_argument, with the report, unless ok().
+  /// Throws CheckError while a check is open, and otherwise invalid_argument unless ok().
   Checkpoint result() const;
 
-  /// Short when all is well. Otherwise grouped by cause, with the flags that would settle each.
+  /// The report: the tensors that are not plain copies, grouped by cause, and then the audit.
   std::string render(Rendering rendering) const;
 
  private:

@@ -33,6 +33,19 @@ struct MatchedPair {
   MatchOp op;
   /// For people.
   std::string evidence;
+  /// What the values may need even though the pair is right, such as a rotary permutation.
+  std::vector<std::string> caveats{};
+};
+
+/// One way to give a source to tensors that the evidence leaves undecided.
+struct MatchCandidate {
+  std::vector<std::string> targets;
+  /// By their names after the options' edits.
+  std::vector<std::string> sources;
+  /// To apply after Match::edits(). Only about the first hundred candidates have them.
+  std::vector<Edit> edits;
+  /// Why the match is not sure of it, for people.
+  std::string doubt;
 };
 
 /// The edits that make a source fit a target, as far as the evidence decides them.
@@ -44,6 +57,8 @@ class Match {
 
   /// In the target's order.
   std::vector<MatchedPair> pairs() const;
+  /// A target may have several.
+  const std::vector<MatchCandidate>& candidates() const;
   /// The target's weights that have no sure source, and the source's that serve none.
   const std::vector<std::string>& unmatched() const;
   const std::vector<std::string>& unused() const;

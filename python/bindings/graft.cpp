@@ -24,6 +24,7 @@ void bind_graft(nb::module_& module) {
       .def_rw("fill", &GraftOptions::fill)
       .def_rw("include_global_step", &GraftOptions::include_global_step)
       .def_rw("infer_edits", &GraftOptions::infer_edits)
+      .def_rw("accept", &GraftOptions::accept)
       .def_rw("partial", &GraftOptions::partial)
       .def_rw("job", &GraftOptions::job);
 

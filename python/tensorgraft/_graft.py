@@ -5,9 +5,10 @@ import json
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorgraft import _core, errors
+from tensorgraft._audit import Check, Choice, audit_of
 from tensorgraft._checkpoint import Checkpoint, Origin, SaveResult, Source, open
 from tensorgraft._cluster import portable
-from tensorgraft._options import GraftOptions, PathLike, SaveOptions, graft_options_of
+from tensorgraft._options import GraftOptions, PathLike, SaveOptions, graft_options_of, listed
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class GraftError(errors.CheckError):
-    """A graft is incomplete. The message is its report, and `report` the plan itself."""
+    """A graft is not `ok`. The message is its report, and `report` the plan itself."""
 
     report: Graft | None = None
 
@@ -37,13 +38,13 @@ class GraftedTensor(NamedTuple):
 class Graft:
     """The plan of a warm start. Print it for the report."""
 
-    def __init__(self, core: _core.Graft, origin: Origin | None = None) -> None:
-        self._core, self._origin = core, origin
+    def __init__(self, core: _core.Graft, origin: Origin, accepted: list[str]) -> None:
+        self._core, self._origin, self._accepted = core, origin, accepted
         self.tensors = [GraftedTensor(*row) for row in core.tensors]
 
     @property
     def ok(self) -> bool:
-        """False when nothing is restored or, without `partial`, a tensor is missing or misfits."""
+        """False when a check is open, nothing is restored or, without `partial`, not all fits."""
         return not self._core.objection
 
     @property
@@ -65,6 +66,21 @@ class Graft:
     def warnings(self) -> list[str]:
         return self._core.warnings
 
+    @property
+    def checks(self) -> list[Check]:
+        """The open checks: each is a reason why the result may be wrong."""
+        return audit_of(self.to_dict())[0]
+
+    @property
+    def suggestions(self) -> list[str]:
+        """The command's flags that the files decide, each quoted for a shell."""
+        return audit_of(self.to_dict())[1]
+
+    @property
+    def choices(self) -> list[Choice]:
+        """What the files do not decide, with the flags for each answer."""
+        return audit_of(self.to_dict())[2]
+
     def to_dict(self) -> Any:
         """What `tensorgraft graft --json` prints, parsed."""
         return json.loads(self._core.render(True))
@@ -74,13 +90,15 @@ class Graft:
         if not self.ok:
             error = GraftError(f"{self._core.objection}\n{self}")
             error.report = self
+            error.checks, error.suggestions, error.choices = audit_of(self.to_dict())
             raise error
-        return Checkpoint(self._core.result(), None if self._origin is None else (self._origin, []))
+        return Checkpoint(self._core.result(), (self._origin, []))
 
     def save(
         self, path: PathLike, *, executor: Executor | None = None, **options: Unpack[SaveOptions]
     ) -> SaveResult:
-        """`checkpoint().save(path)`."""
+        """`checkpoint().save(path)`. The checks that the graft accepted stay closed."""
+        options["accept"] = self._accepted + listed(options.get("accept"))
         return self.checkpoint().save(path, executor=executor, **options)
 
     def __str__(self) -> str:
@@ -98,7 +116,9 @@ def graft(src: Source, into: Source, **options: Unpack[GraftOptions]) -> Graft:
     """
     source, target, kept = open(src), open(into), portable(options)
     core = _core.Graft.plan(source._core, target._core, graft_options_of(options | kept))
-    plan = Graft(core, functools.partial(_grafted, source, target, kept))
+    plan = Graft(
+        core, functools.partial(_grafted, source, target, kept), listed(kept.get("accept"))
+    )
     errors._warn(warning for warning in plan.warnings if warning not in source._core.notes)
     return plan
 

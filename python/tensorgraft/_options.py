@@ -47,6 +47,7 @@ class GraftOptions(JobOptions, total=False):
     fill: Globs | Mapping[str, str]  # "zeros", "init" or "mean"; or those by glob.
     include_global_step: bool
     partial: bool
+    accept: Globs  # The checks to close, each as "KIND" or "KIND=GLOB".
 
 
 def check_names(options: Mapping[str, object], known: Any) -> None:
@@ -119,6 +120,7 @@ def graft_options_of(options: GraftOptions) -> _core.GraftOptions:
         _core.VocabularyChange(glob, os.fsdecode(old), os.fsdecode(new))
         for glob, (old, new) in options.get("vocab", {}).items()
     ]
+    core.accept = listed(options.get("accept"))
     core.resume = bool(options.get("resume"))
     core.infer_edits = bool(options.get("auto"))
     fill = options.get("fill")

@@ -22,7 +22,8 @@ GraftOptions graft_options_of(const Arguments& arguments, std::vector<std::strin
                        .partial = arguments.has("partial"),
                        .job = job_of(arguments),
                        .resume = arguments.has("resume"),
-                       .infer_edits = arguments.has("auto")};
+                       .infer_edits = arguments.has("auto"),
+                       .accept = arguments.all("accept")};
   for (const auto& [name, values] : arguments.flags) {
     if (name == "vocab") options.vocab.push_back({values[0], values[1], values[2]});
   }

@@ -1,37 +1,41 @@
 #pragma once
 
-#include <span>
 #include <string>
 #include <vector>
 
+#include "graft/inference.h"
 #include "graft/plan.h"
-#include "graft/renames.h"
 
 namespace tensorgraft {
-
-/// The remedy of last resort.
-inline constexpr std::string_view partial_flag = "--partial";
 
 /// Tensors that share a status and a cause. All text is printable.
 struct Finding {
   GraftStatus status;
-  /// Slots that follow these variables are counted in.
+  /// How many tensors it covers, their slots included.
   std::size_t tensors;
   /// A name, or a pattern that covers the names.
   std::string label;
   std::string cause;
-  /// Flags that together would settle it, if we looked for any.
-  std::vector<std::string> remedies{};
+  /// Why the match is sure of their sources, for missing tensors that have any.
+  std::string evidence{};
 };
 
-/// All that is not a plain copy, grouped by cause, in the target's order. What one of
-/// `renames` settles is one finding.
-std::vector<Finding> findings_of(const Plan& plan, std::span<const SuggestedRename> renames);
+/// Groups the tensors that are not plain copies by cause. `inference` may be null.
+std::vector<Finding> findings_of(const Plan& plan, const Inference* inference);
 
-/// Why a tensor has its status. Empty for a plain copy.
-std::string detail_of(const Decision& decision);
+/// Why a tensor has its status, with the sources that an inference sees for a missing one. Empty
+/// for a plain copy.
+std::string detail_of(const Decision& decision, const Inference* inference = nullptr);
 
-/// A short pattern, or a list, that stands for these names.
-std::string label_for(std::span<const std::string> names, char separator);
+/// The unused source tensors that no tensor of the target accounts for, by its name or as a
+/// mismatch. With `trained_only`, just the floating weights among them.
+std::vector<std::string> unexplained_sources(const Plan& plan, bool trained_only);
+
+inline bool is_unsettled(const Decision* decision) {
+  return decision->status == GraftStatus::missing || decision->status == GraftStatus::mismatch;
+}
+
+/// Whether this is a slot with the status of its variable, which the report counts with that.
+bool follows_its_variable(const Decision& decision);
 
 }  // namespace tensorgraft

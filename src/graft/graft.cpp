@@ -2,31 +2,29 @@
 
 #include <array>
 
+#include "audit/auditor.h"
 #include "base/box.h"
 #include "base/errors.h"
 #include "checkpoint/lookup.h"
+#include "graft/advice.h"
 #include "graft/findings.h"
 #include "graft/report.h"
 #include "graft/result.h"
 #include "graft/resume.h"
 #include "graft/warnings.h"
-#include "tensorgraft/match.h"
 
 namespace tensorgraft {
 namespace {
 
+std::optional<Inference> inference_for_auto(const Checkpoint& source, const Checkpoint& target,
+                                            const GraftOptions& options) {
+  if (!options.infer_edits) return std::nullopt;
+  return Inference(Match(source, target, {options.edits, true, options.job}), options.edits.size());
+}
+
 Plan plan_of(const Checkpoint& source, const Checkpoint& target, GraftOptions options,
-             std::vector<std::string>& warnings, Inference& inference) {
-  if (options.infer_edits) {
-    const Match match(source, target, {options.edits, true, options.job});
-    inference = match.edits().size() > options.edits.size() ? Inference::applied_rules
-                                                            : Inference::found_no_rules;
-    options.edits = match.edits();
-    warnings = match.warnings();
-    if (match.empty())
-      warnings.emplace_back(
-          "--auto is sure of no pair, so tensors are taken by name, as without it");
-  }
+             const std::optional<Inference>& inference) {
+  if (inference) options.edits = inference->match().edits();
   if (!options.resume) return {apply_edits(source, options.edits, Overflow::fail), target, options};
   const auto [linked_source, linked_target] = prepare_to_resume(source, target, options);
   return {linked_source, linked_target, options};
@@ -63,31 +61,55 @@ std::string_view name_of(GraftStatus status) {
 
 struct Graft::State {
   State(const Checkpoint& source, const Checkpoint& target, const GraftOptions& options)
-      : plan(plan_of(source, target, options, warnings, inference)),
+      : is_auto(options.infer_edits),
+        inference(inference_for_auto(source, target, options)),
+        plan(plan_of(source, target, options, inference)),
         result(result_of(plan)),
         coverage(coverage_of(plan)),
+        audit(Auditor(options.accept).audit()),
         objection(objection_to(plan, options.partial)) {
-    for (const Decision* decision : plan.listed) {
-      tensors.push_back(
-          {decision->target->name, decision->status, std::nullopt, detail_of(*decision)});
-      if (decision->source != nullptr) tensors.back().source = decision->source->name;
-      if (is_left_out(*decision)) left_out.push_back(decision->target->name);
-    }
-    for (const Entry* entry : plan.unused) unused.push_back(entry->name);
+    if (inference) warnings = inference->match().warnings();
+    if (inference && inference->match().empty())
+      warnings.emplace_back(
+          "--auto is sure of no pair, so tensors are taken by name, as without it");
     for (const std::string& note : plan.source.traits().notes) warnings.push_back(note);
     for (const std::string& note : target.traits().notes) warnings.push_back("target: " + note);
     for (std::string& warning : warnings_about(plan)) warnings.push_back(std::move(warning));
+
+    // Even with --partial, the report says which missing tensors the source has under other names.
+    const bool may_be_renamed = plan.count(GraftStatus::missing) > 0 && !plan.unused.empty();
+    if (!inference && (may_be_renamed || !objection.empty())) inference = infer_for(plan, options);
+    if (inference && !objection.empty()) rules = add_advice(plan, options, *inference, audit);
+    if (objection.empty() && !audit.checks.empty()) objection = "the graft has open checks";
+    for (const Decision* decision : plan.listed) add_tensor(*decision);
+    for (const Entry* entry : plan.unused) unused.push_back(entry->name);
   }
 
-  std::vector<std::string> warnings;
-  Inference inference = Inference::not_asked;
+  void add_tensor(const Decision& decision) {
+    const Entry& target = *decision.target;
+    tensors.push_back(
+        {target.name, decision.status, std::nullopt, detail_of(decision, inferred())});
+    if (decision.source != nullptr) tensors.back().source = decision.source->name;
+    const MatchedPair* pair = inference ? inference->pair_for(target) : nullptr;
+    if (pair != nullptr) tensors.back().evidence = pair->evidence;
+    if (is_left_out(decision)) left_out.push_back(target.name);
+  }
+
+  const Inference* inferred() const { return inference ? &*inference : nullptr; }
+
+  bool is_auto;
+  std::optional<Inference> inference;
   Plan plan;
   Checkpoint result;
+  double coverage;
+  Audit audit;
+  std::string objection;
   std::vector<GraftedTensor> tensors;
   std::vector<std::string> unused;
   std::vector<std::string> left_out;
-  double coverage;
-  std::string objection;
+  std::vector<std::string> warnings;
+  /// The rules that --auto would add to an incomplete plan.
+  std::vector<std::string> rules;
 };
 
 Graft::Graft(const Checkpoint& source, const Checkpoint& target, const GraftOptions& options)
@@ -97,18 +119,23 @@ const std::vector<GraftedTensor>& Graft::tensors() const { return state_->tensor
 const std::vector<std::string>& Graft::unused() const { return state_->unused; }
 const std::vector<std::string>& Graft::left_out() const { return state_->left_out; }
 const std::vector<std::string>& Graft::warnings() const { return state_->warnings; }
+const Audit& Graft::audit() const { return state_->audit; }
+const Match* Graft::match() const {
+  return state_->is_auto ? &state_->inferred()->match() : nullptr;
+}
 double Graft::coverage() const { return state_->coverage; }
 bool Graft::ok() const { return objection().empty(); }
 const std::string& Graft::objection() const { return state_->objection; }
 
 Checkpoint Graft::result() const {
+  if (!checks().empty()) throw CheckError(audit());
   if (!ok()) throw invalid_argument("{}\n{}", objection(), render(Rendering::text));
   return state_->result;
 }
 
 std::string Graft::render(Rendering rendering) const {
-  if (rendering == Rendering::json) return json_report(*this, state_->plan, state_->inference);
-  return text_report(*this, state_->plan, state_->inference, rendering == Rendering::colored_text);
+  if (rendering == Rendering::json) return json_report(*this, state_->plan, state_->rules);
+  return text_report(*this, state_->plan, state_->inferred(), rendering == Rendering::colored_text);
 }
 
 }  // namespace tensorgraft

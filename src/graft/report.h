@@ -1,16 +1,17 @@
 #pragma once
 
-#include <cstdint>
+#include <span>
 #include <string>
 
+#include "graft/inference.h"
 #include "graft/plan.h"
 
 namespace tensorgraft {
 
-/// What `--auto` did for a plan.
-enum class Inference : std::uint8_t { not_asked, found_no_rules, applied_rules };
-
-std::string text_report(const Graft& graft, const Plan& plan, Inference inference, bool colored);
-std::string json_report(const Graft& graft, const Plan& plan, Inference inference);
+/// `inference` is null when the graft needed no match.
+std::string text_report(const Graft& graft, const Plan& plan, const Inference* inference,
+                        bool colored);
+/// `rules` are those that --auto would add.
+std::string json_report(const Graft& graft, const Plan& plan, std::span<const std::string> rules);
 
 }  // namespace tensorgraft

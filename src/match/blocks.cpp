@@ -309,14 +309,17 @@ class Matcher {
 
   void pair_stacks(const Blocks& sources, const Blocks& targets, Level& level) {
     const std::size_t first = links_.size();
+    // Layers that names have linked already show which block is which.
+    bool are_aligned = true;
     for (std::size_t i = 0; i < std::min(sources.size(), targets.size()); ++i) {
       if (lead_apart(*sources[i], *targets[i])) continue;
+      are_aligned &= !std::ranges::all_of(sources[i]->scope.layers, &Layer::is_free);
       match_blocks(sources[i]->scope, targets[i]->scope, level.depth + 1);
       for (const Block* block : {sources[i], targets[i]})
         level.paired.insert(block->scope.layers.begin(), block->scope.layers.end());
     }
     const std::span<Link> added = std::span(links_).subspan(first);
-    if (sources.size() != targets.size()) {
+    if (sources.size() != targets.size() && (!are_aligned || added.empty())) {
       const std::string doubt =
           formatted("the source has {} such blocks and the target {}; these are the first",
                     sources.size(), targets.size());
@@ -368,11 +371,13 @@ class Matcher {
   std::map<std::pair<std::uint64_t, std::uint64_t>, Solution> solutions_;
 };
 
-/// Without the names that repeat a tied tensor, which follow the first.
+/// Without the names that repeat a tied tensor, which follow the first, and without the layers
+/// that only changed in size.
 Scope scope_of(const Model& model) {
   Scope scope{model.layers(), "", model.keeps_definition_order()};
   std::erase_if(scope.layers, [&](const Layer* layer) {
-    return repeats_a_tie(model.checkpoint(), *layer->main().entry) && !layer->has(Leaf::bias);
+    return layer->main().same_name != nullptr ||
+           (repeats_a_tie(model.checkpoint(), *layer->main().entry) && !layer->has(Leaf::bias));
   });
   return scope;
 }

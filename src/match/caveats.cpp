@@ -15,7 +15,9 @@ namespace {
 
 class Caveats {
  public:
-  explicit Caveats(const Model& target) : target_(target) {
+  Caveats(const Model& target, const Links& links) : target_(target) {
+    const auto by_name = [](const Link& link) { return link.transform->has_same_name; };
+    is_one_code_base_ = 2 * std::ranges::count_if(links, by_name) > std::ssize(links);
     may_be_rotary_ = std::ranges::any_of(target.layers(), &Layer::is_token_table) &&
                      std::ranges::none_of(target.layers(), [](const Layer* layer) {
                        return any_of(layer->concepts, is::position) && !layer->is_buffer();
@@ -30,8 +32,11 @@ class Caveats {
              "interleaved, head by head";
     }
     if (link.targets[0]->leaf != Leaf::weight) return "";
+    const bool keeps_name =
+        link.transform->has_same_name ||
+        (is_one_code_base_ && from.path.ends_with(to.path.substr(leaf_start(to.path))));
     if (any_of(to.own_concepts, is::query | is::key) && !any_of(to.own_concepts, is::norm) &&
-        may_be_rotary_ && !to.is_bare && !link.transform->has_same_name) {
+        may_be_rotary_ && !to.is_bare && !keeps_name) {
       return "with rotary embeddings, two implementations may order each head's rows differently; "
              "shapes cannot show it";
     }
@@ -81,6 +86,8 @@ class Caveats {
 
   const Model& target_;
   bool may_be_rotary_;
+  /// Whether most tensors have the same name on both sides.
+  bool is_one_code_base_;
   std::multiset<std::int64_t> outputs_;
   std::int64_t channels_ = 0;
 };
@@ -88,7 +95,7 @@ class Caveats {
 }  // namespace
 
 void add_caveats(const Model& target, Links& links) {
-  Caveats caveats(target);
+  Caveats caveats(target, links);
   // Links that shared a transform share the new one.
   std::map<std::pair<std::shared_ptr<const Transform>, std::string>,
            std::shared_ptr<const Transform>>

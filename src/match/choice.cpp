@@ -76,10 +76,10 @@ class Chooser {
   std::vector<Choice> run() {
     while (!sources_.empty() && !targets_.empty()) {
       const std::size_t before = chosen_.size();
-      for (const auto step :
-           {&Chooser::by_numbers, &Chooser::by_context, &Chooser::by_same_words,
-            &Chooser::by_running_order, &Chooser::by_shared_words, &Chooser::by_same_path,
-            &Chooser::by_bias, &Chooser::by_definition_order, &Chooser::by_elimination}) {
+      for (const auto step : {&Chooser::by_numbers, &Chooser::by_same_layer, &Chooser::by_context,
+                              &Chooser::by_same_words, &Chooser::by_running_order,
+                              &Chooser::by_shared_words, &Chooser::by_same_path, &Chooser::by_bias,
+                              &Chooser::by_definition_order, &Chooser::by_elimination}) {
         (this->*step)();
         if (chosen_.size() > before) break;
       }
@@ -127,6 +127,22 @@ class Chooser {
     if (!are_level()) return;
     pair_in_order(ordered(sources_, compare_by_number), ordered(targets_, compare_by_number),
                   Reason::numbers);
+  }
+
+  /// A tensor whose last word is not in the lexicon is a layer of its own, so `fc.matrix` is `fc`.
+  void by_same_layer() {
+    const auto is_tensor_of = [](const Option* tensor, const Option* layer) {
+      return leaf_start(tensor->path) == layer->path.size() + 1 &&
+             tensor->path.starts_with(layer->path);
+    };
+    if (!are_level()) return;
+    std::array sides{sources_, targets_};
+    for (Options& side : sides) std::ranges::sort(side, natural_less, &Option::path);
+    if (std::ranges::equal(sides[0], sides[1], is_tensor_of) ||
+        std::ranges::equal(sides[1], sides[0], is_tensor_of)) {
+      for (std::size_t i = 0; i < sides[0].size(); ++i)
+        chosen_.push_back({sides[0][i], sides[1][i], Reason::same_words});
+    }
   }
 
   void by_same_words() {

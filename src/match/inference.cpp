@@ -50,11 +50,15 @@ std::string link_related(Model& source, Model& target, Links& links) {
   const bool are_torn = sources.has_torn_blocks() || targets.has_torn_blocks();
   // The same names may hold a model whose every block has gained a part.
   if (share_names && (!are_torn || sources.reaches(nearly_all) || targets.reaches(nearly_all))) {
-    if (sources.reaches(most, named_sources) || targets.reaches(most, named_targets)) return "";
+    const bool rest_is_explained =
+        sources.reaches(most, named_sources) || targets.reaches(most, named_targets);
     for (Link& link : std::span(links).subspan(by_name, by_structure - by_name)) {
-      if (!link.transform->rests_on_words)
+      if (!rest_is_explained && !link.transform->rests_on_words) {
         link.cast_doubt(Doubt::counterpart,
                         "only the shape speaks for it, among layers that have no counterpart");
+      } else if (link.transform->may_be_another_table) {
+        link.cast_doubt(Doubt::counterpart, doubt_about_tables);
+      }
     }
     return "";
   }
@@ -140,6 +144,7 @@ Links infer_links(Model& source, Model& target, const MatchOptions& options,
   if (links.empty() && !objection.empty()) notes.push_back(objection);
   link_tied(source, target, links);
   doubt_unequal_repeats(links);
+  add_same_name_candidates(source, target, links);
   add_caveats(target, links);
   return links;
 }

@@ -121,6 +121,11 @@ std::string doubt_about_fusion(const Unit& fused, const Unit& parts) {
   return "";
 }
 
+bool may_be_different_tables(const Unit& a, const Unit& b) {
+  return a.signature.size() == 2 && !a.layers[0]->has(Leaf::bias) &&
+         !b.layers[0]->has(Leaf::bias) && have_own_words(a.option.meaning, b.option.meaning);
+}
+
 class LayerMatcher {
  public:
   LayerMatcher(const Scope& source, const Scope& target, Links& links)
@@ -282,6 +287,8 @@ class LayerMatcher {
       if (!source_.prefix.empty() && !is_fusion)
         transform->paths_in_block = {hash_of(source.option.path), hash_of(target.option.path)};
       transform->rests_on_words = rests_on_words;
+      transform->may_be_another_table =
+          source_.prefix.empty() && !is_fusion && may_be_different_tables(source, target);
       add(links_, {std::move(sources), std::move(targets),
                    std::make_shared<const Transform>(std::move(*transform))});
       return true;

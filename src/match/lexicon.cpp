@@ -216,6 +216,10 @@ bool contradict(Concepts a, Concepts b) {
          apart(is::norm | is::layer_scale);
 }
 
+bool have_own_words(const Meaning& a, const Meaning& b) {
+  return !std::ranges::includes(a.words, b.words) && !std::ranges::includes(b.words, a.words);
+}
+
 std::optional<int> compare_by_number(std::string_view a, std::string_view b) {
   const std::size_t at = first_difference(a, b);
   const bool after_digit = at > 0 && is_digit(a[at - 1]);

@@ -72,6 +72,9 @@ Concepts concepts_of_numbered(std::string_view segment);
 /// Whether the two cannot be one thing: a query and a key, an encoder and a decoder.
 bool contradict(Concepts a, Concepts b);
 
+/// Whether each has a word that the other lacks, as `age_embedding` and `city_embedding` do.
+bool have_own_words(const Meaning& a, const Meaning& b);
+
 /// Negative when `a` runs before `b`, positive when after. Empty when their names do not tell.
 std::optional<int> compare_by_number(std::string_view a, std::string_view b);
 /// The same, knowing also that attention runs before its feed-forward, and so on.

@@ -50,6 +50,8 @@ struct Transform {
   bool is_guess = false;
   /// Whether the two names alone would suggest it.
   bool rests_on_words = false;
+  /// Whether both are lone matrices, each named with a word that the other lacks: `age`, `weekday`.
+  bool may_be_another_table = false;
   bool has_same_name = false;
   bool is_shown_by_values = false;
   /// Hashes of the two paths below their blocks. Zero outside any block.

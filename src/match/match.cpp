@@ -79,7 +79,7 @@ struct Match::State {
       warnings.push_back(formatted("{}: {}", matching::summary_of(names), caveat));
   }
 
-  /// Calls `visit` with a target, its sources, the op and the evidence.
+  /// Calls `visit` with a target, its sources, the op, the evidence and the caveats.
   template <typename Visit>
   void for_each_pair(const Visit& visit) const {
     const auto link_to = [&](const Entry* entry) {
@@ -97,11 +97,12 @@ struct Match::State {
           if (own != nullptr) sources.push_back(own);
         }
         const std::string_view evidence = link->transform->evidence;
-        if (sources.size() == link->sources.size())
-          visit(entry, sources, op_of(*link), leader.empty() ? evidence : "follows its variable");
+        if (sources.size() != link->sources.size()) continue;
+        visit(entry, sources, op_of(*link), leader.empty() ? evidence : "follows its variable",
+              link->transform->caveats);
       } else if (entry.role == Role::optimizer || entry.role == Role::step) {
         sources.push_back(source.find(entry.name));
-        if (sources[0] != nullptr) visit(entry, sources, MatchOp::copy, "the same name");
+        if (sources[0] != nullptr) visit(entry, sources, MatchOp::copy, "the same name", {});
       }
     }
   }
@@ -128,13 +129,15 @@ Match::Match(const Checkpoint& source, const Checkpoint& target, const MatchOpti
 std::vector<MatchedPair> Match::pairs() const {
   std::vector<MatchedPair> pairs;
   state_->for_each_pair([&](const Entry& target, const std::vector<const Entry*>& sources,
-                            MatchOp op, std::string_view evidence) {
-    pairs.push_back({target.name, {}, op, std::string(evidence)});
+                            MatchOp op, std::string_view evidence,
+                            const std::vector<std::string>& caveats) {
+    pairs.push_back({target.name, {}, op, std::string(evidence), caveats});
     for (const Entry* source : sources) pairs.back().sources.push_back(source->name);
   });
   return pairs;
 }
 
+const std::vector<MatchCandidate>& Match::candidates() const { return state_->rules.candidates; }
 const std::vector<std::string>& Match::unmatched() const { return state_->unmatched; }
 const std::vector<std::string>& Match::unused() const { return state_->unused; }
 const std::vector<std::string>& Match::warnings() const { return state_->warnings; }
@@ -156,11 +159,17 @@ std::string Match::render(Rendering rendering) const {
   JsonWriter json;
   json.begin_object().key("pairs").begin_array();
   state_->for_each_pair([&](const Entry& target, const std::vector<const Entry*>& sources,
-                            MatchOp op, std::string_view evidence) {
+                            MatchOp op, std::string_view evidence,
+                            std::span<const std::string> /*caveats*/) {
     json.begin_object().key("target").string(target.name).key("sources").begin_array();
     for (const Entry* source : sources) json.string(source->name);
     json.end().key("op").string(name_of(op)).key("evidence").string(evidence).end();
   });
+  json.end().key("candidates").begin_array();
+  for (const MatchCandidate& candidate : candidates()) {
+    json.begin_object().key("targets").strings(candidate.targets);
+    json.key("sources").strings(candidate.sources).key("doubt").string(candidate.doubt).end();
+  }
   json.end().key("unmatched").strings(unmatched()).key("unused").strings(unused());
   return json.key("warnings").strings(warnings()).key("rules").string(rules()).end().finish();
 }

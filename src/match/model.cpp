@@ -124,7 +124,8 @@ bool Layer::is_matrix() const {
 }
 
 bool Layer::is_token_table() const {
-  return any_of(concepts, is::embedding) && main().shape().size() == 2 && !has(Leaf::bias) &&
+  const bool is_embedding = any_of(concepts, is::embedding) || weight_word.starts_with("embedding");
+  return is_embedding && main().shape().size() == 2 && !has(Leaf::bias) &&
          !any_of(concepts, is::position | is::segment | is::stem | is::head | is::adapter);
 }
 

@@ -29,6 +29,9 @@ struct Weight {
   Leaf leaf = Leaf::weight;
   /// One that it is linked to on the other side. Null while it is free.
   const Weight* partner = nullptr;
+  /// The weight on the other side that has its name but other sizes. The rules rename the source
+  /// all the same, so that graft reports a mismatch and can resize it.
+  const Weight* same_name = nullptr;
 
   const Shape& shape() const { return entry->tensor.shape(); }
   DType dtype() const { return entry->tensor.dtype(); }

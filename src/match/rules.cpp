@@ -2,21 +2,24 @@
 
 #include <algorithm>
 #include <map>
+#include <span>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
-#include "base/format.h"
+#include "base/names.h"
 #include "base/text.h"
 #include "edit/pattern.h"
 #include "edit/wrappers.h"
 #include "formats/tensorflow/object_key.h"
 #include "match/dtypes.h"
 #include "match/numbered.h"
+#include "match/same_name.h"
 
 namespace tensorgraft::matching {
 namespace {
 
-constexpr std::size_t most_candidate_rules = 120;
+constexpr std::size_t most_candidates_with_edits = 120;
 
 using NewName = std::optional<std::string>;
 
@@ -42,6 +45,26 @@ std::string doubts_about(const Link& link) {
   std::vector<std::string> reasons;
   for (const auto& [kind, reason] : link.transform->doubts) reasons.push_back(reason);
   return joined(reasons, ". Also, ");
+}
+
+void add_names(const Link& link, MatchCandidate& candidate) {
+  for (const Weight* weight : link.targets) candidate.targets.push_back(weight->entry->name);
+  for (const Weight* weight : link.sources) candidate.sources.push_back(weight->entry->name);
+}
+
+/// The candidate that holds `edits`, of which the one at `move` changes names. One rename moves a
+/// layer's weight and its bias, so those share a candidate.
+MatchCandidate& merge_candidate(std::vector<MatchCandidate>& candidates, std::vector<Edit> edits,
+                                std::optional<std::size_t> move) {
+  for (MatchCandidate& candidate : move ? candidates : std::span<MatchCandidate>()) {
+    std::vector<Edit>& known = candidate.edits;
+    const auto own = edits.begin() + static_cast<std::ptrdiff_t>(*move);
+    if (std::ranges::count(known, own->arguments, &Edit::arguments) == 0) continue;
+    known.insert(known.begin(), edits.begin(), own);
+    known.insert(known.end(), own + 1, edits.end());
+    return candidate;
+  }
+  return candidates.emplace_back(MatchCandidate{{}, {}, std::move(edits), {}});
 }
 
 class Writer {
@@ -219,21 +242,46 @@ class Writer {
     return task;
   }
 
+  /// A name that neither side has, for a source tensor that is in the way.
+  std::string aside_name(std::string_view name) const {
+    const Checkpoint& target = target_.checkpoint();
+    std::string aside(name);
+    do {
+      aside = child_of("unmatched", aside, target.traits().separator);
+    } while (names_.find(aside) || target.find(aside) != nullptr);
+    return aside;
+  }
+
   void move() {
     std::vector<Task> tasks;
     tasks.reserve(firsts_.size());
     for (const Link* link : firsts_) tasks.push_back(move_for(*link));
-    const char separator = target_.checkpoint().traits().separator;
-    for (std::size_t id = 0; id < is_linked_.size() && !firsts_.empty(); ++id) {
-      if (is_linked_[id] || !harms(id, names_.name(id))) continue;
-      std::string aside(names_.name(id));
-      do {
-        aside = formatted("unmatched{}{}", separator, aside);
-      } while (names_.find(aside) || target_.checkpoint().find(aside) != nullptr);
+    std::vector<bool> has_task = is_linked_;
+    for (const Layer* layer : target_.layers()) {
+      for (const Weight& weight : layer->weights) {
+        const Weight* source = weight.same_name;
+        if (source == nullptr || !source->is_free() || harms(id_of(source), weight.entry->name) ||
+            has_task[id_of(source)]) {
+          continue;
+        }
+        has_task[id_of(source)] = true;
+        tasks.push_back({"rename",
+                         "",
+                         {id_of(source)},
+                         {weight.entry->name},
+                         {},
+                         same_name_evidence,
+                         names_.name(id_of(source)) == weight.entry->name});
+      }
+    }
+    for (std::size_t id = 0; id < has_task.size(); ++id) {
+      // Without any sure link, graft is left to go by name, except where that is in doubt.
+      const bool may_stay = firsts_.empty() && !undecided_.contains(id);
+      if (has_task[id] || may_stay || !harms(id, names_.name(id))) continue;
       tasks.push_back({"rename",
                        "",
                        {id},
-                       {names_.keep(std::move(aside))},
+                       {names_.keep(aside_name(names_.name(id)))},
                        {},
                        "the target has these names for what may be other layers"});
     }
@@ -274,6 +322,13 @@ class Writer {
     if (is_linked_[task.from[0]]) task.verb = "copy";
     for (std::size_t i = 0; i < task.from.size() && !is_linked_[task.from[0]]; ++i)
       add_steps(link.transform->before[i], names_.name(task.from[i]));
+    for (const std::string_view name : task.to) {
+      if (names_.find(name).value_or(task.from[0]) == task.from[0]) continue;
+      const std::string aside = aside_name(name);
+      const std::string_view view = aside;
+      lines.push_back(
+          {{"rename", "", {}, {name}, {}, ""}, {skeleton_of({&name, 1}), skeleton_of({&view, 1})}});
+    }
     const std::size_t cut = task.verb == "rename" && !link.sources[0]->layer->is_bare ? 1 : 0;
     if (!task.is_done)
       lines.emplace_back(task,
@@ -283,7 +338,7 @@ class Writer {
     return lines;
   }
 
-  void add_candidates(std::vector<Rule>& rules) const {
+  void add_candidates(std::vector<MatchCandidate>& candidates) const {
     std::vector<std::vector<const Link*>> groups;
     std::unordered_map<std::uint64_t, std::size_t> by_form;
     for (const Link* link : candidates_) {
@@ -299,12 +354,18 @@ class Writer {
       groups[found->second].push_back(link);
     }
     for (std::vector<const Link*>& group : groups) {
-      while (!group.empty() && rules.size() < most_candidate_rules) add_candidate(group, rules);
+      while (!group.empty() && candidates.size() < most_candidates_with_edits)
+        add_candidate(group, candidates);
+      if (group.empty()) continue;
+      MatchCandidate& rest =
+          candidates.emplace_back(MatchCandidate{{}, {}, {}, doubts_about(*group[0])});
+      for (const Link* link : group) add_names(*link, rest);
     }
   }
 
-  /// Adds the lines for the first link, and takes out the links that they cover too.
-  void add_candidate(std::vector<const Link*>& group, std::vector<Rule>& rules) const {
+  /// Adds the candidate for the first link, and removes from `group` the links that it covers.
+  void add_candidate(std::vector<const Link*>& group,
+                     std::vector<MatchCandidate>& candidates) const {
     std::vector<std::vector<std::pair<Task, Example>>> lines;
     std::vector<Example> moves;
     for (const Link* link : group) {
@@ -314,18 +375,18 @@ class Writer {
     Wording wording;
     std::vector<std::size_t> covered = covered_by_ranges(moves, wording);
     std::erase_if(covered, [&](std::size_t i) { return lines[i].size() != lines[0].size(); });
+    std::vector<Edit> edits;
+    std::optional<std::size_t> move;
     for (std::size_t line = 0; line < lines[0].size(); ++line) {
       std::vector<Example> examples;
       for (const std::size_t i : covered) examples.push_back(lines[i][line].second);
       covered_by_ranges(examples, wording);
-      Rule rule{edit_for(lines[0][line].first, wording), covered.size(), doubts_about(*group[0])};
-      // The rename of a layer's weight has taken its bias along.
-      const bool is_said = std::ranges::any_of(rules, [&](const Rule& other) {
-        return other.edit.arguments == rule.edit.arguments && !lines[0][line].first.to.empty();
-      });
-      if (!is_said) rules.push_back(std::move(rule));
+      if (!lines[0][line].first.to.empty()) move = line;
+      edits.push_back(edit_for(lines[0][line].first, wording));
     }
-    for (const std::size_t i : covered) group[i] = nullptr;
+    MatchCandidate& candidate = merge_candidate(candidates, std::move(edits), move);
+    if (candidate.doubt.empty()) candidate.doubt = doubts_about(*group[0]);
+    for (const std::size_t i : covered) add_names(*std::exchange(group[i], nullptr), candidate);
     std::erase(group, nullptr);
   }
 

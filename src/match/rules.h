@@ -4,14 +4,15 @@
 #include <vector>
 
 #include "match/rewriter.h"
+#include "tensorgraft/match.h"
 
 namespace tensorgraft::matching {
 
 struct RuleSet {
   /// They give each target of a sure link its source, and no other target one that fits.
   std::vector<Rule> sure;
-  /// Those for the other links, to follow the sure ones. The evidence is the doubt.
-  std::vector<Rule> candidates;
+  /// For the links that have a doubt.
+  std::vector<MatchCandidate> candidates;
 };
 
 RuleSet rules_for(const Model& source, const Model& target, const Links& links);

@@ -100,7 +100,12 @@ std::string rules_text(const Match& match, const Checkpoint& source, const Check
     text += line_of(edit) + "\n";
   }
   text += section(rules.sure, "Evidence", "");
-  text += section(rules.candidates, "Undecided", "# ");
+  std::vector<Rule> undecided;
+  for (const MatchCandidate& candidate : rules.candidates) {
+    for (const Edit& edit : candidate.edits)
+      undecided.push_back({edit, candidate.targets.size(), candidate.doubt});
+  }
+  text += section(undecided, "Undecided", "# ");
   return text + listing("In the target, with no sure source", match.unmatched(), target) +
          listing("In the source, and not used", match.unused(), source);
 }

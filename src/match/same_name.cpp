@@ -1,9 +1,10 @@
 #include "match/same_name.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
-#include <map>
 #include <set>
+#include <tuple>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -11,6 +12,7 @@
 #include "base/hash_index.h"
 #include "base/names.h"
 #include "edit/wrappers.h"
+#include "match/dtypes.h"
 #include "match/form.h"
 #include "match/numbered.h"
 #include "match/vocabulary.h"
@@ -74,7 +76,9 @@ struct Scopes {
 
 struct Trial {
   Scopes scopes;
+  /// Layers of one name: those whose shapes fit, and the others.
   std::vector<std::pair<Layer*, Layer*>> pairs{};
+  std::vector<std::pair<Layer*, Layer*>> misfits{};
   bool holds = false;
 };
 
@@ -84,6 +88,13 @@ bool shapes_allow(Layer& source, Layer& target) {
   Weight* to = &target.weights[static_cast<std::size_t>(leaf)];
   if (to->entry == nullptr) return false;
   return from->shape() == to->shape() || fit({&from, 1}, {&to, 1}, true).has_value();
+}
+
+/// As when a feature is added. Inserting a layer would have changed some layer's outputs too.
+bool differ_only_in_inputs(const Layer& source, const Layer& target) {
+  const Shape from = likely_form(source.main()).signature();
+  const Shape to = likely_form(target.main()).signature();
+  return from.size() == 2 && to.size() == 2 && from[0] == to[0];
 }
 
 /// Calls `visit` with each run and each member of a run that a key lies in: `h.` and `h.3.`.
@@ -217,15 +228,17 @@ class SameNameSearch {
             {key.substr(0, end), *parts_.insert(std::string(outer.target) += part).first});
       }
     }
-    std::erase_if(guesses, [&](const Scopes& scopes) { return settled_.contains(scopes); });
+    std::erase_if(guesses, [&](const Scopes& scopes) {
+      return settled_.contains(scopes) || contested_[0].contains(scopes.source) ||
+             contested_[1].contains(scopes.target);
+    });
     return guesses;
   }
 
   Trial try_out(const Scopes& scopes) const {
     Keys sources;
     Keys targets;
-    Keys misfits;
-    Keys paired;
+    Keys signs_of_shift;
     Trial trial{scopes};
     std::size_t source_count = 0;
     std::size_t target_count = 0;
@@ -240,7 +253,7 @@ class SameNameSearch {
       if (!target.key.starts_with(scopes.target)) continue;
       const std::string_view rest =
           targets.emplace_back(std::string_view(target.key).substr(scopes.target.size()));
-      if (target.layer->is_essential()) ++target_count;
+      if (target.layer->is_essential() && target.layer->is_free()) ++target_count;
       wanted.replace(scopes.source.size(), std::string::npos, rest);
       const std::optional<std::size_t> number = keys_.find(wanted);
       Layer* source = number ? by_key_[*number] : nullptr;
@@ -248,41 +261,54 @@ class SameNameSearch {
       if (source == nullptr || !target.layer->is_free()) continue;
       if (shapes_allow(*source, *target.layer) || differ_in_vocabulary(*source, *target.layer)) {
         trial.pairs.emplace_back(source, target.layer);
-        paired.push_back(rest);
       } else {
-        misfits.push_back(rest);
+        trial.misfits.emplace_back(source, target.layer);
+        if (!differ_only_in_inputs(*source, *target.layer)) signs_of_shift.push_back(rest);
       }
     }
-
-    std::size_t shifted_pairs = 0;
-    if (!paired.empty() && paired.size() < std::max(sources.size(), targets.size())) {
-      const auto shifted = shifted_runs(sources, targets, misfits);
-      const auto is_shifted = [&](std::string_view key) {
-        bool found = false;
-        for_each_run(key, [&](auto run, auto) { found |= shifted.contains(run); });
-        return found;
-      };
-      std::size_t next = 0;
-      shifted_pairs = std::erase_if(
-          trial.pairs, [&](auto&) { return !shifted.empty() && is_shifted(paired[next++]); });
-    }
-    const std::size_t agreeing = trial.pairs.size() + shifted_pairs;
+    const std::size_t agreeing = trial.pairs.size();
+    const std::size_t named = agreeing + trial.misfits.size();
     const std::size_t smaller = std::min(source_count, target_count);
-    // A few names agree by chance, unless they are much of what a model has.
+    // A few names agree by chance, unless they are much of what a model has, or all that a renamed
+    // scope has.
     const std::size_t all = std::min(sources_.size(), targets_.size());
+    const bool is_renamed = named >= std::max<std::size_t>(smaller, 2) && is_rename(scopes);
     bool is_enough = agreeing >= many_same_names || (agreeing >= 3 && 4 * agreeing >= all) ||
-                     (scopes.source.empty() && scopes.target.empty()) ||
-                     agreeing + misfits.size() == all;
+                     (scopes.source.empty() && scopes.target.empty()) || named == all || is_renamed;
     // Blocks have the same names inside, so which is which is for their structure to tell.
     const auto is_numbered = [](std::string_view scope) {
       return std::ranges::any_of(scope, is_digit);
     };
     if (is_numbered(scopes.source) || is_numbered(scopes.target) || likeness(scopes) < 0)
       is_enough &= 2 * agreeing >= all;
-    trial.holds = !trial.pairs.empty() && is_enough &&
-                  misfits.size() <= std::max<std::size_t>(1, agreeing / 3) &&
-                  5 * (agreeing + misfits.size()) >= 3 * smaller;
+    const std::size_t most_misfits =
+        std::max<std::size_t>(1, is_renamed ? 3 * agreeing : agreeing / 3);
+    if (!is_enough || trial.misfits.size() > most_misfits || 5 * named < 3 * smaller) return trial;
+
+    if (agreeing < std::max(sources.size(), targets.size())) {
+      const auto shifted = shifted_runs(sources, targets, signs_of_shift);
+      const auto is_shifted = [&](const std::pair<Layer*, Layer*>& pair) {
+        const std::string key = key_of(pair.second->path).substr(scopes.target.size());
+        bool found = false;
+        for_each_run(key, [&](auto run, auto) { found |= shifted.contains(run); });
+        return found;
+      };
+      if (!shifted.empty()) {
+        std::erase_if(trial.pairs, is_shifted);
+        std::erase_if(trial.misfits, is_shifted);
+      }
+    }
+    trial.holds = !trial.pairs.empty();
     return trial;
+  }
+
+  static bool has_scope(const std::vector<Named>& side, std::string_view scope) {
+    return std::ranges::any_of(side, [&](const Named& one) { return one.key.starts_with(scope); });
+  }
+
+  /// Whether each of the two scopes exists on its own side only.
+  bool is_rename(const Scopes& scopes) const {
+    return !has_scope(targets_, scopes.source) && !has_scope(sources_, scopes.target);
   }
 
   /// How much the names of the two scopes themselves have in common.
@@ -296,40 +322,59 @@ class SameNameSearch {
     return shared;
   }
 
-  void accept_best(const std::vector<Trial>& trials) {
-    const auto merit = [](const Trial& trial) {
-      return std::pair(trial.pairs.size(), likeness(trial.scopes));
-    };
-    const Trial& best = *std::ranges::max_element(trials, {}, merit);
-    bool is_contested = false;
-    for (const Trial& other : trials) {
-      if (&other == &best || other.scopes.target != best.scopes.target ||
-          merit(other) != merit(best)) {
+  static auto merit(const Trial& trial) {
+    return std::tuple(trial.pairs.size(), likeness(trial.scopes), trial.pairs[0].first->is_free());
+  }
+
+  /// Whether another trial is as good for one of the two scopes. Then neither is tried again.
+  bool is_contested(const Trial& best, std::vector<Trial> rivals) {
+    // The probes may have missed another target scope with the same layers.
+    const std::string rest = key_of(best.pairs[0].second->path).substr(best.scopes.target.size());
+    const std::size_t probed = rivals.size();
+    for (const Named& target : targets_) {
+      const std::string_view key = target.key;
+      if (rivals.size() > probed + most_rivals) break;
+      if (target.layer == best.pairs[0].second || !target.layer->is_free() || !key.ends_with(rest))
+        continue;
+      rivals.push_back(try_out({best.scopes.source, key.substr(0, key.size() - rest.size())}));
+    }
+    const std::size_t before = contested_[0].size() + contested_[1].size();
+    for (const Trial& rival : rivals) {
+      const bool shares_source = rival.scopes.source == best.scopes.source;
+      const bool shares_target = rival.scopes.target == best.scopes.target;
+      if (!rival.holds || shares_source == shares_target || merit(rival) != merit(best) ||
+          (shares_source &&
+           (may_be_copy(best) || may_be_copy(rival) || best.scopes.source == best.scopes.target))) {
         continue;
       }
-      is_contested = true;
-      settled_.insert(other.scopes);
+      contested_[0].insert({best.scopes.source, rival.scopes.source});
+      contested_[1].insert({best.scopes.target, rival.scopes.target});
     }
+    return contested_[0].size() + contested_[1].size() > before;
+  }
+
+  void accept_best(const std::vector<Trial>& trials) {
+    const Trial& best = *std::ranges::max_element(trials, {}, merit);
     settled_.insert(best.scopes);
     const bool is_repeat = !best.pairs[0].first->is_free();
-    if (is_contested || (is_repeat && !is_second_copy(best))) return;
+    if (is_repeat ? best.pairs.size() != first_size_ || !may_be_copy(best)
+                  : is_contested(best, trials))
+      return;
     if (first_size_ == 0) first_size_ = best.pairs.size();
     const std::size_t first = links_.size();
     for (const auto& [source, target] : best.pairs) link_layers(*source, *target);
+    for (const auto& [source, target] : best.misfits) link_layers(*source, *target);
     for (Link& link : std::span(links_).subspan(is_repeat ? first : links_.size()))
       link.own_transform().caveats.emplace_back(
           "the target has this network twice, and both are filled alike");
   }
 
-  /// Of a whole network, as in a student and its teacher, where the source has only one.
-  bool is_second_copy(const Trial& trial) const {
-    const auto is_in_its_place = [&](const Named& source) {
-      return source.key.starts_with(trial.scopes.target);
-    };
+  /// Whether the target scope may be one of two copies of a network that the source has once, as a
+  /// student and its teacher are.
+  bool may_be_copy(const Trial& trial) const {
     const bool is_large = trial.pairs.size() >= many_same_names ||
                           any_of(meaning_of(trial.scopes.target).concepts, is::average);
-    return trial.pairs.size() == first_size_ && is_large && likeness(trial.scopes) >= 0 &&
-           std::ranges::none_of(sources_, is_in_its_place);
+    return is_large && likeness(trial.scopes) >= 0 && !has_scope(sources_, trial.scopes.target);
   }
 
   void link_layers(Layer& source, Layer& target) {
@@ -337,8 +382,12 @@ class SameNameSearch {
       Weight* from = &source.weights[leaf];
       Weight* to = &target.weights[leaf];
       if (from->entry == nullptr || to->entry == nullptr) continue;
-      if (auto transform = transform_for(from, to))
+      if (auto transform = transform_for(from, to)) {
         add(links_, {{from}, {to}, std::move(transform)});
+      } else if (source.orientation == target.orientation) {
+        to->same_name = from;
+        from->same_name = to;
+      }
     }
   }
 
@@ -360,7 +409,7 @@ class SameNameSearch {
     std::optional<Transform> transform = fit({&from, 1}, {&to, 1}, true);
     if (!transform) return nullptr;
     transform->has_same_name = true;
-    transform->evidence = "the same names, apart from scopes, wrappers and spelling";
+    transform->evidence = same_name_evidence;
     return known->second = std::make_shared<const Transform>(std::move(*transform));
   }
 
@@ -372,6 +421,8 @@ class SameNameSearch {
   /// By the number of a source's key. Null for one that several layers have.
   std::vector<Layer*> by_key_;
   std::set<Scopes> settled_;
+  /// Scopes of the source, and of the target, that have two equally good counterparts.
+  std::array<std::set<std::string_view>, 2> contested_;
   /// Keeps the target scopes of narrow guesses alive.
   std::set<std::string> parts_;
   std::size_t first_size_ = 0;
@@ -382,6 +433,28 @@ class SameNameSearch {
 
 void link_same_names(Model& source, Model& target, Links& links) {
   SameNameSearch(source, target, links).run();
+}
+
+void add_same_name_candidates(const Model& source, const Model& target, Links& links) {
+  if (std::ranges::none_of(links, &Link::is_sure)) return;
+  std::set<std::pair<const Weight*, const Weight*>> offered;
+  for (const Link& link : links) {
+    if (!link.is_sure()) offered.emplace(link.sources[0], link.targets[0]);
+  }
+  const auto transform = std::make_shared<const Transform>(Transform{
+      .before = {{}},
+      .after = {{}},
+      .doubts = {{Doubt::counterpart, "the name is the same, but the layers around it differ"}}});
+  for (Layer* layer : target.layers()) {
+    for (Weight& to : layer->weights) {
+      const Entry* entry = to.is_free() ? source.checkpoint().find(to.entry->name) : nullptr;
+      Weight* from = entry != nullptr ? source.weight_of(*entry) : nullptr;
+      if (from != nullptr && from->is_free() && from->shape() == to.shape() &&
+          are_interchangeable(from->dtype(), to.dtype()) && !offered.contains({from, &to})) {
+        links.push_back({{from}, {&to}, transform});
+      }
+    }
+  }
 }
 
 }  // namespace tensorgraft::matching

@@ -45,6 +45,8 @@ Weight* sole_fit(const std::vector<Weight*>& weights, const Weight& wanted, cons
   Weight* best = nullptr;
   int highest = -1;
   for (Weight* weight : weights) {
+    if (wanted.same_name != weight && (wanted.same_name != nullptr || weight->same_name != nullptr))
+      continue;
     if (!weight->is_free() || weight->leaf != wanted.leaf ||
         weight->shape().size() != wanted.shape().size() || wanted.shape().size() > 2 ||
         !are_interchangeable(weight->dtype(), wanted.dtype()) ||
@@ -114,8 +116,13 @@ void link_resized(Model& source, Model& target, bool share_names, Links& links) 
     const Weight* back = sole_fit(targets, *from, differs_from(*from));
     if (back != to && back != nullptr) continue;
     const std::pair change(signature_of(*from)[0], signature_of(*to)[0]);
-    doubt_by_change[change] = doubt_about_rows(change.first, change.second, others_changed);
-    add(links, resized(from, to, doubt_by_change[change]));
+    std::string& doubt = doubt_by_change[change];
+    doubt = doubt_about_rows(change.first, change.second, others_changed);
+    if (share_names && to->same_name == nullptr &&
+        have_own_words(meaning_of(from->layer->path), meaning_of(to->layer->path))) {
+      doubt = doubt_about_tables;
+    }
+    add(links, resized(from, to, doubt));
   }
 
   const auto outputs_by_rows = [](const Model& model) {

@@ -6,7 +6,10 @@
 
 namespace tensorgraft::matching {
 
-/// Whether both are token tables, or both output layers, that differ only in their number of rows.
+inline constexpr std::string_view doubt_about_tables =
+    "a table with another name may hold the rows of another feature";
+
+/// Whether both are token tables that differ only in their number of rows.
 bool differ_in_vocabulary(const Layer& source, const Layer& target);
 
 /// Links a token table whose vocabulary changed, and what else has its size. Unless the models

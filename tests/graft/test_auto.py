@@ -125,7 +125,7 @@ def test_a_failed_graft_shows_the_rules_that_fix_it():
     torch.save(small(["fc1", "fc2", "fc3"]).state_dict(), "old.pt")
     torch.save(small(["dense0", "dense1", "dense2"]).state_dict(), "new.pt")
     report = run("graft", "old.pt", "--into", "new.pt", code=1).stdout
-    assert "--auto" in report
+    assert "--auto applies" in report
     assert "rename 'fc{i}.*' 'dense{i-1}.*'" in report
     assert run_json("graft", "old.pt", "--into", "new.pt", code=1)["rules"] == [
         "rename 'fc{i}.*' 'dense{i-1}.*'"
@@ -153,12 +153,12 @@ def test_a_failed_auto_does_not_advise_itself():
     np.savez("new.npz", **vectors(dense0=4, dense1=1, dense2=2))
     command = ["graft", "old.npz", "--into", "new.npz", "--auto"]
     report = run(*command, code=1).stdout
-    assert "Add --auto" not in report
-    assert "`tensorgraft match` lists" in report
+    assert "--auto applies" not in report
+    assert "the source has unused weights: 'fc3.weight'" in report
     assert run_json(*command, code=1)["rules"] == []
 
 
-def test_the_flags_that_a_failed_auto_suggests_settle_it():
+def test_the_choices_that_a_failed_auto_offers_settle_it():
     def model(stack, depth):
         shapes = {f"body.{i}.weight": [8 + i, 4] for i in range(12)}
         blocks = (f"{stack}.{i}" for i in range(depth))
@@ -167,5 +167,6 @@ def test_the_flags_that_a_failed_auto_suggests_settle_it():
     write_spec("old", {f"module.{name}": shape for name, shape in model("old", 3).items()})
     write_spec("new", model("new", 2) | {"new.0.gain": [3], "new.1.gain": [3]})
     command = ["graft", "old", "--into", "new", "--auto"]
-    flags = shlex.split(" ".join(run_json(*command, code=1)["suggestions"]))
+    choices = run_json(*command, code=1)["choices"]
+    flags = shlex.split(" ".join(flag for each in choices for flag in each["options"][0]["flags"]))
     assert run_json(*command, *flags)["ok"]

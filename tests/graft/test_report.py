@@ -33,7 +33,10 @@ SAME = {"embedding": counting(3)}
 ONE_CAUSE = {
     "--rename-prefix dnn/ tower/": (layers("dnn/{}/{}"), layers("tower/{}/{}")),
     "--strip-prefix model/": (layers("model/l{}/{}"), layers("l{}/{}")),
-    "--sub /attn/ /attention/": (layers("l/{}/attn/{}"), layers("l/{}/attention/{}")),
+    "--rename 'l/{i}/attn/*' 'l/{i}/attention/*'": (
+        layers("l/{}/attn/{}"),
+        layers("l/{}/attention/{}"),
+    ),
     "--exclude 'head/*'": ({}, layers("head/{}/{}")),
 }
 
@@ -42,7 +45,7 @@ ONE_CAUSE = {
 def test_300_tensors_with_one_cause_are_one_finding(advice):
     old, new = ONE_CAUSE[advice]
     prepare(old | SAME, new | SAME)
-    assert len(report().splitlines()) <= 12
+    assert len(report().splitlines()) <= 14
     assert graft(code=1).report["suggestions"] == [advice]
     assert_same(graft(advice).values, new | SAME)
 
@@ -80,7 +83,11 @@ HARDER = {
 def test_the_advice_settles_it_and_gives_up_nothing_that_fits(case):
     prepare(*HARDER[case])
     before = graft(code=1)
-    after = graft(" ".join(before.report["suggestions"]))
+    first_options = [
+        flag for each in before.report["choices"] for flag in each["options"][0]["flags"]
+    ]
+    assert bool(first_options) == ("wider" in case)
+    after = graft(" ".join(before.report["suggestions"] + first_options))
     assert all(after.statuses[n] == s for n, s in before.statuses.items() if s == "restored")
     assert not after.report["unused"] or case == "transposed, retyped and wider"
 
@@ -97,9 +104,10 @@ def test_no_advice_when_it_would_restore_nothing():
     assert "Nothing would be restored" in report()
 
 
-def test_nearest_names_for_what_is_missing():
-    prepare(SAME | {"logits/weights": counting(2)}, SAME | {"logit/weights": counting(2)})
-    assert "nearest: 'logits/weights'" in report()
+def test_a_missing_tensor_is_not_called_new_while_the_source_has_unused_weights():
+    prepare(SAME | {"logits/weights": counting(2)}, SAME | {"logit/weights": counting(3)})
+    assert graft(code=1).report["suggestions"] == []
+    assert "the source has unused weights: 'logits/weights'" in report()
 
 
 def test_shapes_are_explained():
