@@ -1,4 +1,5 @@
 import os
+import signal
 
 # Before any test imports TensorFlow.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -8,6 +9,13 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support.servers import Server  # noqa: E402
+
+
+def pytest_configure():
+    # A shell starts background jobs with SIGINT ignored, and the programs that tests start would
+    # inherit that. They do not inherit a handler, so one that does nothing gives them the default.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)

@@ -1,9 +1,8 @@
 """`convert --link` shares data files, and cloning shares blocks."""
 
 import os
+import re
 import shutil
-import subprocess
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ import tensorflow as tf
 from safetensors.numpy import load_file, save_file
 
 import tensorgraft as tg
-from support.command import error_of, run
+from support.command import build_preload, error_of, run
 
 DATA = "old/model.data-00000-of-00001"
 TABLE = np.arange(24, dtype=np.float32).reshape(6, 4)
@@ -107,48 +106,42 @@ def test_what_cannot_be_linked_is_refused(old):
     assert not list(Path().glob("new*"))
 
 
-def test_another_file_system_is_refused(old):
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as elsewhere:
-        if os.stat(elsewhere).st_dev == os.stat(DATA).st_dev:
-            pytest.skip("the tests run in /dev/shm")
-        assert "same file system" in error_of("convert", old, f"{elsewhere}/model", "--link")
-        assert os.listdir(elsewhere) == []
+@pytest.fixture(scope="module")
+def imitation(tmp_path_factory):
+    """An environment in which the program can clone blocks, and cannot link files."""
+    source = Path(__file__).with_name("file_system.cpp")
+    library = build_preload(source, tmp_path_factory.mktemp("preload"))
+    return os.environ | {"LD_PRELOAD": str(library)}
 
 
-@pytest.fixture
-def xfs(tmp_path):
-    """A file system that can clone, in a file."""
-    with open("image", "wb") as image:
-        image.truncate(600 << 20)
-    subprocess.run(["/sbin/mkfs.xfs", "-q", "image"], check=True)
-    folder = tmp_path / "xfs"
-    folder.mkdir()
-    if subprocess.run(["mount", "-o", "loop", "image", folder]).returncode != 0:
-        pytest.skip("mounting XFS needs root, a loop device and the driver")
-    yield folder
-    subprocess.run(["umount", "--lazy", folder], check=True)
-    os.remove("image")
+def test_another_file_system_is_refused(old, imitation):
+    os.mkdir("elsewhere")
+    refusal = run("convert", old, "elsewhere/model", "--link", code=2, env=imitation).stderr
+    assert "same file system" in refusal
+    assert os.listdir("elsewhere") == []
 
 
-def used_mib(folder):
-    return shutil.disk_usage(folder).used / 2**20
+def total(word, report):
+    return sum(map(int, re.findall(rf"^{word} (\d+)$", report, re.MULTILINE)))
 
 
-def test_untouched_bytes_are_cloned_and_still_checked(xfs):
+def test_untouched_bytes_are_cloned_and_still_checked(imitation):
     random = np.random.default_rng(0)
     arrays = {name: random.random(9_000_001, np.float32) for name in ["a", "b"]}
     arrays["c"] = TABLE
     renamed = {f"model.{name}": array for name, array in arrays.items()}
-    save_file(arrays, xfs / "old.safetensors")
-    run("convert", xfs / "old.safetensors", xfs / "old", "--to", "tf")
+    save_file(arrays, "old.safetensors")
+    run("convert", "old.safetensors", "old", "--to", "tf")
 
-    before = used_mib(xfs)
     for old, new in [("old.safetensors", "new.safetensors"), ("old", "new")]:
-        run("convert", xfs / old, xfs / new, "--rename-prefix", "", "model.")
-    assert used_mib(xfs) - before < 10
-    np.testing.assert_equal(load_file(xfs / "new.safetensors"), renamed)
-    np.testing.assert_equal(read(str(xfs / "new")), renamed)
+        report = run("convert", old, new, "--rename-prefix", "", "model.", env=imitation).stderr
+        assert total("cloned", report) > 0.999 * sum(array.nbytes for array in arrays.values())
+        assert 0 < total("wrote", report) < 64 << 10
+    np.testing.assert_equal(load_file("new.safetensors"), renamed)
+    np.testing.assert_equal(read("new"), renamed)
 
-    flip_a_byte(xfs / "old.data-00000-of-00001", 20_000_000)
-    assert "checksum mismatch" in error_of("convert", xfs / "old", xfs / "damaged")
-    np.testing.assert_equal(read(str(xfs / "new")), renamed)
+    flip_a_byte("old.data-00000-of-00001", 20_000_000)
+    report = run("convert", "old", "damaged", code=2, env=imitation).stderr
+    assert total("cloned", report) > 0 and "checksum mismatch" in report
+    assert not list(Path().glob("damaged*"))
+    np.testing.assert_equal(read("new"), renamed)

@@ -222,8 +222,7 @@ def test_free_space_is_checked_first():
 def interrupt_a_write(signal_number):
     write_sparse("big", 1 << 30)
     words = "convert big out/m --to tf --force --cast float8_e5m2 --threads 1 --max-memory 1"
-    # A shell makes its background jobs ignore Ctrl-C.
-    with subprocess.Popen(["env", "--default-signal=INT", PROGRAM, *words.split()]) as process:
+    with subprocess.Popen([PROGRAM, *words.split()]) as process:
         while not list(Path("out").glob(".*/new/*")) and process.poll() is None:
             time.sleep(0.001)
         process.send_signal(signal_number)

@@ -68,7 +68,6 @@ def test_another_thread_runs_and_ctrl_c_interrupts():
     """Hashing a petabyte ends only if the thread that sends the signal gets the GIL."""
     printed = python("""
         import os, signal, threading, numpy, tensorgraft
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         row = numpy.zeros(1 << 16)
         endless = tensorgraft.open({"w": numpy.broadcast_to(row, (1 << 31, row.size))})
         threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()

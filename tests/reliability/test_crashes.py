@@ -19,7 +19,7 @@ from safetensors.numpy import load_file, save_file
 import tensorgraft as tg
 from support import tf_judge
 from support.arrays import counting
-from support.command import PROGRAM, error_of, run
+from support.command import PROGRAM, build_preload, error_of, run
 from support.disk import snapshot
 
 OLD = {"a": counting(4), "b": counting(4, start=10)}
@@ -102,14 +102,12 @@ def version_by(load, path):
 @pytest.fixture(scope="session")
 def start(tmp_path_factory):
     """Starts the program with a fault at a step. faults.cpp lists the faults."""
-    library = tmp_path_factory.mktemp("faults") / "faults.so"
     source = Path(__file__).with_name("faults.cpp")
-    subprocess.run(["c++", "-std=c++20", "-shared", "-fPIC", source, "-o", library], check=True)
+    library = build_preload(source, tmp_path_factory.mktemp("faults"))
 
     def start(words, fault="none", step=0):
         settings = [f"LD_PRELOAD={library}", f"FAULT={fault}", f"FAULT_STEP={step}"]
-        # A shell makes its background jobs ignore Ctrl-C.
-        command = ["env", "--default-signal=INT", *settings, PROGRAM, *words]
+        command = ["env", *settings, PROGRAM, *words]
         return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
     return start

@@ -36,3 +36,10 @@ def error_of(*words):
 def listing(path, *flags):
     """What `ls --json` says of each tensor, by name."""
     return {tensor["name"]: tensor for tensor in run_json("ls", path, *flags)["tensors"]}
+
+
+def build_preload(source, folder):
+    """Compiles a C++ file into a library for LD_PRELOAD, and returns its path."""
+    library = folder / f"{source.stem}.so"
+    subprocess.run(["c++", "-std=c++20", "-shared", "-fPIC", source, "-o", library], check=True)
+    return library
