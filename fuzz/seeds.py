@@ -19,7 +19,7 @@ from support import samples, tf_judge, torch_files
 from support.command import run
 from support.tables import snappy
 
-Part = tuple[bytes, bytes]
+Section = tuple[bytes, bytes]
 
 TEXTS = [
     'model_checkpoint_path: "m-1"\nall_model_checkpoint_paths: ["/a/\\303\\x41", \'m-1\']\n'
@@ -59,7 +59,7 @@ def only_block(table: bytes) -> bytes:
     return table[: read_varint(io.BytesIO(table[-48:])) - 5]
 
 
-def records(table: bytes) -> Iterator[Part]:
+def records(table: bytes) -> Iterator[Section]:
     block = only_block(table)
     end = len(block) - 4 * (struct.unpack("<I", block[-4:])[0] + 1)
     stream, key = io.BytesIO(block), b""
@@ -69,7 +69,7 @@ def records(table: bytes) -> Iterator[Part]:
         yield key, stream.read(size)
 
 
-def parts_of(file: Path) -> list[Part]:
+def parts_of(file: Path) -> list[Section]:
     content = file.read_bytes()
     if file.suffix in (".index", ".v1"):
         inner = list(records(content))

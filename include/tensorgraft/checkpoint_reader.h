@@ -38,7 +38,7 @@ class CheckpointReader {
   /// A line for each tensor, such as `dense/kernel (DT_FLOAT) [4,3]`.
   std::string DebugString() const;
 
-  /// The same tensors, for the rest of the API.
+  /// The checkpoint that this reader opened, for use with the rest of the API.
   const Checkpoint& checkpoint() const { return checkpoint_; }
 
  private:

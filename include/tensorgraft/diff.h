@@ -29,7 +29,7 @@ struct Change {
   std::string name;
   /// In words, such as "shape [2] -> [3]".
   std::string what;
-  /// Empty when shapes or kinds of value differ, and for what holds no numbers.
+  /// Empty when the shapes or the kinds of dtype differ, and for tensors that hold no numbers.
   std::optional<Measure> measure{};
 };
 

@@ -10,11 +10,11 @@ struct Progress {
   std::uint64_t total_bytes = 0;
 };
 
-/// What a call that touches tensor bytes may use. Its threads end before the call returns.
+/// The resources that a call which reads tensor values may use. Its threads end before it returns.
 struct JobOptions {
-  /// 0 means one for each core. Results never depend on it.
+  /// 0 means one thread for each core. Results never depend on the number.
   unsigned threads = 0;
-  /// For the data buffers of all threads together. Threads and blocks shrink to fit.
+  /// The budget for the data buffers of all threads together. Threads and blocks shrink to fit it.
   std::uint64_t max_memory = std::uint64_t{64} << 20;
   /// Called on the calling thread, about 20 times a second. Throw from it to cancel the job:
   /// the exception reaches the caller, and no output is left behind.

@@ -9,7 +9,7 @@ namespace tensorgraft {
 
 class Arena;
 
-/// Text that never changes, and whose copies share its characters.
+/// An immutable string whose copies share its characters.
 class SharedText {
  public:
   SharedText() = default;
@@ -18,7 +18,7 @@ class SharedText {
   /// For the library's own use.
   SharedText(std::string_view text, const std::shared_ptr<Arena>& arena);
 
-  /// Lives as long as any copy of this.
+  /// The view is valid as long as any copy of this SharedText lives.
   std::string_view view() const {
     if (!stored_) return {};
     std::size_t size = 0;
@@ -32,7 +32,7 @@ class SharedText {
   friend bool operator==(const SharedText& a, std::string_view b) { return a.view() == b; }
 
  private:
-  /// The size, and then the characters.
+  /// Points at the length, which the characters follow.
   std::shared_ptr<const char> stored_;
 };
 

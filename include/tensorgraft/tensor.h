@@ -44,8 +44,8 @@ class Tensor {
   /// Checks the stored checksums and throws data_loss when one fails.
   void read(std::span<std::byte> out, const JobOptions& job = {}) const;
 
-  /// The same for one box. Reads only what it needs, so it checks only the stored tensors and
-  /// partitions that lie wholly inside.
+  /// Fills `out` with one box. It reads only the bytes that it needs, so it checks only the
+  /// checksums of stored tensors and partitions that lie wholly inside the box.
   void read(const Box& box, std::span<std::byte> out, const JobOptions& job = {}) const;
 
   /// The elements of a string or variant tensor, in C order.

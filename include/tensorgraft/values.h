@@ -17,12 +17,12 @@ namespace tensorgraft {
 struct ShowOptions {
   /// As in NumPy, such as "0:4,:" or "..., -1". Steps must be positive.
   std::string slice{};
-  /// Print the middle of a large tensor too. JSON always does.
+  /// Print every element of a large tensor, not only its edges. JSON always has every element.
   bool all = false;
 };
 
-/// A tensor as NumPy prints it, reading only the values that are shown. `name` may also be a value
-/// that is no tensor, such as an epoch or a metadata key, or a node of those; empty means all.
+/// A tensor as NumPy prints it, reading only the values that are shown. `name` may also name other
+/// values, such as an epoch or a metadata key, or their container. An empty name shows them all.
 std::string render_values(const Checkpoint& checkpoint, const std::string& name,
                           Rendering rendering, const ShowOptions& options = {},
                           const JobOptions& job = {});
@@ -39,8 +39,8 @@ struct Statistics {
   std::uint64_t zeros = 0;
 };
 
-/// Empty for tensors that hold no numbers: strings, packed blocks and those without values.
-/// Checks the stored checksums.
+/// One result for each tensor, which is empty for strings, packed blocks and tensors without
+/// values. Checks the stored checksums.
 std::vector<std::optional<Statistics>> statistics(const std::vector<Tensor>& tensors,
                                                   const JobOptions& job = {});
 
@@ -49,12 +49,12 @@ std::string render_statistics(const Checkpoint& checkpoint, Rendering rendering,
                               std::span<const std::string> globs = {}, const JobOptions& job = {});
 
 /// The mean of checkpoints that have the same names and shapes. Touches no tensor bytes.
-/// Floats are summed in a wider type; dtypes, integers, the step and extras are those of the last.
+/// Floats are summed in a wider type. Dtypes, integers, the step and extras are the last input's.
 /// Names stay tied where every input ties them. `weights` is empty, or has one for each input.
 Checkpoint average(std::span<const Checkpoint> inputs, std::span<const double> weights = {});
 
-/// One HTML page that needs nothing else, to explore a checkpoint and, given `other`, to see how
-/// far each tensor is from that one's.
+/// A self-contained HTML page for exploring a checkpoint. Given `other`, it also shows how far each
+/// tensor is from the tensor of the same name there.
 std::string render_report(const Checkpoint& checkpoint, const std::optional<Checkpoint>& other = {},
                           const JobOptions& job = {});
 

@@ -11,7 +11,7 @@
 namespace tensorgraft {
 
 struct VerifyOptions {
-  /// NaN and Inf are problems too.
+  /// Report NaN and Inf as problems too.
   bool values = false;
   JobOptions job{};
 };
@@ -20,11 +20,11 @@ struct Verification {
   std::string path;
   /// Empty for a sound checkpoint.
   std::vector<Error> problems{};
-  /// False when nothing could be learnt: no such path, a format that is not read, no permission.
+  /// False when it could not be examined: no such path, an unsupported format, no permission.
   bool examined = true;
   /// Whether checksums cover the values. Without them a changed value goes unnoticed.
   bool has_checksums = false;
-  /// How many have no problem.
+  /// The number of tensors that have no problem.
   std::uint64_t tensors = 0;
 };
 
@@ -35,15 +35,16 @@ std::vector<Verification> verify(std::vector<std::string> paths, const VerifyOpt
 std::string render_verifications(std::span<const Verification> results, Rendering rendering);
 
 struct Salvage {
-  /// The tensors that are all there and pass their checksums, with the extras.
+  /// The tensors that are complete and pass their checksums, with the extras.
   Checkpoint checkpoint;
-  /// Each tensor that is lost has one that names it.
+  /// Each lost tensor is named by one of these errors.
   std::vector<Error> problems;
-  /// Whether no tensor is lost, named or not. Damage to a zip's directory alone may cost none.
+  /// Whether no tensor was lost, counting those whose names were lost too. It can be true despite
+  /// problems, as when only a zip's directory is damaged.
   bool complete = true;
 };
 
-/// Reads all of a damaged checkpoint to find what is intact. Throws when not even its index is.
+/// Reads all of a damaged checkpoint to find what is intact. Throws when its index is unreadable.
 Salvage salvage(const std::string& path, const JobOptions& job = {});
 
 }  // namespace tensorgraft

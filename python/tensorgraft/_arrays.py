@@ -18,7 +18,7 @@ STRING_DTYPES = ("string", "variant")
 
 @functools.cache
 def numpy_dtype(name: str) -> np.dtype[Any] | None:
-    """None for a dtype whose values NumPy cannot hold one to an element."""
+    """None for a dtype that NumPy cannot hold as one value for each element."""
     if name in STRING_DTYPES:
         return np.dtype(object)
     elements, width = _core.cell_of(name)
@@ -34,7 +34,7 @@ def numpy_dtype(name: str) -> np.dtype[Any] | None:
 
 
 def as_numpy(data: NDArray[np.uint8], tensor: _core.Tensor) -> NDArray[Any]:
-    """A dtype that NumPy lacks comes as raw bytes, with the last axis counting those."""
+    """A dtype that NumPy lacks comes as raw bytes, and the last axis then counts bytes."""
     if (dtype := numpy_dtype(tensor.dtype)) is not None:
         return data.view(dtype).reshape(tensor.shape)
     *outer, last = tensor.cells or [1]
@@ -45,7 +45,7 @@ def as_torch(data: NDArray[np.uint8], tensor: _core.Tensor, job: _core.Job) -> A
     import torch
 
     if tensor.dtype in ("int4", "uint4"):
-        # torch has only the names of these, so they come a byte wide.
+        # torch names these dtypes but cannot compute with them, so widen them to a byte.
         return torch.from_numpy(as_numpy(data, tensor).astype(tensor.dtype.replace("4", "8")))
     dtype = getattr(torch, tensor.dtype.removeprefix("q"), None)
     if dtype is None and numpy_dtype(tensor.dtype) is None:
@@ -73,7 +73,7 @@ def read_strings(tensor: _core.Tensor) -> NDArray[Any]:
 def read(
     tensors: Sequence[_core.Tensor], framework: Framework, job: _core.Job, *, verify: bool = True
 ) -> list[Any]:
-    """All in one job. torch has no strings, so those come as NumPy arrays either way."""
+    """Reads all tensors in one job. torch has no strings, so those are always NumPy arrays."""
     if framework not in ("numpy", "np", "torch", "pt"):
         raise InvalidArgumentError(f"framework is 'numpy' or 'torch', not {framework!r}")
     numeric = [tensor for tensor in tensors if tensor.dtype not in STRING_DTYPES]

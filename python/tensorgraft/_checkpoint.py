@@ -54,17 +54,17 @@ class Checkpoint(Mapping[str, Tensor]):
     NotFoundError, and two tensors landing on one name raise InvalidArgumentError.
     """
 
-    __slots__ = ("_core", "_recipe")
+    __slots__ = ("_core", "_history")
 
-    # By identity: comparing values would mean reading them.
+    # Compare by identity, since comparing values would mean reading them.
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
     def __init__(
-        self, core: _core.Checkpoint, recipe: tuple[Origin, list[Edits]] | None = None
+        self, core: _core.Checkpoint, history: tuple[Origin, list[Edits]] | None = None
     ) -> None:
         self._core = core
-        self._recipe = recipe
+        self._history = history
 
     def __getitem__(self, name: str) -> Tensor:
         if not isinstance(name, str):
@@ -91,9 +91,9 @@ class Checkpoint(Mapping[str, Tensor]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles as its path and edits, so that a worker process opens the files itself."""
-        if self._recipe is None:
+        if self._history is None:
             raise TypeError("only a checkpoint that was opened from a path can be pickled")
-        return _reopen, self._recipe
+        return _reopen, self._history
 
     def __repr__(self) -> str:
         where = f" {self.path!r} ({self.format or 'spec'})," if self.path else ""
@@ -227,7 +227,7 @@ class Checkpoint(Mapping[str, Tensor]):
         """Applies edits in the words of a rules file, such as `("move", "a", "b")`."""
         edited = self._core.edited([edit_of(words) for words in edits])
         errors._warn(edited.notes[len(self._core.notes) :])
-        return Checkpoint(edited, self._recipe and (self._recipe[0], [*self._recipe[1], edits]))
+        return Checkpoint(edited, self._history and (self._history[0], [*self._history[1], edits]))
 
     def load(self, framework: Framework = "numpy", **options: Unpack[JobOptions]) -> dict[str, Any]:
         """Reads every tensor, in parallel, into arrays that own their memory.
@@ -282,7 +282,7 @@ def _absolute(path: str) -> str:
 
 
 def _place_of(core: _core.Checkpoint, given: str) -> str:
-    """Where another process finds it, which may take the credentials of the URL given."""
+    """The path by which another process opens it, with the credentials of the `given` URL."""
     _, login, tail = _core.split_url(given)
     return _absolute(core.path).replace("://", f"://{login}", 1) + tail
 

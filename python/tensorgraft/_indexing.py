@@ -15,14 +15,14 @@ NEAR_BYTES = 4096
 
 
 def expand(key: Any, rank: int) -> list[Any]:
-    """One item for each axis, with any None where it was."""
+    """The key as one item for each axis. A None, which adds an axis, stays in its place."""
     items = list(key) if isinstance(key, tuple) else [key]
     ellipses = [at for at, item in enumerate(items) if item is Ellipsis]
     spare = rank - sum(item is not None and item is not Ellipsis for item in items)
     if spare < 0 or len(ellipses) > 1:
         raise IndexError(f"too many indices for a tensor of rank {rank}")
     at = ellipses[0] + 1 if ellipses else len(items)
-    # The ellipsis itself stays: even an empty one changes what NumPy returns.
+    # Keep the ellipsis: even one that stands for no axes changes what NumPy returns.
     return [*items[:at], *[slice(None)] * spare, *items[at:]]
 
 
@@ -45,7 +45,7 @@ def positions(key: Any, length: int) -> Any:
 
 
 def bounds(wanted: Any) -> tuple[int, int, Any]:
-    """The start and size of the span that holds `wanted`, and the index of it within that."""
+    """The start and size of the span that holds `wanted`, and `wanted` relative to that span."""
     if isinstance(wanted, range):
         low, high = sorted((wanted[0], wanted[-1])) if wanted else (0, -1)
         return low, high + 1 - low, slice(None, None, wanted.step)

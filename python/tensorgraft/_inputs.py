@@ -14,7 +14,7 @@ from tensorgraft.errors import Error, UnimplementedError
 
 
 def is_torch(value: object) -> bool:
-    """Whoever holds a torch tensor has imported torch, so we need not."""
+    """Does not import torch: a program that has a torch tensor has imported it already."""
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
@@ -90,7 +90,7 @@ def tensor_of(value: object) -> _core.Tensor:
 
 
 def identity_of(value: Any) -> Hashable:
-    """Equal for tied weights, and None for what has no ties."""
+    """A key that is equal for tied weights. None for a value that cannot be tied."""
     if isinstance(value, Tensor) and value._entry.tie:
         return id(value._checkpoint), value._entry.tie
     if not is_torch(value):
@@ -109,7 +109,7 @@ def identity_of(value: Any) -> Hashable:
 def checkpoint_of(values: Mapping[str, object]) -> _core.Checkpoint:
     ties: dict[Hashable, int] = {None: 0}
     entries = []
-    # The list keeps the values alive, and so their identities apart.
+    # The list keeps the values alive, so that no id or address is reused.
     for name, value in list(values.items()):
         try:
             if not isinstance(name, str):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Statistics(NamedTuple):
-    """The first four cover the finite values, and are None when there are none."""
+    """`min`, `max`, `mean` and `std` cover the finite values, and are None without any."""
 
     min: float | None
     max: float | None
@@ -140,7 +140,7 @@ def verify(
 
 
 def salvage(path: PathLike, **options: Unpack[JobOptions]) -> tuple[Checkpoint, list[Problem]]:
-    """The intact tensors of a damaged checkpoint, and the problems that cost the others."""
+    """The intact tensors of a damaged checkpoint, and the problems that lost the others."""
     core, problems = _core.salvage(os.fsdecode(path), job_of(options))
     errors._warn(core.notes)
     return Checkpoint(core), [Problem(*problem) for problem in problems]

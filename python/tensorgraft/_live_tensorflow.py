@@ -35,7 +35,7 @@ def describe(variable: Any) -> _core.Variable:
 
 
 def is_in_graph(variable: Any) -> bool:
-    """Such a variable has its value in a session."""
+    """Whether it is a graph-mode variable, whose value lives in a session."""
     initializer = getattr(variable, "initializer", None)
     return hasattr(initializer, "graph")
 

@@ -12,7 +12,7 @@ from tensorgraft._options import Framework
 
 
 def replaced(value: Any, name: str, new: Mapping[str, Any]) -> Any:
-    """`value`, with the tensors that `new` names in the place of its own."""
+    """A copy of the state dict `value`, with the tensors that `new` names replaced."""
     if isinstance(value, Mapping):
         result: Any = copy.copy(value)
         for key, item in value.items():
@@ -34,7 +34,7 @@ class TorchModule:
         for owner in module.modules():
             for attribute, tensor in (*owner._parameters.items(), *owner._buffers.items()):
                 self._homes.setdefault(id(tensor), []).append((owner, attribute))
-        # What only load_state_dict can put in place, such as packed weights and extra state.
+        # Values that only load_state_dict can set, such as packed weights and extra state.
         self._pending: dict[str, Any] = {}
 
     def checkpoint(self) -> _core.Checkpoint:
@@ -47,7 +47,7 @@ class TorchModule:
             if id(tensor) not in self._homes:
                 self._pending[name] = value
             elif tensor.is_meta:
-                # It has no memory to fill, so it is replaced.
+                # A meta tensor has no memory to fill, so it is replaced.
                 is_parameter = isinstance(tensor, torch.nn.Parameter)
                 new = torch.nn.Parameter(value, tensor.requires_grad) if is_parameter else value
                 for owner, attribute in self._homes[id(tensor)]:

@@ -35,12 +35,12 @@ class Match:
 
     @property
     def unused(self) -> list[str]:
-        """The source's weights that serve none."""
+        """The source's weights that no weight of the target takes."""
         return self._core.unused
 
     @property
     def warnings(self) -> list[str]:
-        """What the values may need that shapes cannot show."""
+        """Changes that the values may need, which their shapes cannot show."""
         return self._core.warnings
 
     @property

@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorgraft import _core, errors
 
-# How often a task is run again when its worker or its node dies.
+# How many times a task is run again when its worker or its node dies.
 _RETRIES = 5
 
 

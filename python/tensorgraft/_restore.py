@@ -13,7 +13,7 @@ from tensorgraft._options import Framework, GraftOptions, job_of
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-# How much is in memory at once, besides the model.
+# The most tensor data in memory at once, besides the model itself.
 BATCH_BYTES = 256 << 20
 
 
@@ -59,8 +59,8 @@ def restore(
     tensors = {name: result.at(name).tensor for name in taken}
     job = job_of(options, GraftOptions)
 
-    # With more than one batch, a first pass checks them all. A source in memory may be the model
-    # itself, under other names, and so is read in one.
+    # With several batches, all are verified first, so that damage leaves the model unchanged. A
+    # source in memory may be the model itself under other names, so it is read in one batch.
     groups = list(batches(tensors)) if source.path else [tensors]
     if len(groups) > 1:
         _core.verify(list(tensors.values()), job)

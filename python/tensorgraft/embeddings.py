@@ -73,7 +73,7 @@ class ExportOptions(VerifyOptions, total=False):
 
 
 class Table(NamedTuple):
-    """Its table id is its place in the list that holds it."""
+    """An embedding table. Its id is its index in the list that holds it."""
 
     name: str
     dtype: str
@@ -152,7 +152,7 @@ def _redis(options: RedisOptions, known: Any = RedisOptions) -> _core.RedisOptio
 
 
 def tables(source: Source, table: Globs = (), partition_strategy: Strategy = "div") -> list[Table]:
-    """The tables of anything that `open` takes. A glob selects, and also takes any matrix."""
+    """The tables of anything that `open` takes. `table` selects by glob, among all matrices."""
     return _tables(_core.find_tables(open(source)._core, listed(table), partition_strategy))
 
 

@@ -16,7 +16,7 @@ class Error(Exception):
     tensor: str | None = None
 
     def __str__(self) -> str:
-        # KeyError would put it in quotes.
+        # KeyError would put the message in quotes.
         return Exception.__str__(self)
 
 
@@ -103,7 +103,7 @@ def _as(subclass: type[Error], error: Error) -> Error:
 
 
 def _warn(notes: Iterable[str]) -> None:
-    """Warns at the line of the user's own code."""
+    """Gives each note as a warning, attributed to the caller's line outside this package."""
     level = 1
     while sys._getframe(level - 1).f_globals.get("__name__", "").startswith("tensorgraft."):
         level += 1

@@ -14,7 +14,7 @@
 
 namespace tensorgraft {
 
-/// Chunks grow, so that a small index stays small. Soon one huge page costs less than small ones.
+/// Chunks start small, for a small index, and grow until one huge page is the cheaper choice.
 constexpr std::size_t next_chunk_bytes(std::size_t bytes) {
   return bytes < huge_page_bytes / 16 ? 4 * bytes : huge_page_bytes;
 }
@@ -22,7 +22,7 @@ constexpr std::size_t next_chunk_bytes(std::size_t bytes) {
 /// Hands out bytes, which are all freed together.
 class Arena {
  public:
-  /// Not initialised, and not aligned.
+  /// The bytes are neither initialised nor aligned.
   std::byte* allocate(std::size_t size) {
     if (size > room_) {
       room_ = std::max(size, chunk_bytes_);
@@ -33,7 +33,7 @@ class Arena {
     return std::exchange(next_, next_ + size);
   }
 
-  /// A copy that lasts.
+  /// A copy of `text` that lives as long as the arena.
   std::string_view keep(std::string_view text) {
     char* copy = reinterpret_cast<char*>(allocate(text.size()));
     return {copy, text.copy(copy, text.size())};
@@ -46,8 +46,8 @@ class Arena {
   std::size_t chunk_bytes_ = 1024;
 };
 
-/// As std::make_shared, but neighbours share an allocation, and are destroyed with the last of
-/// them. So none may own another.
+/// Like std::make_shared, but consecutive objects share one allocation and are destroyed together,
+/// when none is referred to. An object that owned another of the same pool would leak both.
 template <typename T>
 class ChunkPool {
  public:

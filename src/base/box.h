@@ -22,13 +22,13 @@ std::string to_string(const Box& box);
 
 Box whole(const Shape& shape);
 
-/// Whether `box` has the rank of `shape` and lies inside it, whatever its numbers.
+/// Whether `box` has the rank of `shape` and lies inside it. Safe for unchecked numbers.
 bool lies_within(const Box& box, const Shape& shape);
 
 /// Empty when the boxes share no element.
 std::optional<Box> intersection(const Box& a, const Box& b);
 
-/// `box` as seen from `origin`.
+/// `box` in coordinates that start at `origin`.
 Box relative_to(Box box, const Shape& origin);
 
 /// The opposite of relative_to().

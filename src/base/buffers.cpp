@@ -12,7 +12,7 @@ namespace tensorgraft {
 namespace {
 
 constexpr std::uint64_t smallest_mapped = 256 << 10;
-/// As torch aligns its own.
+/// The alignment of torch's own tensors.
 constexpr std::align_val_t alignment{64};
 
 std::uint64_t round_up(std::uint64_t size, std::uint64_t unit) {

@@ -12,25 +12,24 @@ using Buffer = std::shared_ptr<std::byte>;
 
 inline constexpr std::size_t huge_page_bytes = 2 << 20;
 
-/// Memory for a caller's arrays, not initialised. Each buffer is freed by itself.
+/// Uninitialised memory for a caller's arrays. Each buffer can be freed independently.
 ///
-/// Touching fresh memory for the first time costs several times what reading a cached file into it
-/// does, unless its pages are huge. So the large buffers lie side by side in one mapping that asks
-/// for those, and no huge page is wasted on the end of one.
+/// Touching fresh memory for the first time costs several times as much as reading a cached file
+/// into it, unless its pages are huge. So the large buffers share one mapping of huge pages, which
+/// also avoids wasting part of a huge page at the end of each buffer.
 std::vector<Buffer> allocate_buffers(std::span<const std::uint64_t> sizes);
 
-/// One by itself.
 Buffer allocate_buffer(std::uint64_t size);
 
-/// Starts on a huge page. Any whole pages of it may be unmapped by themselves.
+/// Maps memory that starts on a huge page. Any whole pages of it may be unmapped separately.
 void* map_huge_pages(std::size_t size);
 void unmap_pages(void* start, std::size_t size);
 
 /// Asks for huge pages in memory that has not been touched yet.
 void prefer_huge_pages(void* start, std::size_t size);
 
-/// For a table that is filled at once and read at random, where small pages would cost most of the
-/// time.
+/// An allocator for tables that are filled at once and read at random, where page faults and TLB
+/// misses on small pages would take most of the time.
 template <typename T>
 struct HugePageAllocator {
   using value_type = T;

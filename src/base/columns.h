@@ -7,7 +7,7 @@
 
 namespace tensorgraft {
 
-/// The numbers are ANSI's.
+/// The values are ANSI's SGR codes.
 enum class Color : std::uint8_t { none = 0, bold = 1, dim = 2, red = 31, green = 32, yellow = 33 };
 
 std::string painted(std::string_view text, Color color, bool colored);

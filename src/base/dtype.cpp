@@ -38,7 +38,7 @@ constexpr auto dtypes = std::to_array<DTypeInfo>({
     {DType::float8_e4m3b11fnuz, "float8_e4m3b11fnuz", Kind::floating, 1},
     {DType::float8_e5m2, "float8_e5m2", Kind::floating, 1},
     {DType::float8_e5m2fnuz, "float8_e5m2fnuz", Kind::floating, 1},
-    // The scales of packed floats: no sign, no zero, and of no use apart from their blocks.
+    // The scales of packed floats: no sign, no zero, and no meaning without their blocks.
     {DType::float8_e8m0fnu, "float8_e8m0fnu", Kind::opaque, 1},
     {DType::float4_e2m1fn, "float4_e2m1fn", Kind::opaque, 1, 2},
     {DType::float6_e2m3fn, "float6_e2m3fn", Kind::opaque, 3, 4},
@@ -125,7 +125,7 @@ const DTypeInfo& info(DType dtype) { return dtypes.at(static_cast<std::size_t>(d
 
 DType parse_dtype(std::string_view name) {
   const std::string lower = lowercase(name);
-  // As frameworks print them: torch.float16, tf.float16.
+  // Accept names as frameworks print them: torch.float16, tf.float16.
   const std::string_view word = last_segment(lower, '.');
   for (const DTypeInfo& known : dtypes) {
     if (known.name == word) return known.dtype;

@@ -12,7 +12,7 @@
 
 #include "base/buffers.h"
 
-// Flat tables. A node for each of a million names would cost more than reading their index.
+// Open-addressing hash tables. A node for each of a million names would cost more than parsing.
 
 namespace tensorgraft {
 
@@ -34,7 +34,7 @@ class HashIndex {
     return slot.position == vacant ? std::nullopt : std::optional<std::size_t>(slot.position);
   }
 
-  /// Returns the position of an item that matches; or else takes `position`, and returns that.
+  /// Returns the position of an item that matches, or else records and returns `position`.
   template <typename Matches>
   std::size_t add(std::size_t hash, std::size_t position, const Matches& matches) {
     if (2 * count_ >= slots_.size()) grow();
@@ -75,14 +75,14 @@ class HashIndex {
   std::size_t count_ = 0;
 };
 
-/// Numbers strings from 0, in the order in which they first come.
+/// Interns strings, and numbers them from 0 in the order in which they are first added.
 class StringTable {
  public:
   explicit StringTable(std::size_t expected = 0) : index_(expected) { ends_.reserve(expected); }
 
   std::size_t size() const { return ends_.size(); }
 
-  /// Valid until the next add().
+  /// The view is valid until the next add().
   std::string_view operator[](std::size_t number) const {
     return std::string_view(text_).substr(0, ends_[number]).substr(number ? ends_[number - 1] : 0);
   }
@@ -91,7 +91,7 @@ class StringTable {
     return index_.find(hash_of(text), [&](std::size_t other) { return (*this)[other] == text; });
   }
 
-  /// Its number, and whether it is new.
+  /// Returns the number of `text`, and whether this call added it.
   std::pair<std::size_t, bool> add(std::string_view text) {
     const std::size_t number = index_.add(
         hash_of(text), size(), [&](std::size_t other) { return (*this)[other] == text; });

@@ -29,7 +29,7 @@ class JsonWriter {
   JsonWriter& null() { return literal("null"); }
   JsonWriter& integers(std::span<const std::int64_t> values);
   JsonWriter& strings(std::span<const std::string> values);
-  /// A value that is JSON already.
+  /// Writes `json` as it is. It must be one valid JSON value.
   JsonWriter& literal(std::string_view json);
 
   /// The document, which ends in a newline unless it is compact.

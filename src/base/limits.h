@@ -10,33 +10,33 @@ namespace tensorgraft::limits {
 inline constexpr std::size_t rank = 64;
 inline constexpr std::size_t name_bytes = 8192;
 inline constexpr std::uint64_t tensor_bytes = std::uint64_t{1} << 62;
-/// A spec, a graph, a text file, or one block of an index.
+/// The size of a spec, a graph, a text file, or one block of an index.
 inline constexpr std::uint64_t document_bytes = std::uint64_t{1} << 31;
-/// JSON within JSON, and rules files within rules files.
+/// The depth of nested JSON values, and of rules files that include rules files.
 inline constexpr int nesting = 200;
 inline constexpr int pickle_nesting = 2000;
-/// Shared references can give a small pickle any number of names. Listing may visit this many
-/// values, and so many more for each container that the pickle really has.
+/// Shared references can give a small pickle any number of names. Listing may visit `pickle_steps`
+/// values, plus `pickle_steps_per_node` for each container that the pickle stores.
 inline constexpr std::uint64_t pickle_steps = 200'000;
 inline constexpr std::uint64_t pickle_steps_per_node = 16;
-/// What a file inflates or copies into memory: this much, and so many times its own size. A byte of
-/// a pickle can become 40 in memory.
+/// How many bytes may be inflated or copied from a file into memory: the allowance, plus the ratio
+/// times the file's size. Both are low because a byte of a pickle can take 40 once parsed.
 inline constexpr std::uint64_t inflation_allowance = std::uint64_t{2} << 20;
 inline constexpr std::uint64_t inflation_ratio = 8;
 constexpr std::uint64_t inflation(std::uint64_t file_bytes) {
   return inflation_allowance + (inflation_ratio * file_bytes);
 }
-/// The keys of a sorted table share their starts. TensorFlow's add up to at most 16 times the
-/// block.
+/// The keys of a sorted table are prefix-compressed, and may expand to this many times their block.
+/// TensorFlow's expand at most 16 times.
 inline constexpr std::uint64_t key_expansion = 64;
 inline constexpr std::uint64_t npy_header_bytes = 1 << 20;
-/// How large the broadcast and sparse tensors of a file may be together, and still be read whole. A
-/// sparse matrix with a few values in each row grows with the square of its file.
+/// The total size up to which a file's broadcast and sparse tensors may be read whole. The dense
+/// size of a matrix with a few values in each row grows with the square of the file's size.
 constexpr std::uint64_t expansion(std::uint64_t file_bytes) {
   const std::uint64_t squared = std::min<std::uint64_t>(file_bytes, 4 << 20);
   return (std::uint64_t{128} << 20) + std::max(squared * squared / 256, 1024 * file_bytes);
 }
-/// What one job reads of those beyond that.
+/// How much one job may read of the tensors that exceed expansion().
 inline constexpr std::uint64_t oversized_read_bytes = 16 << 20;
 /// Backtracking steps of one regular expression on one name.
 inline constexpr std::uint32_t regex_steps = 1'000'000;

@@ -22,7 +22,7 @@ std::string_view take_number(std::string_view& text) {
   return number;
 }
 
-/// Levenshtein's, or any number above `bound` once it is sure to pass it.
+/// The Levenshtein distance, or some number above `bound` if the distance is greater than that.
 std::size_t edit_distance(std::string_view a, std::string_view b, std::size_t bound,
                           std::vector<std::size_t>& row) {
   while (!a.empty() && !b.empty() && a.front() == b.front()) a.remove_prefix(1), b.remove_prefix(1);

@@ -10,8 +10,7 @@
 namespace tensorgraft {
 namespace {
 
-/// `number`, at least `base`, scaled to the largest of `units` that leaves a digit before the
-/// point.
+/// Prints `number`, which is at least `base`, in the largest of `units` that keeps it at 1 or more.
 std::string scaled(std::uint64_t number, double base, std::initializer_list<const char*> units) {
   double value = static_cast<double>(number) / base;
   const auto* unit = units.begin();

@@ -15,14 +15,14 @@ bool is_letter(char c) { return (c | 0x20) >= 'a' && (c | 0x20) <= 'z'; }
 
 bool is_in_scheme(char c) { return is_letter(c) || is_digit(c) || contains("+-_:", {&c, 1}); }
 
-/// `rest` follows the scheme.
+/// The length of the `user:password@` that starts `rest`, the part of a URL after its scheme.
 std::size_t login_length(std::string_view rest, bool is_web) {
   const std::string_view authority = rest.substr(0, rest.find_first_of("/?"));
   if (const std::size_t at = authority.rfind('@'); at != nowhere) {
-    // Elsewhere a bare name is a container, as in abfs://, or has a revision, as in hf://.
+    // Outside HTTP, `name@` is no login: it is a container in abfs://, or has a revision in hf://.
     return is_web || contains(authority.substr(0, at), ":") ? at + 1 : 0;
   }
-  // What follows a colon and is no port is the start of a password that holds a slash.
+  // If the text after the colon is no port, it is the start of a password that contains a slash.
   const bool is_cut = contains(authority, ":") && !authority.starts_with('[') &&
                       !contains(authority, "::") && !parse_unsigned(last_segment(authority, ':'));
   return is_cut ? rest.find('@') + 1 : 0;
@@ -30,7 +30,7 @@ std::size_t login_length(std::string_view rest, bool is_web) {
 
 std::size_t tail_start(std::string_view rest, bool is_web) {
   std::size_t query = rest.find('?');
-  // Only on the web can a name hold no question mark.
+  // Outside HTTP, a name may contain a question mark, so only `?key=value` starts a query.
   if (!is_web && rest.find('=', query) == nowhere) query = nowhere;
   const std::size_t chain = rest.find("::");
   const bool is_chained = chain != nowhere && is_url(rest.substr(chain + 2));

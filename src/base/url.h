@@ -11,11 +11,11 @@ std::size_t url_root_length(std::string_view text);
 
 inline bool is_url(std::string_view text) { return url_root_length(text) > 0; }
 
-/// A URL, apart from what may be secret in it. Any other text is all `shown`.
+/// Separates the parts of a URL that may be secret. Text that is no URL is all `shown`.
 struct SplitUrl {
   explicit SplitUrl(std::string_view url);
 
-  /// A shown URL of the same store, with this one's secrets.
+  /// Adds this URL's login and tail to `other`, the `shown` part of a URL in the same store.
   std::string completed(std::string_view other) const;
 
   std::string shown;
@@ -25,7 +25,7 @@ struct SplitUrl {
   std::string tail;
 };
 
-/// `message` with each URL in it as it may be shown.
+/// `message`, with each URL in it reduced to SplitUrl::shown.
 std::string without_credentials(std::string_view message);
 
 }  // namespace tensorgraft

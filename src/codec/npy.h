@@ -19,9 +19,9 @@ struct Descr {
   bool big_endian;
 };
 
-/// From "<f4" or "f4". Empty for what is not numeric: text, dates, records, objects.
+/// Parses "<f4" or "f4". Empty for dtypes that are not numeric: text, dates, records, objects.
 std::optional<Descr> parse_descr(std::string_view descr);
-/// Such as "f4". Empty for a dtype that does not survive in NumPy's files, such as bfloat16.
+/// The type code, such as "f4". Empty for a dtype that .npy cannot name, such as bfloat16.
 std::optional<std::string_view> type_code_of(DType dtype);
 
 struct Header {
@@ -33,10 +33,10 @@ struct Header {
 
 /// Where the data starts, from the first 12 bytes of a .npy file.
 std::uint64_t header_size(std::string_view head);
-/// From all bytes before the data.
+/// `bytes` is everything before the data: the first header_size() bytes of the file.
 Header parse_header(std::string_view bytes);
 
-/// All that precedes little-endian, C-order data. The dtype must have a type code.
+/// The header for little-endian, C-order data. The dtype must have a type code.
 std::string npy_header(DType dtype, const Shape& shape);
 
 /// The strides, in cells, of an array whose first axis varies fastest.

@@ -113,11 +113,11 @@ Value Document::node(Type type, Values items) {
 }
 
 Value Document::call(Value function, Values arguments) {
-  std::array<Value, part_count> parts{};
-  parts[callable] = function;
-  parts[maker] = Value::of_integer(static_cast<std::int64_t>(Opcode::REDUCE));
-  parts[Part::arguments] = node(Type::tuple, arguments);
-  return node(Type::object, parts);
+  std::array<Value, field_count> fields{};
+  fields[callable] = function;
+  fields[maker] = Value::of_integer(static_cast<std::int64_t>(Opcode::REDUCE));
+  fields[ObjectField::arguments] = node(Type::tuple, arguments);
+  return node(Type::object, fields);
 }
 
 void Document::append(Value container, Values items) {

@@ -12,8 +12,8 @@
 #include "base/arena.h"
 #include "io/cursor.h"
 
-// Python's pickle as inert data. A class is only its name, and an object only the recipe by which
-// Python would make it. Nothing is imported or called.
+// Python's pickle as inert data. A class is only its name, and an object is only a description of
+// the call that Python would make. Nothing is imported or called.
 
 namespace tensorgraft::pickle {
 
@@ -23,25 +23,25 @@ enum class Type : std::uint8_t {
   integer,
   real,
   extension,  ///< A class by its number in copyreg.
-  // These have text().
+  // The following types have text().
   big_integer,  ///< Little-endian two's complement.
   text,
   old_string,  ///< Python 2's str, which is text and bytes at once.
   bytes,
   bytearray,
   global,  ///< "module\nname"
-  // These have items().
+  // The following types have items().
   tuple,
   list,
-  dict,  ///< Keys and values in turn.
+  dict,  ///< Keys and values, alternating.
   set,
   frozenset,
   persistent,  ///< One item: the id of something stored outside the pickle.
-  object,      ///< One item for each Part.
+  object,      ///< One item for each ObjectField.
 };
 
-/// The items of an object. Those that it lacks are none.
-enum Part : std::uint8_t {
+/// The indices of an object's items. An item that the object lacks is Type::none.
+enum ObjectField : std::uint8_t {
   callable,
   maker,      ///< An integer: the Opcode that applies `callable`.
   arguments,  ///< A tuple.
@@ -49,13 +49,13 @@ enum Part : std::uint8_t {
   appended,  ///< A list.
   assigned,  ///< A dict.
   state,
-  part_count,
+  field_count,
 };
 
 /// A scalar, or a reference into a Document. References may be shared and may form cycles.
-/// Asking for what a value is not throws data_loss.
+/// An accessor throws data_loss if the value has another type.
 ///
-/// Packed, as are the document's nodes, because every tensor of a file takes some thirty values.
+/// Values and the document's nodes are packed, because each tensor takes some thirty values.
 class [[gnu::packed]] Value {
  public:
   Value() = default;
@@ -68,7 +68,7 @@ class [[gnu::packed]] Value {
   bool is_string() const { return is(Type::text) || is(Type::old_string); }
   bool is_sequence() const { return is(Type::tuple) || is(Type::list); }
   bool has_items() const { return type_ >= Type::tuple; }
-  /// The same for two references to one thing; null for a scalar.
+  /// Equal for two references to the same Python object. Null for a scalar.
   const void* identity() const { return type_ >= Type::big_integer ? node() : nullptr; }
 
   std::int64_t integer() const;
@@ -80,7 +80,7 @@ class [[gnu::packed]] Value {
 
   /// Whether it is the class or function `module`.`name`.
   bool is_global(std::string_view module, std::string_view name) const;
-  /// Of a global, or of an object's callable. Empty for anything else.
+  /// The module and name of a global, or of an object's callable. Empty for any other value.
   std::string_view module() const;
   std::string_view name() const;
 
@@ -94,8 +94,8 @@ class [[gnu::packed]] Value {
   friend class Document;
   Value(Type type, std::int64_t integer) : integer_(integer), type_(type) {}
 
-  // A node is its size in 32 bits, and then its text or its items. A global has the size of its
-  // module after its text. A container that has grown has the address of its items instead.
+  // A node is a 32-bit size, then its text or its items. A global has the length of its module
+  // after its text. A container that has grown sets `moved`, and has the address of its items.
   static constexpr std::uint32_t moved = 1U << 31;
   std::byte* node() const { return std::bit_cast<std::byte*>(+integer_); }
   [[noreturn]] static void fail(std::string_view expected);
@@ -128,14 +128,14 @@ inline Value Value::operator[](std::size_t index) const {
   return all[index];
 }
 
-/// Values for a Document to copy: any list of them, or one in braces.
+/// A span of values that also converts from a braced list.
 struct Values : std::span<const Value> {
   using span::span;
   Values(span values) : span(values) {}
   Values(std::initializer_list<Value> values) : span(values.begin(), values.size()) {}
 };
 
-/// Owns what values refer to.
+/// Owns the nodes that values refer to. A Value is valid as long as its Document.
 class Document {
  public:
   Document() = default;
@@ -171,7 +171,7 @@ class Document {
 /// Reads one pickle of any protocol, and leaves the cursor just after it. Throws data_loss.
 Value parse(Cursor& cursor, Document& document);
 
-/// In protocol 2, the only one that torch's `weights_only` loader reads.
+/// Writes protocol 2, the only one that torch's `weights_only` loader reads.
 std::string serialize(Value root);
 
 /// The content of bytes or a bytearray, however its protocol spells it.

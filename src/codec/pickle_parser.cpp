@@ -10,7 +10,7 @@
 namespace tensorgraft::pickle {
 namespace {
 
-/// Python itself converts no longer number from text.
+/// Python's own limit on the digits of an integer that is parsed from text.
 constexpr std::size_t longest_decimal = 4300;
 
 Error malformed(std::string_view what) { return data_loss("the pickle is damaged: {}", what); }
@@ -78,7 +78,7 @@ std::string from_decimal(std::string_view digits) {
   return bytes;
 }
 
-/// The pickle machine, with recipes where Python's would run code.
+/// The pickle virtual machine. It records each call as a Type::object instead of making it.
 class Parser {
  public:
   Parser(Cursor& cursor, Document& document)
@@ -260,8 +260,8 @@ class Parser {
   }
 
   Value global(std::string_view module, std::string_view name) {
-    // A memo can repeat one long string for two bytes; and a line break would change the meaning of
-    // the pickle that we write.
+    // The memo lets two bytes repeat a long string, so bound the length. A line break in a name
+    // would change the meaning of the pickle that we write.
     constexpr std::size_t longest = 1024;
     if (module.size() + name.size() > longest || contains(module, "\n") || contains(name, "\n")) {
       throw malformed("a class has an impossible name");
@@ -278,7 +278,7 @@ class Parser {
 
   bool push_node(Type type, Values items) { return push(document_.node(type, items)); }
 
-  /// Most tensors repeat the sizes and strides of an earlier one, and a tuple cannot change.
+  /// Shares equal tuples of integers: most tensors repeat the sizes and strides of an earlier one.
   bool push_tuple(Values items) {
     std::size_t hash = items.size();
     for (const Value item : items) {
@@ -340,7 +340,7 @@ class Parser {
     return value;
   }
 
-  /// Valid until the next call.
+  /// The result is valid until the next call.
   Values pop(std::size_t count) {
     if (stack_.size() - floor() < count) throw malformed("its stack is empty");
     popped_.assign(stack_.end() - static_cast<std::ptrdiff_t>(count), stack_.end());
@@ -356,7 +356,7 @@ class Parser {
   }
 
   bool remember(std::uint64_t index) {
-    // Picklers count up, so a true index is below the number of bytes read.
+    // Picklers number the memo from 0, so a valid index is below the number of bytes read.
     if (index > cursor_.position() - start_ + 256) throw malformed("a memo index is out of range");
     if (index >= memo_.capacity()) reserve_large(memo_, 4 * index);
     if (index > memo_.size()) memo_.resize(index);

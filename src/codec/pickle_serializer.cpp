@@ -8,7 +8,7 @@
 namespace tensorgraft::pickle {
 namespace {
 
-/// Follows the order of Python's own pickler, on which objects with cycles rely.
+/// Emits values in the order of Python's own pickler, which objects with reference cycles rely on.
 class Serializer {
  public:
   std::string run(Value root) {
@@ -50,7 +50,7 @@ class Serializer {
     return known.has_value();
   }
 
-  /// False when a cycle through its own parts has made the value already; that one is used instead.
+  /// Memoizes the value on the stack. False if a cycle has already: that copy then replaces it.
   bool remember(Value value) {
     const std::size_t known =
         memo_index_.add(hash_of(value.identity()), memo_.size(),
@@ -117,7 +117,7 @@ class Serializer {
     put(REDUCE);
   }
 
-  /// Before protocol 4, a class within a class takes getattr.
+  /// Before protocol 4, a nested class is pickled as a call of getattr.
   void save_global(std::string_view module, std::string_view name) {
     const std::vector<std::string_view> path = split(name, '.');
     for (std::size_t i = 1; i < path.size(); ++i) put(GLOBAL, "__builtin__\ngetattr\n");

@@ -10,8 +10,8 @@ namespace tensorgraft::protobuf {
 
 using Writer = protozero::pbf_writer;
 
-/// Walks the fields of one message. Unlike protozero, on which it stands, it does not trust a field
-/// to have the expected wire type, and reports damage as data_loss.
+/// Walks the fields of one message. It wraps protozero, checks the wire type of each field, and
+/// reports damage as data_loss.
 ///
 ///     for (Reader field(bytes); field.next();) if (field.is(2)) size = field.integer();
 class Reader {
@@ -35,14 +35,14 @@ class Reader {
   bool is_bytes() const;
 
   protozero::pbf_reader reader_;
-  /// Kept here, since without NDEBUG protozero forgets it once the value is read.
+  /// A copy of the tag, which protozero's debug build clears once the value is read.
   std::uint32_t number_ = 0;
   std::string_view raw_;
   std::string_view bytes_;
   std::uint64_t integer_ = 0;
 };
 
-/// The last value of a field, or the default that an absent one stands for.
+/// The last value of a field, or protobuf's default if the field is absent.
 std::int64_t integer_field(std::string_view message, std::uint32_t number);
 std::string_view bytes_field(std::string_view message, std::uint32_t number);
 std::vector<std::string_view> repeated_field(std::string_view message, std::uint32_t number);

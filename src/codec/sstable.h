@@ -9,7 +9,7 @@
 
 #include "io/source.h"
 
-// LevelDB's sorted table, as TensorFlow uses it. docs/formats.md has the layout.
+// LevelDB's sorted table, as TensorFlow uses it. docs/formats/tensorflow.md has the layout.
 
 namespace tensorgraft::sstable {
 
@@ -32,18 +32,18 @@ class Reader {
 
   const SourcePtr& source() const { return source_; }
 
-  /// Visits all entries in order. The views last for the call.
+  /// Visits all entries in key order. The views are valid only during the call.
   void for_each(
       const std::function<void(std::string_view key, std::string_view value)>& visit) const;
 
-  /// Where a value lies, which may be too large to hold in memory.
+  /// The location of a key's value, which may be too large to hold in memory.
   std::optional<SourceRange> find(std::string_view key) const;
 
  private:
   SourceRange open_block(BlockHandle handle) const;
 
   SourcePtr source_;
-  /// Each data block, with a key that none of its own exceeds.
+  /// The data blocks, each with an upper bound of its keys.
   std::vector<std::pair<std::string, BlockHandle>> blocks_;
 };
 

@@ -14,7 +14,7 @@
 #include "io/source.h"
 #include "tensor/segments.h"
 
-// Zip archives, stored or deflated, with zip64. Ours, because members are read in place.
+// Zip archives, stored or deflated, with zip64. No library gives the offsets to read in place.
 
 namespace tensorgraft::zip {
 
@@ -32,7 +32,7 @@ inline constexpr std::uint64_t local_header_bytes = 30;
 inline constexpr std::uint32_t see_zip64 = 0xffffffff;
 
 bool starts_like_zip(std::string_view head);
-/// From the file's first bytes; empty if they do not tell.
+/// The name in the first local header, given the file's first bytes. Empty if they hold none.
 std::string_view first_member_name(std::string_view head);
 
 struct Member {
@@ -48,34 +48,34 @@ struct Member {
   void apply_extra_fields(std::string_view fields);
 };
 
-/// For one thread at a time.
+/// Reads an archive. It is not safe to share between threads.
 class Reader {
  public:
-  /// The size of a member, where the members before it tell.
+  /// Returns the size of the member `name`, if the members before it record that.
   using SizeOf =
       std::function<std::optional<std::uint64_t>(const Reader&, const std::string& name)>;
 
-  /// Reads the central directory. The archive may be a part of a larger file.
-  /// When that is damaged, takes the whole members from the start on. Finding the end of one may
-  /// then mean reading all of it, unless `size_of` knows.
+  /// Reads the central directory. The archive may be a part of a larger file. If the directory is
+  /// damaged, scans from the start for complete members. Finding the end of a member may then mean
+  /// reading all of it, unless `size_of` gives its size.
   Reader(SourceRange archive, Damage& damage, const SizeOf& size_of = {});
 
-  /// Without directories, and without the litter that macOS adds.
+  /// The members, without directories and without macOS's `__MACOSX/` and `.DS_Store` files.
   const std::vector<Member>& members() const { return members_; }
 
   /// A member's bytes, inflated on the way. A CRC of 0 counts as not recorded.
   Extent extent(const Member& member) const;
-  /// The same, but where reading the member's own header would cost a request, that waits until
-  /// the bytes are read.
+  /// Like extent(), but in a remote archive it does not read the member's local header until the
+  /// data is read, which saves a request.
   Extent deferred_extent(const Member& member) const;
-  /// All of a small member, checked.
+  /// The whole content of a small member, with its CRC checked.
   std::string read(const Member& member) const;
-  /// At most `size` bytes from its start, unchecked.
+  /// At most `size` bytes from the start of a member. The CRC is not checked.
   std::string peek(const Member& member, std::uint64_t size) const;
 
  private:
   void read_directory();
-  /// Returns the name of the member in which the archive breaks off, if any.
+  /// Finds the members without the directory. Returns the name of one that is cut short, if any.
   std::string scan(const SizeOf& size_of);
   void add(Member member);
   SourceRange locate(const Member& member) const;
@@ -83,7 +83,7 @@ class Reader {
   SourceRange archive_;
   std::vector<Member> members_;
   bool has_directory_ = false;
-  /// Just past the latest header of a tiny member, with those that follow in its buffer.
+  /// A cursor past the last local header of a tiny member. Its buffer may hold the next headers.
   mutable std::optional<Cursor> headers_;
 };
 
@@ -96,7 +96,6 @@ class Writer {
   /// Each member's data starts at a multiple of `alignment`.
   Writer(Segments& out, std::uint64_t alignment) : out_(out), alignment_(alignment) {}
 
-  /// Room for so many members.
   void reserve(std::size_t count);
   /// `append` adds the member's `size` bytes to `out`.
   void add(std::string name, std::uint64_t size, const std::function<CrcOf()>& append);

@@ -15,14 +15,14 @@ namespace {
 constexpr std::uint64_t end_record_bytes = 22;
 constexpr std::uint64_t locator_bytes = 20;
 constexpr std::uint64_t longest_comment = 0xffff;
-/// Members, on the word of the end record.
+/// The most members to reserve memory for, since the end record's count is not yet checked.
 constexpr std::uint64_t most_reserved = 1 << 21;
 constexpr std::uint16_t stored = 0;
 constexpr std::uint16_t deflated = 8;
 constexpr std::uint16_t encrypted_flag = 1;
-/// What torch pads a local header with, at most, and its zip64 field.
+/// The longest extra field in torch's local headers: its padding and its zip64 field.
 constexpr std::uint64_t usual_extra_bytes = 128;
-/// No deflate stream expands by more.
+/// The highest compression ratio of deflate.
 constexpr std::uint64_t highest_ratio = 1032;
 
 SourceRange part_of(const SourceRange& archive, std::uint64_t offset, std::uint64_t size) {
@@ -112,7 +112,7 @@ SourceRange data_of(const SourceRange& archive, const Member& member, Cursor& he
   const SourceRange data =
       part_of(archive, member.header_offset + local_header_bytes + name_bytes + extra_bytes,
               member.stored_size);
-  // No checksum covers the directory, so the local header is the only witness to a name.
+  // No checksum covers the directory, so only the local header can confirm a member's name.
   if (name_bytes != member.name.size() || header.take(name_bytes) != member.name ||
       (member.method == stored ? member.size != data.size
                                : member.size / highest_ratio > data.size)) {

@@ -12,15 +12,15 @@ constexpr std::uint64_t narrow_descriptor_bytes = 16;
 constexpr std::uint64_t wide_descriptor_bytes = 24;
 constexpr std::uint64_t search_step = 256 << 10;
 
-/// As many of the bytes as the archive has.
+/// Up to `size` bytes from `offset`: fewer where the archive ends.
 std::string bytes_at(const SourceRange& archive, std::uint64_t offset, std::uint64_t size) {
   if (offset >= archive.size) return {};
   return archive.source->read_string(archive.offset + offset,
                                      std::min(size, archive.size - offset));
 }
 
-/// Completes `member` from a descriptor that follows `stored` bytes of data and says so, and
-/// returns where it ends.
+/// If a data descriptor follows `stored` bytes of data and states that size, copies its CRC and
+/// sizes into `member`, and returns the offset after it.
 std::optional<std::uint64_t> take_descriptor(const SourceRange& archive, std::uint64_t data,
                                              std::uint64_t stored, Member& member) {
   const std::string bytes = bytes_at(archive, data + stored, wide_descriptor_bytes);

@@ -11,7 +11,7 @@
 namespace tensorgraft {
 namespace {
 
-/// Model name to checkpoint name.
+/// Maps each variable's name in the model to its name in the checkpoint.
 std::unordered_map<std::string, std::string> resolve(std::span<const NamePair> map,
                                                      std::span<const VariableGroup> groups) {
   std::unordered_map<std::string_view, const VariableGroup*> by_name;

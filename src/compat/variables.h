@@ -7,7 +7,7 @@
 
 #include "tensorgraft/graft.h"
 
-// From the variables of a live TensorFlow model to the names that a checkpoint has for them.
+// Maps the variables of a live TensorFlow model to their names in a checkpoint.
 
 namespace tensorgraft {
 
@@ -20,7 +20,7 @@ struct Variable {
 
 struct VariableGroup {
   std::string name;
-  /// Positions among the variables: one, or the parts in the order given.
+  /// Indices into the variables: one for a whole variable, or those of its slices in order.
   std::vector<std::size_t> members;
   bool is_sliced;
 };
@@ -30,14 +30,14 @@ std::vector<VariableGroup> group_variables(std::span<const Variable> variables);
 
 struct RestoreRules {
   std::vector<NamePair> map;
-  /// A variable whose name holds any of these is left out.
+  /// A variable whose name contains any of these strings is left out.
   std::vector<std::string> filters;
   /// A leading scope to cut from the names that the map does not list.
   std::string scope;
 };
 
-/// What EasyRec's restore intends: the groups to restore, under their names in the checkpoint.
-/// Throws invalid_argument when two want one name, which TensorFlow's assignment map cannot say.
+/// The groups that EasyRec's restore would load, under their names in the checkpoint. Throws
+/// invalid_argument when two map to one name, which TensorFlow's assignment map cannot express.
 std::vector<VariableGroup> groups_to_restore(std::span<const Variable> variables,
                                              const RestoreRules& rules);
 

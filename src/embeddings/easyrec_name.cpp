@@ -9,7 +9,7 @@
 namespace tensorgraft {
 namespace {
 
-/// Every occurrence goes, in one pass, as with Python's str.replace.
+/// `text` with every occurrence of `unwanted` removed in one pass, like Python's str.replace.
 std::string without(std::string_view text, std::string_view unwanted) {
   std::string kept;
   for (std::size_t at = 0; (at = text.find(unwanted)) != std::string_view::npos;) {
@@ -19,7 +19,7 @@ std::string without(std::string_view text, std::string_view unwanted) {
   return kept += text;
 }
 
-/// As Python's int() reads ASCII: spaces around, a sign, and single underscores between digits.
+/// Parses ASCII like Python's int(): outer spaces, a sign, and single underscores between digits.
 std::optional<std::int64_t> python_integer(std::string_view text) {
   text = trimmed(text);
   const bool negative = text.starts_with('-');
@@ -30,7 +30,7 @@ std::optional<std::int64_t> python_integer(std::string_view text) {
   return static_cast<std::int64_t>(*number) * (negative ? -1 : 1);
 }
 
-/// An op's outputs after the first are tables of their own.
+/// Each output of an op after the first is a separate table, named `table_N`.
 std::string with_output(const std::string& table, std::string_view output) {
   return output == "0" ? table : formatted("{}_{}", table, output);
 }

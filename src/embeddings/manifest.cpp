@@ -10,7 +10,7 @@
 namespace tensorgraft::embeddings {
 namespace {
 
-/// With Redis's own header, a block then just fills a 64 KiB allocation.
+/// With Redis's string header, a block of this size just fills a 64 KiB allocation.
 constexpr std::int64_t block_bytes = 65520;
 
 StoredTable parse_table(const Json& json, std::int64_t id) {

@@ -25,12 +25,12 @@ inline std::int64_t row_bytes(const TableInfo& table) {
 struct StoredTable : TableInfo {
   KeyLayout layout = KeyLayout::rows;
   std::int64_t rows_per_key = 1;
-  /// Of the ids, if it has any, followed by the rows.
+  /// The checksum of the table's ids, if it has any, followed by its rows.
   std::uint32_t crc32c = 0;
 
   bool keyed() const { return !strategy; }
   std::int64_t keys() const { return (rows + rows_per_key - 1) / rows_per_key; }
-  /// Only the last key of a table may hold less.
+  /// The size of each key's value. Only the last key of a table may hold less.
   std::int64_t value_bytes() const { return rows_per_key * row_bytes(*this); }
 };
 
@@ -38,9 +38,9 @@ struct StoredTable : TableInfo {
 struct Manifest {
   static constexpr std::int64_t format = 1;
 
-  /// Empty for a folder, which has only `tables`.
+  /// Empty for an export to a folder, which uses only `tables`.
   std::string version{};
-  /// Orders the versions of one prefix, which clocks and names cannot.
+  /// Orders the versions of one prefix. Clocks and version names are not reliable for that.
   std::int64_t sequence = 0;
   std::chrono::sys_seconds created{};
   std::optional<std::chrono::seconds> ttl{};
@@ -56,13 +56,13 @@ struct Manifest {
   std::uint64_t bytes() const;
 };
 
-/// Lays out a table, leaving its checksum 0.
+/// Decides how a table's rows are grouped into keys. Its checksum is left 0.
 StoredTable lay_out(const Table& table, KeyLayout layout);
 
-/// The members that every JSON description of a table has.
+/// Writes the members that every JSON description of a table has.
 void write_members(JsonWriter& json, const TableInfo& table, std::size_t id);
 
-/// The name of a table's `ids` or `rows` in a folder.
+/// The name of a table's .npy file in a folder. `content` is "ids" or "rows".
 std::string file_name(std::size_t id, std::string_view content);
 
 }  // namespace tensorgraft::embeddings

@@ -11,11 +11,11 @@
 namespace tensorgraft::embeddings {
 namespace {
 
-/// What a key adds to its value in a command or a reply. Counting it keeps those, too, to about
-/// the size of a block, however narrow the rows.
+/// The bytes that a key adds to its value in a command or a reply. Counting them keeps a pipeline
+/// to about the size of a block, however narrow the rows are.
 constexpr std::int64_t key_overhead_bytes = 128;
 
-/// Only rows too wide for an ordinary block need the large one.
+/// Asks for the worker's large buffer, for rows that are too wide for an ordinary block.
 constexpr Access large_block{.scattered = true};
 
 }  // namespace

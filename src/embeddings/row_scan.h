@@ -12,10 +12,10 @@
 
 namespace tensorgraft::embeddings {
 
-/// Of their rows, which is what progress counts.
+/// The size of the tables' rows, without ids. Progress is counted in these bytes.
 std::uint64_t total_bytes(std::span<const Table> tables);
 
-/// Rows of one table, from the first of a key on.
+/// Rows `first` up to `end` of one table. `first` is the first row of a key.
 struct RowRange {
   std::size_t table;
   std::int64_t first;
@@ -27,24 +27,24 @@ struct Batch {
   std::size_t table_id;
   const Table& source;
   const StoredTable& table;
-  /// Counts through all tables, alike in every pass over the same rows.
+  /// The batch's position among those of all tables, the same in every scan of the same rows.
   std::size_t number;
   std::int64_t first_row;
   std::int64_t rows;
   Worker& worker;
 
-  /// The number that ends each of its keys: a row's id, or a block's index.
+  /// The number at the end of each key of the batch: a row's id, or a block's index.
   std::vector<std::int64_t> read_key_numbers() const;
-  /// In the worker's buffer.
+  /// Reads the rows into the worker's buffer.
   Bytes read_rows() const;
-  /// What those two add to the checksum of the table's ids followed by its rows.
+  /// The batch's contribution to StoredTable::crc32c, given the results of the two reads above.
   std::uint32_t checksum_share(std::span<const std::int64_t> numbers, Bytes values) const;
 };
 
 /// One job over all rows of some tables, or over one range.
 class RowScan {
  public:
-  /// `layouts` describes `tables`, one for one.
+  /// `layouts[i]` describes `tables[i]`.
   RowScan(std::span<const Table> tables, std::span<const StoredTable> layouts,
           const JobOptions& job, std::optional<RowRange> range = {});
 
@@ -65,16 +65,16 @@ class RowScan {
   Engine engine_;
 };
 
-/// Leaves the checksums 0.
+/// lay_out() for each table. The checksums are left 0.
 Manifest lay_out_all(std::span<const Table> tables, KeyLayout layout);
 
-/// For each table its checksum, or the share of `range` in it. Verifies what it reads.
+/// Each table's checksum, or the contribution of `range` to it. Verifies what it reads.
 std::vector<std::uint32_t> checksums_of(std::span<const Table> tables,
                                         std::span<const StoredTable> layouts, const JobOptions& job,
                                         std::optional<RowRange> range = {});
 
-/// Lays the tables out and reads them once, for their checksums. So a damaged source, or a cast
-/// that overflows, is found before anything is written.
+/// Lays the tables out and reads them once to compute their checksums. A damaged source or a cast
+/// that overflows is therefore found before anything is written.
 Manifest describe(std::span<const Table> tables, KeyLayout layout, const JobOptions& job);
 
 }  // namespace tensorgraft::embeddings

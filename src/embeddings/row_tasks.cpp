@@ -7,8 +7,8 @@ namespace {
 
 constexpr std::uint64_t described_bytes = 256 << 20;
 
-/// A task reads all of each stored checksum that it touches. So it gets one part, which has its
-/// own, or all of a table whose parts are interleaved.
+/// The number of tasks that compute a table's checksum. A task reads all of each checksummed extent
+/// that it touches, so it gets one part, or the whole table if the parts are interleaved.
 std::int64_t pieces_to_describe(const Table& table) {
   bool has_checksums = false;
   table.rows.impl().for_each_extent(
@@ -52,7 +52,7 @@ Manifest describe(std::span<const Table> tables, KeyLayout layout, const JobOpti
   for (std::size_t id = 0; id < tables.size(); ++id) {
     const std::int64_t rows = manifest.tables[id].rows;
     const std::int64_t pieces = std::min(pieces_to_describe(tables[id]), rows);
-    // As TensorFlow cuts a table: the first parts have a row more.
+    // Cut the table as TensorFlow does: the first `rows % pieces` parts have one more row.
     const auto start = [&](std::int64_t i) {
       return (rows / pieces * i) + std::min(i, rows % pieces);
     };

@@ -42,20 +42,6 @@ void refuse_ssd_tier(const Checkpoint& checkpoint, const Variable& variable) {
   }
 }
 
-Tensor stacked(const std::vector<Tensor>& parts) {
-  Shape shape = parts.front().shape();
-  std::vector<Piece> pieces;
-  Shape start(shape.size());
-  for (const Tensor& part : parts) {
-    pieces.push_back({start, part});
-    if (__builtin_add_overflow(start[0], part.shape()[0], &start[0])) {
-      throw limit_exceeded("it has too many rows");
-    }
-  }
-  shape[0] = start[0];
-  return mosaic(parts.front().dtype(), std::move(shape), std::move(pieces));
-}
-
 Tensor ids_of(const Variable::Shard& part) {
   const Tensor& keys = part.keys->tensor;
   if (keys.shape() != Shape{part.values->tensor.shape()[0]}) {
@@ -74,7 +60,7 @@ Tensor ids_of(const Variable::Shard& part) {
                    });
 }
 
-/// The rows in each slice of a variable. Slices that lie side by side count once.
+/// Appends the number of rows in each partition. Partitions of the same rows count once.
 void append_part_rows(const Entry& entry, std::vector<std::int64_t>& part_rows) {
   std::set<std::pair<std::int64_t, std::int64_t>> ranges;
   for (const Partition& slice : entry.partitions) {
@@ -99,9 +85,9 @@ Table join_parts(const Variable& variable, Strategy strategy) {
     append_part_rows(*part.values, part_rows);
     if (variable.keyed) ids.push_back(ids_of(part));
   }
-  Table table{variable.name, stacked(rows), std::nullopt, strategy, std::ssize(part_rows)};
+  Table table{variable.name, concatenate(rows, 0), std::nullopt, strategy, std::ssize(part_rows)};
   if (variable.keyed) {
-    table.ids = stacked(ids);
+    table.ids = concatenate(ids, 0);
   } else if (strategy == Strategy::mod) {
     table.rows = interleave(table.rows, part_rows);
   }

@@ -6,10 +6,10 @@
 
 namespace tensorgraft::embeddings {
 
-/// Throws data_loss when a part is missing or does not fit the others.
+/// Joins a variable's parts. Throws data_loss when a part is missing or does not fit the others.
 Table join(const Checkpoint& checkpoint, const Variable& variable, Strategy strategy);
 
-/// For when no table is found. It says what `--table` could take instead.
+/// The error for a checkpoint without tables. It suggests matrices that `--table` could select.
 Error no_tables(const Checkpoint& checkpoint);
 
 }  // namespace tensorgraft::embeddings

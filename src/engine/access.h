@@ -2,11 +2,11 @@
 
 namespace tensorgraft {
 
-/// How a tensor reads best.
+/// The access pattern that reads a tensor fastest.
 struct Access {
   /// One thread should read it from first to last.
   bool in_order = false;
-  /// A block's bytes lie far apart, as in a transpose, so blocks should be as large as can be.
+  /// A block's bytes lie far apart, as in a transpose, so blocks should be as large as possible.
   bool scattered = false;
 };
 

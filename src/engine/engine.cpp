@@ -16,16 +16,16 @@
 namespace tensorgraft {
 namespace {
 
-// A worker's share of the budget: half for its buffer, a quarter for a large scratch, and the rest
-// for ordinary ones. Ordinary blocks are far smaller than that, so as to stay in the cache.
+// A worker spends half of its share of the budget on its buffer, a quarter on one large scratch,
+// and the rest on ordinary scratches. Ordinary blocks are far smaller, to stay in the cache.
 constexpr std::size_t plain_block_bytes = 512 << 10;
 constexpr std::size_t plain_scratch_bytes = 256 << 10;
 constexpr std::size_t largest_block_bytes = 64 << 20;
-/// Below this a further thread gains less than the smaller blocks lose.
+/// With less memory or data than this for each thread, another thread costs more than it gains.
 constexpr std::uint64_t worthwhile_worker_bytes = 256 << 10;
 constexpr std::uint64_t least_worker_bytes = 8 << 10;
 
-/// More would only wait for the network, and each would want other pieces kept.
+/// More threads would only wait for the network, and each would need more read-ahead kept for it.
 constexpr std::size_t most_remote_threads = 8;
 
 constexpr auto report_interval = std::chrono::milliseconds(50);
@@ -119,7 +119,7 @@ std::size_t Engine::block_bytes(Access access) const {
 void Engine::expect(const SourceRange& range) {
   const Source& source = *range.source;
   if (!source.is_remote() || range.size == 0 || range.offset >= source.size()) return;
-  // Deflated bytes take less room than their extent says.
+  // The extent of deflated bytes counts them inflated, so it may reach past the end of the file.
   const std::uint64_t size = std::min(range.size, source.size() - range.offset);
   expected_.push_back(source.frame() != nullptr ? *source.frame()
                                                 : SourceRange{range.source, range.offset, size});
@@ -127,7 +127,7 @@ void Engine::expect(const SourceRange& range) {
 
 std::unique_ptr<ReadAhead> Engine::start_reading_ahead() {
   if (expected_.empty()) return nullptr;
-  // A sixteenth is for the threads' own blocks.
+  // A sixteenth of the budget is left for the threads' own blocks.
   const std::uint64_t budget = options_.max_memory / 16 * (shares_budget_ ? 7 : 15);
   return std::make_unique<ReadAhead>(std::exchange(expected_, {}), budget);
 }
@@ -144,7 +144,7 @@ void Engine::run(const std::function<Task()>& next) {
   const auto guarded = [&](const auto& body) {
     const auto fail = [&](bool echo) {
       const std::scoped_lock lock(mutex);
-      // A task that was merely stopped must not hide the cause.
+      // A task that was cancelled by another's failure must not hide that failure.
       if (!failure || (failure_is_echo && !echo)) failure = std::current_exception();
       failure_is_echo &= echo;
       stopped_ = true;

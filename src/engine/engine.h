@@ -20,7 +20,7 @@ namespace tensorgraft {
 class Engine;
 class ReadAhead;
 
-/// One thread's share of a job: its buffers, and its way to stored bytes.
+/// One thread's state in a job: its buffers, and its access to stored bytes.
 class Worker {
  public:
   explicit Worker(Engine& engine) : engine_(engine) {}
@@ -28,7 +28,7 @@ class Worker {
   /// Working memory for the length of a scope. A tensor kind holds one or two while it reads.
   class Scratch {
    public:
-    /// Scattered access gets a larger one, where the budget has room.
+    /// Scattered access gets the worker's one large scratch, if that is free.
     explicit Scratch(Worker& worker, Access access = {});
     Scratch(const Scratch&) = delete;
     Scratch& operator=(const Scratch&) = delete;
@@ -44,11 +44,11 @@ class Worker {
   };
 
   std::size_t scratch_bytes() const;
-  /// The task's own buffer, of Engine::block_bytes(access).
+  /// The buffer for the current task's block, of Engine::block_bytes(access).
   MutableBytes buffer(Access access);
 
   void read(const ExtentPtr& extent, std::uint64_t offset, MutableBytes out);
-  /// For readers that go to a source by themselves: the job fails if it changes meanwhile.
+  /// Makes the job fail if `source` changes before it ends. For code that bypasses read().
   void watch(const SourcePtr& source);
 
   /// Counts progress. Throws when the job is cancelled, so long tasks call it after every block.
@@ -61,11 +61,11 @@ class Worker {
         once_erased(key, [&] { return std::make_shared<const T>(compute()); }));
   }
 
-  /// Casts add to it; whoever knows the tensor's name takes from it.
+  /// Counts values that overflow in casts. The caller that knows the tensor's name resets it.
   std::uint64_t overflows = 0;
 
  private:
-  /// Never touched until used, so that a small job stays small.
+  /// A buffer that is allocated on first use, so that a small job stays small.
   class Memory {
    public:
     MutableBytes get(std::size_t size);
@@ -93,7 +93,7 @@ class Engine {
  public:
   using Task = std::function<void(Worker&)>;
 
-  /// `total_bytes` is for progress, and spares a small job the threads.
+  /// `total_bytes` is the total of the progress reports. A small total starts no threads.
   Engine(const JobOptions& options, std::uint64_t total_bytes);
 
   /// How much of a tensor one task should take at a time.
@@ -101,7 +101,7 @@ class Engine {
 
   /// Announces what the next run() reads, in order, so that a store's bytes can be fetched ahead.
   void expect(const SourceRange& range);
-  /// Leaves half of the budget to an upload.
+  /// Leaves half of the memory budget to an upload that runs at the same time.
   void share_budget() { shares_budget_ = true; }
 
   /// Runs tasks until `next`, which is called under a lock, returns an empty one.
@@ -112,7 +112,7 @@ class Engine {
   /// Checks every extent that the tasks touched, reading the rest of those read in part.
   void verify();
 
-  /// The first worker, for what is too little to be a task.
+  /// The calling thread's worker, for reads that are too small to be worth a task.
   Worker& worker() { return *workers_.front(); }
 
  private:

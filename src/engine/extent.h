@@ -16,7 +16,7 @@ struct Checksum {
   std::uint32_t value;
 };
 
-/// Yields bytes that are not stored as they are, from first to last.
+/// Decodes a stream, such as a deflated zip member, sequentially from its start.
 class Decoder {
  public:
   Decoder() = default;
@@ -32,10 +32,10 @@ class Decoder {
 struct Extent {
   /// With a decoder, `size` counts decoded bytes.
   SourceRange range;
-  /// What errors call it.
+  /// The name of the tensor, for errors.
   SharedText tensor;
   std::optional<Checksum> checksum{};
-  /// Set when the bytes can only be had in order.
+  /// Set when the bytes are encoded, and so can only be read sequentially.
   std::function<std::unique_ptr<Decoder>()> decoder{};
 };
 

@@ -9,12 +9,13 @@
 namespace tensorgraft {
 namespace {
 
-/// A piece that adjoins no other is not worth a record when it is small, or when there are very
-/// many. Its bytes are then read again when the extent is settled.
+/// The ledger does not record a piece that adjoins no recorded range if the piece is small, or if
+/// the job has very many ranges. settle() then reads those bytes again.
 constexpr std::size_t smallest_lone_piece = 1024;
 constexpr std::int64_t most_ranges = 1 << 17;
 
-/// Decoding from the start again is fine for a second reader, but not for a transpose.
+/// An extent is decoded from its start this many times before it is spilled to a temporary file.
+/// That allows a second reader, but not the many passes of a transpose.
 constexpr int passes_before_spill = 2;
 
 void check(const Extent& extent, Checksum stored, std::uint32_t computed) {
@@ -45,7 +46,8 @@ struct Ledger::Account {
   int passes = 0;
   std::optional<std::uint64_t> spill_offset;
 
-  /// Takes on a range unless part of it is claimed already. `ranges` counts those of the job.
+  /// Claims a range for summing, unless it overlaps a claimed one or is not worth a record.
+  /// `ranges` counts the claimed ranges of the whole job.
   bool claim(std::uint64_t start, std::uint64_t end, std::atomic<std::int64_t>& ranges) {
     const std::scoped_lock lock(mutex);
     const auto after = claimed.lower_bound(start);
@@ -182,7 +184,7 @@ void Ledger::read_decoded(Account& account, std::uint64_t offset, MutableBytes o
 }
 
 void Ledger::decode(Account& account, MutableBytes out) {
-  // A decoder that has thrown is of no further use to the other threads.
+  // Take the decoder out first, so that no other thread uses it after it has thrown.
   std::unique_ptr<Decoder> decoder = std::move(account.decoder);
   if (!decoder) throw Error(ErrorKind::cancelled, "decoding failed on another thread");
   decoder->next(out);

@@ -25,9 +25,9 @@ class Ledger {
 
   void read(const ExtentPtr& extent, std::uint64_t offset, MutableBytes out, Worker& worker);
 
-  /// The extents of which only a part has been seen.
+  /// The extents with a checksum of which only a part has been read.
   std::vector<ExtentPtr> unsettled();
-  /// Reads the rest of one of those, and so checks it.
+  /// Reads the rest of an unsettled extent, which checks its checksum.
   void settle(const ExtentPtr& extent, Worker& worker);
 
   void watch(const SourcePtr& source);

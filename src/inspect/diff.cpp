@@ -47,8 +47,8 @@ std::uint64_t total_bytes(std::span<const Pair> pairs) {
   return bytes;
 }
 
-/// Compares the names that both sides have. Most pairs are settled by their bytes, which is fast;
-/// only the others are read again, as numbers.
+/// Compares the tensors whose names both sides have. Most pairs have equal bytes, which is fast to
+/// check. Only the others are read again, as numbers.
 class Comparison {
  public:
   Comparison(Diff& result, const DiffOptions& options) : result_(result), options_(options) {}
@@ -136,7 +136,7 @@ class Comparison {
   std::uint64_t unread_ = 0;
 };
 
-/// The stored entries of `own` that `other` has no name for.
+/// The stored entries of `own` whose names `other` lacks.
 Entries unmatched(const Checkpoint& own, const Checkpoint& other) {
   Entries entries;
   for (const Entry& entry : own.entries()) {
@@ -145,8 +145,8 @@ Entries unmatched(const Checkpoint& own, const Checkpoint& other) {
   return entries;
 }
 
-/// Groups the entries of both sides by dtype, shape and digest. Reads only those that have a
-/// counterpart by the first two.
+/// Groups the entries of both sides by dtype, shape and digest. Hashes only the entries whose dtype
+/// and shape occur on the other side.
 std::vector<std::array<Entries, 2>> by_content(const std::array<Entries, 2>& sides,
                                                const JobOptions& job) {
   using Form = std::pair<DType, Shape>;
@@ -208,7 +208,7 @@ void pair_renamed(const std::array<Entries, 2>& sides, const JobOptions& job, Di
   }
 }
 
-/// What cannot be measured is the worst.
+/// The sort key of a change. A change that cannot be measured ranks as the worst.
 std::pair<double, double> badness_of(const Change& change) {
   if (!change.measure) return {INFINITY, INFINITY};
   return {change.measure->relative, change.measure->largest};

@@ -10,7 +10,7 @@ std::string digest_of(const TensorImpl& tensor, Worker& worker) {
   if (!tensor.has_values()) return "";
   Sha256 hash;
   if (holds_strings(tensor.dtype())) {
-    // A variant has no digest, but is still read, which checks it.
+    // A variant gets no digest, but is still read, so that its checksum is checked.
     for_each_string(tensor, worker, [&](std::string_view element) {
       hash.add(bytes_of(encoded<std::uint64_t>(element.size())));
       hash.add(bytes_of(element));

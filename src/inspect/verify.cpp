@@ -24,8 +24,8 @@ class Examination {
   Examination(const Checkpoint& checkpoint, const VerifyOptions& options, Damage& damage)
       : checkpoint_(checkpoint), options_(options), damage_(damage) {}
 
-  /// A job ends at its first fault, and one checksum may cover several tensors. So once the job
-  /// for all has failed, each tensor gets a job of its own.
+  /// Reads all tensors in one job. If that fails, reads each tensor in a job of its own to find the
+  /// damaged ones: a job stops at its first error, and one checksum may cover several tensors.
   void run() {
     try {
       read(checkpoint_.entries(), options_.job);
@@ -122,7 +122,7 @@ Verification verify_one(const std::string& path, const VerifyOptions& options) {
   } catch (Error& error) {
     if (error.kind() == ErrorKind::cancelled) throw;
     result.problems = {error.in_file(path)};
-    // A file that the checkpoint needs is missing from it; the path itself, from the request.
+    // A missing file of the checkpoint is damage, but a missing path means nothing was examined.
     result.examined = error.kind() == ErrorKind::data_loss ||
                       (error.kind() == ErrorKind::not_found && error.file() != Path(path).text());
   }

@@ -8,7 +8,7 @@
 namespace tensorgraft {
 namespace {
 
-/// A one-byte type has so few values that each is cast once and then looked up.
+/// A one-byte dtype has only 256 values, so each is cast once and the rest is table look-ups.
 template <typename Out>
 std::uint64_t cast_by_table(DType from, const std::byte* in, DType to, std::byte* out,
                             std::size_t count) {

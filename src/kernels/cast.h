@@ -13,7 +13,7 @@ namespace tensorgraft {
 std::uint64_t cast_floats(DType from, const std::byte* in, DType to, std::byte* out,
                           std::size_t count);
 
-/// The plain form, one value at a time. cast_floats() gives the same bits on every machine.
+/// The scalar reference implementation. cast_floats() gives the same bits on every machine.
 std::uint64_t cast_floats_reference(DType from, const std::byte* in, DType to, std::byte* out,
                                     std::size_t count);
 

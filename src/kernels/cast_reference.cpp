@@ -15,8 +15,8 @@ enum class Specials : std::uint8_t {
   nan_minus_zero  ///< No Inf; NaN takes the place of -0.
 };
 
-/// A binary floating type no wider than double, through which every cast goes: widening to double
-/// is exact, so a cast rounds once.
+/// A binary floating type no wider than double. Every cast decodes to a double and encodes from it.
+/// Widening to double is exact, so a cast rounds only once.
 class FloatFormat {
  public:
   FloatFormat(int exponent_bits, int mantissa_bits, int bias, Specials specials)
@@ -63,7 +63,7 @@ class FloatFormat {
     return sign | first_special() | (specials_ == Specials::ieee ? hidden_bit_ / 2 : 0);
   }
 
-  /// The magnitude nearest to `value`, as if the exponent had no upper end.
+  /// The bits of the magnitude nearest to `value`, as if the exponent had no upper limit.
   std::uint64_t rounded(double value) const {
     const auto bits = std::bit_cast<std::uint64_t>(value);
     if (mantissa_bits_ == 52) return bits;
@@ -74,7 +74,7 @@ class FloatFormat {
     const std::uint64_t digits = (bits & (one - 1)) | one;
     const std::uint64_t just_under_half = (std::uint64_t{1} << (dropped - 1)) - 1;
     const std::uint64_t kept = (digits + just_under_half + (digits >> dropped & 1)) >> dropped;
-    // The hidden bit, and any carry from rounding, add themselves to the exponent.
+    // The hidden bit and any carry from rounding overflow into the exponent field, as intended.
     return (static_cast<std::uint64_t>(std::max(exponent - 1, 0)) << mantissa_bits_) + kept;
   }
 

@@ -6,7 +6,7 @@
 namespace tensorgraft {
 namespace {
 
-/// `Width` is the cell's size where the compiler should know it, or else 0.
+/// `Width` is the size of a cell as a constant, or 0 to use `width`.
 template <std::size_t Width>
 void copy_cells(const std::byte* from, std::byte* to, CopyAxis outer, CopyAxis inner,
                 std::size_t width) {
@@ -19,7 +19,7 @@ void copy_cells(const std::byte* from, std::byte* to, CopyAxis outer, CopyAxis i
 
 using Row [[gnu::vector_size(16)]] = std::uint16_t;
 
-/// The cells of `a` and `b` in turn, from the halves that start at 16-bit lane `At`.
+/// Interleaves the cells of `a` and `b`, from the halves that start at 16-bit lane `At`.
 template <std::size_t Width, int At>
 Row interleaved(Row a, Row b) {
   if constexpr (Width == 2) {
@@ -30,7 +30,7 @@ Row interleaved(Row a, Row b) {
                                  At + 11);
 }
 
-/// Transposes a square of 16 bytes a side, by interleaving its rows once for each halving.
+/// Transposes a square of 16 bytes a side, by interleaving its rows log2(side) times.
 template <std::size_t Width>
 void transpose_square(const std::byte* from, std::int64_t from_stride, std::byte* to,
                       std::int64_t to_stride) {
@@ -55,7 +55,7 @@ void transpose_square(const std::byte* from, std::int64_t from_stride, std::byte
   for (int i = 0; i < side; ++i) store(to + (i * to_stride), rows[i]);
 }
 
-/// Copies one tile in which `inner` runs along the destination.
+/// Copies one tile. `inner` is the destination's innermost axis.
 template <std::size_t Width>
 void copy_tile(const std::byte* from, std::byte* to, CopyAxis outer, CopyAxis inner,
                std::size_t width) {
@@ -90,7 +90,7 @@ void copy_plane(const std::byte* from, std::byte* to, CopyAxis outer, CopyAxis i
   }
 }
 
-/// Loops over all but the last two axes, which make the planes.
+/// Loops over the outer axes, and copies the plane of the last two axes for each index.
 void copy_planes(const std::byte* from, std::byte* to, std::span<const CopyAxis> axes,
                  std::size_t width) {
   if (axes.size() > 2) {

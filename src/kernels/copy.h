@@ -17,15 +17,15 @@ struct CopyAxis {
   std::int64_t to;
 };
 
-/// The same copy in as few axes as can express it, in the order of the source's bytes: largest
-/// source stride first. Axes of size 1 are gone, so a single cell has none.
+/// Describes a copy in the fewest axes, sorted by falling source stride. Axes of size 1 are dropped
+/// and contiguous axes are merged, so the copy of a single cell has no axes.
 std::vector<CopyAxis> copy_axes(const Shape& size, const Shape& from, const Shape& to);
 
 /// Copies cells of `width` bytes along axes from copy_axes(). Transposes are tiled for the cache.
 void copy_strided(const std::byte* from, std::byte* to, std::span<const CopyAxis> axes,
                   std::size_t width);
 
-/// Turns big-endian values into little-endian ones. The halves of a complex number swap apart.
+/// Converts big-endian values to little-endian, each half of a complex number separately.
 void swap_byte_order(MutableBytes values, DType dtype);
 
 }  // namespace tensorgraft

@@ -26,7 +26,7 @@ class Polynomial {
     }
   }
 
-  /// `value` times x^(8 * bytes), which is what appending that many zero bytes does to it.
+  /// `value` times x^(8 * bytes): the effect on a CRC of appending that many zero bytes.
   constexpr std::uint32_t shift(std::uint32_t value, std::uint64_t bytes) const {
     for (; bytes != 0; bytes &= bytes - 1) {
       value = multiply(value, byte_powers_[std::countr_zero(bytes)]);
@@ -34,7 +34,7 @@ class Polynomial {
     return value;
   }
 
-  /// shift() by a fixed count, as a look-up for each byte of the value.
+  /// Tables that compute shift() by a fixed count with one look-up for each byte of the value.
   constexpr auto shift_tables(std::uint64_t bytes) const {
     std::array<std::array<std::uint32_t, 256>, 4> tables{};
     for (std::uint32_t i = 0; i < 1024; ++i) {
@@ -105,7 +105,7 @@ std::uint64_t past_one_lane(std::uint64_t state) {
          tables[3][state >> 24];
 }
 
-/// The instruction takes three cycles but can start on every one, so three lanes run at once.
+/// The instruction takes three cycles but can start on every cycle, so three lanes run at once.
 template <CrcKind Kind>
 [[TENSORGRAFT_CRC]] std::uint32_t crc_by_instruction(Bytes bytes, std::uint32_t crc) {
   std::uint64_t state = ~crc;
@@ -129,9 +129,9 @@ template <CrcKind Kind>
 
 constexpr std::size_t fold_bytes = 256;
 
-/// Multiplies each 16 bytes by the power of x that moves them `fold_bytes` on, and adds them to the
-/// bytes there. What is left at the end has the checksum of the whole. libdeflate does the same,
-/// but Debian 12's uses registers half as wide.
+/// CRC folding: multiplies each 16 bytes by the power of x that moves them `fold_bytes` ahead, and
+/// adds them to the bytes there. The last `fold_bytes` then have the checksum of the whole.
+/// libdeflate does the same, but Debian 12's version uses registers half as wide.
 [[gnu::target("avx2,vpclmulqdq")]] std::uint32_t crc32_by_folding(Bytes bytes, std::uint32_t crc) {
   // x^(8n + 31) and x^(8n - 33), for the two halves.
   constexpr std::uint32_t x7 = 1U << (31 - 7);
@@ -185,7 +185,7 @@ std::uint32_t crc_of(CrcKind kind, Bytes bytes, std::uint32_t crc) {
 }
 
 std::uint32_t crc_share(CrcKind kind, std::uint32_t crc, std::uint64_t bytes_after) {
-  return (kind == CrcKind::crc32c ? castagnoli : ieee).shift(crc, bytes_after);
+  return polynomial_of(kind).shift(crc, bytes_after);
 }
 
 }  // namespace tensorgraft

@@ -9,7 +9,7 @@
 namespace tensorgraft {
 namespace {
 
-/// `Number` is `Real`, or a complex number of two.
+/// `Number` is `Real` or std::complex<Real>.
 template <typename Real, typename Number = Real>
 Distance measure(DType a_dtype, Bytes a_bytes, DType b_dtype, Bytes b_bytes, double atol,
                  double rtol) {
@@ -45,7 +45,7 @@ Distance Distance::of(DType a_dtype, Bytes a, DType b_dtype, Bytes b, double ato
   if (is_complex(a_dtype)) {
     return measure<long double, std::complex<long double>>(a_dtype, a, b_dtype, b, atol, rtol);
   }
-  // A double holds neither every 64-bit integer nor the square of every double.
+  // A double can hold neither every 64-bit integer nor the square of every double.
   const bool wide = info(a_dtype).cell_bytes == 8 || info(b_dtype).cell_bytes == 8;
   return (wide ? measure<long double> : measure<double>)(a_dtype, a, b_dtype, b, atol, rtol);
 }

@@ -8,7 +8,7 @@ namespace tensorgraft {
 
 /// How far values `a` are from values `b`. NaN equals NaN, and is infinitely far from all else.
 struct Distance {
-  /// Of as many values on each side, at most batch_elements, all real or all complex.
+  /// `a` and `b` hold the same number of values, at most batch_elements, all real or all complex.
   /// A pair differs when |a - b| > atol + rtol * |b|.
   static Distance of(DType a_dtype, Bytes a, DType b_dtype, Bytes b, double atol, double rtol);
 
@@ -20,7 +20,7 @@ struct Distance {
   std::uint64_t differing = 0;
   double largest = 0;
   long double difference_squares = 0;
-  /// Of the finite values of `b`.
+  /// The sum of the squares of the finite values of `b`.
   long double reference_squares = 0;
 };
 

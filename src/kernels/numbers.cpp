@@ -24,7 +24,7 @@ void convert(Bytes values, Number* out, Decode decode = {}) {
   }
 }
 
-/// Every narrower float is exactly a float32.
+/// Goes through float32, which represents every narrower float exactly.
 template <typename Number>
 void convert_narrow_floats(DType dtype, Bytes values, Number* out) {
   const std::size_t width = info(dtype).cell_bytes;

@@ -9,7 +9,7 @@
 
 namespace tensorgraft {
 
-/// The most elements that the kernels on numbers take at once. So many fit in the nearest cache.
+/// The most elements that a numeric kernel takes in one call, so that a batch fits in the L1 cache.
 inline constexpr std::size_t batch_elements = 2048;
 
 /// Booleans, integers and floats.
@@ -17,11 +17,11 @@ bool is_real(DType dtype);
 inline bool is_complex(DType dtype) { return info(dtype).kind == DTypeKind::complex; }
 inline bool is_numeric(DType dtype) { return is_real(dtype) || is_complex(dtype); }
 
-/// The dtype of either half of a complex number. Any other dtype is its own.
+/// The dtype of the real and imaginary parts of a complex dtype. Any other dtype is unchanged.
 DType part_of(DType dtype);
 
-/// Converts the values of a real dtype, or the halves of complex ones. `Number` is float, double or
-/// long double, which alone holds every 64-bit integer.
+/// Converts the values of a real dtype, or the real and imaginary parts of a complex one. `Number`
+/// is float, double or long double. Only long double holds every 64-bit integer.
 template <typename Number>
 void widen(DType dtype, Bytes values, Number* out);
 

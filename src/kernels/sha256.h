@@ -13,7 +13,7 @@ class Sha256 {
   ~Sha256();
 
   void add(Bytes bytes);
-  /// Ends the hash.
+  /// Returns the digest. Nothing may be added afterwards.
   std::string hex();
 
  private:

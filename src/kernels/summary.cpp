@@ -10,7 +10,7 @@
 namespace tensorgraft {
 namespace {
 
-/// A batch as doubles.
+/// A batch of values as doubles, with each complex value replaced by its magnitude.
 class Reals {
  public:
   Reals(DType dtype, Bytes values) : count_(values.size() / info(dtype).cell_bytes) {
@@ -52,14 +52,14 @@ Summary plain_summary(const Reals& values) {
   return summary;
 }
 
-/// Empty when a value is not finite, which shows in the sum, so the vector code need not look.
+/// Empty when a value is not finite. The sum shows that, so the vector code need not test for it.
 std::optional<Summary> summary_of_floats(const std::byte* floats, std::size_t count) {
   const LaneSums lanes = vector_kernels().front().sums(floats, count);
   const double sum = std::accumulate(lanes.sums.begin(), lanes.sums.end(), 0.0);
   if (!std::isfinite(sum)) return std::nullopt;
   const double squares = std::accumulate(lanes.squares.begin(), lanes.squares.end(), 0.0);
   const double shift = sum / static_cast<double>(count);
-  // Which of -0 and 0 a path finds depends on its width. Adding 0 makes both 0.
+  // Whether a path finds -0 or 0 depends on its register width. Adding 0 makes both 0.
   return Summary{.zeros = lanes.zeros,
                  .finite = count,
                  .min = lanes.min + 0.0,
@@ -68,7 +68,7 @@ std::optional<Summary> summary_of_floats(const std::byte* floats, std::size_t co
                  .squares = std::max(0.0, squares - (sum * shift))};
 }
 
-/// For whole groups of a dtype whose values are all floats.
+/// Empty unless the count is a multiple of the lanes and float32 holds every value of the dtype.
 std::optional<Summary> vector_summary(DType dtype, Bytes values) {
   const std::size_t count = values.size() / info(dtype).cell_bytes;
   if (count == 0 || count % LaneSums::lanes != 0) return std::nullopt;

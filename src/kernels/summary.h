@@ -19,7 +19,7 @@ struct Summary {
   std::uint64_t nan = 0;
   std::uint64_t inf = 0;
   std::uint64_t zeros = 0;
-  /// The rest covers only these.
+  /// The number of finite values. The fields below describe only those.
   std::uint64_t finite = 0;
   double min = std::numeric_limits<double>::infinity();
   double max = -std::numeric_limits<double>::infinity();

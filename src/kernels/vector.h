@@ -12,15 +12,15 @@
 
 namespace tensorgraft {
 
-/// What the statistics of some float32 are made from. Value `i` adds to lane `i % lanes` however
-/// wide the registers are, so that every path rounds alike.
+/// The partial sums from which the statistics of float32 values are computed. Value `i` adds to
+/// lane `i % lanes` however wide the registers are, so that every path rounds alike.
 struct LaneSums {
   static constexpr std::size_t lanes = 16;
 
-  /// Of the distances from the first value, and of their squares.
+  /// The sums of the differences from the first value, and of their squares.
   std::array<double, lanes> sums{};
   std::array<double, lanes> squares{};
-  // These mean nothing when a value is NaN.
+  // These three are unspecified when a value is NaN.
   float min = 0;
   float max = 0;
   std::uint32_t zeros = 0;
@@ -31,7 +31,7 @@ struct VectorKernels {
   using Cast = std::uint64_t (*)(const std::byte* in, std::byte* out, std::size_t count);
 
   std::string_view name;
-  /// Null for a pair that has no vector code.
+  /// Returns null for a pair of dtypes that has no vector code.
   Cast (*cast)(DType from, DType to);
   /// `count` is a multiple of LaneSums::lanes, and not 0. The values need no alignment.
   LaneSums (*sums)(const std::byte* floats, std::size_t count);

@@ -8,8 +8,8 @@
 #include "kernels/cast.h"
 #include "kernels/vector.h"
 
-// The one source of every path. A path's file defines TENSORGRAFT_TARGET, the attribute that lets a
-// function use its instructions, and a class `Simd` with what C++ operators cannot say:
+// The vector kernels, written once. Each instruction set's file defines TENSORGRAFT_TARGET, the
+// attribute that enables it, and a class `Simd` with the operations that C++ operators lack:
 //
 //   Floats, Ints, Doubles            one register each; Ints are unsigned
 //   WideFloats                       as many doubles as Floats has lanes
@@ -39,7 +39,7 @@ class VectorSource {
     return dtype == DType::float32 ? 4 : 2;
   }
 
-  /// The least magnitude that does not fit.
+  /// The smallest magnitude that overflows when it is cast to `dtype`.
   static constexpr float limit_of(DType dtype) {
     if (dtype == DType::float16) return 65520;
     return dtype == DType::bfloat16 ? 0x1.ffp127F : std::numeric_limits<float>::infinity();
@@ -77,7 +77,7 @@ class VectorSource {
     }
   }
 
-  /// A group that holds a NaN, or a value that does not fit, goes to the reference instead. So the
+  /// A register that holds a NaN or a value that overflows goes to the scalar reference, so the
   /// vector code needs no special cases.
   template <DType From, DType To>
   [[TENSORGRAFT_TARGET]] static std::uint64_t cast(const std::byte* in, std::byte* out,
@@ -109,7 +109,7 @@ class VectorSource {
   }
 
   static VectorKernels::Cast cast_kernel(DType from, DType to) {
-    // To anything narrower, the way through float32 would round twice.
+    // From float64 to a dtype narrower than float32, going through float32 would round twice.
     if (from == DType::float64 && to == DType::float32) return cast<DType::float64, DType::float32>;
     if (from == DType::float32) return cast_kernel_from<DType::float32>(to);
     if (from == DType::bfloat16) return cast_kernel_from<DType::bfloat16>(to);

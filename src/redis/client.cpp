@@ -27,14 +27,14 @@ std::string_view hint_for(std::string_view code) {
   return "";
 }
 
-/// The first retry is at once, as most follow a redirection.
+/// Exponential back-off. The first retry is immediate, since most retries follow a redirection.
 class BackOff {
  public:
   explicit BackOff(const WaitPolicy& wait_policy) : wait_policy_(wait_policy) {}
 
   void reset() { deadline_.reset(); }
 
-  /// False once the time to wait is used up.
+  /// Waits before the next retry. Returns false once the WaitPolicy's timeout has passed.
   bool pause() {
     const Clock::time_point now = Clock::now();
     if (!deadline_) {
@@ -117,7 +117,7 @@ std::size_t Client::node_for(std::string_view key) const {
   return is_cluster() ? owners_[slot_of(key)] : 0;
 }
 
-/// A node that does not know its own host leaves it out.
+/// Finds or adds the node at `address`. A missing host name means the host of the node `told_by`.
 std::size_t Client::node_at(Address address, std::size_t told_by) {
   if (address.host.empty() || address.host == "?") address.host = nodes_[told_by].address.host;
   const std::size_t node = std::ranges::find(nodes_, address, &Node::address) - nodes_.begin();
@@ -152,7 +152,7 @@ void Client::learn_slots(const Reply& ranges, std::size_t told_by) {
   }
 }
 
-/// From the first node that answers. If none does, the commands that follow will say so.
+/// Asks each node until one answers. If none does, the next commands report the failure.
 void Client::refresh_slots() {
   slots_are_stale_ = false;
   for (std::size_t node = 0; node < nodes_.size(); ++node) {
@@ -187,7 +187,7 @@ std::vector<Reply> Client::deliver(const Commands& commands, std::optional<std::
       if (!back_off.pause()) throw error.with_hint(gave_up);
       continue;
     } catch (...) {
-      // Replies still on their way would be taken for those of the next commands.
+      // Replies that are still in flight would be mistaken for those of the next commands.
       disconnect();
       throw;
     }
@@ -198,7 +198,7 @@ std::vector<Reply> Client::deliver(const Commands& commands, std::optional<std::
   return replies;
 }
 
-/// Sends each command once, to all nodes at a time. Returns those to send again.
+/// Sends each pending command once, to all nodes concurrently. Returns those to send again.
 std::vector<Client::Pending> Client::attempt(const Commands& commands,
                                              std::span<const Pending> pending,
                                              std::vector<Reply>& replies) {
@@ -231,7 +231,7 @@ std::vector<Client::Pending> Client::attempt(const Commands& commands,
   return again;
 }
 
-/// Empty when the reply is final.
+/// Where to send a command again after this reply. Empty when the reply is final.
 std::optional<Client::Pending> Client::follow_up(Pending command, const Reply& reply,
                                                  std::size_t told_by) {
   if (!reply.is_error()) return std::nullopt;
@@ -243,7 +243,7 @@ std::optional<Client::Pending> Client::follow_up(Pending command, const Reply& r
     slots_are_stale_ = true;
     return command;
   }
-  // "MOVED SLOT HOST:PORT", and ASK alike.
+  // The reply is "MOVED SLOT HOST:PORT" or "ASK SLOT HOST:PORT".
   const std::vector<std::string_view> words = split(reply.text(), ' ');
   if ((code != "MOVED" && code != "ASK") || words.size() != 3) return std::nullopt;
   const std::optional<std::uint64_t> slot = parse_unsigned(words[1]);

@@ -11,18 +11,18 @@
 
 namespace tensorgraft::redis {
 
-/// One thread's way to a server or a cluster. It follows MOVED and ASK, and tries again with
-/// back-off while a node is away or busy, for as long as its WaitPolicy allows. So a command may
-/// run twice, and those of one pipeline in any order.
+/// A client of a server or a cluster, for one thread. It follows MOVED and ASK, and retries with
+/// back-off while a node is unreachable or busy, for as long as its WaitPolicy allows. So a command
+/// may run twice, and the commands of one pipeline may run in any order.
 class Client {
  public:
-  /// Connects and learns the cluster's slots. A server that is away now is an error at once.
+  /// Connects and learns the cluster's slots. Does not retry if the server is unreachable.
   Client(Endpoint endpoint, WaitPolicy wait_policy);
 
   /// Another client of the same deployment, which connects on first use.
   Client sibling() const;
 
-  /// For messages.
+  /// The URL without its credentials, for messages.
   std::string name() const { return endpoint_->url.shown(); }
   std::string name(const Address& node) const { return endpoint_->url.shown(node); }
   /// In a cluster, a command may have only one key.
@@ -35,7 +35,7 @@ class Client {
   std::vector<Reply> run(const Commands& commands);
   Reply call(Words words) { return std::move(run(words).front()); }
 
-  /// The nodes that hold keys, asked for afresh.
+  /// The nodes that hold keys. Asks the cluster again on each call.
   std::vector<Address> masters();
   const Address& owner_of(std::string_view key) const { return nodes_[node_for(key)].address; }
   /// A command for one node. An error is returned, not thrown.
@@ -52,7 +52,7 @@ class Client {
   /// A command that is still to be answered.
   struct Pending {
     std::size_t index;
-    /// Empty: whichever node owns its key.
+    /// Empty to send it to the node that owns its key.
     std::optional<std::size_t> node;
     bool asking = false;
   };
@@ -73,13 +73,13 @@ class Client {
 
   std::shared_ptr<const Endpoint> endpoint_;
   WaitPolicy wait_policy_;
-  /// The first is the URL's.
+  /// The first node is the one in the URL.
   std::vector<Node> nodes_;
   /// The node of each slot. Empty for a single server.
   std::vector<std::uint32_t> owners_;
   bool slots_are_stale_ = false;
   bool disturbed_ = false;
-  /// The process that made the connections: a forked child would read its parent's replies.
+  /// The process that connected. A forked child reconnects, or it would read its parent's replies.
   pid_t process_;
 };
 

@@ -30,7 +30,7 @@ void Connection::log_in(const Url& url, const WaitPolicy& wait_policy) {
       throw invalid_argument("the user name or the password is wrong (WRONGPASS)");
     }
     if (reply.is_error()) {
-      // A server without AUTH quotes the start of each argument.
+      // A server that does not know AUTH quotes its arguments in the error, the password included.
       const auto quotes = [&](const std::string& word) {
         return !word.empty() && contains(reply.text(), word.substr(0, 4));
       };
@@ -75,7 +75,7 @@ void Connection::exchange(std::span<Connection* const> connections, const WaitPo
     for (std::size_t i = 0; i < waiting.size(); ++i) {
       Connection& connection = *waiting[i];
       within_file(connection.socket_.name(), [&] {
-        // Reading first, since a server that hangs up may have said why.
+        // Read first, since a server that closes the connection may have said why.
         const bool heard = (sockets[i].revents & ~POLLOUT) != 0 && connection.receive_some();
         const bool sent = (sockets[i].revents & POLLOUT) != 0 && connection.send_some();
         if (heard || sent) connection.last_heard_ = Clock::now();

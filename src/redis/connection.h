@@ -26,10 +26,10 @@ class Connection {
   void queue(std::string_view command);
   /// Sends what is queued on each connection and awaits all replies, reading while it writes.
   static void exchange(std::span<Connection* const> connections, const WaitPolicy& wait_policy);
-  /// One for each command, in order.
+  /// The replies to the queued commands, in order.
   std::vector<Reply> take_replies();
 
-  /// All three steps for one command.
+  /// queue(), exchange() and take_replies() for one command.
   Reply call(Words words, const WaitPolicy& wait_policy);
 
  private:
@@ -41,9 +41,9 @@ class Connection {
 
   Socket socket_;
   std::optional<TlsSession> tls_;
-  /// Neighbours in memory are one piece, so a whole pipeline goes out without a copy.
+  /// Commands that are adjacent in memory are merged, so a whole pipeline is sent without a copy.
   std::vector<std::string_view> queued_;
-  /// For pieces that had to be joined or encrypted.
+  /// Holds the bytes to send when they had to be joined or encrypted.
   std::string wire_;
   std::string_view unsent_;
   ReplyParser parser_;

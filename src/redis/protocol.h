@@ -17,7 +17,7 @@ using Words = std::initializer_list<std::string_view>;
 
 inline constexpr std::size_t slot_count = 16384;
 
-/// Where in a cluster a key belongs.
+/// The hash slot of a key in a cluster.
 std::uint16_t slot_of(std::string_view key);
 
 /// Commands as they go over the wire. The second word of each is the key that routes it.
@@ -27,7 +27,7 @@ class Commands {
   Commands(Words words) { add(words); }
 
   void add(Words words);
-  /// Starts a command, whose `arguments` words after the name follow by word().
+  /// Starts a command. The caller then calls word() once for each of its `arguments`.
   void begin(std::string_view name, std::size_t arguments);
   void word(std::string_view text);
   void reserve(std::size_t bytes) { bytes_.reserve(bytes); }
@@ -49,7 +49,7 @@ class Commands {
   std::vector<Command> commands_;
 };
 
-/// The accessors throw when a server answers with another type than its command has.
+/// A server's reply. The accessors throw when it has a type other than the one asked for.
 class Reply {
  public:
   bool is_nil() const { return type_ == Type::nil; }
@@ -57,10 +57,10 @@ class Reply {
   /// An error's first word, such as "MOVED". Empty for other replies.
   std::string_view error_code() const;
 
-  /// Of a string, a status or an error.
+  /// The text of a string, a status or an error.
   const std::string& text() const;
   std::int64_t integer() const;
-  /// Throws unless there are `least` or more.
+  /// The items of an array. Throws if there are fewer than `least`.
   const std::vector<Reply>& items(std::size_t least = 0) const;
 
  private:

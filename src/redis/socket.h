@@ -18,16 +18,16 @@ using Clock = std::chrono::steady_clock;
 /// How long to wait for a server.
 struct WaitPolicy {
   std::chrono::milliseconds timeout;
-  /// Called now and then during a wait. It may throw, to end it.
+  /// Called about every 50 ms during a wait. It may throw to end the wait.
   std::function<void()> on_wait{};
 
-  /// False when none of the sockets, of which there may be none, is ready by `deadline`.
+  /// Polls until a socket is ready, and returns false at `deadline`. Without sockets, it sleeps.
   bool wait(std::span<pollfd> sockets, Clock::time_point deadline) const;
   /// "20 s"
   std::string text() const;
 };
 
-/// A connection that was refused or has ended, so that another try may succeed.
+/// The connection was refused or has ended. A retry may succeed.
 class Disconnected : public Error {
  public:
   Disconnected(std::string cause, std::string server);
@@ -36,7 +36,7 @@ class Disconnected : public Error {
 /// A TCP connection that never blocks once it is made.
 class Socket {
  public:
-  /// Errors call the server `name`.
+  /// `name` is what errors call the server.
   Socket(const Address& address, std::string name, const WaitPolicy& wait_policy);
   Socket(const Socket&) = delete;
   Socket& operator=(const Socket&) = delete;
@@ -45,7 +45,7 @@ class Socket {
   int number() const { return number_; }
   const std::string& name() const { return name_; }
 
-  /// Each returns how many bytes it moved, which may be none.
+  /// Each returns the number of bytes transferred, which may be 0.
   std::size_t send(std::string_view bytes);
   std::size_t receive(std::span<char> buffer);
 

@@ -112,7 +112,7 @@ void TlsSession::shake_hands() {
   established_ = true;
 }
 
-/// A session that the server ends in good order is no fault here: its socket closes next.
+/// Throws if `result` is an error. An orderly shutdown is left for the socket to report.
 void TlsSession::check(int result) const {
   const int state = SSL_get_error(session_.get(), result);
   if (state == SSL_ERROR_NONE || state == SSL_ERROR_WANT_READ || state == SSL_ERROR_ZERO_RETURN) {

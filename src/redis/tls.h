@@ -9,7 +9,7 @@ struct ssl_st;
 
 namespace tensorgraft::redis {
 
-/// Whom to trust, and who we are. Threads may share it.
+/// The trusted authorities and the client's certificate. Threads may share it.
 class TlsContext {
  public:
   /// Any file may be empty. Without `key_file`, the key is in `cert_file`.
@@ -20,20 +20,20 @@ class TlsContext {
   std::shared_ptr<ssl_ctx_st> context_;
 };
 
-/// Turns plain bytes into those for the wire, and back. It never touches a socket, so it cannot
-/// block or raise SIGPIPE. Each call appends what is to be sent to `wire`.
+/// Encrypts and decrypts in memory. It never touches a socket, so it cannot block or raise SIGPIPE.
+/// Each call appends the bytes that must be sent to `wire`.
 class TlsSession {
  public:
   /// The certificate must name `host` or, as cluster nodes announce bare addresses, `cluster_host`.
   TlsSession(const TlsContext& context, std::string host, std::string cluster_host,
              std::string& wire);
 
-  /// Whether the server has proved its name.
+  /// Whether the handshake is complete and the server's certificate has been accepted.
   bool established() const { return established_; }
 
-  /// Only once established.
+  /// May be called only once established() is true.
   void encrypt(std::string_view plain, std::string& wire);
-  /// Takes bytes from the wire, and returns the plain ones that they complete.
+  /// Takes bytes from the server, and returns the plain text of the records that they complete.
   std::string decrypt(std::string_view received, std::string& wire);
 
  private:

@@ -11,7 +11,8 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "embeddings/manifest.h"
-#include "kernels/cast.h"
+#include "kernels/numbers.h"
+#include "render/show/words.h"
 
 namespace tensorgraft::embeddings {
 namespace {
@@ -68,21 +69,19 @@ std::string time_left_of(const Version& version) {
   return formatted("expires in {}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
 }
 
-/// Text has the fewest digits that tell the value in its own width. JSON has it exactly.
-std::string number_at(const std::byte* cell, DType dtype, Rendering rendering) {
-  const int width = info(dtype).cell_bytes;
-  if (info(dtype).kind == DTypeKind::floating) {
-    std::array<std::byte, sizeof(double)> wide{};
-    cast_floats_reference(dtype, cell, DType::float64, wide.data(), 1);
-    const auto value = load<double>(wide.data());
-    if (rendering == Rendering::json) return JsonWriter(0).real(value).finish();
-    return width == 8 ? formatted("{}", value) : formatted("{}", static_cast<float>(value));
+/// As text, a float has the fewest digits that identify it as a float32 or float64. JSON is exact.
+std::vector<std::string> numbers_of(Bytes row, DType dtype, Rendering rendering) {
+  if (rendering == Rendering::json || info(dtype).kind != DTypeKind::floating) {
+    return show::json_words(dtype, row);
   }
-  std::uint64_t bits = 0;
-  std::memcpy(&bits, cell, width);
-  if (dtype >= DType::uint8) return std::to_string(bits);
-  const int unused = 64 - (8 * width);
-  return std::to_string(static_cast<std::int64_t>(bits << unused) >> unused);
+  std::vector<double> values(row.size() / info(dtype).cell_bytes);
+  widen(dtype, row, values.data());
+  std::vector<std::string> numbers;
+  for (const double value : values) {
+    numbers.push_back(dtype == DType::float64 ? formatted("{}", value)
+                                              : formatted("{}", static_cast<float>(value)));
+  }
+  return numbers;
 }
 
 }  // namespace
@@ -201,13 +200,8 @@ std::string render_rows(const std::string& version, const TableInfo& table,
                         std::span<const std::int64_t> ids, std::span<const std::byte> rows,
                         const std::vector<bool>& found, Rendering rendering) {
   const auto values_of = [&](std::size_t row) {
-    std::vector<std::string> numbers(table.dim);
-    const std::byte* cell = &rows[row * row_bytes(table)];
-    for (std::string& number : numbers) {
-      number = number_at(cell, table.dtype, rendering);
-      cell += info(table.dtype).cell_bytes;
-    }
-    return formatted("[{}]", joined(numbers, ", "));
+    const Bytes cells = rows.subspan(row * row_bytes(table), row_bytes(table));
+    return formatted("[{}]", joined(numbers_of(cells, table.dtype, rendering), ", "));
   };
   if (rendering != Rendering::json) {
     Columns columns({{true, Color::bold}, {}});

@@ -15,7 +15,7 @@ const char* name_of(ErrorKind kind);
 /// `{"ok": false, "error": {kind, file, tensor, message}}`.
 std::string error_json(const Error& error);
 
-/// Each as `{file, tensor, cause}`, into an array that the caller has begun.
+/// Appends each problem as `{file, tensor, cause}` to an array that the caller has begun.
 void write_problems(JsonWriter& json, std::span<const Error> problems);
 
 }  // namespace tensorgraft

@@ -5,7 +5,7 @@
 
 #include "tensorgraft/checkpoint.h"
 
-// What `ls` and `tree` both say of an entry.
+// What both `ls` and `tree` print about an entry.
 
 namespace tensorgraft {
 
@@ -14,13 +14,13 @@ struct Totals {
   std::uint64_t parameters = 0;
   std::uint64_t bytes = 0;
 
-  /// Strings are no parameters, and a tied tensor that was `counted_already` adds only its name.
+  /// Strings are not parameters. A tied tensor that is `counted_already` adds only to `tensors`.
   static Totals of(const Entry& entry, bool counted_already);
 
   Totals& operator+=(const Totals& other);
 };
 
-/// Its role, partitions and ties, where they are not the ordinary ones.
+/// The entry's role, partitions and ties in words. Empty for an ordinary weight.
 std::string remarks_on(const Checkpoint& checkpoint, const Entry& entry);
 
 }  // namespace tensorgraft

@@ -142,7 +142,7 @@ class Renderer {
     }
   }
 
-  /// A node with one branch shares its row. Returns the depth that the row reaches.
+  /// Merges a chain of only children into one row, as in `a.b.c`. Returns the row's last depth.
   unsigned join_only_children(Branch& row, unsigned depth) const {
     for (; depth < depth_ && row.node->entry == nullptr; ++depth) {
       const std::vector<Branch> branches = branches_of(*row.node, fold_);

@@ -41,7 +41,7 @@ class BlendTensor final : public TensorImpl {
       const Box block = grid.block(i);
       const std::span sums(reinterpret_cast<Sum*>(sum_memory.data()),
                            element_count(block.size) * parts);
-      // Adding to a negative zero changes nothing, not even the sign of a zero.
+      // -0.0 is the identity of addition: starting from 0.0 would turn a sum of -0.0 into 0.0.
       std::ranges::fill(sums, -0.0);
       for (std::size_t source = 0; source < sources_.size(); ++source) {
         read_dense(sources_[source].impl(), shifted_by(block, box.start), values.data(), worker);

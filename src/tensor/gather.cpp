@@ -12,7 +12,7 @@ class GatheredRows final : public DerivedTensor {
   GatheredRows(const Tensor& source, Shape shape, std::vector<std::int64_t> rows)
       : DerivedTensor(source.dtype(), std::move(shape), source), rows_(std::move(rows)) {}
 
-  /// Rows that are neighbours in the source too are read together.
+  /// Rows that are consecutive in the source are read in one call.
   void read(const Box& box, const Window& out, Worker& worker) const override {
     const auto rows = std::span(rows_).subspan(box.start[0], box.size[0]);
     Box part = box;

@@ -26,8 +26,8 @@ struct Window {
   Window at(const Shape& index) const { return {data + offset_of(index, strides), strides}; }
 };
 
-/// Where values lie in a source just as they are: from the first cell to the last, and the strides
-/// in bytes.
+/// Where a tensor's values lie in a source, when they are stored unencoded: the range from its
+/// first cell to its last, and the strides in bytes.
 struct Placement {
   SourceRange range;
   Shape strides;
@@ -38,15 +38,15 @@ inline constexpr std::int64_t short_run_bytes = 256;
 /// Reading through a gap this small is cheaper than another system call.
 inline constexpr std::int64_t bridged_gap_bytes = 4096;
 
-/// Whether to read through the gaps between runs. Only short runs may cost several times their
-/// size.
+/// Whether to read through the gap between two runs. A gap may be larger than half of a run only if
+/// the run is short.
 inline bool is_worth_bridging(std::int64_t run_bytes, std::int64_t gap_bytes) {
   return gap_bytes <= (run_bytes < short_run_bytes ? bridged_gap_bytes
                                                    : std::min(run_bytes / 2, bridged_gap_bytes));
 }
 
-/// Yields the elements of a string or variant tensor in C order. The checksum is checked by the
-/// time the last one is out.
+/// Yields the elements of a string or variant tensor in C order. The checksum has been checked by
+/// the time that the last element is returned.
 class StringReader {
  public:
   StringReader() = default;
@@ -54,11 +54,11 @@ class StringReader {
   StringReader& operator=(const StringReader&) = delete;
   virtual ~StringReader() = default;
 
-  /// Valid until the next call.
+  /// The view is valid until the next call.
   virtual std::string_view next() = 0;
 };
 
-/// What gives the integers of a quantized tensor their meaning.
+/// The parameters that map the integers of a quantized tensor to real values.
 struct Quantization {
   /// Such as "per_tensor_affine".
   std::string scheme = "per_tensor_affine";
@@ -76,8 +76,8 @@ using ExtentVisitor = std::function<void(const Extent&)>;
 
 using SharedShape = std::shared_ptr<const Shape>;
 
-/// A kind of lazy tensor. Immutable: all that a read needs to remember belongs to its job.
-/// This base has no values, and so is the tensor of a spec.
+/// The base of every kind of lazy tensor. Tensors are immutable: the state of a read belongs to its
+/// job. This class itself has no values, and serves as the tensor of a spec.
 class TensorImpl {
  public:
   TensorImpl(DType dtype, SharedShape shape);
@@ -101,20 +101,20 @@ class TensorImpl {
   /// Whether its integers come with quantization parameters, which cutting or joining would lose.
   bool has_scales() const { return quantization() != nullptr; }
 
-  /// For fixed-width dtypes. The box is inside and not empty.
+  /// Reads cells of a fixed-width dtype. The box must lie inside the tensor, and not be empty.
   virtual void read(const Box& box, const Window& out, Worker& worker) const;
   /// For strings and variants. The reader must not outlive the tensor.
   virtual std::unique_ptr<StringReader> strings(Worker& worker) const;
 
-  /// Visits the extents that its values come from, in the order of those values. A hint for reading
-  /// ahead, so it may name too much or too little.
+  /// Visits the extents that the values come from, in the order of the values. This is a hint for
+  /// reading ahead, so it may visit too many or too few.
   virtual void for_each_extent(const ExtentVisitor& /*visit*/) const {}
   /// The extent whose bytes are exactly this tensor's, so that its checksum can be reused.
   virtual const Extent* run() const { return nullptr; }
   virtual std::optional<Placement> placement() const { return std::nullopt; }
-  /// An existing tensor that is exactly this box, if there is one.
+  /// An existing tensor, such as a stored partition, that holds exactly this box, if there is one.
   virtual std::optional<Tensor> part(const Box& /*box*/) const { return std::nullopt; }
-  /// The result of reshape() or permute(), if this kind has a shorter way to it than a wrapper.
+  /// The result of reshape() or permute(), if this kind can express it without a wrapper.
   virtual std::optional<Tensor> reshaped(const Shape& /*shape*/) const { return std::nullopt; }
   virtual std::optional<Tensor> permuted(const AxisOrder& /*order*/) const { return std::nullopt; }
 
@@ -124,12 +124,12 @@ class TensorImpl {
   std::unique_ptr<const Shape> packed_cells_;
 };
 
-/// A tensor whose values come from one other.
+/// A tensor whose values come from one other tensor, its source.
 class DerivedTensor : public TensorImpl {
  public:
   DerivedTensor(DType dtype, Shape shape, Tensor source)
       : TensorImpl(dtype, std::move(shape)), source_(std::move(source)) {}
-  /// Of the source's shape.
+  /// Keeps the source's shape.
   DerivedTensor(DType dtype, Tensor source)
       : TensorImpl(dtype, source.impl().shared_shape()), source_(std::move(source)) {}
 
@@ -172,7 +172,7 @@ std::vector<T> in_order(const std::vector<T>& values, const AxisOrder& order) {
 /// The order that undoes `order`.
 AxisOrder inverse_of(const AxisOrder& order);
 
-/// `cells` of the tensor, cut into the blocks that one task of the engine should take.
+/// Cuts `cells`, the shape of the tensor or of a box of it, into blocks of one task each.
 BlockGrid blocks_of(const TensorImpl& tensor, const Shape& cells, const Engine& engine);
 
 /// Engine::expect(), for all extents of the tensor.

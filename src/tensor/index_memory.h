@@ -12,13 +12,13 @@ namespace tensorgraft {
 
 class StoredTensor;
 
-/// For a reader that makes very many tensors: their parts share a few large allocations, which the
-/// parts keep alive.
+/// Allocates the names, extents and tensors of a reader that makes very many of them. They share a
+/// few large allocations, and keep those alive after the IndexMemory is gone.
 class IndexMemory {
  public:
   SharedText name(std::string_view text) { return {text, names_}; }
   std::shared_ptr<Extent> extent(Extent extent) { return extents_.make(std::move(extent)); }
-  /// As the function stored().
+  /// Like stored() in tensor/kinds.h.
   Tensor stored(DType dtype, const Shape& shape, ExtentPtr extent, const Layout& layout = {});
 
  private:
@@ -27,7 +27,7 @@ class IndexMemory {
   std::shared_ptr<Arena> names_ = std::make_shared<Arena>();
   ChunkPool<Extent> extents_;
   ChunkPool<StoredTensor> tensors_;
-  /// Recent ones, by their hash. Many tensors have few shapes.
+  /// A cache of recent shapes, by hash. A checkpoint's many tensors have few distinct shapes.
   std::array<SharedShape, 61> shapes_;
 };
 

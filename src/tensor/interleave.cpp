@@ -57,7 +57,7 @@ Tensor interleave(const Tensor& source, std::span<const std::int64_t> part_rows)
   for (std::int64_t i = 0; i < count; ++i) {
     box.size[0] = (rows - i + count - 1) / count;
     if (part_rows[i] != box.size[0]) {
-      throw invalid_argument("part {} has {} rows, but {} rows dealt to {} parts would give it {}",
+      throw invalid_argument("part {} has {} rows, but {} rows in {} parts by mod would give it {}",
                              i, part_rows[i], rows, count, box.size[0]);
     }
     parts.push_back(slice(source, box));
@@ -69,7 +69,7 @@ Tensor interleave(const Tensor& source, std::span<const std::int64_t> part_rows)
 Tensor deinterleave(const Tensor& source, std::int64_t count) {
   const std::int64_t rows = source.shape()[0];
   if (count <= 1 || count >= rows) return source;
-  // The full rounds are one transpose, so that all parts share a pass over the source.
+  // The rows that divide evenly are one transpose, so all parts share one pass over the source.
   const std::int64_t rounds = rows / count;
   Shape part = source.shape();
   part[0] = rounds;
@@ -78,10 +78,10 @@ Tensor deinterleave(const Tensor& source, std::int64_t count) {
   AxisOrder order(table.size());
   std::iota(order.begin(), order.end(), 0);
   std::swap(order[0], order[1]);
-  const Tensor dealt = permute(reshape(slice_along(source, 0, 0, rounds * count), table), order);
+  const Tensor by_part = permute(reshape(slice_along(source, 0, 0, rounds * count), table), order);
   std::vector<Tensor> pieces;
   for (std::int64_t i = 0; i < count; ++i) {
-    pieces.push_back(reshape(slice_along(dealt, 0, i, 1), part));
+    pieces.push_back(reshape(slice_along(by_part, 0, i, 1), part));
     if (i < rows % count) pieces.push_back(slice_along(source, 0, (rounds * count) + i, 1));
   }
   return concatenate(pieces, 0);

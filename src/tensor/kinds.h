@@ -24,7 +24,7 @@ struct Layout {
 /// Throws data_loss when the tensor would reach past the extent.
 Tensor stored(DType dtype, Shape shape, ExtentPtr extent, const Layout& layout = {});
 
-/// Reads as `integers`, and carries what they mean.
+/// A tensor that reads as `integers`, and carries their quantization parameters.
 Tensor quantized(const Tensor& integers, Quantization quantization);
 
 /// Zero bytes, or empty strings.
@@ -67,22 +67,21 @@ Tensor permute(const Tensor& source, const AxisOrder& order);
 /// does.
 Tensor gather(const Tensor& source, std::vector<std::int64_t> indices, std::size_t axis = 0);
 
-/// Deals the rows out in turn to `count` parts, and lays those one after another. The opposite of
-/// interleave().
+/// Sends row `i` to part `i % count`, and concatenates the parts. The inverse of interleave().
 Tensor deinterleave(const Tensor& source, std::int64_t count);
 
-/// `source` is parts of `part_rows` rows, one after another. Row `i` of the result is row `i / P`
-/// of part `i % P`. Throws invalid_argument unless dealing rows out in turn gives parts of those
-/// sizes.
+/// `source` is the concatenation of P parts, of `part_rows` rows each. Row `i` of the result is row
+/// `i / P` of part `i % P`. Throws invalid_argument unless the parts have the sizes that this
+/// round-robin order gives.
 Tensor interleave(const Tensor& source, std::span<const std::int64_t> part_rows);
 
-/// Makes `count` cells at `out` from as many at `in`, both dense.
+/// Computes `count` cells at `out` from `count` cells at `in`. Both arrays are dense.
 using CellFunction =
     std::function<void(const std::byte* in, std::byte* out, std::size_t count, Worker& worker)>;
 
 Tensor map_cells(const Tensor& source, DType dtype, CellFunction function);
 
-/// From one floating dtype to another. Overflows are counted by the worker, or thrown.
+/// Casts between floating dtypes. Overflows are thrown, or added to Worker::overflows.
 Tensor cast(const Tensor& source, DType dtype, Overflow overflow);
 
 /// The mean of a floating tensor along `axis`, repeated `length` times along that axis.

@@ -32,7 +32,7 @@ class MappedTensor final : public DerivedTensor {
       function_(in, out.data, element_count(size), worker);
       return;
     }
-    // `in` may be the worker's one large scratch, and so hold more than this one can.
+    // `in` may be the worker's large scratch, which holds more cells than this ordinary one.
     const Worker::Scratch mapped(worker);
     const BlockGrid grid(size, std::ssize(mapped) / cell_bytes());
     for (std::int64_t i = 0; i < grid.count(); ++i) {

@@ -13,7 +13,7 @@ Shape with_size(Shape shape, std::size_t axis, std::int64_t size) {
   return shape;
 }
 
-/// Of a float64 source. Each sum runs along the axis in order, so blocks do not change the result.
+/// The mean of a float64 source. Each sum runs along the axis in order, whatever the block size.
 class MeanTensor final : public DerivedTensor {
  public:
   MeanTensor(const Tensor& source, std::size_t axis, std::int64_t length)

@@ -37,7 +37,7 @@ class MemoryTensor final : public TensorImpl {
   Shape strides_;
 };
 
-/// With fewer strings than elements, the rest are empty.
+/// String elements in memory. Elements beyond those given are empty.
 class MemoryStrings final : public TensorImpl {
  public:
   MemoryStrings(DType dtype, Shape shape, std::vector<std::string> elements)

@@ -8,7 +8,7 @@
 namespace tensorgraft {
 namespace {
 
-/// Boxes sorted along the axis that parts them best, so that a look-up need not try thousands.
+/// A mosaic's pieces, sorted for binary search along the axis on which their starts differ most.
 class Tiles {
  public:
   struct Tile {
@@ -36,7 +36,7 @@ class Tiles {
 
   std::span<const Tile> all() const { return tiles_; }
 
-  /// Includes every tile that meets `box`.
+  /// A range of tiles that includes every tile that intersects `box`.
   std::span<const Tile> near(const Box& box) const {
     if (box.start.empty()) return tiles_;
     const std::int64_t start = box.start[axis_];
@@ -52,7 +52,7 @@ class Tiles {
   std::size_t axis_ = 0;
 };
 
-/// C order over the whole visits each tile in its own C order, so each needs just one reader.
+/// C order over the mosaic visits each tile in its own C order, so each tile needs only one reader.
 class MosaicReader final : public StringReader {
  public:
   MosaicReader(const Tiles& tiles, const Shape& shape, Worker& worker)

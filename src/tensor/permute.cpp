@@ -10,9 +10,9 @@
 namespace tensorgraft {
 namespace {
 
-/// Reads its source with the strides of the window permuted. Where the tensor is far larger than a
-/// block, a block is a few bytes from every page of the source. Once such reads have wasted as much
-/// as one pass over the source would cost, the job makes that pass, into a Spill.
+/// Reads its source into a window with permuted strides. When the tensor is far larger than a
+/// block, each block takes a few bytes from every page of the source. Once such reads have wasted
+/// as many bytes as the tensor has, the job copies the source into a Spill and reads from that.
 class PermutedTensor final : public DerivedTensor {
  public:
   PermutedTensor(const Tensor& source, const AxisOrder& order)
@@ -44,7 +44,7 @@ class PermutedTensor final : public DerivedTensor {
   }
 
  private:
-  /// One pass of a job over this tensor.
+  /// The state of one job's pass over this tensor. It is reset when all bytes have been served.
   struct JobState {
     std::mutex mutex;
     std::uint64_t served_bytes = 0;
@@ -52,7 +52,7 @@ class PermutedTensor final : public DerivedTensor {
     std::shared_ptr<const Spill> spill;
   };
 
-  /// What reading a box of the source costs beyond its own bytes, if its runs are short.
+  /// The extra bytes that reading this box of the source would cost. Only short runs waste any.
   std::uint64_t waste_of(const Box& part) const {
     const Shape& sizes = source().cells();
     std::size_t axis = sizes.size() - 1;
@@ -64,20 +64,20 @@ class PermutedTensor final : public DerivedTensor {
     return gaps * std::min((sizes[axis] * stride) - run, bridged_gap_bytes);
   }
 
-  /// Null while it is better to read the source.
+  /// The spill to read `part` from, or null while reading the source is cheaper.
   std::shared_ptr<const Spill> spill_for(const Box& part, Worker& worker) const {
     if (bytes() <= worker.scratch_bytes() || part.size == source().cells()) return nullptr;
-    JobState& pass =
+    JobState& state =
         *worker.once<std::unique_ptr<JobState>>(this, [] { return std::make_unique<JobState>(); });
-    const std::scoped_lock lock(pass.mutex);
-    pass.wasted_bytes += waste_of(part);
-    if (!pass.spill && pass.wasted_bytes > bytes()) {
-      pass.spill = std::make_shared<const Spill>(source(), order_, worker);
+    const std::scoped_lock lock(state.mutex);
+    state.wasted_bytes += waste_of(part);
+    if (!state.spill && state.wasted_bytes > bytes()) {
+      state.spill = std::make_shared<const Spill>(source(), order_, worker);
     }
-    pass.served_bytes += element_count(part.size) * cell_bytes();
-    if (pass.served_bytes < bytes()) return pass.spill;
-    pass.served_bytes = pass.wasted_bytes = 0;
-    return std::exchange(pass.spill, nullptr);
+    state.served_bytes += element_count(part.size) * cell_bytes();
+    if (state.served_bytes < bytes()) return state.spill;
+    state.served_bytes = state.wasted_bytes = 0;
+    return std::exchange(state.spill, nullptr);
   }
 
   AxisOrder order_;

@@ -8,8 +8,8 @@
 namespace tensorgraft {
 namespace {
 
-/// Neighbouring axes of the result, and those of the source that hold the same cells. Neither has
-/// an axis of size 1.
+/// Consecutive axes of the result, and those of the source that hold the same cells, without axes
+/// of size 1. Reshaping [6, 4] to [2, 3, 4] has the groups {0, 1} from {0}, and {2} from {1}.
 struct Group {
   AxisOrder axes;
   AxisOrder source_axes;
@@ -38,7 +38,7 @@ std::vector<Group> groups_of(const Shape& shape, const Shape& source) {
   return groups;
 }
 
-/// Within a group, a box is runs of cells in C order, and each run is a few boxes of the source.
+/// Within each Group, a box is a set of runs of cells, and each run is a few boxes of the source.
 class ReshapedTensor final : public DerivedTensor {
  public:
   ReshapedTensor(const Tensor& source, const Shape& shape)
@@ -99,7 +99,7 @@ class ReshapedTensor final : public DerivedTensor {
     return i;
   }
 
-  /// Whether the cells of each run lie evenly in the window.
+  /// Whether the cells of each run are evenly spaced in the window.
   bool keeps_runs_whole(const Box& box, const Window& out) const {
     for (const Group& group : groups_) {
       for (std::size_t i = run_axis(group, box); i + 1 < group.axes.size(); ++i) {
@@ -149,7 +149,7 @@ class ReshapedTensor final : public DerivedTensor {
     } while (advance(index, runs));
   }
 
-  /// `length` cells of a group from `first` on, each time as the largest box that starts there.
+  /// Reads `length` cells of a group from `first` on, in the largest possible boxes of the source.
   void read_run(std::size_t number, std::int64_t first, std::int64_t length, Window out,
                 Reading& reading) const {
     const AxisOrder& axes = groups_[number].source_axes;

@@ -9,11 +9,11 @@
 
 namespace tensorgraft {
 
-/// Lets the threads write one after another, by offset. Tasks start in that order, so the one whose
-/// turn it is never waits.
+/// Makes threads write in the order of their offsets, as an upload needs. Tasks start in that
+/// order, so the task with the next offset is always running and the others cannot wait forever.
 class WriteOrder {
  public:
-  void take(std::uint64_t offset, Worker& worker) {
+  void wait_for(std::uint64_t offset, Worker& worker) {
     std::unique_lock lock(mutex_);
     while (!moved_.wait_for(lock, check_interval, [&] { return position_ >= offset; })) {
       lock.unlock();
@@ -22,7 +22,7 @@ class WriteOrder {
     }
   }
 
-  void pass(std::uint64_t bytes) {
+  void advance(std::uint64_t bytes) {
     const std::scoped_lock lock(mutex_);
     position_ += bytes;
     moved_.notify_all();
@@ -68,7 +68,7 @@ class Segments::Writing {
     if (next_block_ == 0) {
       const Extent* run = tensor.run();
       cloned_ = run != nullptr && !run->decoder && sink_.clone(segment.offset, run->range);
-      // A clone is read only for the sake of a checksum, old or new.
+      // A cloned range is read only to verify its stored checksum or to compute a new one.
       if (cloned_ && !run->checksum && !bytes->crc) {
         rest_ = rest_.subspan(1);
         return [run](Worker& worker) {
@@ -115,7 +115,7 @@ class Segments::Writing {
       }
     }
     if (sink_.is_upload()) {
-      write_order_.take(start, worker);
+      write_order_.wait_for(start, worker);
       for (const Segment& segment : batch) {
         if (const auto* compute = std::get_if<Computed>(&segment.content)) {
           std::ranges::copy(bytes_of(computed_bytes(*compute, segment.size)),
@@ -143,7 +143,7 @@ class Segments::Writing {
     }
     if (const auto* compute = std::get_if<Computed>(&segment.content);
         compute && sink_.is_upload()) {
-      write_order_.take(segment.offset, worker);
+      write_order_.wait_for(segment.offset, worker);
       put(segment.offset, bytes_of(computed_bytes(*compute, segment.size)), worker);
     }
     const auto* produce = std::get_if<Stream>(&segment.content);
@@ -159,7 +159,7 @@ class Segments::Writing {
     (*produce)(
         [&](Bytes bytes) {
           while (!bytes.empty()) {
-            // The last bytes stay until the stream has ended, and so has set its checksum.
+            // The last bytes are held back until the stream has ended and set its checksum.
             if (held == buffer.size()) flush();
             const std::size_t size = std::min(bytes.size(), buffer.size() - held);
             std::memcpy(&buffer[held], bytes.data(), size);
@@ -188,16 +188,16 @@ class Segments::Writing {
     if (!sink_.is_upload()) {
       sink_.write(offset, bytes);
     } else if (!bytes.empty()) {
-      write_order_.take(offset, worker);
+      write_order_.wait_for(offset, worker);
       sink_.write(offset, bytes);
-      write_order_.pass(bytes.size());
+      write_order_.advance(bytes.size());
     }
     worker.advance(bytes.size());
   }
 
   std::span<const Segment> rest_;
   std::int64_t next_block_ = 0;
-  /// Whether the sink has cloned the tensor that `next_block_` is of.
+  /// Whether the sink has cloned the tensor that `next_block_` belongs to.
   bool cloned_ = false;
   Sink& sink_;
   WriteOrder write_order_;

@@ -33,24 +33,23 @@ class Segments {
 
   std::uint64_t size() const { return size_; }
 
-  /// Room for so many segments.
   void reserve(std::size_t count) { segments_.reserve(count); }
 
   void add_literal(std::string bytes);
 
   /// The bytes of a fixed-width tensor. `name` is for reports and must outlive the segments.
   void add_tensor(const Tensor& tensor, std::string_view name);
-  /// The same, with their checksum. A stored one is reused, since the job verifies it.
+  /// The same, and returns their checksum. A stored one is reused, since the job verifies it.
   std::shared_ptr<const PendingCrc> add_tensor(const Tensor& tensor, std::string_view name,
                                                CrcKind kind);
 
-  /// Bytes that one task emits in order, such as encoded strings. `crc` is one that it sets.
+  /// Bytes that one task emits in order, such as encoded strings. `produce` sets `crc`, if given.
   void add_stream(std::uint64_t size, std::function<void(const Emit&, Worker&)> produce,
                   std::shared_ptr<PendingCrc> crc = nullptr);
   /// A copy of a whole file.
   void add_copy(const SourcePtr& source);
 
-  /// Bytes made after all earlier segments, also of earlier files, so they may use checksums.
+  /// Bytes computed once all earlier segments and files are written, so they may use checksums.
   void add_computed(std::uint64_t size, std::function<std::string()> compute);
 
   /// Does not verify what was read: the caller does so once, for the whole job.
@@ -62,7 +61,7 @@ class Segments {
   bool reads_sources() const;
   /// Tells `take` all that sets these segments apart from others, short of their values.
   void outline(const Emit& take) const;
-  /// Those that write() has computed, and their way to the same segments elsewhere.
+  /// The checksums that write() computed, to be set on the same segments in another process.
   std::vector<std::int64_t> checksums() const;
   void set_checksums(const std::vector<std::int64_t>& values) const;
 

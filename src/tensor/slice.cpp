@@ -6,7 +6,7 @@
 namespace tensorgraft {
 namespace {
 
-/// Passes over the source's other elements, those after the box too, so that its checksum is seen.
+/// Reads the source to its end, discarding what is outside the box, so its checksum is checked.
 class SliceReader final : public StringReader {
  public:
   SliceReader(const TensorImpl& source, const Box& box, Worker& worker)
@@ -72,7 +72,7 @@ Tensor slice_along(const Tensor& source, std::size_t axis, std::int64_t start, s
     box.size[axis] = count;
     return slice(source, box);
   }
-  // One index of each group of `step`. Where the last group would be cut short, it comes apart.
+  // Take one index of each group of `step`. An incomplete last group is sliced separately.
   const std::int64_t offset = std::min(start, step - 1);
   const std::int64_t groups = std::min(count, (box.size[axis] - (start - offset)) / step);
   const Tensor all = slice_along(source, axis, start - offset, groups * step);

@@ -40,7 +40,7 @@ Spill::Spill(const TensorImpl& source, AxisOrder order, Worker& worker)
   }
 }
 
-// The job remembers its sources to the end, but the disk is to be free now.
+// The job keeps its sources until it ends, so close the file now to free its disk space.
 Spill::~Spill() { file_->descriptor.reset(); }
 
 void Spill::read(const Box& box, const Window& out, Worker& worker) const {

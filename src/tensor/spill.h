@@ -6,9 +6,9 @@
 
 namespace tensorgraft {
 
-/// A permuted copy of a tensor in a nameless file in TMPDIR, made in one pass over the source.
-/// Each block of the source becomes a tile in the new order, so a block of the result is one run of
-/// each tile. Any thread may read it.
+/// A permuted copy of a tensor in an unnamed file in TMPDIR, made in one pass over the source. Each
+/// block of the source is stored as a tile in the new axis order, so a block of the result is one
+/// contiguous run of each tile. Any thread may read it.
 class Spill {
  public:
   Spill(const TensorImpl& source, AxisOrder order, Worker& worker);

@@ -58,8 +58,8 @@ class StoredTensor final : public TensorImpl {
     return stored(dtype(), shape, extent_, layout());
   }
 
-  /// A transposed view as the permutation of a tensor in stored order, which knows how to read a
-  /// large one.
+  /// Expresses a transposed view as permute() of a tensor in stored order, because permute() reads
+  /// large tensors efficiently. Empty if this is no such view.
   std::optional<Tensor> as_permutation() const {
     const Shape& strides = layout().strides;
     if (std::ranges::is_sorted(strides, std::greater()) || std::ranges::count(strides, 0) > 0 ||
@@ -152,7 +152,7 @@ class StoredTensor final : public TensorImpl {
       runs.push_back(axis.size);
       run_strides.push_back(axis.from);
     }
-    // Runs whose pitch is a power of two would all compete for the same lines of the cache.
+    // Pad the runs: at a pitch that is a power of two they would all map to the same cache sets.
     const std::int64_t pitch = run_bytes + (outer > 0 && run_bytes % 512 == 0 ? 64 : 0);
     if (element_count(runs) > static_cast<std::int64_t>(worker.scratch_bytes()) / pitch) {
       gather_halves(offset, std::move(axes), out, worker);
@@ -186,7 +186,7 @@ class StoredTensor final : public TensorImpl {
   }
 
   ExtentPtr extent_;
-  /// Null for nearly every tensor, which then is a third smaller.
+  /// Null for a dense little-endian tensor, the usual case, which saves a third of the object.
   std::unique_ptr<const Layout> unusual_layout_;
 };
 

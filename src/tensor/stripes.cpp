@@ -19,7 +19,7 @@ Access access_of(const Operands& operands) {
   return {first.in_order || second.in_order, first.scattered || second.scattered};
 }
 
-/// The bytes of a box in C order, in pieces of any size, whatever the size of the buffer.
+/// Reads the bytes of a box in C order, in pieces whose size does not depend on the buffer's.
 class BoxReader {
  public:
   BoxReader(const TensorImpl& tensor, const Box& box, MutableBytes buffer, Worker& worker)
@@ -29,7 +29,7 @@ class BoxReader {
         worker_(worker),
         grid_(box.size, std::ssize(buffer) / tensor.cell_bytes()) {}
 
-  /// Valid until the next call.
+  /// The view is valid until the next call.
   Bytes take(std::size_t cells) {
     const std::size_t size = cells * tensor_.cell_bytes();
     if (unread_.empty()) read_block();
@@ -62,7 +62,7 @@ class BoxReader {
   BlockGrid grid_;
   std::int64_t next_block_ = 0;
   Bytes unread_;
-  /// A piece that spans blocks.
+  /// Holds a piece that spans two or more blocks.
   std::vector<std::byte> joined_;
 };
 

@@ -8,28 +8,28 @@
 #include "engine/engine.h"
 #include "tensor/impl.h"
 
-// Reductions over tensors, on all threads. Floating sums depend on where they are cut, so the cuts
-// here depend on the tensors alone: never on the threads or the memory of the job.
+// Reductions over tensors, on all threads. A floating sum depends on how its terms are grouped, so
+// the stripes depend only on the tensors, never on the job's threads or memory.
 
 namespace tensorgraft {
 
-/// One tensor, or two of one shape in cells that are read side by side. The second may be null.
+/// One tensor, or two of the same shape in cells that are read side by side. `second` may be null.
 struct Operands {
   const TensorImpl* first;
   const TensorImpl* second = nullptr;
 };
 
-/// The part of some operands that one task reads.
+/// The box of one Operands that one task reads.
 struct Stripe {
-  /// Which of the operands.
+  /// The position of those Operands in their list.
   std::size_t index;
   Box box;
 };
 
-/// In order. Strings and variants are not for this.
+/// The stripes of all operands, in order. The operands must have fixed-width dtypes.
 std::vector<Stripe> stripes_of(std::span<const Operands> operands);
 
-/// Engine::expect() for each tensor. All first operands are one run, and all second ones another.
+/// Engine::expect() for all first operands and then all second ones, so each side is sequential.
 void expect_all(std::span<const Operands> operands, Engine& engine);
 
 /// Hands a stripe's cells to `consume` in C order, batch_elements at a time and then the rest, for
@@ -37,8 +37,8 @@ void expect_all(std::span<const Operands> operands, Engine& engine);
 void for_each_batch(const Operands& operands, const Box& box, Worker& worker,
                     const std::function<bool(Bytes first, Bytes second)>& consume);
 
-/// A `Total` for each of the operands. `add(total, index, first, second)` takes a batch into the
-/// total of a stripe, and those are merged in order with `+=`.
+/// Computes one `Total` for each Operands. `add(total, index, first, second)` adds a batch to the
+/// total of a stripe, and the stripes' totals are merged in order with `+=`.
 template <typename Total, typename Add>
 std::vector<Total> reduce(std::span<const Operands> operands, Engine& engine, const Add& add) {
   const std::vector<Stripe> stripes = stripes_of(operands);

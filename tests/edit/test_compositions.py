@@ -69,7 +69,7 @@ def restacked(rng, lazy, array):
     return lazy.unstack("t", old, "p{i}").stack("p{i}", new, "t"), np.moveaxis(array, old, new)
 
 
-def dealt(rng, lazy, array):
+def repartitioned(rng, lazy, array):
     parts = rng.randint(1, min(len(array), 7))
     order = np.concatenate([np.arange(i, len(array), parts) for i in range(parts)])
     if rng.random() < 0.5:
@@ -106,7 +106,18 @@ def plain(array):
     return "m.npz"
 
 
-STEPS = [permuted, permuted, reshaped, reshaped, sliced, resized, rotated, restacked, dealt, cast]
+STEPS = [
+    permuted,
+    permuted,
+    reshaped,
+    reshaped,
+    sliced,
+    resized,
+    rotated,
+    restacked,
+    repartitioned,
+    cast,
+]
 
 
 @pytest.mark.parametrize("store", [in_memory, in_partitions, as_transposed_view, deflated, plain])

@@ -50,14 +50,14 @@ def test_a_path_that_leads_outside_is_left_to_the_user(training, stated):
 
 
 @pytest.mark.parametrize("stated", ["best/m", "/gone/run/best/m"])
-def test_a_path_is_followed_past_a_namesake(stated):
+def test_a_path_is_followed_past_a_checkpoint_of_the_same_name(stated):
     tf_judge.save("run/m", OLD)
     tf_judge.save("run/best/m", NEW)
     Path("run/checkpoint").write_text(f'model_checkpoint_path: "{stated}"\n')
     assert_reads_as("run", NEW)
 
 
-def test_a_namesake_does_not_stand_in_for_a_neighbour():
+def test_a_checkpoint_of_the_same_name_does_not_stand_in_for_a_neighbour():
     tf_judge.save("run/m", OLD)
     Path("run/checkpoint").write_text('model_checkpoint_path: "../other/m"')
     assert "run/../other/m" in error_of("ls", "run")

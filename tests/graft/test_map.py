@@ -58,7 +58,7 @@ def test_a_swap_takes_moving_averages_along(variable, average, flags):
     assert_same(graft(f"--map map {flags}").values, model(B, A))
 
 
-def test_one_source_feeds_two_targets_and_its_namesake():
+def test_one_source_feeds_two_targets_and_the_one_of_its_own_name():
     prepare(with_adam({"a": A}), with_adam(dict.fromkeys("apq", FRESH)), "p a\nq a")
     assert_same(graft("--map map").values, with_adam(dict.fromkeys("apq", A)))
 

@@ -22,7 +22,7 @@ def _threads_of(process: int) -> ThreadPoolExecutor:
 
 
 def _threads() -> ThreadPoolExecutor:
-    """A forked child has none of its parent's."""
+    """The pool of this process. A forked child does not inherit its parent's threads."""
     return _threads_of(os.getpid())
 
 
@@ -40,7 +40,7 @@ def _backend(url: str) -> Backend:
 
 
 def _each(action: str, call: Callable[..., object], rows: Iterable[tuple[str, ...]]) -> None:
-    """Calls all at once. Each row is a URL and the further arguments."""
+    """Makes one call for each row, concurrently. A row is a URL and further arguments."""
 
     def one(url: str, *more: str) -> None:
         attempt(action, url, lambda: call(_backend(url), *more))
@@ -52,7 +52,7 @@ def _each(action: str, call: Callable[..., object], rows: Iterable[tuple[str, ..
 
 
 def answer(future: Future[bytearray | None], seconds: float) -> bytearray | None:
-    """None while there is none."""
+    """The future's result, or None if it is not done within `seconds`."""
     return (future.result() or _NOTHING) if wait([future], seconds).done else None
 
 
@@ -110,7 +110,7 @@ class _Upload:
         return str(self._attempt(self._writer.finish))
 
     def abort(self) -> None:
-        # A part that arrived later would be kept, and billed.
+        # Wait for parts in flight: one that arrived after the abort would be kept and billed.
         wait([part for part in self._parts if not part.cancel()])
         self._attempt(self._writer.abort)
 

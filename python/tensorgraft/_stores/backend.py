@@ -1,4 +1,4 @@
-"""What works on every file system that fsspec has."""
+"""The generic backend, which works on every file system that fsspec has."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tensorgraft import errors
 
 CONNECTIONS = 32
 
-# What the stores call a sign of change, the surest first.
+# The fields in which stores give the version of an object, the most reliable first.
 _VERSION_KEYS = (
     *("generation", "ETag", "etag", "blob_id", "sha", "mtime", "modificationTime"),
     *("LastModified", "last_modified", "modify", "created"),
@@ -48,7 +48,7 @@ class UploadBody(io.BytesIO):
 
 
 class Writer(Protocol):
-    # Whether parts may be written at once, and again.
+    # Whether parts may be written concurrently, and retried.
     takes_any_order: bool
 
     def write(self, number: int, part: UploadBody) -> None: ...
@@ -79,7 +79,7 @@ def file_system(url: str, **options: Any) -> tuple[Any, str]:
 
 
 class Backend:
-    """One URL. A new object is hidden by writing it into the scratch directory."""
+    """Operations on one URL. A new object stays in the scratch directory until it is published."""
 
     def __init__(self, url: str) -> None:
         self.files, self.path = file_system(url)
@@ -101,7 +101,7 @@ class Backend:
         except NotImplementedError:
             return None
         found: Listing = {}
-        # Where a name is both, the file counts.
+        # Where a name is both a directory and a file, the file wins.
         for entry in sorted(entries, key=lambda entry: entry["type"] != "directory"):
             if entry["name"].strip("/") == self.path.strip("/"):
                 continue
@@ -154,7 +154,7 @@ class Backend:
         _remove_draft(self.files, self._staged(ticket, scratch))
 
     def sweep(self, urls: list[str]) -> None:
-        """This URL is the scratch directory."""
+        """Removes the scratch directory, which is this backend's URL."""
         self.files.invalidate_cache()
         for path in self.files.find(self.path):
             self.files.rm_file(path)

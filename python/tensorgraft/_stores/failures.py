@@ -1,4 +1,4 @@
-"""Which failures of a store are worth another attempt, and how the others are told."""
+"""Retries the transient failures of a store, and turns the others into tensorgraft's errors."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ T = TypeVar("T")
 # The pauses double, and add up to about 12 seconds.
 _ATTEMPTS = 9
 _FIRST_PAUSE = 0.05
-_LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
-_LASTING_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENAMETOOLONG, errno.EEXIST)
-# Each store's library has classes of its own for these.
-_PASSING = re.compile("Connect|Timeout|Payload|Protocol|Incomplete|HTTPClient|ResponseStreaming")
+_PERMANENT = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
+_PERMANENT_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENAMETOOLONG, errno.EEXIST)
+# Transient errors are matched by class name, since each store's library has its own classes.
+_TRANSIENT = re.compile("Connect|Timeout|Payload|Protocol|Incomplete|HTTPClient|ResponseStreaming")
 _EXTRA = ("fsspec", "s3fs", "aiobotocore", "botocore", "aiohttp")
 _SECRET_VARIABLE = re.compile("SECRET|TOKEN|PASSWORD|_KEY|CONNECTION_STRING")
 
@@ -32,7 +32,7 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _status(error: BaseException) -> int | None:
-    """Of the HTTP response behind it."""
+    """The status of the HTTP response that caused the error, if there was one."""
     for cause in _chain(error):
         response = getattr(cause, "response", None)
         if isinstance(response, dict):
@@ -48,17 +48,17 @@ def is_denial(error: Exception) -> bool:
     return isinstance(error, PermissionError) or _status(error) in (400, 401, 403)
 
 
-def _may_pass(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     if isinstance(error, errors.Error):
         return False
     if (status := _status(error)) is not None:
-        # S3 calls a stalled upload a bad request.
+        # S3 answers a stalled upload with 400 and the code RequestTimeout.
         return status >= 500 or status in (408, 429) or "RequestTimeout" in str(error.__cause__)
     names = " ".join(kind.__name__ for cause in _chain(error) for kind in type(cause).__mro__)
-    if isinstance(error, _LASTING) or "Certificate" in names:
+    if isinstance(error, _PERMANENT) or "Certificate" in names:
         return False
-    is_system = isinstance(error, OSError) and error.errno not in _LASTING_CODES
-    return is_system or _PASSING.search(names) is not None
+    is_system = isinstance(error, OSError) and error.errno not in _PERMANENT_CODES
+    return is_system or _TRANSIENT.search(names) is not None
 
 
 def _without_secrets(message: str, url: str) -> str:
@@ -72,12 +72,12 @@ def _without_secrets(message: str, url: str) -> str:
 
 
 def _is_in_extra(error: ImportError) -> bool:
-    """Whether the extra `remote` brings what is missing. For other stores, fsspec names it."""
+    """Whether the extra `remote` has the missing module. fsspec names the package for others."""
     modules = (cause.name or "" for cause in _chain(error) if isinstance(cause, ImportError))
     return any(module.partition(".")[0] in _EXTRA for module in modules)
 
 
-def _told(action: str, url: str, error: Exception) -> errors.Error:
+def _translated(action: str, url: str, error: Exception) -> errors.Error:
     cause = _without_secrets(str(error), url).rstrip(".") or type(error).__name__
     if isinstance(error, errors.Error):
         return type(error)(cause)
@@ -100,8 +100,8 @@ def attempt(action: str, url: str, call: Callable[[], T], again: bool = True) ->
         try:
             return call()
         except Exception as error:
-            if not again or number == _ATTEMPTS or not _may_pass(error):
-                failure = _told(action, url, error)
+            if not again or number == _ATTEMPTS or not _is_transient(error):
+                failure = _translated(action, url, error)
                 break
         time.sleep(_FIRST_PAUSE * 2 ** (number - 1) * random.uniform(0.5, 1.5))
     failure.file = _core.split_url(url)[0]

@@ -1,4 +1,4 @@
-"""Takes the answer to an HTTP request for a range, once it is clear that it is the right one."""
+"""Reads the response to an HTTP range request, after checking its range and its version."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def version_in(headers: Mapping[str, str]) -> str:
 async def receive(
     headers: Mapping[str, str], body: Any, opened: Info, offset: int, size: int
 ) -> bytearray:
-    """`body` is a stream. Nothing is read from that of a wrong answer."""
+    """`body` is a stream, which is not read unless the headers are right."""
     span, _, total = headers.get("content-range", "").partition("/")
     if version_in(headers) != opened.version or total not in ("", "*", str(opened.size)):
         raise changed()

@@ -27,14 +27,14 @@ from tensorgraft._stores.backend import (
 from tensorgraft._stores.failures import attempt
 from tensorgraft._stores.ranges import range_header, receive
 
-# In an object's metadata: which upload made it.
+# The metadata key that records which upload made an object.
 _MARK = "tensorgraft-upload"
 
 
 class S3(Backend):
     def __init__(self, url: str) -> None:
         configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
-        # Retries are ours, lest those of three layers multiply.
+        # Turn off the retries of botocore and s3fs, which would multiply with ours.
         config = {"max_pool_connections": CONNECTIONS, "retries": {"total_max_attempts": 1}}
         self.files, self.path = file_system(url, config_kwargs=config | configured)
         self.files.retries = 1
@@ -42,7 +42,7 @@ class S3(Backend):
         self._object = {"Bucket": bucket, "Key": key}
 
     def call(self, method: str, **arguments: Any) -> Any:
-        """On this object; with `Key=None`, on its bucket."""
+        """Calls an S3 method on this object or, with `Key=None`, on its bucket."""
         shared = (self.files.s3_additional_kwargs, self.files.req_kw)
         given = {
             name: value for name, value in (self._object | arguments).items() if value is not None

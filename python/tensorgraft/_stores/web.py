@@ -24,7 +24,7 @@ class Web(Backend):
         # trust_env brings in the proxy variables and .netrc.
         client = {"trust_env": True, "timeout": _SILENCE, **configured}
         self.files, self.path = file_system(url, client_kwargs=client, encoded=True)
-        # A signature holds for the query only as it is written.
+        # A signature is valid only for the exact text of the query, so that is not requoted.
         query = _core.split_url(url)[2]
         self._place = quote(url.removesuffix(query), safe="%/:@[]!$&'()*+,;=")
         self._url = yarl.URL(self._place + query, encoded=True)
@@ -37,7 +37,7 @@ class Web(Backend):
         return await session.get(self._url, auto_decompress=False, **options)
 
     async def _info(self) -> Info:
-        # A signed URL allows no HEAD.
+        # GET one byte, since a URL that is signed for GET refuses HEAD.
         async with await self._get(0, 1) as response:
             if response.url.path.endswith("/"):
                 return Info(True)

@@ -37,7 +37,8 @@ def replace_state_dict_name_prefix(
         raise ValueError(f"the rename would give two values the key {collisions[0]!r}")
     _refill(state_dict, dict(zip(keys, state_dict.values(), strict=True)))
 
-    # It is keyed by module paths, which lack the final dot. Those that move win over the rest.
+    # `_metadata` is keyed by module paths, which lack the final dot. On a collision, the renamed
+    # path wins.
     if metadata := getattr(state_dict, "_metadata", None):
         dotted = {f"{path}." if path else "": value for path, value in metadata.items()}
         order = sorted(dotted, key=lambda path: _starts(path, old_prefix))

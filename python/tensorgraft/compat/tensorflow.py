@@ -39,7 +39,7 @@ BY_KIND = {
     "internal": errors.InternalError,
 }
 
-# What TensorFlow's own reader says, for callers who pass its errors on.
+# Phrases in the errors of TensorFlow's own reader, which callers may give to error_translator.
 BY_PHRASE = {
     "not found in checkpoint": errors.NotFoundError,
     "Failed to find any matching files for": errors.NotFoundError,
@@ -150,7 +150,7 @@ def NewCheckpointReader(filepattern: PathLike) -> CheckpointReader:
 
 
 def latest_checkpoint(checkpoint_dir: PathLike, latest_filename: str | None = None) -> str | None:
-    """The prefix that the directory's state file names, or None. The files beside it win."""
+    """The prefix that the directory's state file names, or None. Prefers files beside it."""
     directory = os.fsdecode(checkpoint_dir)
     state_file = os.path.join(directory, latest_filename or "checkpoint")
     if not os.path.isfile(state_file):

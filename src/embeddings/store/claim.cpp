@@ -11,10 +11,10 @@ namespace {
 
 using std::chrono::milliseconds;
 
-/// The manifest expires this much before the first rows, so that it never promises a lost one.
+/// The manifest expires this long before the first rows, so that it never lists an expired row.
 constexpr milliseconds manifest_lead(100);
 
-/// Empty when an export of `wanted` writes the very keys and values that one of `begun` does.
+/// How `begun` differs from `wanted`. Empty when both exports write the same keys and values.
 std::string difference(const Manifest& begun, const Manifest& wanted) {
   if (begun.layout != wanted.layout) return formatted("with --layout {}", name_of(begun.layout));
   if (begun.ttl != wanted.ttl) {
@@ -93,7 +93,7 @@ Claim Claim::shared(VersionStore& store, const Manifest& manifest, std::string t
   Claim claim(store, manifest);
   claim.token_ = std::move(token);
   if (manifest.ttl) {
-    // Counted from the answer, so that no row expires before the driver's manifest.
+    // Counted from the arrival of the reply, so that no row expires before the driver's manifest.
     const milliseconds left = store.time_left(claim.key_).value_or(milliseconds(0));
     claim.expiry_ = redis::Clock::now() + left;
   }
@@ -126,7 +126,7 @@ void Claim::require_held(redis::Client& client) const {
   if (!holder.is_nil()) {
     throw already_exists("another export has resumed this version").in_file(client.name());
   }
-  // Rows that we wrote after a prune or a restart must stay known, so that they can be pruned.
+  // Register the version again, so that rows written after a prune or a restart can be pruned.
   const std::string registry = store_.registry_key();
   client.ask(client.owner_of(registry),
              {"HSETNX", registry, manifest_.version, manifest_.serialize()});
@@ -144,7 +144,7 @@ void Claim::publish() {
   store_.set(manifest_key, manifest_.serialize(),
              left ? std::optional(*left - manifest_lead) : std::nullopt);
   store_.switch_to(manifest_.version, [&] {
-    // A prune takes the claim first, and may have missed the manifest.
+    // A prune deletes the claim first. If it is gone, the prune may have missed the new manifest.
     if (store_.exists(key_)) return;
     client.call({"DEL", manifest_key});
     require_held(client);

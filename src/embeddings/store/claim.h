@@ -8,26 +8,26 @@
 
 namespace tensorgraft::embeddings {
 
-/// The version that `--resume` goes on with, as it was begun. Empty when there is none to go on
-/// with. Throws unless it was begun from what `wanted` describes.
+/// The manifest of the unfinished version that `--resume` continues, or empty if there is none.
+/// Throws if that version was begun with other tables or settings than `wanted`.
 std::optional<Manifest> find_resumable(VersionStore& store, const Manifest& wanted);
 
 /// Throws already_exists, saying what to do, when the name is taken.
 void require_unused(VersionStore& store, const std::string& version);
 
-/// Names, dates and registers a new version. Its name is the Unix time unless it has one.
+/// Dates and registers a new version. A version without a name is named after the Unix time.
 void register_version(VersionStore& store, Manifest& manifest);
 
-/// The right to write one registered version. Taking it ends any earlier export's.
+/// The exclusive right to write one registered version. Taking it revokes any earlier claim.
 class Claim {
  public:
   Claim(VersionStore& store, const Manifest& manifest, bool resumed);
-  /// For a worker of the export that has the claim with this token.
+  /// Joins the claim that has this token, for a worker of the export that holds it.
   static Claim shared(VersionStore& store, const Manifest& manifest, std::string token);
 
   const std::string& token() const { return token_; }
 
-  /// Until the version expires. Throws when it has.
+  /// The time until the version expires, or empty without a TTL. Throws when it has expired.
   std::optional<std::chrono::milliseconds> time_left() const;
   /// Throws when the claim is lost. Any thread may call it, with its own client.
   void require_held(redis::Client& client) const;
@@ -41,7 +41,7 @@ class Claim {
   const Manifest& manifest_;
   std::string key_;
   std::string token_;
-  /// By our own steady clock, so that no two machines need agree on the time.
+  /// On this machine's steady clock, so that machines need not agree on the time.
   std::optional<redis::Clock::time_point> expiry_;
 };
 

@@ -9,7 +9,7 @@
 
 namespace tensorgraft::embeddings {
 
-/// A client for each thread, kept from one pass to the next.
+/// A client for each thread of a RowScan. The connections are kept from one scan to the next.
 class ClientPool {
  public:
   explicit ClientPool(const redis::Client& model) : model_(model.sibling()) {}
@@ -17,7 +17,7 @@ class ClientPool {
   /// RowScan::run(), with a client. Waiting for a server ends when the job is cancelled.
   void run(RowScan& scan, const std::function<void(const Batch&, redis::Client&)>& visit);
 
-  /// Of any client. Not during a run.
+  /// Whether any client had to send a command again. Must not be called during run().
   bool was_disturbed() const;
 
  private:

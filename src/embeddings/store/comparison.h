@@ -11,7 +11,7 @@
 
 namespace tensorgraft::embeddings {
 
-/// Compares batches with what Redis holds, on any thread, and sums up by table.
+/// Compares batches with the rows in Redis, on any thread, and counts the faults of each table.
 class Comparison {
  public:
   void add(const Batch& batch, TableKeys keys, redis::Client& client);
@@ -27,7 +27,7 @@ class Comparison {
 
   std::mutex mutex_;
   std::uint64_t rows_ = 0;
-  /// By table, and by whether the rows are there at all.
+  /// Keyed by the table's name, and by whether the rows are different (true) or missing (false).
   std::map<std::pair<std::string, bool>, Faults> faults_;
 };
 

@@ -11,23 +11,23 @@
 namespace tensorgraft::embeddings {
 namespace {
 
-/// Redis 7's, for each key: its entry, object and bucket, and what an expiry and a cluster add.
+/// Redis 7's overhead for each key: its entry, object and bucket, its expiry, and its cluster slot.
 constexpr std::uint64_t entry_bytes = 64;
 constexpr std::uint64_t expiry_bytes = 48;
 constexpr std::uint64_t cluster_bytes = 16;
-/// For the server's buffers of our commands.
+/// Memory left free for the server's buffers of our commands.
 constexpr std::uint64_t reserve_bytes = 1 << 20;
 /// How many keys of a table are looked up to see how it spreads over a cluster.
 constexpr std::int64_t sampled_keys = 4096;
 
-/// What a string takes, with its header, in jemalloc's four size classes to each doubling.
+/// The memory that a string and its header take. jemalloc has four size classes for each doubling.
 std::uint64_t allocated_bytes(std::uint64_t length) {
   const std::uint64_t size = length + (length < 256 ? 4 : length < 65536 ? 6 : 10);
   const std::uint64_t step = std::max<std::uint64_t>(16, std::bit_floor(size - 1) / 4);
   return (size + step - 1) / step * step;
 }
 
-/// By the name of the node.
+/// The memory that the version will take on each node, by the node's name.
 std::map<std::string, double> estimated_bytes(VersionStore& store, const Manifest& manifest) {
   const redis::Client& client = store.client();
   const std::uint64_t overhead =

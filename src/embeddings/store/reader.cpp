@@ -9,7 +9,7 @@
 namespace tensorgraft::embeddings {
 namespace {
 
-/// Bounds what one round trip holds, here and in the server.
+/// The most data in one round trip, which bounds the memory of both client and server.
 constexpr std::int64_t request_bytes = 1 << 20;
 constexpr std::int64_t reply_overhead_bytes = 128;
 
@@ -40,7 +40,7 @@ struct Reader::State {
         });
     const auto missing = std::ranges::find_if(places, [&](std::size_t at) { return !found[at]; });
     if (missing == places.end()) return;
-    // The manifest goes before the rows do, so this tells an unknown id from a vanished version.
+    // The manifest is deleted before the rows, so this tells an unknown id from a removed version.
     if (!store.exists(store.manifest_key(manifest.version))) {
       throw not_found("version {} has expired or was removed", in_quotes(manifest.version))
           .in_file(store.client().name());

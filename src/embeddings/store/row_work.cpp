@@ -9,9 +9,9 @@
 namespace tensorgraft::embeddings {
 namespace {
 
-/// How soon a lost claim or an eviction stops the writing.
+/// How often the writer checks for a lost claim or an eviction.
 constexpr std::chrono::milliseconds check_interval(100);
-/// Besides the first and last of each table, one batch in so many is read back.
+/// One batch in this many is read back, besides the first and last of each table.
 constexpr std::size_t sample_interval = 64;
 
 }  // namespace
@@ -26,8 +26,8 @@ LocalRowWork::LocalRowWork(std::span<const Table> tables, const Manifest& manife
       range_(range),
       clients_(store.client()) {}
 
-/// A key is written in one step, and only from equal tables, so one that is there is right.
-/// Asking the server, rather than a record of progress, also finds what it has lost since.
+/// A key is written atomically, and resumed only from equal tables, so a key that exists is right.
+/// Asking the server, unlike a record of progress, also finds the rows that it has lost.
 std::uint64_t LocalRowWork::count_missing() {
   RowScan scan = new_scan();
   present_.assign(scan.batches(), 0);
@@ -69,7 +69,7 @@ std::uint64_t LocalRowWork::write(const Claim& claim, const Health& health) {
   return rows;
 }
 
-/// A key-value table is read in full: nothing else would show that it has an id twice.
+/// A key-value table is read in full, not sampled, since nothing else would reveal a duplicate id.
 void LocalRowWork::read_back() {
   RowScan scan = new_scan();
   scan.expect_rows(!options_.verify);

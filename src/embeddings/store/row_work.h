@@ -20,17 +20,17 @@ class RowWork {
   RowWork& operator=(const RowWork&) = delete;
   virtual ~RowWork() = default;
 
-  /// The bytes of the rows that the server lacks. A write() after this skips the others.
+  /// The size of the rows that the server lacks. A later write() skips the batches that it has.
   virtual std::uint64_t count_missing() = 0;
   /// Returns the number of rows written.
   virtual std::uint64_t write(const Claim& claim, const Health& health) = 0;
-  /// Throws data_loss when the server has other values.
+  /// Throws data_loss when a row that is read back differs from the source's.
   virtual void read_back() = 0;
-  /// Whether a connection broke, after which rows may be lost without a word.
+  /// Whether a connection broke, after which the server may have silently lost rows.
   virtual bool was_disturbed() const = 0;
 };
 
-/// In this process, for all rows or for one range of them.
+/// Does the steps in this process, for all rows or for one range of them.
 class LocalRowWork final : public RowWork {
  public:
   LocalRowWork(std::span<const Table> tables, const Manifest& manifest, VersionStore& store,
@@ -41,8 +41,8 @@ class LocalRowWork final : public RowWork {
   void read_back() override;
   bool was_disturbed() const override { return clients_.was_disturbed(); }
 
-  /// A range is not verified against the stored checksums, which cover more. Instead write() sums
-  /// up its share of the table's, for the driver to compare.
+  /// The range's contribution to its table's checksum, as write() computed it, for the driver to
+  /// compare. A range cannot be verified against the stored checksums, which cover more rows.
   std::uint32_t checksum_of_range() const { return checksum_; }
 
  private:
@@ -57,7 +57,7 @@ class LocalRowWork final : public RowWork {
   const ExportOptions& options_;
   std::optional<RowRange> range_;
   ClientPool clients_;
-  /// For each batch, whether all its keys are there. Empty: none is.
+  /// For each batch, whether the server has all its keys. Empty until count_missing() has run.
   std::vector<char> present_;
   std::atomic<std::uint32_t> checksum_ = 0;
 };

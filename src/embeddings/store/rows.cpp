@@ -14,7 +14,7 @@ constexpr std::size_t longest_number = 20;
 constexpr std::size_t framing_bytes = 64;
 constexpr std::string_view scan_page = "2000";
 
-/// A few hundred spread the cost of a command, and keep other clients waiting only briefly.
+/// A few hundred keys amortise the cost of a command, and block other clients only briefly.
 std::size_t keys_per_command(const redis::Client& client) { return client.is_cluster() ? 1 : 256; }
 
 std::string_view text_of(Bytes bytes) {
@@ -30,8 +30,8 @@ std::string glob_escaped(std::string_view text) {
   return escaped;
 }
 
-/// The version, if `key` holds rows under exactly this prefix. A key of the longer prefix
-/// `PREFIX:x` has a field more.
+/// The version in `key`, if it is a row key under exactly this prefix. A key under the longer
+/// prefix `PREFIX:x` has one more field, and does not count.
 std::optional<std::string_view> version_of(std::string_view key, const std::string& prefix) {
   const std::vector<std::string_view> fields = split(below(key, prefix, ':').value_or(""), ':');
   if (fields.size() != 3 || !parse_unsigned(fields[1])) return std::nullopt;
@@ -114,7 +114,7 @@ void TableKeys::read_rows(redis::Client& client, Numbers ids,
   }
   const std::vector<redis::Reply> replies = client.run(commands);
   for (std::size_t place = 0; place < replies.size(); ++place) {
-    // GETRANGE takes a missing key for an empty string.
+    // GETRANGE returns an empty string for a missing key.
     if (!replies[place].text().empty()) take(place, replies[place].text());
   }
 }

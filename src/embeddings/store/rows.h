@@ -15,22 +15,22 @@
 
 namespace tensorgraft::embeddings {
 
-/// One table of one version. Keys are given by the numbers that end them.
+/// The keys of one table of one version. Each is identified by the number at its end.
 class TableKeys {
  public:
   using Numbers = std::span<const std::int64_t>;
 
   TableKeys(const std::string& prefix, const Manifest& manifest, std::size_t table_id);
 
-  /// Valid until the next call.
+  /// The view is valid until the next call.
   std::string_view key(std::int64_t number);
 
-  /// `values` are those of the keys, one after another.
+  /// `values` holds the value of each key, one after another.
   void write(redis::Client& client, Numbers numbers, Bytes values,
              std::optional<std::chrono::seconds> life);
   /// How many of the keys are there.
   std::int64_t count(redis::Client& client, Numbers numbers);
-  /// Calls `take` with the place and the value of each key that is there.
+  /// Calls `take` with the index in `numbers` and the value of each key that exists.
   void read(redis::Client& client, Numbers numbers,
             const std::function<void(std::size_t, std::string_view)>& take);
   /// The same for single rows, by their ids, in either layout.

@@ -21,9 +21,9 @@ void check_version_name(std::string_view version);
 ///     PREFIX:VERSION:manifest  there while the version is whole
 ///     PREFIX:current           the live version
 ///
-/// No step takes a lock, which a full server would refuse to store just when it must be pruned.
-/// Instead, making a version live and removing it each write their own key and then read the
-/// other's, so that in a race at least one of them sees the other and steps back.
+/// No step takes a lock, because a full server would refuse to store one just when it needs
+/// pruning. Instead, publishing and pruning each write their own key and then read the other's, so
+/// that in a race at least one of them sees the other and undoes its step.
 class VersionStore {
  public:
   /// `on_wait` is called while the server keeps us waiting, and may throw.
@@ -48,12 +48,12 @@ class VersionStore {
   VersionState state_of(std::string_view version);
   /// Every version that was claimed and is not removed, oldest first.
   std::vector<Manifest> registered();
-  /// The manifest of a complete version; empty means the live one. Throws not_found, saying why.
+  /// The manifest of a complete version, or of the live one for "". Throws not_found, saying why.
   Manifest published(const std::string& version);
   Error no_such_version(const std::string& version);
 
-  /// Makes `version` live. `require_whole` is called before and after: if it throws, the pointer
-  /// is put back.
+  /// Makes `version` live. `require_whole` is called before and after that. If it throws, the
+  /// previous version stays live or is restored.
   void switch_to(const std::string& version, const std::function<void()>& require_whole);
 
  private:

@@ -52,7 +52,7 @@ std::int64_t count_dense_keys(VersionStore& store, const Manifest& manifest, std
 
 void require_all_keys(VersionStore& store, const Manifest& manifest) {
   std::vector<std::int64_t> found(manifest.tables.size());
-  // The ids of a key-value table are nowhere but in its keys.
+  // The ids of a key-value table are recorded only in its keys, so those must be scanned.
   if (std::ranges::any_of(manifest.tables, &StoredTable::keyed)) {
     scan_rows(store, {&manifest.version, 1}, [&](std::span<const std::string_view> keys) {
       for (const std::string_view key : keys) {
@@ -102,7 +102,7 @@ std::vector<std::string> choose_to_prune(VersionStore& store, const PruneOptions
   return chosen;
 }
 
-/// Closes a version to readers, exports and rollbacks, before any of its rows go.
+/// Closes a version to readers, exports and rollbacks. Must precede the deletion of its rows.
 void retire(VersionStore& store, const std::string& version) {
   const std::string key = store.manifest_key(version);
   store.client().call({"DEL", store.claim_key(version)});

@@ -81,7 +81,7 @@ bool leads_outside(std::string_view path) {
 std::vector<std::string> places_inside(const std::string& stated) {
   std::string portable = stated;
   std::ranges::replace(portable, '\\', '/');
-  // What `..` leads to has not come along, and a namesake here is another checkpoint.
+  // A file behind `..` was not copied along, and one of the same name here is another checkpoint.
   if (!portable.starts_with('/') && leads_outside(portable)) return {};
   std::vector<std::string> places;
   if (!leads_outside(stated)) places.push_back(stated);

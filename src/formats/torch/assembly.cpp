@@ -132,15 +132,15 @@ class Assembly {
 
   void fill_object(PlaceId id) {
     const Value old = places_[id].value;
-    document_.append(nodes_.at(id), std::vector<Value>(pickle::part_count));
+    document_.append(nodes_.at(id), std::vector<Value>(pickle::field_count));
     const std::span<Value> parts = nodes_.at(id).items();
-    std::vector<bool> is_built(pickle::part_count);
+    std::vector<bool> is_built(pickle::field_count);
     for (const Item& item : container(id).items) {
       const auto* part = std::get_if<PlaceId>(&item.content);
       parts[item.position] = part != nullptr ? build(*part) : content_of(item).value_or(Value());
       is_built[item.position] = true;
     }
-    for (std::size_t part = 0; part < pickle::part_count; ++part) {
+    for (std::size_t part = 0; part < pickle::field_count; ++part) {
       if (!is_built[part]) parts[part] = builder_.copy(old[part]).value_or(Value());
     }
     if (!parts[pickle::arguments].is(Type::tuple)) {

@@ -48,13 +48,13 @@ struct Identity {
 class DescriptorCache {
  public:
   static DescriptorCache& instance() {
-    static DescriptorCache* const pool = [] {
+    static DescriptorCache* const cache = [] {
       // A child of fork() must not inherit the mutex from a thread that it does not have.
       const auto unlock = [] { instance().mutex_.unlock(); };
       ::pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
       return new DescriptorCache;  // Never destroyed: sources may outlive static destructors.
     }();
-    return *pool;
+    return *cache;
   }
 
   DescriptorPtr find(const Source* owner) {

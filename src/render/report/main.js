@@ -1,6 +1,6 @@
-// The heading, the details of the chosen node, and the start.
+// The page's heading, the details of the chosen node, and start-up.
 
-/** From `[label, value, alarming]`. Those without a value are left out. */
+/** Elements for facts given as `[label, value, alarming]`. Facts without a value are left out. */
 function factsOf(facts) {
   return facts
     .filter(([, value]) => value)
@@ -79,7 +79,7 @@ byId("totals").onclick = () => choose(root);
 byId("scroller").onscroll = drawRows;
 byId("scroller").onkeydown = onTreeKey;
 
-// Opens level by level while the rows fit on a screen or so, and starts at the first NaN.
+// Open the tree level by level while it has at most 60 rows, then go to the first NaN or Inf.
 for (let level = root.children, count = level.length; level.length > 0; ) {
   const below = level.flatMap((node) => node.children);
   if ((count += below.length) > 60) break;

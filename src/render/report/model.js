@@ -24,7 +24,10 @@ const tensors = data.tensors.map((row) => {
   };
 });
 
-/** A node sums up the tensors below it. A name that is a tensor and a node too gets one of each. */
+/**
+ * Each node has the totals of the tensors below it. A name that is both a tensor and a prefix gets
+ * two nodes.
+ */
 function buildTree() {
   const make = (label, parent) => {
     const node = {
@@ -55,7 +58,7 @@ function buildTree() {
       node.moved = Math.max(node.moved, tensor.change?.relative ?? 0);
     }
   }
-  // A node with one child says nothing, so the two become one row.
+  // Merge each node that has a single child into one row with that child.
   const pending = [top];
   for (const node of pending) {
     if (node.tensor) continue;
@@ -147,7 +150,9 @@ function fitted(context, text, width, keepEnd = false) {
   return part(length);
 }
 
-/** Lets the pointer name and choose the boxes `{x, y, w, h, node}` of a canvas. Later ones win. */
+/**
+ * Makes a canvas's boxes `{x, y, w, h, node}` respond to hover and click. Later boxes lie on top.
+ */
 function makePointable(canvas, caption, boxes, describe, idle) {
   const at = ({ offsetX: x, offsetY: y }) =>
     boxes.findLast((b) => x >= b.x && x < b.x + b.w && y >= b.y && y < b.y + b.h)?.node;

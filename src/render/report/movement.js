@@ -3,7 +3,10 @@
 const MOST_PARTS = 16;
 const MOST_COLUMNS = 256;
 
-/** Rows of `{label, cells, moved}`. A name's first number is its layer; others fill their row. */
+/**
+ * Rows of `{label, cells, moved}`. The first number in a name is its layer. A name without one
+ * fills its row.
+ */
 function movementGrid() {
   const numbered = tensors.map((tensor) => [tensor, /(?<![A-Za-z\d])\d+/.exec(tensor.name)]);
   const layers = [...new Set(numbered.flatMap(([, number]) => (number ? [Number(number[0])] : [])))];

@@ -4,8 +4,7 @@
 
 namespace tensorgraft::report {
 
-/// page.html with its style and scripts in it, and `@data@` where its data goes. The build makes
-/// it.
+/// page.html with its style and scripts inlined by the build. `@data@` marks where the data goes.
 extern const std::string_view page;
 
 }  // namespace tensorgraft::report

@@ -18,8 +18,8 @@ namespace {
 
 using Results = std::vector<std::optional<Statistics>>;
 
-/// For each tensor a digit in base 36 per bin, relative to its fullest; empty without finite
-/// values.
+/// Each tensor's histogram as one base-36 digit for each bin, scaled to the fullest bin. Empty for
+/// a tensor without finite values.
 std::vector<std::string> histograms_of(const std::vector<Tensor>& tensors, const Results& results,
                                        const JobOptions& job) {
   std::vector<Operands> operands;
@@ -55,7 +55,7 @@ void write_brief(JsonWriter& json, double value) {
   std::isfinite(value) ? json.literal(formatted("{:.6g}", value)) : json.real(value);
 }
 
-/// Rows are arrays, as keys would be most of a large page. model.js names their fields.
+/// Each tensor is an array, since keys would be most of a large page. model.js names the fields.
 void write_tensors(JsonWriter& json, const Checkpoint& checkpoint, const JobOptions& job) {
   std::vector<const Entry*> entries;
   for (const Entry& entry : checkpoint.entries()) entries.push_back(&entry);
@@ -120,7 +120,7 @@ std::string render_report(const Checkpoint& checkpoint, const std::optional<Chec
   const std::size_t at = report::page.find(mark);
   std::string html(report::page.substr(0, at));
   for (const char c : json.end().finish()) {
-    // Without a "<", no name can end the element that holds the data.
+    // Escape "<", so that no tensor name can close the script element that holds the data.
     c == '<' ? html += "\\u003c" : html += c;
   }
   return html += report::page.substr(at + mark.size());

@@ -4,7 +4,9 @@ const ROW_HEIGHT = 24;
 let rows = [];
 let chosen = root;
 
-/** Marks the tensors that pass the filters, and the nodes above them. A filter opens those. */
+/**
+ * Shows the tensors that pass the filters and their ancestors, which it opens if a filter is set.
+ */
 function filterTree() {
   const words = byId("search").value.toLowerCase().split(/[\s*]+/).filter(Boolean);
   const onlyFlagged = byId("only-flagged").checked;

@@ -34,7 +34,7 @@ function squarify(items, { x, y, w, h }) {
   return boxes;
 }
 
-/** Like parts of different layers get one hue, which is never the red of a flag. */
+/** Labels that differ only in numbers get the same hue, which is never the red of a warning. */
 function hueOf(node) {
   let hash = 0;
   for (const c of node.label.replace(/\d+/g, "")) hash = (hash * 31 + c.codePointAt(0)) % 9973;

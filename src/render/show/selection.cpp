@@ -18,7 +18,7 @@ Shape shown_shape(const Selection& selection) {
   return shape;
 }
 
-/// Where each shown element lies in the tensor, in C order.
+/// Visits the tensor index of each shown element, in C order.
 void for_each_index(const Selection& selection, const std::function<void(const Shape&)>& visit) {
   const Shape shape = shown_shape(selection);
   if (element_count(shape) > most_shown) {
@@ -52,7 +52,7 @@ void elide(Selection& selection) {
 std::string read_cells(const Tensor& tensor, const Selection& selection, const JobOptions& job) {
   Engine engine(job, 0);
   std::string cells;
-  // Neighbours in a row are read together.
+  // Consecutive elements of a row are read in one call.
   std::optional<Box> run;
   const auto read_run = [&] {
     if (!run) return;
@@ -71,7 +71,7 @@ std::string read_cells(const Tensor& tensor, const Selection& selection, const J
     run = Box{index, Shape(index.size(), 1)};
   });
   read_run();
-  // With all of the tensor in hand, its checksum costs little more.
+  // The whole tensor has been read, so checking its checksum costs little more.
   if (cells.size() == tensor.bytes()) engine.verify();
   return cells;
 }

@@ -18,7 +18,7 @@ struct Axis : Indices {
   static constexpr std::int64_t edge = 3;
 
   std::int64_t shown() const { return elided ? 2 * edge : count; }
-  /// The tensor's index for the `i`th that is shown.
+  /// The index in the tensor of the `i`th index that is shown.
   std::int64_t index(std::int64_t i) const {
     return start + (step * (elided && i >= edge ? count - shown() + i : i));
   }

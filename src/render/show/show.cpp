@@ -19,7 +19,7 @@ namespace {
 using show::Axis;
 using Axes = std::span<const Axis>;
 
-/// Puts words, which come in C order, in brackets.
+/// Nests the printed elements of an array, given in C order, in brackets.
 class Nesting {
  public:
   explicit Nesting(std::vector<std::string> words) : words_(std::move(words)) {}
@@ -99,7 +99,7 @@ std::string render_tensor(const Entry& entry, Rendering rendering, const ShowOpt
   std::erase_if(selection, [](const Axis& axis) { return axis.dropped; });
   if (!as_json) {
     const std::string text(trimmed(nesting.text(selection)));
-    // A scalar is not padded, and is 3.0 where an array has 3.
+    // As in NumPy, a scalar is not padded, and prints as `3.0` where an array has `3.`
     return text + (text.ends_with('.') ? "0\n" : "\n");
   }
 

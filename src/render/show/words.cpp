@@ -19,7 +19,7 @@ using Words = std::vector<std::string>;
 /// NumPy's default: the most digits after the point.
 constexpr int precision = 8;
 
-/// The numbers, or their halves in turn.
+/// The cells as numbers. A complex cell gives its real part and then its imaginary part.
 template <typename Number>
 std::vector<Number> numbers_in(DType dtype, Bytes cells) {
   std::vector<Number> numbers(cells.size() / info(part_of(dtype)).cell_bytes);
@@ -49,7 +49,7 @@ double rounded_to(DType dtype, double value) {
   return value;
 }
 
-/// How many digits after the point tell a finite value from the others of its dtype.
+/// The fewest digits after the point that distinguish a finite value from the others of its dtype.
 int digits_needed(DType dtype, double value, bool scientific) {
   const auto spelled = [&](int digits) {
     return scientific ? formatted("{:.{}e}", value, digits) : formatted("{:.{}f}", value, digits);

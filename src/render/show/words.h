@@ -6,7 +6,7 @@
 #include "base/bytes.h"
 #include "tensorgraft/dtype.h"
 
-// Numbers as text, one word each.
+// Prints numbers, as one string for each element.
 
 namespace tensorgraft::show {
 
