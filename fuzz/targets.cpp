@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "checkpoint/describe.h"
 #include "codec/sstable.h"
 #include "codec/text_file.h"
 #include "embeddings/easyrec_name.h"
@@ -63,7 +64,8 @@ void object_graph(std::string_view input) {
   }
   std::vector<Entry> entries;
   for (const auto& [key, entry] : by_key) entries.push_back(entry);
-  assign_roles(graph, entries);
+  describe(entries);
+  describe_by_graph(graph, entries);
   const std::array edits{Edit{"sub", {"^w", "x/y"}}};
   accepts([&] {
     const Checkpoint edited = apply_edits(Checkpoint(entries, {.separator = '/'}), edits);

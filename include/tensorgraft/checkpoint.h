@@ -13,7 +13,7 @@
 
 namespace tensorgraft {
 
-/// What a tensor is for. The reader of a format decides; unsure means weight.
+/// What a tensor is for. open() works it out from the file and the names; unsure means weight.
 enum class Role : std::uint8_t {
   weight,
   slot,         ///< An optimizer's state for one variable, such as Adam's moments.
@@ -34,13 +34,17 @@ struct Partition {
   bool operator==(const Partition&) const = default;
 };
 
+struct Facts;
+struct Lineage;
+
 struct Entry {
   std::string name;
   Tensor tensor;
   Role role = Role::weight;
-  /// For a slot: the name of its variable, or empty when that is uncertain.
+  /// The name of the weight that it accompanies, as a slot, a moving average or a scale does. Empty
+  /// when there is none, or when the file does not say which.
   std::string variable{};
-  /// For a slot: which of the variable's slots it is, in words that no rename changes.
+  /// Which of that weight's companions it is, such as "Adam_1". No rename changes it.
   std::string slot{};
   /// Empty when the tensor is stored whole.
   std::vector<Partition> partitions{};
@@ -50,10 +54,15 @@ struct Entry {
   bool implied = false;
   /// Its name before any edit, by which a writer finds it in the format's extras.
   SharedText origin{};
+  /// For the library's own use: what else is known of the tensor, and where edits took its values
+  /// from. Either may be null.
+  std::shared_ptr<const Facts> facts{};
+  std::shared_ptr<const Lineage> lineage{};
 };
 
 class Extras;
 class Path;
+struct Settings;
 
 /// All that a checkpoint holds besides its entries.
 struct Traits {
@@ -75,6 +84,8 @@ struct Traits {
   std::vector<std::string> notes{};
   /// The model folder that it came from. May be null.
   std::shared_ptr<const Path> folder{};
+  /// What the model's config says of it. May be null.
+  std::shared_ptr<const Settings> settings{};
 };
 
 /// An ordered set of names over lazy tensors. Immutable, cheap to copy, safe to share.

@@ -1,7 +1,7 @@
 #include "base/errors.h"
 #include "bindings.h"
-#include "formats/roles.h"
-#include "formats/spec/spec.h"
+#include "checkpoint/describe.h"
+#include "checkpoint/naming.h"
 #include "tensorgraft/edit.h"
 #include "tensorgraft/files.h"
 #include "tensorgraft/inspect.h"
@@ -20,8 +20,8 @@ Entry make_entry(const std::string& name, const Tensor& tensor, std::uint32_t ti
 }
 
 Checkpoint from_entries(std::vector<Entry> entries) {
-  infer_roles_from_names(entries);
-  const char separator = spec::separator_in(entries);
+  describe(entries);
+  const char separator = separator_in(entries);
   return Checkpoint(std::move(entries), {.separator = separator});
 }
 

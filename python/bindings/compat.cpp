@@ -4,8 +4,7 @@
 #include "bindings.h"
 #include "compat/variables.h"
 #include "embeddings/easyrec_name.h"
-#include "formats/tensorflow/paths.h"
-#include "formats/tensorflow/protos.h"
+#include "formats/drop_in.h"
 #include "tensorgraft/checkpoint_reader.h"
 
 namespace tensorgraft::python {
@@ -16,15 +15,9 @@ void bind_compat(nb::module_& module) {
           "open", [](const std::string& path) { return CheckpointReader(path); }, WithoutGil())
       .def_prop_ro("checkpoint", [](const CheckpointReader& self) { return self.checkpoint(); })
       .def("debug_string", &CheckpointReader::DebugString);
-  module.def("tensorflow_dtype_number", [](const std::string& dtype) {
-    return tensorflow::number_of(parse_dtype(dtype)).value_or(0);
-  });
-  module.def(
-      "latest_in_state_file",
-      [](const std::string& path) {
-        return tensorflow::latest_in_state_file(Path(path), tensorflow::Reach::anywhere);
-      },
-      WithoutGil());
+  module.def("tensorflow_dtype_number",
+             [](const std::string& dtype) { return tensorflow_dtype_number(parse_dtype(dtype)); });
+  module.def("latest_in_state_file", &latest_in_state_file, WithoutGil());
 
   module.def("printable", [](const std::string& text) { return printable(text); });
   module.def("normalised_embed_name", [](const std::string& name) {

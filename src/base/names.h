@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -29,6 +31,14 @@ std::size_t common_tail(std::string_view a, std::string_view b, std::string_view
 std::pair<std::string_view, std::string_view> split_trailing_number(std::string_view text);
 /// `dense` for `dense_3`: frameworks make a name unique by adding `_1`, `_2` and so on.
 std::string_view without_serial(std::string_view name);
+
+/// Whether a word is one of `words`, none of which may be empty.
+inline bool is_among(std::string_view word, std::span<const std::string_view> words) {
+  // Nearly every name is none of them, which its first letter mostly shows.
+  return std::ranges::any_of(words, [&](std::string_view other) {
+    return other.size() == word.size() && other[0] == word[0] && other == word;
+  });
+}
 
 /// Finds the few names most like one that was not found.
 class Nearest {

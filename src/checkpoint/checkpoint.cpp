@@ -1,7 +1,6 @@
 #include "tensorgraft/checkpoint.h"
 
 #include <algorithm>
-#include <array>
 #include <unordered_map>
 
 #include "base/errors.h"
@@ -30,11 +29,6 @@ std::size_t settle_ties(std::vector<Entry>& entries) {
 }
 
 }  // namespace
-
-std::string_view name_of(Role role) {
-  constexpr std::array names{"weight", "slot", "optimizer", "step", "bookkeeping"};
-  return names.at(static_cast<std::size_t>(role));
-}
 
 struct Checkpoint::State {
   std::vector<Entry> entries;

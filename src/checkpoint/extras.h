@@ -1,10 +1,12 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "checkpoint/training.h"
 #include "tensorgraft/checkpoint.h"
 
 namespace tensorgraft {
@@ -34,6 +36,15 @@ class Extras {
 
   /// The node under which a training checkpoint keeps the model, such as "state_dict"; or empty.
   virtual std::string weights_node() const { return {}; }
+
+  /// `checkpoint` is the one that has these extras. Nothing for a format that stores all training
+  /// state as named tensors, which a graft pairs like any others.
+  virtual std::optional<TrainingState> training_state(const Checkpoint& /*checkpoint*/) const {
+    return TrainingState();
+  }
+  /// These extras with another file's training state. Only for those whose training_state() has
+  /// items.
+  virtual ExtrasPtr resumed(const Handover& /*handover*/) const { return nullptr; }
 
   // The edits that also act on what is no tensor. Each is told before the entries change, and
   // returns null when the extras stay as they are.

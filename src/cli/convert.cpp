@@ -1,9 +1,9 @@
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/plan.h"
-#include "edit/editor.h"
 #include "output/save.h"
 #include "render/conversion.h"
+#include "tensorgraft/edit.h"
 #include "tensorgraft/verify.h"
 
 namespace tensorgraft::cli {
@@ -15,17 +15,10 @@ Plan convert(const Arguments& arguments) {
   const std::string& input = arguments.operands[0];
   const Salvage source =
       arguments.has("salvage") ? salvage(input, options.job) : Salvage{open(input), {}};
-  Checkpoint edited = source.checkpoint;
-  JoinedOrigins joined;
-  if (const std::vector<Edit> edits = edits_of(arguments); !edits.empty()) {
-    Editor editor(source.checkpoint);
-    apply_edits(editor, edits, Overflow::report);
-    joined = std::move(editor.joined_origins());
-    edited = editor.finish();
-  }
+  const Checkpoint edited = apply_edits(source.checkpoint, edits_of(arguments), Overflow::report);
   const auto render = [=, rendering = rendering_of(arguments)](const SaveResult& result) {
     return render_conversion(source.checkpoint, edited, result, options.dry_run, rendering,
-                             source.problems, joined);
+                             source.problems);
   };
   return {.notes = edited.traits().notes,
           .job = with_rendering(plan_save(edited, arguments.operands[1], options), render),

@@ -28,6 +28,7 @@ enum Signature : std::uint32_t {
 };
 
 inline constexpr std::uint64_t local_header_bytes = 30;
+inline constexpr std::uint64_t longest_comment = 0xffff;
 /// In a 32-bit field: the true value is in the zip64 extra field.
 inline constexpr std::uint32_t see_zip64 = 0xffffffff;
 
@@ -72,6 +73,8 @@ class Reader {
   std::string read(const Member& member) const;
   /// At most `size` bytes from the start of a member. The CRC is not checked.
   std::string peek(const Member& member, std::uint64_t size) const;
+  /// The text at the end of the archive. Empty when the directory is damaged.
+  std::string comment() const;
 
  private:
   void read_directory();
@@ -100,7 +103,8 @@ class Writer {
   /// `append` adds the member's `size` bytes to `out`.
   void add(std::string name, std::uint64_t size, const std::function<CrcOf()>& append);
   void add(std::string name, std::string bytes);
-  void finish();
+  /// `comment` has at most longest_comment bytes.
+  void finish(const std::string& comment = {});
 
  private:
   struct Written {

@@ -14,7 +14,6 @@ namespace {
 
 constexpr std::uint64_t end_record_bytes = 22;
 constexpr std::uint64_t locator_bytes = 20;
-constexpr std::uint64_t longest_comment = 0xffff;
 /// The most members to reserve memory for, since the end record's count is not yet checked.
 constexpr std::uint64_t most_reserved = 1 << 21;
 constexpr std::uint16_t stored = 0;
@@ -191,6 +190,13 @@ void Reader::read_directory() {
     throw data_loss("the zip archive is damaged: it lists {} of its {} members", count,
                     directory.count);
   }
+}
+
+std::string Reader::comment() const {
+  if (!has_directory_) return {};
+  const std::uint64_t start = find_end_record(archive_) + end_record_bytes - 2;
+  Cursor cursor(part_of(archive_, start, archive_.size - start));
+  return std::string(cursor.take(cursor.fixed<std::uint16_t>()));
 }
 
 SourceRange Reader::locate(const Member& member) const {

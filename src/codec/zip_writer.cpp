@@ -63,11 +63,12 @@ void Writer::add(std::string name, std::string bytes) {
   });
 }
 
-void Writer::finish() {
+void Writer::finish(const std::string& comment) {
   const std::uint64_t offset = out_.size();
   const std::uint64_t size = directory_of(members_, offset).size();
   out_.add_computed(
       size, [members = std::move(members_), offset] { return directory_of(members, offset); });
+  out_.add_literal(u16(comment.size()) + comment);
 }
 
 std::string Writer::directory_of(const std::vector<Written>& members, std::uint64_t offset) {
@@ -89,7 +90,7 @@ std::string Writer::directory_of(const std::vector<Written>& members, std::uint6
     bytes += u64(members.size()) + u64(members.size()) + u64(size) + u64(offset);
     bytes += u32(end_locator64) + u32(0) + u64(offset + size) + u32(1);
   }
-  return bytes + u32(end_record) + u32(0) + count + count + u32(size) + u32(offset) + u16(0);
+  return bytes + u32(end_record) + u32(0) + count + count + u32(size) + u32(offset);
 }
 
 }  // namespace tensorgraft::zip

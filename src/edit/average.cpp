@@ -3,6 +3,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "checkpoint/lineage.h"
 #include "checkpoint/lookup.h"
 #include "kernels/numbers.h"
 #include "tensor/blend.h"
@@ -96,7 +97,7 @@ Checkpoint average(std::span<const Checkpoint> inputs, std::span<const double> w
     if (repeats_a_tie(last, entry)) {
       const Entry& first = *last.tied_to(entry).front();
       if (std::ranges::equal(column, column_of(first, inputs), same_tensor)) {
-        entries[i].tensor = entries[&first - last.all_entries().data()].tensor;
+        entries[i] = computed(entry, entries[&first - last.all_entries().data()].tensor, column);
         continue;
       }
       entries[i].tie = 0;
@@ -104,7 +105,7 @@ Checkpoint average(std::span<const Checkpoint> inputs, std::span<const double> w
     }
     std::vector<Tensor> sources;
     for (const Entry* source : column) sources.push_back(source->tensor);
-    entries[i].tensor = blend(std::move(sources), shares);
+    entries[i] = computed(std::move(entries[i]), blend(std::move(sources), shares), column);
   }
   Traits traits = last.traits();
   if (!untied.empty()) {

@@ -95,11 +95,6 @@ Checkpoint apply_edits(const Checkpoint& checkpoint, std::span<const Edit> edits
                        Overflow overflow) {
   if (edits.empty()) return checkpoint;
   Editor editor(checkpoint);
-  apply_edits(editor, edits, overflow);
-  return editor.finish();
-}
-
-void apply_edits(Editor& editor, std::span<const Edit> edits, Overflow overflow) {
   std::vector<std::pair<const Verb*, Edit>> steps;
   flatten(edits, 0, steps, editor.traits().notes);
   for (const auto& [verb, edit] : steps) {
@@ -109,6 +104,7 @@ void apply_edits(Editor& editor, std::span<const Edit> edits, Overflow overflow)
       throw Error(error.kind(), as_typed(edit) + ": " + error.what()).in_file(edit.location);
     }
   }
+  return editor.finish();
 }
 
 }  // namespace tensorgraft

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "checkpoint/describe.h"
+#include "checkpoint/facts.h"
 #include "checkpoint/lookup.h"
-#include "edit/followers.h"
 
 namespace tensorgraft {
 
@@ -14,31 +16,20 @@ Editor::Editor(const Checkpoint& checkpoint)
     : entries_(checkpoint.all_entries().begin(), checkpoint.all_entries().end()),
       traits_(checkpoint.traits()) {}
 
-std::size_t Editor::rename(
-    const std::function<std::optional<std::string>(std::string_view)>& new_name,
-    Followers followers) {
-  NameCounts& counts = name_counts();
-  std::vector<std::pair<Entry*, std::string>> changes;
+std::size_t Editor::rename(const NameChange& new_name, Follow follow) {
+  NewNames changes;
   std::size_t matched = 0;
   for (Entry& entry : entries_) {
-    if (is_bookkeeping(entry)) continue;
-    std::optional<std::string> name = new_name(entry.name);
+    std::optional<std::string> name = is_bookkeeping(entry) ? std::nullopt : new_name(entry.name);
     if (name) ++matched;
-    if (!name && followers == Followers::renamed) {
-      const std::string leader = leader_of(entry);
-      const std::optional<std::string> renamed = leader.empty() ? std::nullopt : new_name(leader);
-      if (renamed) name = follower_name(entry.name, leader, *renamed);
-    }
-    if (!entry.variable.empty()) {
-      if (auto variable = new_name(entry.variable)) entry.variable = std::move(*variable);
-    }
-    if (!name) continue;
-    if (name->empty() && !entry.name.empty()) {
+    if (!name || *name == entry.name) continue;
+    if (name->empty())
       throw invalid_argument("{} would be left without a name", in_quotes(entry.name));
-    }
-    counts.remove(entry.name);
     changes.emplace_back(&entry, std::move(*name));
   }
+  carry_facts(entries_, new_name, follow, changes, left_behind_);
+  NameCounts& counts = name_counts();
+  for (const auto& [entry, name] : changes) counts.remove(entry->name);
   bool may_collide = false;
   for (auto& [entry, name] : changes) {
     entry->name.swap(name);
@@ -87,6 +78,7 @@ void Editor::substitute(std::vector<Replacement> replacements) {
     }
   }
   entries_ = std::move(result);
+  detach_orphans();
   if (may_collide) require_unique_names([](const Entry& entry) { return entry.origin.string(); });
 }
 
@@ -110,39 +102,54 @@ void Editor::require_unique_names(
   }
 }
 
-std::size_t Editor::drop(const std::function<bool(const Entry&)>& matches) {
-  std::unordered_map<std::string, bool> is_gone;
+/// Another tensor may later take the name of a weight that is gone, and must not inherit its
+/// companions.
+void Editor::detach_orphans() {
+  std::unordered_set<std::string_view> gone;
   for (const Entry& entry : entries_) {
-    if (!entry.variable.empty()) is_gone.emplace(entry.variable, false);
+    if (!entry.variable.empty()) gone.insert(entry.variable);
   }
+  if (gone.empty()) return;
+  for (const Entry& entry : entries_) gone.erase(entry.name);
+  std::vector<Entry*> orphans;
+  for (Entry& entry : entries_) {
+    if (gone.contains(entry.variable)) orphans.push_back(&entry);
+  }
+  for (Entry* orphan : orphans) detach(*orphan);
+}
+
+std::size_t Editor::drop(const std::function<bool(const Entry&)>& matches) {
   const std::size_t dropped = std::erase_if(entries_, [&](const Entry& entry) {
     if (is_bookkeeping(entry) || !matches(entry)) return false;
-    if (const auto variable = is_gone.find(entry.name); variable != is_gone.end())
-      variable->second = true;
     if (name_counts_) name_counts_->remove(entry.name);
     return true;
   });
-  // Another tensor may later take the name of a dropped variable; its slots must not pass to that.
-  for (Entry& entry : entries_) {
-    if (!entry.variable.empty() && is_gone[entry.variable]) entry.variable.clear();
-  }
+  detach_orphans();
   return dropped;
 }
 
-std::size_t Editor::replace(const std::function<std::optional<Tensor>(const Entry&)>& new_tensor) {
-  std::unordered_map<std::uint32_t, Tensor> tied;
+std::size_t Editor::change_values(const std::function<bool(Entry&)>& change) {
+  std::unordered_map<std::uint32_t, const Entry*> tied;
   std::size_t matched = 0;
   for (Entry& entry : entries_) {
-    const std::optional<Tensor> tensor = is_bookkeeping(entry) ? std::nullopt : new_tensor(entry);
-    if (!tensor) continue;
+    if (is_bookkeeping(entry) || !change(entry)) continue;
     ++matched;
-    entry.tensor = *tensor;
-    if (entry.tie != 0) tied.emplace(entry.tie, *tensor);
+    if (entry.tie != 0) tied.emplace(entry.tie, &entry);
   }
   for (Entry& entry : entries_) {
-    if (const auto group = tied.find(entry.tie); group != tied.end()) entry.tensor = group->second;
+    const auto changed = tied.find(entry.tie);
+    if (changed == tied.end()) continue;
+    entry.tensor = changed->second->tensor;
+    entry.lineage = changed->second->lineage;
   }
   return matched;
+}
+
+Checkpoint Editor::finish() {
+  catch_up(entries_, left_behind_);
+  // New names may show facts that the old ones did not, as they would to a reader of the output.
+  if (name_counts_) describe(entries_, traits_.settings.get());
+  return Checkpoint(std::move(entries_), std::move(traits_));
 }
 
 bool Editor::change_extras(const std::function<ExtrasPtr(const Extras&)>& change) {

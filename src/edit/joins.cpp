@@ -6,9 +6,9 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "checkpoint/lineage.h"
 #include "edit/rearrange.h"
 #include "edit/verbs.h"
-#include "tensor/kinds.h"
 
 namespace tensorgraft::edits {
 namespace {
@@ -108,8 +108,8 @@ void copy(const EditCall& call) {
     pattern.matches(name);
     all.push_back({{position}, {name, result.name()}});
   }
-  rearrange(call.editor, all, [](std::span<const Tensor> inputs, const Entry& leader) {
-    return std::vector<Rearranged>(2, {inputs[0], leader.partitions});
+  rearrange(call.editor, all, [](std::span<const Entry> inputs, const Entry& /*leader*/) {
+    return std::vector<Entry>(2, inputs[0]);
   });
 }
 
@@ -120,15 +120,15 @@ void split(const EditCall& call) {
   if (!is_list(list)) throw invalid_argument("name the parts with a list, such as {{q,k,v}}");
   const std::int64_t count = std::ssize(list.items);
   const auto all = one_to_many(call.editor, pattern, result, [&](const Tensor&) { return count; });
-  rearrange(call.editor, all, [&](std::span<const Tensor> inputs, const Entry& /*leader*/) {
-    const Shape& shape = inputs[0].shape();
+  rearrange(call.editor, all, [&](std::span<const Entry> inputs, const Entry& /*leader*/) {
+    const Shape& shape = inputs[0].tensor.shape();
     const std::size_t axis = parse_axis(call.arguments[1], shape.size());
-    std::vector<Rearranged> parts;
+    std::vector<Entry> parts;
     std::int64_t start = 0;
     for (const std::int64_t size :
          list.sizes.empty() ? Shape(count, shape[axis] / count) : list.sizes) {
       if (size > shape[axis] - start) break;
-      parts.push_back({slice_along(inputs[0], axis, start, size)});
+      parts.push_back(slice_along(inputs[0], axis, start, size));
       start += size;
     }
     if (start == shape[axis] && std::ssize(parts) == count) return parts;
@@ -163,44 +163,44 @@ void unstack(const EditCall& call) {
     }
     return shape[axis];
   });
-  rearrange(call.editor, all, [&](std::span<const Tensor> inputs, const Entry& /*leader*/) {
-    Shape shape = inputs[0].shape();
+  rearrange(call.editor, all, [&](std::span<const Entry> inputs, const Entry& /*leader*/) {
+    Shape shape = inputs[0].tensor.shape();
     const std::size_t axis = parse_axis(call.arguments[1], shape.size());
     shape.erase(shape.begin() + static_cast<std::ptrdiff_t>(axis));
-    std::vector<Rearranged> parts;
-    for (std::int64_t i = 0; i < inputs[0].shape()[axis]; ++i) {
-      parts.push_back({tensorgraft::reshape(slice_along(inputs[0], axis, i, 1), shape)});
+    std::vector<Entry> parts;
+    for (std::int64_t i = 0; i < inputs[0].tensor.shape()[axis]; ++i) {
+      parts.push_back(tensorgraft::reshape(slice_along(inputs[0], axis, i, 1), shape));
     }
     return parts;
   });
 }
 
 void concat(const EditCall& call) {
-  rearrange(call.editor, many_to_one(call, true),
-            [&](std::span<const Tensor> inputs, const Entry&) {
-              std::ranges::for_each(inputs, require_no_scales);
-              const std::size_t axis = parse_axis(call.arguments[1], inputs[0].shape().size());
-              return std::vector<Rearranged>{{concatenate(inputs, axis)}};
-            });
+  rearrange(call.editor, many_to_one(call, true), [&](std::span<const Entry> inputs, const Entry&) {
+    for (const Entry& input : inputs) require_no_scales(input.tensor);
+    const std::size_t axis = parse_axis(call.arguments[1], inputs[0].tensor.shape().size());
+    return std::vector<Entry>{concatenate(inputs, axis)};
+  });
 }
 
 void stack(const EditCall& call) {
   rearrange(call.editor, many_to_one(call, false),
-            [&](std::span<const Tensor> inputs, const Entry&) {
-              Shape shape = inputs[0].shape();
+            [&](std::span<const Entry> inputs, const Entry&) {
+              Shape shape = inputs[0].tensor.shape();
               const std::size_t axis = parse_axis(call.arguments[1], shape.size() + 1);
               shape.insert(shape.begin() + static_cast<std::ptrdiff_t>(axis), 1);
-              std::vector<Tensor> parts;
-              for (const Tensor& input : inputs) {
-                require_no_scales(input);
-                require_unpacked_axis(input, axis, shape.size());
-                if (input.shape() != inputs[0].shape()) {
+              std::vector<Entry> parts;
+              for (const Entry& input : inputs) {
+                require_no_scales(input.tensor);
+                require_unpacked_axis(input.tensor, axis, shape.size());
+                if (input.tensor.shape() != inputs[0].tensor.shape()) {
                   throw invalid_argument("shapes {} and {} cannot be stacked",
-                                         to_string(inputs[0].shape()), to_string(input.shape()));
+                                         to_string(inputs[0].tensor.shape()),
+                                         to_string(input.tensor.shape()));
                 }
                 parts.push_back(tensorgraft::reshape(input, shape));
               }
-              return std::vector<Rearranged>{{concatenate(parts, axis)}};
+              return std::vector<Entry>{concatenate(parts, axis)};
             });
 }
 

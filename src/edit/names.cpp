@@ -7,7 +7,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
-#include "edit/followers.h"
+#include "checkpoint/naming.h"
 #include "edit/pattern.h"
 #include "edit/substitution.h"
 #include "edit/verbs.h"
@@ -86,16 +86,16 @@ void rename(const EditCall& call) {
   // A slot that matches along with its variable is left to follow it.
   std::set<std::string, std::less<>> followers;
   for (const Entry& entry : call.editor.entries()) {
-    const std::string leader = leader_of(entry);
+    const std::string& leader = leader_of(entry);
     if (!leader.empty() && pattern.matches(entry.name) && pattern.matches(leader) &&
-        follower_name(entry.name, leader, leader)) {
+        companion_name(entry.name, leader, leader)) {
       followers.insert(entry.name);
     }
   }
   const auto new_name = [&](std::string_view name) {
     return pattern.matches(name) && !followers.contains(name) ? NewName(result.name()) : NewName();
   };
-  call.editor.require_match(call.editor.rename(new_name, Followers::renamed), pattern.example());
+  call.editor.require_match(call.editor.rename(new_name, Follow::at_once), pattern.example());
 }
 
 }  // namespace tensorgraft::edits

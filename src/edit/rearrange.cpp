@@ -10,7 +10,7 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "checkpoint/lookup.h"
-#include "edit/followers.h"
+#include "checkpoint/naming.h"
 #include "tensor/impl.h"
 
 namespace tensorgraft {
@@ -24,8 +24,8 @@ class Rearranging {
       : editor_(editor), entries_(editor.entries()), make_(make) {
     for (std::size_t i = 0; i < entries_.size(); ++i) {
       const Entry& entry = entries_[i];
-      if (std::string leader = leader_of(entry); !leader.empty()) {
-        followers_[std::move(leader)].push_back(i);
+      if (const std::string& leader = leader_of(entry); !leader.empty()) {
+        followers_[leader].push_back(i);
       } else if (entry.role == Role::slot) {
         has_unlinked_slots_ = true;
       }
@@ -82,7 +82,8 @@ class Rearranging {
       if (found == followers_.end()) continue;
       for (const std::size_t position : found->second) {
         const Entry& follower = entries_[position];
-        kinds[follower_name(follower.name, leader, "").value_or(follower.name)].push_back(position);
+        kinds[companion_name(follower.name, leader, "").value_or(follower.name)].push_back(
+            position);
       }
     }
     return kinds;
@@ -97,7 +98,7 @@ class Rearranging {
     }
     Rearrangement own{inputs, {}};
     for (const std::string& output : leaders.outputs) {
-      const std::optional<std::string> name = follower_name(first.name, leader.name, output);
+      const std::optional<std::string> name = companion_name(first.name, leader.name, output);
       if (!name && leaders.outputs.size() > 1) {
         throw invalid_argument("{} cannot follow {}, as it is not named after it. {}",
                                in_quotes(first.name), in_quotes(leader.name), without_slots);
@@ -108,32 +109,34 @@ class Rearranging {
   }
 
   /// A slot that is a single number, such as a count of steps, serves every output.
-  std::vector<Rearranged> make(const Rearrangement& own, const Entry& leader,
-                               const Rearrangement* leaders) const {
-    std::vector<Tensor> tensors;
+  std::vector<Entry> make(const Rearrangement& own, const Entry& leader,
+                          const Rearrangement* leaders) const {
+    if (leaders == nullptr && own.inputs.size() == 1) return make_({&leader, 1}, leader);
+    std::vector<Entry> inputs;
     for (std::size_t i = 0; i < own.inputs.size(); ++i) {
-      const Tensor& tensor = tensors.emplace_back(entries_[own.inputs[i]].tensor);
+      const Tensor& tensor = inputs.emplace_back(entries_[own.inputs[i]]).tensor;
       if (leaders == nullptr || tensor.shape() == entries_[leaders->inputs[i]].tensor.shape())
         continue;
-      if (tensor.shape().empty()) return {own.outputs.size(), {tensors[0]}};
+      if (tensor.shape().empty()) return {own.outputs.size(), inputs[0]};
       throw invalid_argument("this slot cannot follow {}, as it has another shape, {}. {}",
                              in_quotes(leader.name), to_string(tensor.shape()), without_slots);
     }
-    return make_(tensors, leader);
+    return make_(inputs, leader);
   }
 
   void replace(const Rearrangement& own, const Entry& leader, const Rearrangement* leaders) {
     const Entry& first = entries_[own.inputs[0]];
-    std::vector<Rearranged> made =
+    std::vector<Entry> outputs =
         within_tensor(first.name, [&] { return make(own, leader, leaders); });
     const std::uint32_t tie = new_ties(own);
-    std::vector<Entry> outputs(made.size(), first);
-    for (std::size_t i = keeps(own, first) && is_same(made[0], first) ? 1 : 0; i < made.size();
-         ++i) {
+    for (std::size_t i = keeps(own, first) && is_same(outputs[0], first) ? 1 : 0;
+         i < outputs.size(); ++i) {
       Entry& output = outputs[i];
-      output.name = own.outputs[i];
-      output.tensor = std::move(made[i].tensor);
-      output.partitions = std::move(made[i].partitions);
+      if (output.name != own.outputs[i]) {
+        output.name = own.outputs[i];
+        forget_label(output);
+        if (leaders == nullptr && output.role != Role::slot) detach(output);
+      }
       output.tie = tie == 0 ? 0 : tie + static_cast<std::uint32_t>(i);
       if (leaders != nullptr && !output.variable.empty()) output.variable = leaders->outputs[i];
     }
@@ -143,13 +146,11 @@ class Rearranging {
       made_whole_.push_back(first.name);
     }
     replacements_.push_back({own.inputs[0], std::move(outputs)});
-    for (const std::size_t input : std::span(own.inputs).subspan(1)) {
+    for (const std::size_t input : std::span(own.inputs).subspan(1))
       replacements_.push_back({input, {}});
-      editor_.joined_origins()[entries_[input].origin.string()] = first.origin;
-    }
   }
 
-  static bool is_same(const Rearranged& made, const Entry& entry) {
+  static bool is_same(const Entry& made, const Entry& entry) {
     return &made.tensor.impl() == &entry.tensor.impl();
   }
 

@@ -23,15 +23,10 @@ struct Rearrangement {
   std::vector<std::string> outputs;
 };
 
-struct Rearranged {
-  Tensor tensor;
-  std::vector<Partition> partitions{};
-};
-
 /// Makes the outputs of one rearrangement from its inputs, or from one slot of each, which has the
-/// same shape. `leader` is the first input of the rearrangement.
+/// same shape. `leader` is the first input of the rearrangement. The outputs are named afterwards.
 using Rearranger =
-    std::function<std::vector<Rearranged>(std::span<const Tensor> inputs, const Entry& leader)>;
+    std::function<std::vector<Entry>(std::span<const Entry> inputs, const Entry& leader)>;
 
 void rearrange(Editor& editor, std::span<const Rearrangement> all, const Rearranger& make);
 

@@ -5,9 +5,9 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "checkpoint/lineage.h"
 #include "checkpoint/lookup.h"
 #include "edit/verbs.h"
-#include "tensor/kinds.h"
 
 namespace tensorgraft::edits {
 
@@ -45,10 +45,11 @@ void cast_to(const EditCall& call) {
   if (!is_floating(dtype)) {
     throw invalid_argument("casts are between floating dtypes, and {} is none", name_of(dtype));
   }
-  const std::size_t matched = call.editor.replace([&](const Entry& entry) -> std::optional<Tensor> {
+  const std::size_t matched = call.editor.change_values([&](Entry& entry) {
     const bool selected = bare ? entry.role == Role::weight : glob_matches(glob, entry.name);
-    if (!selected || !is_floating(entry.tensor.dtype())) return std::nullopt;
-    return cast(entry.tensor, dtype, call.overflow);
+    if (!selected || !is_floating(entry.tensor.dtype())) return false;
+    entry = cast(std::move(entry), dtype, call.overflow);
+    return true;
   });
   if (matched > 0) return;
   if (!bare) throw not_found("it matches no floating tensor").with_hint(call.editor.hint_for(glob));

@@ -8,16 +8,17 @@
 #include "base/limits.h"
 #include "base/slicing.h"
 #include "base/text.h"
-#include "edit/model_config.h"
+#include "checkpoint/facts.h"
+#include "checkpoint/lineage.h"
+#include "checkpoint/settings.h"
 #include "edit/rearrange.h"
-#include "edit/resized.h"
 #include "edit/verbs.h"
 #include "tensor/kinds.h"
 
 namespace tensorgraft::edits {
 namespace {
 
-using Change = std::function<Rearranged(const Tensor& tensor, const Entry& leader)>;
+using Change = std::function<Entry(const Entry& entry, const Entry& leader)>;
 
 void change_each(const EditCall& call, const Change& change) {
   Pattern pattern(call.arguments[0]);
@@ -25,26 +26,25 @@ void change_each(const EditCall& call, const Change& change) {
   for (const std::size_t position : matched_entries(call.editor, pattern)) {
     all.push_back({{position}, {call.editor.entries()[position].name}});
   }
-  rearrange(call.editor, all, [&](std::span<const Tensor> inputs, const Entry& leader) {
-    require_no_scales(inputs[0]);
-    return std::vector{change(inputs[0], leader)};
+  rearrange(call.editor, all, [&](std::span<const Entry> inputs, const Entry& leader) {
+    require_no_scales(inputs[0].tensor);
+    std::vector<Entry> outputs;
+    outputs.push_back(change(inputs[0], leader));
+    return outputs;
   });
 }
 
-void change_each(const EditCall& call, const std::function<Tensor(const Tensor&)>& change) {
-  change_each(call, [&](const Tensor& tensor, const Entry& leader) -> Rearranged {
-    const Tensor changed = change(tensor);
-    if (&changed.impl() == &tensor.impl()) return {changed, leader.partitions};
-    return {changed};
-  });
+void change_each(const EditCall& call, const std::function<Entry(const Entry&)>& change) {
+  change_each(call, [&](const Entry& entry, const Entry& /*leader*/) { return change(entry); });
 }
 
 /// For the edits that may change the size of a vocabulary.
-void change_sizes(const EditCall& call, const std::function<Tensor(const Tensor&)>& change) {
-  const ModelConfig config(call.editor.traits());
-  change_each(call, [&](const Tensor& tensor) {
-    Tensor changed = change(tensor);
-    if (auto note = config.stale_note(tensor.shape(), changed.shape())) call.editor.note(*note);
+void change_sizes(const EditCall& call, const std::function<Entry(const Entry&)>& change) {
+  change_each(call, [&](const Entry& entry) {
+    Entry changed = change(entry);
+    if (auto note = stale_vocabulary_note(call.editor.traits(), entry.tensor.shape(),
+                                          changed.tensor.shape()))
+      call.editor.note(*note);
     return changed;
   });
 }
@@ -121,31 +121,34 @@ Tensor in_order_of_ids(const Tensor& table, std::vector<Partition> partitions) {
 }  // namespace
 
 void transpose(const EditCall& call) {
-  change_each(call, [](const Tensor& tensor) {
+  change_each(call, [](const Entry& entry) {
+    const Tensor& tensor = entry.tensor;
     AxisOrder order(tensor.shape().size());
     if (order.size() < 2) {
       throw invalid_argument("shape {} has no two axes to swap", to_string(tensor.shape()));
     }
     std::iota(order.begin(), order.end(), 0);
     std::iter_swap(order.end() - 1, order.end() - 2);
-    return tensorgraft::permute(tensor, order);
+    return tensorgraft::permute(entry, order);
   });
 }
 
 void permute(const EditCall& call) {
   const std::vector<std::string_view> items = items_of(call.arguments[1]);
-  change_each(call, [&](const Tensor& tensor) {
+  change_each(call, [&](const Entry& entry) {
+    const Tensor& tensor = entry.tensor;
     AxisOrder order;
     for (const std::string_view item : items)
       order.push_back(parse_axis(item, tensor.shape().size()));
-    return tensorgraft::permute(tensor, order);
+    return tensorgraft::permute(entry, order);
   });
 }
 
 void reshape(const EditCall& call) {
   const std::vector<std::string_view> items = items_of(call.arguments[1]);
   if (std::ranges::count(items, "-1") > 1) throw invalid_argument("only one size can be -1");
-  change_each(call, [&](const Tensor& tensor) {
+  change_each(call, [&](const Entry& entry) {
+    const Tensor& tensor = entry.tensor;
     Shape shape;
     for (const std::string_view item : items) {
       shape.push_back(item == "-1" ? 1 : size_of(item, shape.size(), tensor.shape()));
@@ -159,26 +162,27 @@ void reshape(const EditCall& call) {
       }
       shape[open - items.begin()] = tensor.elements() / rest;
     }
-    return tensorgraft::reshape(tensor, shape);
+    return tensorgraft::reshape(entry, shape);
   });
 }
 
 void slice(const EditCall& call) {
-  change_sizes(call, [&](Tensor tensor) {
-    const std::vector<Indices> axes = parse_slice(call.arguments[1], tensor.shape());
+  change_sizes(call, [&](Entry entry) {
+    const std::vector<Indices> axes = parse_slice(call.arguments[1], entry.tensor.shape());
     Shape shape;
     for (std::size_t axis = 0; axis < axes.size(); ++axis) {
       const Indices& indices = axes[axis];
-      tensor = slice_along(tensor, axis, indices.start, indices.count, indices.step);
+      entry = slice_along(std::move(entry), axis, indices.start, indices.count, indices.step);
       if (!indices.dropped) shape.push_back(indices.count);
     }
-    return tensorgraft::reshape(tensor, shape);
+    return tensorgraft::reshape(entry, shape);
   });
 }
 
 void resize(const EditCall& call) {
   const std::vector<std::string_view> items = items_of(call.arguments[1]);
-  change_sizes(call, [&](const Tensor& tensor) {
+  change_sizes(call, [&](const Entry& entry) {
+    const Tensor& tensor = entry.tensor;
     Shape shape = tensor.shape();
     if (items.size() > shape.size()) {
       throw invalid_argument("{} are too many for shape {}", counted(items.size(), "size"),
@@ -187,7 +191,7 @@ void resize(const EditCall& call) {
     if (tensor.dtype() == DType::variant) throw unimplemented("a variant cannot be padded");
     for (std::size_t axis = 0; axis < items.size(); ++axis)
       shape[axis] = size_of(items[axis], axis, shape);
-    return resized_by_edit(tensor, shape);
+    return tensorgraft::resize(entry, shape);
   });
 }
 
@@ -200,14 +204,20 @@ void repartition(const EditCall& call) {
   const Strategy to = parse_strategy(call.arguments[3]);
   if (to.parts.value_or(parts) != parts)
     throw invalid_argument("it gives two numbers of partitions");
-  change_each(call, [&](Tensor table, const Entry& leader) -> Rearranged {
+  change_each(call, [&](Entry entry, const Entry& leader) {
+    Tensor table = entry.tensor;
     std::vector<Partition> partitions = even_partitions(table.shape(), parts);
     if (from.is_mod) {
       table = in_order_of_ids(
           table, from.parts ? even_partitions(table.shape(), *from.parts) : leader.partitions);
     }
     if (to.is_mod) table = deinterleave(table, static_cast<std::int64_t>(parts));
-    return {table, std::move(partitions)};
+    if (from.is_mod || to.is_mod) {
+      entry = reordered(std::move(entry), table);
+      set_axis(entry, 0, {Axis::Kind::ids, to.is_mod && parts > 1 ? std::ssize(partitions) : 0});
+    }
+    entry.partitions = std::move(partitions);
+    return entry;
   });
 }
 

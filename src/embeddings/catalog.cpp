@@ -7,10 +7,9 @@
 #include "base/format.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "checkpoint/naming.h"
 #include "embeddings/easyrec_name.h"
 #include "embeddings/manifest.h"
-#include "formats/roles.h"
-#include "formats/tensorflow/object_key.h"
 
 namespace tensorgraft::embeddings {
 namespace {
@@ -19,65 +18,25 @@ using Names = std::set<std::string, std::less<>>;
 
 constexpr std::string_view easyrec_leaf = "embedding_weights";
 
-bool cut_suffix(std::string_view& text, std::string_view suffix) {
-  if (!text.ends_with(suffix)) return false;
-  text.remove_suffix(suffix.size());
-  return true;
-}
-
-/// Cuts `marker` and a number from the end of `text`, if it ends so.
-std::optional<std::int64_t> cut_number(std::string_view& text, std::string_view marker) {
-  auto [rest, digits] = split_trailing_number(text);
-  const std::optional<std::uint64_t> number = parse_unsigned(digits);
-  if (!number || digits.size() > 9 || !cut_suffix(rest, marker)) return std::nullopt;
-  text = rest;
-  return *number;
-}
-
-/// `STEM[/part_N | _mht_IofN][-keys | -values]`
-struct ParsedName {
-  explicit ParsedName(std::string_view name) : stem(name) {
-    if (!cut_suffix(stem, tensorflow::variable_suffix)) cut_suffix(stem, ":0");
-    is_keys = cut_suffix(stem, "-keys");
-    keyed = is_keys || cut_suffix(stem, "-values");
-    std::string_view rest = stem;
-    const std::optional<std::int64_t> count = keyed ? cut_number(rest, "of") : std::nullopt;
-    const std::optional<std::int64_t> shard = count ? cut_number(rest, "_mht_") : std::nullopt;
-    if (count && shard && *shard > 0) {
-      stem = rest;
-      shards = count;
-      part = *shard - 1;
-    } else {
-      part = cut_number(stem, "/part_").value_or(0);
-    }
-  }
-
-  std::string_view stem;
-  bool keyed;
-  bool is_keys;
-  std::int64_t part;
-  std::optional<std::int64_t> shards;
-};
-
 std::map<std::string_view, Variable> group_weights(const Checkpoint& checkpoint) {
   std::map<std::string_view, Variable> variables;
   for (const Entry& entry : checkpoint.all_entries()) {
     // DeepRec's increments hold some rows of a table, and would pass for a dense one.
     if (entry.role != Role::weight || entry.name.ends_with("-sparse_incr_values")) continue;
-    const ParsedName name(entry.name);
+    const TablePart name(entry.name);
     const auto [at, is_new] = variables.try_emplace(name.stem);
     Variable& variable = at->second;
     if (is_new) {
       variable.stem = variable.name = name.stem;
       variable.keyed = name.keyed;
-      variable.sharded = name.shards.has_value();
+      variable.sharded = name.count.has_value();
     }
-    Variable::Shard& part = variable.parts[name.part];
+    Variable::Shard& part = variable.parts[name.number];
     const Entry*& place = name.is_keys ? part.keys : part.values;
     if (place != nullptr || variable.keyed != name.keyed) variable.rival = &entry;
     if (place == nullptr) place = &entry;
     variable.expected_parts =
-        std::max({variable.expected_parts, name.part + 1, name.shards.value_or(0)});
+        std::max({variable.expected_parts, name.number + 1, name.count.value_or(0)});
   }
   return variables;
 }
@@ -89,14 +48,14 @@ void expect_mentioned_parts(const Checkpoint& checkpoint,
     const std::string_view name = entry.name;
     const std::size_t mark = name.rfind("/part_");
     if (mark == std::string_view::npos) continue;
-    std::string_view stem = name.substr(0, name.find_first_of("/-", mark + 1));
-    const std::optional<std::int64_t> part = cut_number(stem, "/part_");
+    const TablePart part(name.substr(0, name.find_first_of("/-", mark + 1)));
+    const std::string_view stem = part.stem;
     const auto found = variables.find(stem);
-    if (!part || found == variables.end()) continue;
+    if (stem.size() != mark || found == variables.end()) continue;
     // A sliced variable holds all its parts under the bare name.
     const Entry* first = found->second.parts.begin()->second.values;
     if (first != nullptr && !contains(first->name.substr(stem.size()), "/part_")) continue;
-    found->second.expected_parts = std::max(found->second.expected_parts, *part + 1);
+    found->second.expected_parts = std::max(found->second.expected_parts, part.number + 1);
   }
 }
 
@@ -150,7 +109,7 @@ void mark_companions(std::vector<Variable>& variables) {
     if (is_easyrecs(variable)) continue;
     const std::string_view stem = variable.stem;
     if (lies_below_any(stem, stems) || contains(stem, formatted("/{}/", easyrec_leaf)) ||
-        contains(stem, tensorflow::slot_mark) ||
+        contains(stem, slot_mark) ||
         (variable.sharded ? is_tfra_slot(tfra_name(variable), tfra_names)
                           : variable.keyed && names_optimizer(last_segment(stem, '/')))) {
       variable.kind = Variable::Kind::companion;

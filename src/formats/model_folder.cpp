@@ -149,7 +149,9 @@ Destination file_or_folder(const Path& path, const Checkpoint& checkpoint,
 WritePlan plan_files(const Checkpoint& checkpoint, const Destination& destination,
                      const SaveOptions& options, Container container, LayOut lay_out) {
   WritePlan plan;
-  const FileContext context{destination.is_folder, options, plan};
+  const bool has_config = destination.is_folder && !checkpoint.traits().side_files.empty();
+  FileContext context{destination.is_folder, options, plan, checkpoint.all_entries(),
+                      has_config ? checkpoint.traits().settings.get() : nullptr};
   if (!destination.is_folder) {
     plan.files.push_back({destination.name, Stage::index, lay_out(checkpoint, context)});
     return plan;
@@ -170,6 +172,7 @@ WritePlan plan_files(const Checkpoint& checkpoint, const Destination& destinatio
       plan.files.push_back(
           {ShardName{std::string(names.stem), i + 1, count}.text() += names.extension, Stage::data,
            lay_out(plan.parts[i], context)});
+      context.recorded = {};
     }
     std::string index = index_of(plan.parts, plan.files);
     plan.files.push_back({names.index(), Stage::index});

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -49,6 +50,10 @@ struct FileContext {
   const SaveOptions& options;
   /// For notes, and to say that the extras are carried.
   WritePlan& plan;
+  /// The entries whose facts this file records: the whole model's in its first file, else none.
+  std::span<const Entry> recorded;
+  /// Those that a reader of the output will find in its config. May be null.
+  const Settings* settings;
 };
 
 /// Lays out one file of weights. The segments may refer to the checkpoint.

@@ -4,6 +4,7 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "checkpoint/describe.h"
 #include "formats/damaged.h"
 #include "formats/diagnosis.h"
 #include "formats/reader.h"
@@ -69,7 +70,7 @@ std::optional<Located> only_checkpoint_in(const Path& directory) {
       names.size(), some_of(names, 6));
 }
 
-Checkpoint open_candidate(const Candidate& candidate, Damage& damage) {
+Contents open_candidate(const Candidate& candidate, Damage& damage) {
   std::optional<Located> located = locate(candidate);
   if (!located && candidate.type == FileType::directory) {
     located = only_checkpoint_in(candidate.path);
@@ -110,6 +111,14 @@ Error summary_of(const Damage& damage, std::size_t tensors_left) {
   return error;
 }
 
+Checkpoint described(Contents contents) {
+  describe(contents.entries, contents.traits.settings.get());
+  for (const Amendment& amend : contents.amendments) amend(contents.entries);
+  return within_file(std::string(contents.traits.path), [&] {
+    return Checkpoint(std::move(contents.entries), std::move(contents.traits));
+  });
+}
+
 /// A writer takes the index away before it moves any data. So if every file that was opened is
 /// still in its place afterwards, they are of one version.
 Checkpoint open_one_version(const Path& path, Damage& damage) {
@@ -118,7 +127,7 @@ Checkpoint open_one_version(const Path& path, Damage& damage) {
     const OpenedFiles opened;
     std::optional<Checkpoint> checkpoint;
     try {
-      checkpoint = open_file(path, damage);
+      checkpoint = described(open_file(path, damage));
     } catch (const Error&) {
       if (!opened.replaced()) throw;
     }
@@ -136,11 +145,19 @@ Checkpoint open_one_version(const Path& path, Damage& damage) {
 
 }  // namespace
 
+void Contents::add_record(std::string_view record, Damage& damage) {
+  try {
+    if (!record.empty()) amendments.push_back(read_record(record));
+  } catch (const Error& error) {
+    damage.add(data_loss("its {} is damaged: {}", record_name, error.cause()).in_file(traits.path));
+  }
+}
+
 Candidate::Candidate(Path where) : path(std::move(where)), type(path.files().type(path.text())) {
   if (type == FileType::file) read_head(*this);
 }
 
-Checkpoint open_file(const Path& path, Damage& damage) {
+Contents open_file(const Path& path, Damage& damage) {
   const Candidate candidate = within_file(path.text(), [&] {
     Candidate named(path);
     if (named.type == FileType::stream && !locate(named)) read_head(named);
@@ -149,7 +166,7 @@ Checkpoint open_file(const Path& path, Damage& damage) {
   return open_file(candidate, damage);
 }
 
-Checkpoint open_file(const Candidate& candidate, Damage& damage) {
+Contents open_file(const Candidate& candidate, Damage& damage) {
   const Path& path = candidate.path;
   const std::size_t known = damage.errors().size();
   try {

@@ -3,7 +3,9 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
+#include "checkpoint/record.h"
 #include "io/damage.h"
 #include "io/path.h"
 #include "tensorgraft/checkpoint.h"
@@ -21,12 +23,23 @@ struct Candidate {
   std::string head;
 };
 
+/// What a reader finds. open() describes the entries once, when all files have been joined.
+struct Contents {
+  std::vector<Entry> entries;
+  Traits traits;
+  /// What the files say outright about the entries, the surest last.
+  std::vector<Amendment> amendments{};
+
+  /// Adds what record_of() wrote, if anything.
+  void add_record(std::string_view record, Damage& damage);
+};
+
 struct FormatReader {
   /// The one path that stands for the checkpoint, if the candidate is, or belongs to, one of this
   /// format. A damaged checkpoint should be claimed too, so that open() can say what is wrong.
   std::optional<Path> (*locate)(const Candidate& candidate);
   /// Throws only what it cannot get past. The entry of a lost tensor may be there or not.
-  Checkpoint (*open)(const Candidate& located, Damage& damage);
+  Contents (*open)(const Candidate& located, Damage& damage);
   /// False for specs, which are never taken for the checkpoint of a directory.
   bool has_values = true;
 };
@@ -35,7 +48,7 @@ struct FormatReader {
 std::span<const FormatReader> format_readers();
 
 /// Opens one file that some reader recognises, such as a shard that an index names.
-Checkpoint open_file(const Path& path, Damage& damage);
-Checkpoint open_file(const Candidate& candidate, Damage& damage);
+Contents open_file(const Path& path, Damage& damage);
+Contents open_file(const Candidate& candidate, Damage& damage);
 
 }  // namespace tensorgraft

@@ -7,6 +7,7 @@
 #include "base/box.h"
 #include "base/format.h"
 #include "base/text.h"
+#include "checkpoint/lineage.h"
 #include "graft/groups.h"
 #include "graft/result.h"
 #include "tensor/impl.h"
@@ -118,7 +119,12 @@ std::string detail_of(const Decision& decision, const Inference* inference) {
     case Cause::none: break;
   }
   std::vector<std::string> changes;
-  if (decision.status == GraftStatus::resized) changes.push_back(describe_resize(decision));
+  if (decision.status == GraftStatus::resized) {
+    if (decision.tokens || decision.from().shape() != decision.target->tensor.shape())
+      changes.push_back(describe_resize(decision));
+    if (const std::int64_t padded = padded_elements(decision.unresized_source()); padded > 0)
+      changes.push_back(formatted("an earlier resize padded {}", counted(padded, "value")));
+  }
   if (decision.source != nullptr && decision.from().dtype() != to) {
     changes.push_back(
         formatted("cast from {} to {}", name_of(decision.from().dtype()), name_of(to)));

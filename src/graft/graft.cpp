@@ -3,8 +3,8 @@
 #include <array>
 
 #include "audit/auditor.h"
-#include "base/box.h"
 #include "base/errors.h"
+#include "checkpoint/lineage.h"
 #include "checkpoint/lookup.h"
 #include "graft/advice.h"
 #include "graft/findings.h"
@@ -30,15 +30,16 @@ Plan plan_of(const Checkpoint& source, const Checkpoint& target, GraftOptions op
   return {linked_source, linked_target, options};
 }
 
-double coverage_of(const Plan& plan) {
+double coverage_of(const Plan& plan, const Checkpoint& result) {
   double all = 0;
   double covered = 0;
   for (const Decision* decision : plan.listed) {
     const Entry& target = *decision->target;
     if (target.role != Role::weight || repeats_a_tie(plan.target, target)) continue;
     all += static_cast<double>(target.tensor.elements());
-    if (decision->takes_source())
-      covered += static_cast<double>(element_count(kept_shape(*decision)));
+    if (decision->takes_source()) covered += static_cast<double>(target.tensor.elements());
+    if (decision->status == GraftStatus::resized)
+      covered -= static_cast<double>(padded_elements(*result.find(target.name)));
   }
   return all > 0 ? covered / all : 0;
 }
@@ -65,7 +66,7 @@ struct Graft::State {
         inference(inference_for_auto(source, target, options)),
         plan(plan_of(source, target, options, inference)),
         result(result_of(plan)),
-        coverage(coverage_of(plan)),
+        coverage(coverage_of(plan, result)),
         audit(Auditor(options.accept).audit()),
         objection(objection_to(plan, options.partial)) {
     if (inference) warnings = inference->match().warnings();

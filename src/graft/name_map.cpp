@@ -4,8 +4,7 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "checkpoint/lookup.h"
-#include "edit/followers.h"
-#include "formats/tensorflow/object_key.h"
+#include "checkpoint/naming.h"
 
 namespace tensorgraft {
 namespace {
@@ -14,7 +13,7 @@ namespace {
 const Entry* find_spelled(const Checkpoint& checkpoint, std::string_view name) {
   const std::string variable(without_output_number(name));
   for (const std::string& spelling : {std::string(name), variable, without_part_segments(variable),
-                                      variable + std::string(tensorflow::variable_suffix)}) {
+                                      variable + std::string(variable_suffix)}) {
     const Entry* entry = checkpoint.find(spelling);
     if (entry != nullptr && !is_bookkeeping(*entry)) return entry;
   }
@@ -27,7 +26,7 @@ void follow_with_averages(ResolvedMap& map, const Checkpoint& source, const Chec
   for (const Entry& average : target.entries()) {
     const auto mapped = map.find(averaged_variable(target, average));
     if (mapped == map.end() || mapped->second == nullptr) continue;
-    const auto name = follower_name(average.name, mapped->first->name, mapped->second->name);
+    const auto name = companion_name(average.name, mapped->first->name, mapped->second->name);
     map.emplace(&average, name ? source.find(*name) : nullptr);
   }
 }
@@ -35,8 +34,7 @@ void follow_with_averages(ResolvedMap& map, const Checkpoint& source, const Chec
 }  // namespace
 
 const Entry* averaged_variable(const Checkpoint& checkpoint, const Entry& entry) {
-  const std::string variable = entry.role == Role::weight ? leader_of(entry) : "";
-  return variable.empty() ? nullptr : checkpoint.find(variable);
+  return relation_of(entry) == Relation::average ? checkpoint.find(entry.variable) : nullptr;
 }
 
 std::string_view without_output_number(std::string_view name) {

@@ -7,9 +7,9 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "checkpoint/labels.h"
+#include "checkpoint/lineage.h"
 #include "checkpoint/lookup.h"
-#include "edit/resized.h"
-#include "graft/keras_weights.h"
 #include "graft/name_map.h"
 #include "match/dtypes.h"
 #include "tensor/quantization.h"
@@ -43,7 +43,7 @@ class Planner {
       : plan_(plan),
         options_(options),
         map_(resolve_map(options.map, plan.source, plan.target)),
-        keras_weights_(pair_keras_weights(plan.source, plan.target)) {
+        by_label_(pair_by_labels(plan.source, plan.target)) {
     require_matches(plan.target, options.exclude, "--exclude");
     require_matches(plan.target, options.only, "--only");
     require_matches(plan.target, options.resize, "--resize");
@@ -84,8 +84,8 @@ class Planner {
     }
   }
 
-  std::size_t paired_by_graph() const {
-    return std::ranges::count_if(keras_weights_, [&](const auto& pair) {
+  std::size_t paired_by_label() const {
+    return std::ranges::count_if(by_label_, [&](const auto& pair) {
       return decision_on(*pair.first).source != nullptr && !map_.contains(pair.first);
     });
   }
@@ -150,7 +150,7 @@ class Planner {
   }
 
   const Entry* source_by_name(const Entry& target) const {
-    for (const ResolvedMap* pairs : {&map_, &keras_weights_}) {
+    for (const ResolvedMap* pairs : {&map_, &by_label_}) {
       if (const auto paired = pairs->find(&target); paired != pairs->end()) return paired->second;
     }
     const Entry* source = plan_.source.find(target.name);
@@ -296,7 +296,7 @@ class Planner {
   Plan& plan_;
   const GraftOptions& options_;
   ResolvedMap map_;
-  ResolvedMap keras_weights_;
+  Counterparts by_label_;
   /// Bare rules first, so that the last match wins.
   std::vector<FillRule> fills_;
   /// One for each of the options' vocabulary changes.
@@ -309,10 +309,11 @@ class Planner {
 
 }  // namespace
 
-const Tensor& Decision::from() const {
-  const Tensor* before = before_resize(source->tensor);
-  const bool fits = before != nullptr && source->tensor.shape() == target->tensor.shape();
-  return fits ? *before : source->tensor;
+const Entry& Decision::unresized_source() const {
+  const bool was_resized = source->lineage && source->lineage->unresized;
+  return was_resized && source->tensor.shape() == target->tensor.shape()
+             ? *source->lineage->unresized
+             : *source;
 }
 
 bool can_resize(const Tensor& from, const Tensor& to) {
@@ -338,7 +339,8 @@ void pair_with(Decision& decision, const Entry& source, bool may_resize, Fill fi
       decision.cause = Cause::vocabulary;
     }
   } else if (from.shape() == to.shape()) {
-    decision.status = GraftStatus::restored;
+    const bool is_padded = padded_elements(decision.unresized_source()) > 0;
+    decision.status = is_padded ? GraftStatus::resized : GraftStatus::restored;
   } else if (may_resize && can_resize(from, to)) {
     decision.status = GraftStatus::resized;
     decision.fill = fill;
@@ -357,7 +359,7 @@ Plan::Plan(Checkpoint edited_source, Checkpoint into, const GraftOptions& option
   Planner planner(*this, options);
   planner.decide_all();
   unused = planner.unused();
-  paired_by_graph = planner.paired_by_graph();
+  paired_by_label = planner.paired_by_label();
 }
 
 std::size_t Plan::count(GraftStatus status) const {

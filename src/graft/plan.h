@@ -43,8 +43,10 @@ struct Decision {
   std::shared_ptr<const TokenMoves> tokens{};
   std::size_t token_axis = 0;
 
-  /// The source's tensor; as it was before, if the edit `resize` gave it the target's shape.
-  const Tensor& from() const;
+  /// The source; without its last resize if that gave it the target's shape, since the graft
+  /// fills new cells in its own way.
+  const Entry& unresized_source() const;
+  const Tensor& from() const { return unresized_source().tensor; }
 
   bool takes_source() const {
     return status == GraftStatus::restored || status == GraftStatus::resized;
@@ -72,8 +74,8 @@ struct Plan {
   std::vector<const Decision*> listed;
   /// Stored entries of the source from which nothing comes.
   std::vector<const Entry*> unused;
-  /// How many Keras weights have a source of another name, found through the object graphs.
-  std::size_t paired_by_graph = 0;
+  /// How many weights have a source of another name, found by label or place.
+  std::size_t paired_by_label = 0;
 
   std::size_t count(GraftStatus status) const;
   /// How many of the listed take their source.

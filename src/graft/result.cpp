@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <array>
 
+#include "base/box.h"
 #include "base/errors.h"
+#include "checkpoint/facts.h"
+#include "checkpoint/lineage.h"
 #include "checkpoint/lookup.h"
 #include "tensor/kinds.h"
 
@@ -29,37 +32,53 @@ Tensor padding(const Decision& decision, const Tensor& grown, const Box& box, st
 }
 
 /// Puts each token's row in its new place, and the fill in the others.
-Tensor moved_by_token(const Decision& decision, const Tensor& source) {
+Entry moved_by_token(const Decision& decision, const Entry& source) {
   const std::size_t axis = decision.token_axis;
   const TokenMoves& tokens = *decision.tokens;
-  Shape shape = kept_shape(decision);
+  const Shape& wanted = decision.target->tensor.shape();
+  Shape shape = source.tensor.shape();
+  for (std::size_t i = 0; i < shape.size(); ++i) shape[i] = std::min(shape[i], wanted[i]);
   shape[axis] = tokens.old_size();
-  const Tensor old_rows = slice(source, whole(shape));
-  shape[axis] = decision.target->tensor.shape()[axis];
+  const Entry old_rows = resize(source, shape);
+  shape[axis] = wanted[axis];
   std::vector<std::int64_t> rows = tokens.old_rows(shape[axis]);
-  if (tokens.shared() == shape[axis]) return gather(old_rows, std::move(rows), axis);
+  if (tokens.shared() == shape[axis])
+    return reordered(old_rows, gather(old_rows.tensor, std::move(rows), axis));
   for (std::int64_t row = 0; row < shape[axis]; ++row) {
     if (rows[row] < 0) rows[row] = tokens.old_size() + row;
   }
-  const Tensor fill = padding(decision, old_rows, whole(shape), axis);
-  return gather(concatenate(std::array{old_rows, fill}, axis), std::move(rows), axis);
+  const Tensor fill = padding(decision, old_rows.tensor, whole(shape), axis);
+  shape[axis] -= tokens.shared();
+  return reordered(
+      old_rows, gather(concatenate(std::array{old_rows.tensor, fill}, axis), std::move(rows), axis),
+      element_count(shape));
 }
 
-Tensor resized(const Decision& decision, const Tensor& source) {
-  return resize(decision.tokens ? moved_by_token(decision, source) : source,
-                decision.target->tensor.shape(),
-                [&](const Tensor& grown, const Box& added, std::size_t axis) {
+/// The source, with the target's dtype and shape.
+Entry fitted_source(const Decision& decision) {
+  const Tensor& target = decision.target->tensor;
+  Entry source = cast(decision.unresized_source(), target.dtype(), Overflow::fail);
+  if (decision.status != GraftStatus::resized) return source;
+  return resize(decision.tokens ? moved_by_token(decision, source) : std::move(source),
+                target.shape(), [&](const Tensor& grown, const Box& added, std::size_t axis) {
                   return padding(decision, grown, added, axis);
                 });
 }
 
-Tensor tensor_of(const Decision& decision) {
-  const Tensor& target = decision.target->tensor;
+/// The target's name and facts, with the values that the decision gives it and their lineage.
+Entry entry_of(const Decision& decision) {
+  Entry entry = *decision.target;
   if (!decision.takes_source()) {
-    return target.has_values() ? target : zeros(target.dtype(), target.shape());
+    if (!entry.tensor.has_values())
+      entry.tensor = zeros(entry.tensor.dtype(), entry.tensor.shape());
+    return entry;
   }
-  const Tensor source = cast(decision.from(), target.dtype(), Overflow::fail);
-  return decision.status == GraftStatus::resized ? resized(decision, source) : source;
+  const Entry source = fitted_source(decision);
+  entry.tensor = source.tensor;
+  const bool is_plain = !source.lineage && source.origin.view() == entry.origin.view();
+  entry.lineage = is_plain ? nullptr : std::make_shared<const Lineage>(Lineage{regions_of(source)});
+  if (facts_of(source).is_piece) change_facts(entry, [](Facts& facts) { facts.is_piece = true; });
+  return entry;
 }
 
 }  // namespace
@@ -67,15 +86,6 @@ Tensor tensor_of(const Decision& decision) {
 bool is_left_out(const Decision& decision) {
   const Entry& target = *decision.target;
   return !decision.takes_source() && !target.tensor.has_values() && target.role != Role::step;
-}
-
-Shape kept_shape(const Decision& decision) {
-  Shape kept = decision.target->tensor.shape();
-  for (std::size_t axis = 0; axis < kept.size(); ++axis) {
-    kept[axis] = std::min(kept[axis], decision.from().shape()[axis]);
-  }
-  if (decision.tokens) kept[decision.token_axis] = decision.tokens->shared();
-  return kept;
 }
 
 Checkpoint result_of(const Plan& plan) {
@@ -89,8 +99,8 @@ Checkpoint result_of(const Plan& plan) {
       traits.partial |= !is_bookkeeping(*decision.target);
       continue;
     }
-    Entry& entry = entries.emplace_back(*decision.target);
-    entry.tensor = within_tensor(entry.name, [&] { return tensor_of(decision); });
+    const Entry& entry = entries.emplace_back(
+        within_tensor(decision.target->name, [&] { return entry_of(decision); }));
     if (!entry.tensor.has_values()) traits.path = plan.source.traits().path;
   }
   return Checkpoint(std::move(entries), std::move(traits));

@@ -10,7 +10,4 @@ Checkpoint result_of(const Plan& plan);
 /// Whether a tensor has neither a source nor a value of its own.
 bool is_left_out(const Decision& decision);
 
-/// The sizes that the source and the target have in common, on each axis.
-Shape kept_shape(const Decision& decision);
-
 }  // namespace tensorgraft

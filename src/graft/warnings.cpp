@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "checkpoint/extras.h"
 #include "checkpoint/lookup.h"
-#include "edit/model_config.h"
+#include "checkpoint/settings.h"
 
 namespace tensorgraft {
 namespace {
@@ -108,11 +108,12 @@ void warn_of_moving_ids(const Plan& plan, std::vector<std::string>& warnings) {
 /// The target's config goes into the output. Without one, the source's is likely to be used.
 void warn_of_vocab_size(const Plan& plan, std::vector<std::string>& warnings) {
   if (plan.count(GraftStatus::resized) == 0) return;
-  ModelConfig config(plan.target.traits());
-  if (!config.has_vocab_size()) config = ModelConfig(plan.source.traits());
+  const SettingsPtr& own = plan.target.traits().settings;
+  const Traits& configured = (own && own->vocabulary ? plan.target : plan.source).traits();
   for (const Decision* decision : plan.listed) {
     if (decision->status != GraftStatus::resized) continue;
-    const auto note = config.stale_note(decision->from().shape(), decision->target->tensor.shape());
+    const auto note = stale_vocabulary_note(configured, decision->from().shape(),
+                                            decision->target->tensor.shape());
     if (note && std::ranges::count(plan.source.traits().notes, *note) == 0)
       return warnings.push_back(*note);
   }
@@ -179,11 +180,11 @@ void warn_of_fresh_slots(const Plan& plan, std::vector<std::string>& warnings) {
 
 std::vector<std::string> warnings_about(const Plan& plan) {
   std::vector<std::string> warnings;
-  if (plan.paired_by_graph > 0) {
+  if (plan.paired_by_label > 0) {
     warnings.push_back(formatted(
-        "paired {} by place in the model and not by name, since Keras names them after their "
-        "position in the optimizer. --json lists each source",
-        counted(plan.paired_by_graph, "weight")));
+        "paired {} by layer name or place in the model, since Keras stores them under their "
+        "positions. --json lists each source",
+        counted(plan.paired_by_label, "weight")));
   }
   const std::string node = weights_node_of(plan.source);
   if (!node.empty() && plan.count(GraftStatus::missing) > 0 &&

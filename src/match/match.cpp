@@ -9,7 +9,7 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "edit/followers.h"
+#include "checkpoint/naming.h"
 #include "match/inference.h"
 #include "match/rules.h"
 #include "match/rules_text.h"
@@ -88,12 +88,12 @@ struct Match::State {
     std::vector<const Entry*> sources;
     for (const Entry& entry : matched > 0 ? target.entries() : std::span<const Entry>()) {
       sources.clear();
-      const std::string leader = leader_of(entry);
+      const std::string& leader = leader_of(entry);
       if (const Link* link = link_to(leader.empty() ? &entry : target.find(leader))) {
         for (const matching::Weight* weight : link->sources) {
           const Entry* own = weight->entry;
           if (!leader.empty())
-            own = source.find(follower_name(entry.name, leader, own->name).value_or(""));
+            own = source.find(companion_name(entry.name, leader, own->name).value_or(""));
           if (own != nullptr) sources.push_back(own);
         }
         const std::string_view evidence = link->transform->evidence;

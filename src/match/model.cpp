@@ -6,9 +6,7 @@
 #include "base/hash_index.h"
 #include "base/names.h"
 #include "base/text.h"
-#include "edit/followers.h"
-#include "formats/tensorflow/object_key.h"
-#include "match/keras_names.h"
+#include "checkpoint/naming.h"
 #include "match/numbered.h"
 #include "match/orientation.h"
 #include "tensor/impl.h"
@@ -57,9 +55,17 @@ struct ParsedName {
   const Spelling* spelling;
 };
 
+/// The name that says most of what a weight is. A bare position, such as `weights/3`, says nothing.
+std::string_view telling_name(const Entry& entry) {
+  const Facts& facts = facts_of(entry);
+  if (!facts.place.empty()) return facts.place;
+  const bool is_bare =
+      split_trailing_number(last_segment(variable_path(entry.name), '/')).first.empty();
+  return is_bare && contains(facts.label, "/") ? facts.label : entry.name;
+}
+
 ParsedName parse_name(std::string_view name, const Shape& shape) {
-  if (name.ends_with(tensorflow::variable_suffix))
-    name.remove_suffix(tensorflow::variable_suffix.size());
+  name = variable_path(name);
   if (name.ends_with(":0")) name.remove_suffix(2);
   const std::size_t start = leaf_start(name);
   std::string_view leaf = name.substr(start);
@@ -151,7 +157,6 @@ Weight* Model::weight_of(const Entry& entry) const {
 }
 
 void Model::add_weights() {
-  std::unordered_map<const Entry*, std::string> keras = names_of_positional_weights(checkpoint_);
   HashIndex by_path(weights_.size());
   const auto new_layer = [&](std::string_view path, bool is_bare) {
     return layers_.emplace_back(&storage_.emplace_back(
@@ -164,10 +169,7 @@ void Model::add_weights() {
   };
   for (const Entry& entry : checkpoint_.all_entries()) {
     if (entry.role != Role::weight || entry.name.empty() || !leader_of(entry).empty()) continue;
-    std::string_view name = entry.name;
-    if (const auto given = keras.find(&entry); given != keras.end())
-      name = given_names_.emplace_back(std::move(given->second));
-    const auto [path, spelling] = parse_name(name, entry.tensor.shape());
+    const auto [path, spelling] = parse_name(telling_name(entry), entry.tensor.shape());
     if (spelling == nullptr) {
       place(entry, new_layer(path, true), Leaf::weight);
       continue;

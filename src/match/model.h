@@ -97,7 +97,7 @@ class Model {
   const Checkpoint& checkpoint_;
   std::deque<Layer> storage_;
   /// For weights that the file names only by position.
-  std::deque<std::string> given_names_;
+
   std::vector<Layer*> layers_;
   std::vector<Weight*> weights_;
   bool keeps_definition_order_ = false;

@@ -9,9 +9,9 @@
 
 #include "base/names.h"
 #include "base/text.h"
+#include "checkpoint/naming.h"
 #include "edit/pattern.h"
 #include "edit/wrappers.h"
-#include "formats/tensorflow/object_key.h"
 #include "match/dtypes.h"
 #include "match/numbered.h"
 #include "match/same_name.h"
@@ -160,7 +160,7 @@ class Writer {
   /// Rules for all names at once, which leave less for the others to say.
   void respell() {
     constexpr std::string_view spelling = "the two sides spell names differently";
-    constexpr std::string_view suffix = tensorflow::variable_suffix;
+    constexpr std::string_view suffix = variable_suffix;
     if (only_sources([&](std::string_view name) { return name.ends_with(suffix); }))
       rewrite_ending(suffix, "", std::string(spelling));
 

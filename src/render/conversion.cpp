@@ -10,6 +10,7 @@
 #include "base/json_writer.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "checkpoint/lineage.h"
 #include "render/problems.h"
 
 namespace tensorgraft {
@@ -19,7 +20,7 @@ namespace {
 /// several times.
 using Fates = std::vector<std::pair<const Entry*, const Entry*>>;
 
-Fates fates_of(const Checkpoint& before, const Checkpoint& after, const JoinedOrigins& joined) {
+Fates fates_of(const Checkpoint& before, const Checkpoint& after) {
   Fates fates;
   fates.reserve(before.all_entries().size());
   std::vector<bool> is_used(before.all_entries().size());
@@ -29,17 +30,16 @@ Fates fates_of(const Checkpoint& before, const Checkpoint& after, const JoinedOr
     fates.emplace_back(source, &entry);
     is_used[source - before.all_entries().data()] = true;
   }
-  std::unordered_map<std::string_view, const Entry*> results;
-  for (std::size_t i = 0; !joined.empty() && i < fates.size(); ++i)
-    results.emplace(fates[i].first->name, fates[i].second);
+  std::unordered_map<std::string_view, const Entry*> joined_into;
+  for (const Entry& entry : after.entries()) {
+    if (!entry.lineage) continue;
+    for (const Region& region : entry.lineage->regions)
+      joined_into.emplace(region.source.view(), &entry);
+  }
   for (const Entry& entry : before.entries()) {
     if (is_used[&entry - before.all_entries().data()]) continue;
-    // A result may have been joined to another in turn.
-    std::string origin = entry.name;
-    for (std::size_t left = joined.size();
-         left > 0 && joined.contains(origin) && !results.contains(origin); --left)
-      origin = joined.at(origin);
-    fates.emplace_back(&entry, results.contains(origin) ? results.at(origin) : nullptr);
+    const auto result = joined_into.find(entry.name);
+    fates.emplace_back(&entry, result != joined_into.end() ? result->second : nullptr);
   }
   std::ranges::stable_sort(fates, {}, &Fates::value_type::first);
   return fates;
@@ -130,8 +130,8 @@ std::string summary_of(const SaveResult& result, bool dry_run) {
 
 std::string render_conversion(const Checkpoint& before, const Checkpoint& after,
                               const SaveResult& result, bool dry_run, Rendering rendering,
-                              std::span<const Error> problems, const JoinedOrigins& joined) {
-  const Fates fates = fates_of(before, after, joined);
+                              std::span<const Error> problems) {
+  const Fates fates = fates_of(before, after);
   return rendering == Rendering::json ? conversion_json(fates, result, dry_run, problems)
                                       : conversion_text(fates, result, dry_run, problems,
                                                         rendering == Rendering::colored_text);

@@ -9,7 +9,8 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "checkpoint/lookup.h"
-#include "formats/spec/spec.h"
+#include "checkpoint/record.h"
+#include "checkpoint/settings.h"
 #include "render/totals.h"
 #include "tensorgraft/inspect.h"
 
@@ -74,12 +75,14 @@ void write_tie(JsonWriter& json, const Checkpoint& checkpoint, const Entry& entr
 std::string listing_json(const Listing& listing) {
   const Traits& traits = listing.checkpoint.traits();
   JsonWriter json;
-  json.begin_object().key("version").integer(spec::version);
+  json.begin_object().key("version").integer(spec_version);
   json.key("format").string(traits.format).key("separator").string({&traits.separator, 1});
   json.key("parameters").integer(listing.all.parameters).key("bytes").integer(listing.all.bytes);
   json.key("metadata").begin_object();
   for (const auto& [key, value] : traits.metadata) json.key(key).string(value);
-  json.end().key("tensors").begin_array();
+  json.end();
+  if (traits.settings) write_settings(json.key("settings"), *traits.settings);
+  json.key("tensors").begin_array();
   for (std::size_t i = 0; i < listing.entries.size(); ++i) {
     const Entry& entry = *listing.entries[i];
     json.begin_object().key("name").string(entry.name);
@@ -87,9 +90,7 @@ std::string listing_json(const Listing& listing) {
         .string(name_of(entry.tensor.dtype()))
         .key("shape")
         .integers(entry.tensor.shape());
-    json.key("bytes").integer(entry.tensor.bytes()).key("role").string(name_of(entry.role));
-    if (!entry.variable.empty())
-      json.key("variable").string(entry.variable).key("slot").string(entry.slot);
+    write_facts(json.key("bytes").integer(entry.tensor.bytes()), entry);
     write_partitions(json, entry);
     write_tie(json, listing.checkpoint, entry);
     json.key("sha256");

@@ -1,6 +1,7 @@
 #include "render/totals.h"
 
 #include "base/text.h"
+#include "checkpoint/facts.h"
 #include "tensor/impl.h"
 
 namespace tensorgraft {
@@ -22,6 +23,9 @@ Totals& Totals::operator+=(const Totals& other) {
 std::string remarks_on(const Checkpoint& checkpoint, const Entry& entry) {
   std::vector<std::string> remarks;
   if (entry.role != Role::weight) remarks.emplace_back(name_of(entry.role));
+  const Facts& facts = facts_of(entry);
+  if (!facts.label.empty()) remarks.push_back("called " + printable(facts.label));
+  if (facts.is_piece) remarks.emplace_back("one rank's piece");
   if (!entry.partitions.empty()) remarks.push_back(counted(entry.partitions.size(), "part"));
   if (const auto group = checkpoint.tied_to(entry); !group.empty()) {
     const Entry& other = *group[group.front() == &entry ? 1 : 0];

@@ -7,6 +7,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "checkpoint/extras.h"
+#include "checkpoint/settings.h"
 #include "formats/shards.h"
 #include "io/cursor.h"
 #include "tensor/kinds.h"
@@ -179,7 +180,7 @@ std::optional<Path> locate(const Candidate& candidate) {
   return shard ? shard_path(candidate.path, *shard, 1) : candidate.path;
 }
 
-Checkpoint open(const Candidate& located, Damage& damage) {
+Contents open(const Candidate& located, Damage& damage) {
   damage.note_unchecked_values();
   GgufFiles model;
   model.add_file(located.path.open(), damage);
@@ -198,12 +199,13 @@ Checkpoint open(const Candidate& located, Damage& damage) {
     }
     within_file(path.text(), [&] { model.add_file(path.open(), damage); });
   }
-  return Checkpoint(std::move(model.entries),
-                    {.format = "gguf",
-                     .description = "GGUF",
-                     .path = located.path.text(),
-                     .metadata = std::move(model.metadata),
-                     .extras = std::make_shared<UnreadValues>(std::move(model.arrays))});
+  return {std::move(model.entries),
+          {.format = "gguf",
+           .description = "GGUF",
+           .path = located.path.text(),
+           .metadata = model.metadata,
+           .extras = std::make_shared<UnreadValues>(std::move(model.arrays)),
+           .settings = settings_in(model.metadata)}};
 }
 
 }  // namespace

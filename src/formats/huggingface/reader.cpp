@@ -1,9 +1,10 @@
 #include <algorithm>
-#include <set>
+#include <unordered_set>
 
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "checkpoint/settings.h"
 #include "codec/json.h"
 #include "codec/text_file.h"
 #include "formats/huggingface/huggingface.h"
@@ -47,16 +48,7 @@ std::optional<Path> locate(const Candidate& candidate) {
   return std::nullopt;
 }
 
-struct Model {
-  std::vector<Entry> entries;
-  Traits traits;
-};
-
-Model model_of(const Checkpoint& checkpoint) {
-  return {{checkpoint.all_entries().begin(), checkpoint.all_entries().end()}, checkpoint.traits()};
-}
-
-Checkpoint open_shard(const Path& index, const std::string& name, Damage& damage) {
+Contents open_shard(const Path& index, const std::string& name, Damage& damage) {
   const Path path = index.sibling(name);
   if (!path.is_file()) {
     throw not_found("this shard is missing, though {} names it. Copy or download it",
@@ -82,23 +74,24 @@ void prepare_shards(const Path& index, const NamesByShard& shards, const std::st
   index.files().prepare(paths);
 }
 
-void add_shard(Model& model, const Checkpoint& shard) {
+void add_shard(Contents& model, Contents shard) {
   std::uint32_t ties_before = 0;
-  if (std::ranges::any_of(shard.all_entries(), &Entry::tie)) {
+  if (std::ranges::any_of(shard.entries, &Entry::tie)) {
     for (const Entry& entry : model.entries) ties_before = std::max(ties_before, entry.tie);
   }
-  for (Entry entry : shard.all_entries()) {
+  for (Entry& entry : shard.entries) {
     if (entry.tie != 0) entry.tie += ties_before;
     model.entries.push_back(std::move(entry));
   }
-  const Traits& traits = shard.traits();
+  std::ranges::move(shard.amendments, std::back_inserter(model.amendments));
+  const Traits& traits = shard.traits;
   model.traits.format = traits.format;
   model.traits.description = traits.description;
   model.traits.metadata.insert(traits.metadata.begin(), traits.metadata.end());
   model.traits.notes.insert(model.traits.notes.end(), traits.notes.begin(), traits.notes.end());
 }
 
-Model open_shards(const Candidate& index, Damage& damage) {
+Contents open_shards(const Candidate& index, Damage& damage) {
   NamesByShard names_by_shard;
   std::map<std::string, std::string> shard_of;
   const Json root = Json::read_file(*index.file);
@@ -106,22 +99,22 @@ Model open_shards(const Candidate& index, Damage& damage) {
     names_by_shard[item.string()].push_back(item.key());
     shard_of[item.key()] = item.string();
   }
-  const auto disagreement = [&](const Checkpoint& shard, const std::string& tensor,
+  const auto disagreement = [&](const Contents& shard, const std::string& tensor,
                                 const std::string& how) {
     return data_loss("the shard disagrees with {}: {}. They may be from different saves",
                      printable(index.path.name()), how)
-        .in_file(shard.traits().path)
+        .in_file(shard.traits.path)
         .in_tensor(tensor);
   };
 
-  Model model;
+  Contents model;
   for (std::size_t number = 0; const auto& [file, names] : names_by_shard) {
     if (number++ % shards_at_once == 0) prepare_shards(index.path, names_by_shard, file);
     if (!is_plain_file_name(file)) {
       throw data_loss("the index names {}, which is not a file of its own folder", in_quotes(file))
           .in_tensor(names.front());
     }
-    Checkpoint shard({});
+    Contents shard;
     try {
       shard = open_shard(index.path, file, damage);
     } catch (const Error& error) {
@@ -129,12 +122,14 @@ Model open_shards(const Candidate& index, Damage& damage) {
       for (const std::string& name : names) damage.lose(name, error);
       continue;
     }
+    std::unordered_set<std::string_view> held;
+    for (const Entry& entry : shard.entries) held.insert(entry.name);
     for (const std::string& name : names) {
-      if (shard.find(name) == nullptr)
-        damage.add(disagreement(shard, name, "it lacks this tensor"));
+      if (!held.contains(name)) damage.add(disagreement(shard, name, "it lacks this tensor"));
     }
     std::vector<std::string> unlisted;
-    for (const Entry& entry : shard.entries()) {
+    for (const Entry& entry : shard.entries) {
+      if (entry.implied) continue;
       const auto [listed, added] = shard_of.emplace(entry.name, file);
       if (listed->second != file) {
         throw disagreement(shard, entry.name,
@@ -142,7 +137,7 @@ Model open_shards(const Candidate& index, Damage& damage) {
       }
       if (added) unlisted.push_back(entry.name);
     }
-    add_shard(model, shard);
+    add_shard(model, std::move(shard));
     if (!unlisted.empty()) {
       model.traits.notes.push_back(formatted(
           "{} also holds {}, which the index does not list; included, as transformers does",
@@ -152,10 +147,9 @@ Model open_shards(const Candidate& index, Damage& damage) {
   return model;
 }
 
-bool config_ties_output_layer(const Path& config, std::string_view embedding) {
-  const Json root = Json::read_file(*config.open());
-  const Json* flag = root.find("tie_word_embeddings");
-  const Json* architectures = root.find("architectures");
+bool config_ties_output_layer(const Json& config, std::string_view embedding) {
+  const Json* flag = config.find("tie_word_embeddings");
+  const Json* architectures = config.find("architectures");
   if (architectures == nullptr) return flag != nullptr && flag->boolean();
   // The flag is true by default, also for a model that has no output layer.
   return (flag == nullptr || flag->boolean()) &&
@@ -168,7 +162,7 @@ bool config_ties_output_layer(const Path& config, std::string_view embedding) {
 }
 
 /// save_pretrained leaves a tied output layer out, and only the config tells of it.
-void imply_output_layer(Model& model, const Path& config) {
+void imply_output_layer(Contents& model, const Json& config) {
   constexpr std::string_view output_layer = "lm_head.weight";
   constexpr std::array embeddings{"embed_tokens", "wte", "word_embeddings", "shared"};
   std::vector<Entry*> found;
@@ -182,14 +176,7 @@ void imply_output_layer(Model& model, const Path& config) {
       found.push_back(&entry);
     }
   }
-  if (found.size() != 1 || !config.is_file()) return;
-  try {
-    if (!config_ties_output_layer(config, found[0]->name)) return;
-  } catch (const Error& error) {
-    model.traits.notes.push_back(
-        formatted("{} is not read for tied weights: {}", printable(config.text()), error.cause()));
-    return;
-  }
+  if (found.size() != 1 || !config_ties_output_layer(config, found[0]->name)) return;
   if (found[0]->tie == 0) found[0]->tie = last_tie + 1;
   Entry alias = *found[0];
   alias.origin = alias.name = output_layer;
@@ -197,24 +184,35 @@ void imply_output_layer(Model& model, const Path& config) {
   model.entries.push_back(std::move(alias));
 }
 
-Checkpoint open(const Candidate& located, Damage& damage) {
+void read_config(Contents& model, const Path& path, const Damage& damage) {
+  try {
+    const Json config = Json::read_file(*path.open());
+    model.traits.settings = settings_in(config, path.name());
+    // What is left of a model says too little about its ties.
+    if (damage.errors().empty()) imply_output_layer(model, config);
+  } catch (const Error& error) {
+    model.traits.notes.push_back(formatted("{} is not read for tied weights and sizes: {}",
+                                           printable(path.text()), error.cause()));
+  }
+}
+
+Contents open(const Candidate& located, Damage& damage) {
   const std::optional<FoundWeights> found = weights_in(located.path);
   const Candidate weights(found ? found->path : located.path);
   const Path folder = weights.path.parent();
-  Model model = within_file(weights.path.text(), [&] {
-    return is_index(weights) ? open_shards(weights, damage) : model_of(open_file(weights, damage));
+  Contents model = within_file(weights.path.text(), [&] {
+    return is_index(weights) ? open_shards(weights, damage) : open_file(weights, damage);
   });
   model.traits.path = located.path.text();
   model.traits.folder = std::make_shared<const Path>(folder.absolute());
   model.traits.description = formatted("Hugging Face folder, {}", model.traits.description);
   for (const std::string& name : folder.list()) {
-    if (is_side_file(name) && folder.child(name).is_file()) {
-      model.traits.side_files.push_back(folder.child(name).absolute().text());
-    }
+    const Path file = folder.child(name);
+    if (!is_side_file(name) || !file.is_file()) continue;
+    model.traits.side_files.push_back(file.absolute().text());
+    if (name == config_name) read_config(model, file, damage);
   }
-  // What is left of a model says too little about its ties.
-  if (damage.errors().empty()) imply_output_layer(model, folder.child(config_name));
-  return Checkpoint(std::move(model.entries), std::move(model.traits));
+  return model;
 }
 
 }  // namespace

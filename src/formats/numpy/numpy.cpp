@@ -6,7 +6,6 @@
 #include "checkpoint/extras.h"
 #include "codec/npy.h"
 #include "codec/zip.h"
-#include "formats/roles.h"
 #include "tensor/kinds.h"
 
 namespace tensorgraft::numpy {
@@ -43,7 +42,7 @@ std::optional<Path> locate_npy(const Candidate& candidate) {
   return candidate.head.starts_with(npy_magic) ? std::optional(candidate.path) : std::nullopt;
 }
 
-Checkpoint open_npy(const Candidate& located, Damage& damage) {
+Contents open_npy(const Candidate& located, Damage& damage) {
   damage.note_unchecked_values();
   std::string name(parent_of(located.path.name(), '.'));
   if (name.empty()) name = located.path.name();
@@ -54,8 +53,7 @@ Checkpoint open_npy(const Candidate& located, Damage& damage) {
     throw unimplemented("the array holds no numbers, but {}",
                         in_quotes(parse_header(header).descr));
   }
-  return Checkpoint({*entry},
-                    {.format = "npy", .description = "NumPy array", .path = located.path.text()});
+  return {{*entry}, {.format = "npy", .description = "NumPy array", .path = located.path.text()}};
 }
 
 std::optional<Path> locate_npz(const Candidate& candidate) {
@@ -67,7 +65,7 @@ std::optional<Path> locate_npz(const Candidate& candidate) {
   return is_npz ? std::optional(candidate.path) : std::nullopt;
 }
 
-Checkpoint open_npz(const Candidate& located, Damage& damage) {
+Contents open_npz(const Candidate& located, Damage& damage) {
   const zip::Reader archive({located.file, 0, located.file->size()}, damage);
   std::vector<Entry> entries;
   std::vector<std::string> others;
@@ -94,14 +92,16 @@ Checkpoint open_npz(const Candidate& located, Damage& damage) {
       }
     });
   }
-  infer_roles_from_names(entries);
   Traits traits{
       .format = std::string(npz_name), .description = "NumPy archive", .path = located.path.text()};
   if (!others.empty()) {
     traits.notes.push_back("left out, as they are no arrays of a known numeric dtype: " +
                            some_of(others, 10));
   }
-  return Checkpoint(std::move(entries), std::move(traits));
+  Contents contents{std::move(entries), std::move(traits)};
+  if (const std::string comment = archive.comment(); comment.starts_with(record_name))
+    contents.add_record(comment.substr(record_name.size()), damage);
+  return contents;
 }
 
 Destination destination_of(const Path& path, const Checkpoint& /*checkpoint*/,
@@ -129,7 +129,16 @@ WritePlan plan_of(const Checkpoint& checkpoint, const Destination& destination,
                   };
                 });
   }
-  archive.finish();
+  // The record goes into the comment, since numpy.load would list another member as an array.
+  std::string comment = record_of(checkpoint.entries(), nullptr);
+  if (!comment.empty()) comment.insert(0, record_name);
+  if (comment.size() > zip::longest_comment) {
+    plan.notes.emplace_back(
+        "npz has no room for the roles and labels of so many tensors, so only those that the names "
+        "show are kept");
+    comment.clear();
+  }
+  archive.finish(comment);
   return plan;
 }
 

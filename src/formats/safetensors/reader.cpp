@@ -5,7 +5,6 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "codec/json_reader.h"
-#include "formats/roles.h"
 #include "formats/safetensors/safetensors.h"
 #include "tensor/index_memory.h"
 
@@ -203,7 +202,7 @@ std::optional<Path> locate(const Candidate& candidate) {
   return candidate.path;
 }
 
-Checkpoint open(const Candidate& located, Damage& damage) {
+Contents open(const Candidate& located, Damage& damage) {
   damage.note_unchecked_values();
   const auto length = load<std::uint64_t>(located.head.data());
   located.file->require(length_bytes, length);
@@ -212,14 +211,15 @@ Checkpoint open(const Candidate& located, Damage& damage) {
   }
   Header header(located.file, length_bytes + length);
   header.read();
-  std::vector<Entry> entries = header.finish(damage);
-  infer_roles_from_names(entries);
-  Traits traits{.format = std::string(format_name),
-                .description = "safetensors",
-                .path = located.path.text(),
-                .metadata = std::move(header.metadata)};
-  take_ties(traits.metadata, entries);
-  return Checkpoint(std::move(entries), std::move(traits));
+  const auto record = header.metadata.extract(std::string(record_name));
+  Contents contents{header.finish(damage),
+                    {.format = std::string(format_name),
+                     .description = "safetensors",
+                     .path = located.path.text(),
+                     .metadata = std::move(header.metadata)}};
+  take_ties(contents.traits.metadata, contents.entries);
+  if (record) contents.add_record(record.mapped(), damage);
+  return contents;
 }
 
 }  // namespace

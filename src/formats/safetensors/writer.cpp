@@ -3,6 +3,7 @@
 #include "base/errors.h"
 #include "base/json_writer.h"
 #include "base/text.h"
+#include "checkpoint/record.h"
 #include "formats/model_folder.h"
 #include "formats/safetensors/safetensors.h"
 
@@ -23,12 +24,14 @@ void check_name(const std::string& name) {
   }
 }
 
-std::map<std::string, std::string> metadata_of(const Checkpoint& checkpoint, bool in_folder) {
+std::map<std::string, std::string> metadata_of(const Checkpoint& checkpoint,
+                                               const model_folder::FileContext& context) {
   std::map<std::string, std::string> metadata = checkpoint.traits().metadata;
-  // Older versions of transformers refuse a file without it.
-  if (in_folder || (metadata.empty() && checkpoint.traits().format != format_name)) {
-    metadata.emplace("format", "pt");
-  }
+  std::string record = record_of(context.recorded, context.settings);
+  // Older versions of transformers refuse metadata without a format.
+  const bool stays_bare = checkpoint.traits().format == format_name && record.empty();
+  if (context.in_folder || (metadata.empty() && !stays_bare)) metadata.emplace("format", "pt");
+  if (!record.empty()) metadata[std::string(record_name)] = std::move(record);
   for (const Entry& entry : checkpoint.all_entries()) {
     if (entry.implied) metadata[entry.name] = checkpoint.tied_to(entry).front()->name;
   }
@@ -98,7 +101,7 @@ Segments lay_out(const Checkpoint& checkpoint, const model_folder::FileContext& 
     const auto width = static_cast<unsigned>(info(entry->tensor.dtype()).cell_bytes);
     return std::countr_zero(width);
   });
-  std::string header = header_of(entries, metadata_of(checkpoint, context.in_folder));
+  std::string header = header_of(entries, metadata_of(checkpoint, context));
   if (checkpoint.traits().format == format_name) {
     header.append(padding_to_clone(entries, header.size()), ' ');
   }

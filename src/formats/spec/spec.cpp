@@ -1,12 +1,12 @@
 #include "formats/spec/spec.h"
 
-#include <algorithm>
 #include <map>
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "checkpoint/naming.h"
+#include "checkpoint/settings.h"
 #include "codec/json.h"
-#include "formats/roles.h"
 #include "tensor/kinds.h"
 
 namespace tensorgraft::spec {
@@ -15,14 +15,6 @@ namespace {
 std::string string_or_empty(const Json& object, std::string_view key) {
   const Json* member = object.find(key);
   return member != nullptr ? member->string() : "";
-}
-
-Role parse_role(const std::string& name) {
-  for (const Role role :
-       {Role::weight, Role::slot, Role::optimizer, Role::step, Role::bookkeeping}) {
-    if (name_of(role) == name) return role;
-  }
-  throw data_loss("unknown role {}", in_quotes(name));
 }
 
 std::vector<Partition> parse_partitions(const Json& list, const Tensor& tensor) {
@@ -63,34 +55,20 @@ class Reading {
         entry.partitions = parse_partitions(*list, entry.tensor);
       }
       if (const Json* tie = item.find("tie")) entry.tie = tie_number(*tie, entry.tensor);
-      if (const Json* role = item.find("role")) {
-        stated_.push_back({entries_.size(), parse_role(role->string()),
-                           string_or_empty(item, "variable"), string_or_empty(item, "slot")});
-      }
+      if (item.find("role") != nullptr) stated_.emplace_back(entries_.size(), item);
       entries_.push_back(std::move(entry));
       if (const Json* names = item.find("implied_names")) add_implied(*names);
     });
   }
 
-  std::vector<Entry> finish() {
-    infer_roles_from_names(entries_);
-    for (StatedRole& stated : stated_) {
-      Entry& entry = entries_[stated.index];
-      entry.role = stated.role;
-      entry.variable = std::move(stated.variable);
-      entry.slot = std::move(stated.slot);
-    }
-    return std::move(entries_);
+  Contents finish() {
+    const auto amend = [stated = std::move(stated_)](std::span<Entry> entries) {
+      for (const auto& [index, facts] : stated) facts.apply_to(entries[index]);
+    };
+    return {std::move(entries_), {}, {amend}};
   }
 
  private:
-  struct StatedRole {
-    std::size_t index;
-    Role role;
-    std::string variable;
-    std::string slot;
-  };
-
   std::uint32_t tie_number(const Json& tie, const Tensor& tensor) {
     const auto number = static_cast<std::uint32_t>(ties_.size() + 1);
     const auto& [known, first] = ties_.try_emplace(tie.string(), number, tensor).first->second;
@@ -112,7 +90,7 @@ class Reading {
 
   std::size_t items_ = 0;
   std::vector<Entry> entries_;
-  std::vector<StatedRole> stated_;
+  std::vector<std::pair<std::size_t, StatedFacts>> stated_;
   std::map<std::string, std::pair<std::uint32_t, Tensor>> ties_;
 };
 
@@ -121,7 +99,7 @@ std::optional<Path> locate(const Candidate& candidate) {
   return candidate.path;
 }
 
-Checkpoint open(const Candidate& located, Damage& /*damage*/) {
+Contents open(const Candidate& located, Damage& /*damage*/) {
   Reading reading;
   const Json root =
       Json::read_file(*located.file, [&](const Json& value, const Json& parent, std::size_t depth) {
@@ -134,32 +112,26 @@ Checkpoint open(const Candidate& located, Damage& /*damage*/) {
   if (tensors == nullptr || tensors->type() != Json::Type::array) {
     throw data_loss("this JSON is no checkpoint, and no spec either: it has no list of 'tensors'");
   }
-  if (const Json* stated = root.find("version"); stated != nullptr && stated->integer() > version) {
+  if (const Json* stated = root.find("version");
+      stated != nullptr && stated->integer() > spec_version) {
     throw unimplemented("the spec has version {}; upgrade tensorgraft to read it",
                         stated->integer());
   }
-  std::vector<Entry> entries = reading.finish();
+  Contents contents = reading.finish();
   const std::string separator = string_or_empty(root, "separator");
-  Traits traits{.format = string_or_empty(root, "format"),
-                .description = "spec",
-                .path = located.path.text(),
-                .separator = separator.size() == 1 ? separator[0] : separator_in(entries)};
+  Traits& traits = contents.traits;
+  traits = {.format = string_or_empty(root, "format"),
+            .description = "spec",
+            .path = located.path.text(),
+            .separator = separator.size() == 1 ? separator[0] : separator_in(contents.entries)};
   if (const Json* metadata = root.find("metadata")) {
     for (const Json& item : metadata->object()) traits.metadata[item.key()] = item.string();
   }
-  return Checkpoint(std::move(entries), std::move(traits));
+  if (const Json* settings = root.find("settings")) traits.settings = settings_in(*settings);
+  return contents;
 }
 
 }  // namespace
-
-char separator_in(std::span<const Entry> entries) {
-  const auto using_it = [&](std::string_view separator) {
-    return std::ranges::count_if(entries,
-                                 [&](const Entry& e) { return contains(e.name, separator); });
-  };
-  const auto slashes = using_it("/");
-  return slashes > 0 && slashes >= using_it(".") ? '/' : '.';
-}
 
 FormatReader reader() { return {locate, open, false}; }
 

@@ -4,8 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "io/damage.h"
-#include "io/path.h"
+#include "formats/reader.h"
 #include "tensor/segments.h"
 #include "tensorgraft/checkpoint.h"
 
@@ -15,15 +14,16 @@ namespace tensorgraft::tensorflow {
 
 /// Field numbers of BundleHeaderProto and BundleEntryProto.
 namespace header_field {
-enum : std::uint8_t { shard_count = 1, endianness, version };
-}
+/// `record` is our own, for record_of(). TensorFlow passes over fields that it does not know.
+enum : std::uint16_t { shard_count = 1, endianness, version, record = 1000 };
+}  // namespace header_field
 namespace entry_field {
 enum : std::uint8_t { dtype = 1, shape, shard, offset, size, crc, slices };
 }
 
-/// In the order of their names, without roles. Those whose data is missing are there too, and fail
+/// The entries are in the order of their names. Those whose data is missing are there too, and fail
 /// when they are read.
-std::vector<Entry> read_bundle(const Path& prefix, Damage& damage);
+Contents read_bundle(const Path& prefix, Damage& damage);
 
 /// A string or variant tensor as a bundle stores it. The extent's checksum is TensorFlow's, which
 /// is not one of the stored bytes.

@@ -77,14 +77,19 @@ class Bundle {
     }
   }
 
-  std::vector<Entry> finish() {
+  Contents finish() {
     if (!has_header_) throw data_loss("this table is no checkpoint index: it has no header");
-    return std::move(entries_);
+    Contents contents{
+        std::move(entries_),
+        {.format = std::string(format_name), .path = prefix_.text(), .separator = '/'}};
+    contents.add_record(record_, damage_);
+    return contents;
   }
 
  private:
   void read_header(std::string_view header) {
     has_header_ = true;
+    record_ = protobuf::bytes_field(header, header_field::record);
     shard_count_ = protobuf::integer_field(header, header_field::shard_count);
     big_endian_ = protobuf::integer_field(header, header_field::endianness) == 1;
     check_version(protobuf::bytes_field(header, header_field::version));
@@ -150,6 +155,7 @@ class Bundle {
   Damage& damage_;
   bool has_header_ = false;
   bool big_endian_ = false;
+  std::string record_;
   std::uint64_t shard_count_ = 0;
   std::map<std::uint64_t, SourcePtr> shards_;
   std::set<std::uint64_t> missing_shards_;
@@ -160,7 +166,7 @@ class Bundle {
 
 }  // namespace
 
-std::vector<Entry> read_bundle(const Path& prefix, Damage& damage) {
+Contents read_bundle(const Path& prefix, Damage& damage) {
   const Path index = prefix.plus(index_suffix);
   return within_file(index.text(), [&] {
     if (!index.is_file()) {

@@ -10,6 +10,7 @@
 #include "codec/sstable.h"
 #include "formats/shards.h"
 #include "formats/tensorflow/bundle.h"
+#include "formats/tensorflow/object_graph.h"
 #include "formats/tensorflow/protos.h"
 #include "formats/tensorflow/tensorflow.h"
 #include "tensor/kinds.h"
@@ -32,13 +33,14 @@ std::string describe(const Tensor& tensor) {
   return message;
 }
 
-std::string header_of(std::size_t shard_count) {
+std::string header_of(std::size_t shard_count, const std::string& record) {
   std::string version;
   protobuf::Writer(version).add_int32(1, 1);
   std::string header;
   protobuf::Writer writer(header);
   writer.add_uint64(header_field::shard_count, shard_count);
   writer.add_message(header_field::version, version);
+  if (!record.empty()) writer.add_string(header_field::record, record);
   return header;
 }
 
@@ -90,14 +92,14 @@ class BundleLayout {
     records_.push_back({entry.name, texts_->keep(message), nullptr});
   }
 
-  void finish(const std::string& name, WritePlan& plan) {
+  void finish(const std::string& name, const std::string& record, WritePlan& plan) {
     if (options_.link) note_links(plan.notes);
     if (shards_.empty()) shards_.push_back({"", Stage::data});
     for (std::size_t i = 0; i < shards_.size(); ++i) {
       shards_[i].name = ShardName{name + std::string(data_suffix), i, shards_.size()}.text();
       plan.files.push_back(std::move(shards_[i]));
     }
-    records_.push_back({"", texts_->keep(header_of(shards_.size())), nullptr});
+    records_.push_back({"", texts_->keep(header_of(shards_.size(), record)), nullptr});
     std::ranges::sort(records_, {}, &IndexRecord::key);
     // Checksums have a fixed width, so the index has its size before they are known.
     const std::uint64_t size = index_of(records_).size();
@@ -183,7 +185,10 @@ void lay_out_bundle(std::span<const Entry> entries, const std::string& name,
                     const SaveOptions& options, WritePlan& plan) {
   BundleLayout bundle(entries.size(), options);
   for (const Entry& entry : entries) bundle.add(entry);
-  bundle.finish(name, plan);
+  Amendment amend;
+  if (std::optional<ObjectGraph> graph = object_graph_in(entries))
+    amend = [graph = std::move(*graph)](std::span<Entry> read) { describe_by_graph(graph, read); };
+  bundle.finish(name, record_of(entries, nullptr, amend), plan);
 }
 
 }  // namespace tensorgraft::tensorflow

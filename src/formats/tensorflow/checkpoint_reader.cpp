@@ -4,8 +4,10 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "formats/drop_in.h"
 #include "formats/tensorflow/bundle.h"
 #include "formats/tensorflow/paths.h"
+#include "formats/tensorflow/protos.h"
 #include "formats/tensorflow/tensorflow.h"
 #include "tensorgraft/files.h"
 
@@ -21,9 +23,8 @@ Checkpoint open_at_least_index(const std::string& path) {
     Damage damage;
     const std::optional<Path> prefix = tensorflow::locate_prefix(Candidate(Path(path)));
     if (!prefix || !prefix->plus(tensorflow::index_suffix).is_file()) throw;
-    return Checkpoint(
-        tensorflow::read_bundle(*prefix, damage),
-        {.format = std::string(tensorflow::format_name), .path = prefix->text(), .separator = '/'});
+    Contents contents = tensorflow::read_bundle(*prefix, damage);
+    return Checkpoint(std::move(contents.entries), std::move(contents.traits));
   }
 }
 
@@ -42,6 +43,12 @@ std::string enum_name_of(DType dtype) {
 }
 
 }  // namespace
+
+int tensorflow_dtype_number(DType dtype) { return tensorflow::number_of(dtype).value_or(0); }
+
+std::pair<std::string, std::string> latest_in_state_file(const std::string& path) {
+  return tensorflow::latest_in_state_file(Path(path), tensorflow::Reach::anywhere);
+}
 
 CheckpointReader::CheckpointReader(const std::string& path)
     : checkpoint_(open_at_least_index(path)) {}

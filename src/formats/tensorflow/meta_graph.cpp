@@ -9,7 +9,6 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "codec/protobuf.h"
-#include "formats/roles.h"
 #include "formats/tensorflow/protos.h"
 #include "formats/tensorflow/tensorflow.h"
 #include "tensor/kinds.h"
@@ -137,7 +136,7 @@ std::optional<Path> locate_graph(const Candidate& candidate) {
   return std::nullopt;
 }
 
-Checkpoint open_graph(const Candidate& located, Damage& /*damage*/) {
+Contents open_graph(const Candidate& located, Damage& /*damage*/) {
   const std::string bytes = located.file->read_string(0, located.file->size());
   const std::string_view collection = map_value(bytes, collections_field, "variables");
   if (collection.empty()) throw data_loss("the graph lists no variables, or is truncated");
@@ -146,7 +145,6 @@ Checkpoint open_graph(const Candidate& located, Damage& /*damage*/) {
     variables.add(definition);
   }
   std::vector<Entry> entries = variables.entries();
-  infer_roles_from_names(entries);
 
   auto extras = std::make_shared<TensorFlowExtras>();
   const std::string name = located.path.name();
@@ -166,7 +164,7 @@ Checkpoint open_graph(const Candidate& located, Damage& /*damage*/) {
         "use one that this graph saved",
         some_of(keys)));
   }
-  return Checkpoint(std::move(entries), std::move(traits));
+  return {std::move(entries), std::move(traits)};
 }
 
 }  // namespace

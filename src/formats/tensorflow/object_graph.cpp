@@ -1,6 +1,7 @@
 #include "formats/tensorflow/object_graph.h"
 
 #include "base/errors.h"
+#include "checkpoint/naming.h"
 #include "codec/protobuf.h"
 
 namespace tensorgraft::tensorflow {
@@ -85,6 +86,16 @@ std::string ObjectGraph::serialize() const {
   protobuf::Writer writer(message);
   for (const Node& node : nodes) writer.add_message(1, serialize_node(node));
   return message;
+}
+
+std::optional<ObjectGraph> object_graph_in(std::span<const Entry> entries) {
+  for (const Entry& entry : entries) {
+    const Tensor& tensor = entry.tensor;
+    if (entry.name == object_graph_name && tensor.dtype() == DType::string &&
+        tensor.elements() == 1)
+      return ObjectGraph::parse(tensor.read_strings().front());
+  }
+  return std::nullopt;
 }
 
 }  // namespace tensorgraft::tensorflow

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -46,8 +47,12 @@ struct ObjectGraph {
   std::string serialize() const;
 };
 
-/// Corrects the roles that names suggested, where the graph knows better.
-void assign_roles(const ObjectGraph& graph, std::span<Entry> entries);
+/// The graph that one of the entries holds, if any. Throws data_loss.
+std::optional<ObjectGraph> object_graph_in(std::span<const Entry> entries);
+
+/// Corrects the roles that names suggested, where the graph knows better, and gives labels and
+/// places to the weights whose keys are positions.
+void describe_by_graph(const ObjectGraph& graph, std::span<Entry> entries);
 
 struct GraphUpdate {
   bool changed = false;

@@ -3,7 +3,6 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "codec/sstable.h"
-#include "formats/roles.h"
 #include "formats/shards.h"
 #include "formats/tensorflow/bundle.h"
 #include "formats/tensorflow/object_key.h"
@@ -13,39 +12,35 @@
 namespace tensorgraft::tensorflow {
 namespace {
 
-void read_object_graph(const Path& prefix, std::span<Entry> entries, TensorFlowExtras& extras,
-                       Damage& damage) {
-  for (const Entry& entry : entries) {
-    if (entry.role != Role::bookkeeping || entry.tensor.elements() != 1) continue;
-    damage.attempt(prefix.text(), entry.name, [&] {
-      extras.object_graph = ObjectGraph::parse(entry.tensor.read_strings().front());
-    });
-  }
-  if (extras.object_graph) assign_roles(*extras.object_graph, entries);
-}
-
-Checkpoint open(const Candidate& located, Damage& damage) {
+Contents open(const Candidate& located, Damage& damage) {
   damage.note_checksums_apart();
   const Path& prefix = located.path;
   const std::vector<Path> v1_files = v1_files_of(prefix);
-  std::vector<Entry> entries = v1_files.empty() ? read_bundle(prefix, damage) : read_v1(v1_files);
-  infer_roles_from_names(entries);
+  Contents contents =
+      v1_files.empty() ? read_bundle(prefix, damage) : Contents{read_v1(v1_files), {}};
 
   auto extras = std::make_shared<TensorFlowExtras>();
   extras->base_name = prefix.name();
   extras->is_v1 = !v1_files.empty();
   extras->in_saved_model = is_saved_model_prefix(prefix);
   if (prefix.plus(meta_suffix).is_file()) extras->meta_graph = prefix.plus(meta_suffix).absolute();
-  extras->signature = signature_of(entries);
-  read_object_graph(prefix, entries, *extras, damage);
+  extras->signature = signature_of(contents.entries);
+  damage.attempt(prefix.text(), object_graph_name,
+                 [&] { extras->object_graph = object_graph_in(contents.entries); });
+  if (extras->object_graph) {
+    contents.amendments.insert(contents.amendments.begin(), [extras](std::span<Entry> entries) {
+      describe_by_graph(*extras->object_graph, entries);
+    });
+  }
 
   std::string description = v1_files.empty() ? "TensorFlow V2" : "TensorFlow V1";
   if (extras->in_saved_model) description = "TensorFlow SavedModel";
-  return Checkpoint(std::move(entries), {.format = std::string(format_name),
-                                         .description = std::move(description),
-                                         .path = prefix.text(),
-                                         .separator = '/',
-                                         .extras = std::move(extras)});
+  contents.traits = {.format = std::string(format_name),
+                     .description = std::move(description),
+                     .path = prefix.text(),
+                     .separator = '/',
+                     .extras = std::move(extras)};
+  return contents;
 }
 
 }  // namespace
@@ -70,14 +65,6 @@ std::uint64_t signature_of(std::span<const Entry> entries) {
     signature += hash;
   }
   return signature;
-}
-
-ObjectGraph object_graph_of(const Checkpoint& checkpoint) {
-  const auto* extras = extras_of<TensorFlowExtras>(checkpoint);
-  if (extras == nullptr || !extras->object_graph) return {};
-  ObjectGraph graph = *extras->object_graph;
-  update_object_graph(graph, checkpoint.entries());
-  return graph;
 }
 
 FormatReader reader() { return {locate_prefix, open}; }

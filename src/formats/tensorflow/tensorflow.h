@@ -37,10 +37,10 @@ struct TensorFlowExtras final : Extras {
   std::uint64_t signature = 0;
 
   std::vector<std::string> contents() const override;
+  std::optional<TrainingState> training_state(const Checkpoint& /*checkpoint*/) const override {
+    return std::nullopt;
+  }
 };
-
-/// As it would be written after the edits. Only a root when there is none.
-ObjectGraph object_graph_of(const Checkpoint& checkpoint);
 
 /// Sums up names, dtypes, shapes and partitions, and whether each name is still its origin.
 std::uint64_t signature_of(std::span<const Entry> entries);

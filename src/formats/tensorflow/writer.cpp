@@ -57,7 +57,8 @@ Checkpoint with_current_object_graph(const Checkpoint& checkpoint, const TensorF
         some_of(update.unreachable));
   }
   entries.push_back({.name = std::string(object_graph_name),
-                     .tensor = Tensor::from_strings({}, {graph.serialize()})});
+                     .tensor = Tensor::from_strings({}, {graph.serialize()}),
+                     .role = Role::bookkeeping});
   return Checkpoint(std::move(entries));
 }
 
@@ -85,8 +86,8 @@ void add_graph_files(const Checkpoint& checkpoint, const TensorFlowExtras& extra
 
 bool graph_fits(const Path& graph, const Checkpoint& checkpoint) {
   Damage damage;
-  const Checkpoint variables = meta_reader().open(Candidate(graph), damage);
-  return std::ranges::all_of(variables.entries(), [&](const Entry& variable) {
+  const Contents variables = meta_reader().open(Candidate(graph), damage);
+  return std::ranges::all_of(variables.entries, [&](const Entry& variable) {
     const Entry* entry = checkpoint.find(variable.name);
     return entry != nullptr && entry->tensor.dtype() == variable.tensor.dtype() &&
            entry->tensor.shape() == variable.tensor.shape();

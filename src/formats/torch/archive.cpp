@@ -8,6 +8,7 @@
 #include "base/limits.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "checkpoint/record.h"
 #include "codec/zip.h"
 #include "formats/torch/dtypes.h"
 
@@ -125,6 +126,8 @@ void read_zip(const SourceRange& range, Archive& archive, Damage& damage) {
       }
     } else if (name == "byteorder") {
       archive.big_endian = reader.read(member) == "big";
+    } else if (name == record_name) {
+      archive.record = reader.read(member);
     } else if (name.starts_with("code/") && name.ends_with(".py")) {
       code_bytes += member.size;
       if (code_bytes > limits::inflation(range.size)) {

@@ -40,6 +40,8 @@ struct Archive {
   bool big_endian = false;
   bool is_torchscript = false;
   bool has_constants = false;
+  /// What record_of() gave when tensorgraft wrote the file.
+  std::string record;
   /// TorchScript's source text, by module name.
   std::map<std::string, std::string, std::less<>> code;
   /// The storages' keys, and by their numbers there, the bytes.

@@ -7,8 +7,8 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "checkpoint/naming.h"
 #include "engine/engine.h"
-#include "formats/roles.h"
 #include "formats/torch/dtypes.h"
 #include "formats/torch/oversized.h"
 #include "formats/torch/tensors.h"
@@ -100,7 +100,7 @@ class Folder {
     }
   }
 
-  Checkpoint finish() {
+  Contents finish() {
     std::vector<Entry> entries;
     std::string weights_node;
     for (const std::string& name : order_) {
@@ -114,15 +114,13 @@ class Folder {
       const std::string top = name.substr(0, name.find(separator));
       if (weights_node.empty() && top != name && is_weights_key(top)) weights_node = top;
     }
-    infer_roles_from_names(entries);
     // A bare model may have a child called "model" too.
-    if (others_.empty() && std::ranges::count(entries, Role::slot, &Entry::role) == 0)
-      weights_node.clear();
-    return Checkpoint(std::move(entries),
-                      {.format = "dcp",
-                       .description = "PyTorch, distributed",
-                       .path = path_.text(),
-                       .extras = std::make_shared<UnreadValues>(others_, weights_node)});
+    if (others_.empty() && std::ranges::none_of(order_, names_torch_slot)) weights_node.clear();
+    return {std::move(entries),
+            {.format = "dcp",
+             .description = "PyTorch, distributed",
+             .path = path_.text(),
+             .extras = std::make_shared<UnreadValues>(others_, weights_node)}};
   }
 
  private:
@@ -203,7 +201,7 @@ std::optional<Path> locate_folder(const Candidate& candidate) {
   return belongs ? std::optional(candidate.path.parent()) : std::nullopt;
 }
 
-Checkpoint open_folder(const Candidate& located, Damage& damage) {
+Contents open_folder(const Candidate& located, Damage& damage) {
   const std::vector<Path> files = metadata_files(located.path);
   if (files.empty()) {
     throw not_found(

@@ -1,5 +1,8 @@
+#include "base/errors.h"
+#include "base/text.h"
+#include "checkpoint/settings.h"
+#include "codec/json.h"
 #include "codec/zip.h"
-#include "formats/roles.h"
 #include "formats/torch/oversized.h"
 #include "formats/torch/torch.h"
 #include "formats/torch/tree.h"
@@ -13,13 +16,24 @@ std::optional<Path> locate(const Candidate& candidate) {
   return candidate.path;
 }
 
-Checkpoint open(const Candidate& located, Damage& damage) {
+/// Meta's `consolidated.00.pth` has its settings in a file beside it.
+SettingsPtr settings_beside(const Path& path, std::vector<std::string>& notes) {
+  const Path params = path.sibling("params.json");
+  if (!path.name().starts_with("consolidated") || !params.is_file()) return nullptr;
+  try {
+    return settings_in(Json::read_file(*params.open()), params.name());
+  } catch (const Error& error) {
+    notes.push_back(formatted("{} is not read: {}", printable(params.text()), error.cause()));
+    return nullptr;
+  }
+}
+
+Contents open(const Candidate& located, Damage& damage) {
   std::vector<Entry> entries;
   const auto tree = std::make_shared<const ObjectTree>(
       SourceRange{located.file, 0, located.file->size()}, entries, damage);
   damage.note_all_names_known();
   bound(entries, located.file->size());
-  infer_roles_from_names(entries);
   Traits traits{.format = std::string(format_name),
                 .description = tree->archive.is_legacy ? "PyTorch, legacy" : "PyTorch",
                 .path = located.path.text(),
@@ -30,7 +44,10 @@ Checkpoint open(const Candidate& located, Damage& damage) {
     traits.notes.emplace_back(
         "tensors that are constants of the TorchScript code have no names, and are left out");
   }
-  return Checkpoint(std::move(entries), std::move(traits));
+  traits.settings = settings_beside(located.path, traits.notes);
+  Contents contents{std::move(entries), std::move(traits)};
+  contents.add_record(tree->archive.record, damage);
+  return contents;
 }
 
 }  // namespace

@@ -2,18 +2,19 @@
 
 #include <algorithm>
 #include <array>
-#include <utility>
+#include <map>
 
-#include "base/errors.h"
+#include "base/names.h"
 #include "base/text.h"
-#include "formats/torch/assembly.h"
+#include "formats/torch/optimizer.h"
+#include "formats/torch/tensors.h"
 
 namespace tensorgraft::torch {
 namespace {
 
 using pickle::Type;
 using pickle::Value;
-using Kind = ProgressItem::Kind;
+using Kind = TrainingItem::Kind;
 
 /// The dicts around an optimizer are few and small.
 constexpr std::size_t deepest = 3;
@@ -24,7 +25,7 @@ bool is_scheduler(Value value) {
   return value.is(Type::dict) && value.items().size() <= 2 * most_keys && value.find("last_epoch");
 }
 
-bool is_progress(std::string_view key, Value value) {
+bool is_training_state(std::string_view key, Value value) {
   constexpr std::array states{"scaler", "scheduler", "schedulers", "loops", "rng"};
   constexpr std::array counters{"epoch",     "step",    "steps", "iter", "iters",
                                 "iteration", "updates", "seen",  "loss", "best"};
@@ -51,7 +52,7 @@ bool keeps_counters(std::string_view key) {
 }
 
 /// Returns whether there is an optimizer among them.
-bool collect(Value container, std::vector<std::string>& keys, std::vector<ProgressItem>& items) {
+bool collect(Value container, std::vector<std::string>& keys, std::vector<TrainingValue>& items) {
   const Value dict = container.mapping().value_or(Value());
   const bool is_plain = container.is(Type::dict) || container.name() == "OrderedDict";
   if (!is_plain || !dict.is(Type::dict) || (!keys.empty() && dict.items().size() > 2 * most_keys))
@@ -69,71 +70,82 @@ bool collect(Value container, std::vector<std::string>& keys, std::vector<Progre
       items.push_back({keys, Kind::scheduler, value});
     } else if (keys.size() < deepest && collect(value, keys, items)) {
       has_optimizer = true;
-    } else if (is_progress(keys.back(), value) && !contains(keys.back(), ".")) {
+    } else if (is_training_state(keys.back(), value) && !contains(keys.back(), ".")) {
       items.push_back({keys, Kind::other, value});
     }
     keys.pop_back();
   }
   if (!has_optimizer && !keys.empty() &&
-      (!keeps_counters(keys.back()) || is_progress(keys.back(), container)))
+      (!keeps_counters(keys.back()) || is_training_state(keys.back(), container)))
     items.resize(before, {{}, Kind::other, {}});
   return has_optimizer;
 }
 
-/// Sets `dict[keys[0]][keys[1]]...`.
-void put(pickle::Document& document, Value container, std::span<const std::string> keys,
-         Value value) {
-  const std::optional<Value> dict = container.mapping();
-  if (!dict)
-    throw invalid_argument("the target has no dict in which to put {}", in_quotes(keys[0]));
-  std::size_t at = 0;
-  const std::size_t size = dict->items().size();
-  while (at < size && !((*dict)[at].is_string() && (*dict)[at].text() == keys[0])) at += 2;
-  if (at == size) document.append(*dict, {document.text(keys[0]), document.node(Type::dict)});
-  if (keys.size() == 1) {
-    dict->items()[at + 1] = value;
-  } else {
-    put(document, (*dict)[at + 1], keys.subspan(1), value);
+OptimizerState::Group hyperparameters_of(Value group) {
+  OptimizerState::Group hyperparameters;
+  for (std::size_t i = 1; i < group.items().size(); i += 2) {
+    std::optional<double>& number = hyperparameters[key_text(group, i)];
+    if (group[i].is(Type::real)) number = group[i].real();
+    if (group[i].is(Type::integer) || group[i].is(Type::boolean))
+      number = static_cast<double>(group[i].integer());
   }
+  return hyperparameters;
+}
+
+OptimizerState state_of(const OptimizerDict& dict, const Checkpoint& checkpoint) {
+  OptimizerState optimizer{dict.name};
+  for (const Value group : dict.groups) optimizer.groups.push_back(hyperparameters_of(group));
+  for (const OptimizerDict::Parameter& saved : dict.parameters) {
+    optimizer.parameters.push_back(
+        {saved.group, saved.name, saved.state_name, saved.state.has_value()});
+    const Value state = saved.state.value_or(Value());
+    for (std::size_t i = 1; saved.state && i < state.items().size(); i += 2) {
+      const std::string key = key_text(state, i);
+      if (const Entry* slot = checkpoint.find(child_of(saved.state_name, key, separator)))
+        optimizer.parameters.back().slots.push_back({key, slot});
+    }
+  }
+  return optimizer;
 }
 
 }  // namespace
 
-std::string ProgressItem::name() const { return joined(keys, {&separator, 1}); }
+std::string TrainingValue::name() const { return joined(keys, {&separator, 1}); }
 
-std::vector<ProgressItem> progress_in(const ObjectTree& tree) {
+std::vector<TrainingValue> training_values_in(const ObjectTree& tree) {
   std::vector<std::string> keys;
-  std::vector<ProgressItem> items;
+  std::vector<TrainingValue> items;
   collect(tree.places[0].value, keys, items);
   return items;
 }
 
-Value assemble_with_progress(std::span<const Entry> entries, const TorchExtras& extras,
-                             Builder& builder) {
-  const Progress& progress = *extras.progress();
-  // The slots come after the entries of the file itself.
-  const auto slots = std::ranges::find_if(
-      entries, [&](const Entry& entry) { return progress.slots.contains(entry.origin.string()); });
-  const std::size_t expected = extras.drops_optimizer() ? 0 : progress.slots.size();
-  if (std::cmp_not_equal(entries.end() - slots, expected) ||
-      !std::all_of(slots, entries.end(), [&](const Entry& entry) {
-        return progress.slots.contains(entry.origin.string());
-      })) {
-    throw invalid_argument(
-        "a resumed optimizer is written whole or not at all. Use --drop-optimizer, or leave its "
-        "tensors as they are");
+std::optional<TrainingState> TorchExtras::training_state(const Checkpoint& checkpoint) const {
+  TrainingState training;
+  for (const TrainingValue& saved : training_values_in(*tree_)) {
+    training.items.push_back({saved.name(), saved.kind, saved.value.is_sequence()});
+    if (saved.kind != Kind::optimizer) continue;
+    for (const OptimizerDict& dict : read_optimizers(*tree_, saved.name(), saved.value))
+      training.items.back().optimizers.push_back(state_of(dict, checkpoint));
   }
-  for (const Entry& slot : std::span(slots, entries.end()))
-    builder.replace(progress.slots.at(slot.origin.string()), builder.tensor(slot, nullptr));
 
-  const Archive& archive = dynamic_cast<const TorchExtras&>(*progress.source).tree().archive;
-  std::vector<std::pair<const ProgressItem*, Value>> copies;
-  for (const ProgressItem& item : progress.items) {
-    if (const auto copy = builder.copy_from(archive, item.value)) copies.emplace_back(&item, *copy);
+  const std::vector<Place>& places = tree_->places;
+  std::vector<bool> in_optimizer(places.size());
+  std::map<std::size_t, StateDict> by_parent;
+  for (std::size_t id = 1; id < places.size(); ++id) {
+    const Place& place = places[id];
+    in_optimizer[id] = in_optimizer[place.parent] || (!place.tensor && is_optimizer(place.value));
+    if (!place.tensor) continue;
+    const Entry* entry = checkpoint.find(place.name);
+    training.is_edited |= entry == nullptr || &entry->tensor.impl() != &place.tensor->impl();
+    if (entry == nullptr || in_optimizer[id]) continue;
+    StateDict& model = by_parent[place.parent];
+    model.name = places[place.parent].name;
+    model.tensors.push_back(entry);
+    const std::optional<RebuildCall> rebuild = RebuildCall::of(place.value);
+    if (rebuild && rebuild->is_parameter) model.parameters.push_back(entry);
   }
-  const Value root = assemble({entries.begin(), slots}, &extras, builder);
-  for (const auto& [item, copy] : copies) put(builder.document(), root, item->keys, copy);
-  return root;
+  for (auto& [parent, model] : by_parent) training.models.push_back(std::move(model));
+  return training;
 }
 
 }  // namespace tensorgraft::torch

@@ -43,7 +43,7 @@ struct ObjectTree {
   std::vector<std::string> notes;
 };
 
-struct Progress;
+struct ResumedState;
 
 /// A torch file's nesting, order and other values.
 class TorchExtras final : public Extras {
@@ -58,12 +58,7 @@ class TorchExtras final : public Extras {
   bool drops_optimizer() const { return drops_optimizer_; }
 
   /// What another file's training had reached, to be written in the place of this one's; or null.
-  const Progress* progress() const { return progress_.get(); }
-  ExtrasPtr with_progress(std::shared_ptr<const Progress> progress) const {
-    auto extras = std::make_shared<TorchExtras>(*this);
-    extras->progress_ = std::move(progress);
-    return extras;
-  }
+  const ResumedState* resumed_state() const { return resumed_state_.get(); }
 
   /// An original name as seen from the root; empty when it lies outside.
   std::optional<std::string_view> from_root(std::string_view name) const;
@@ -71,6 +66,8 @@ class TorchExtras final : public Extras {
   std::vector<std::string> contents() const override;
   std::vector<OtherValue> values() const override;
   std::string weights_node() const override;
+  std::optional<TrainingState> training_state(const Checkpoint& checkpoint) const override;
+  ExtrasPtr resumed(const Handover& handover) const override;
   ExtrasPtr rooted(std::span<const Entry> entries, std::string_view node) const override;
   ExtrasPtr moved(std::span<const Entry> entries, std::string_view from,
                   std::string_view to) const override;
@@ -84,7 +81,7 @@ class TorchExtras final : public Extras {
   std::string root_;
   std::map<std::string, std::string> moved_nodes_;
   bool drops_optimizer_ = false;
-  std::shared_ptr<const Progress> progress_;
+  std::shared_ptr<const ResumedState> resumed_state_;
 };
 
 /// An optimizer or its state dict, or a list or dict of nothing else.

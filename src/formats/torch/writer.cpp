@@ -1,11 +1,14 @@
+#include <algorithm>
+
 #include "base/errors.h"
 #include "base/text.h"
+#include "checkpoint/lookup.h"
 #include "codec/zip.h"
 #include "formats/model_folder.h"
 #include "formats/torch/assembly.h"
 #include "formats/torch/dtypes.h"
+#include "formats/torch/resumed.h"
 #include "formats/torch/torch.h"
-#include "formats/torch/training.h"
 
 namespace tensorgraft::torch {
 namespace {
@@ -13,20 +16,19 @@ namespace {
 /// What torch gives its own records, so that mmap=True finds the data aligned.
 constexpr std::uint64_t alignment = 64;
 
-struct Contents {
+struct Pickled {
   std::string pickle;
   std::vector<Builder::NewStorage> storages;
 };
 
-Contents contents_of(const Checkpoint& checkpoint, const model_folder::FileContext& context) {
+Pickled pickled(const Checkpoint& checkpoint, const model_folder::FileContext& context) {
   const auto* extras = extras_of<TorchExtras>(checkpoint);
   Builder builder(extras, context.options.weights_only);
   // Under --root, only the part below it is written.
-  const bool has_progress =
-      extras != nullptr && extras->progress() != nullptr && extras->root().empty();
-  const pickle::Value root = has_progress
-                                 ? assemble_with_progress(checkpoint.entries(), *extras, builder)
-                                 : assemble(checkpoint.entries(), extras, builder);
+  const bool is_resumed =
+      extras != nullptr && extras->resumed_state() != nullptr && extras->root().empty();
+  const pickle::Value root = is_resumed ? assemble_resumed(checkpoint.entries(), *extras, builder)
+                                        : assemble(checkpoint.entries(), extras, builder);
 
   WritePlan& plan = context.plan;
   plan.carries_extras |= extras != nullptr;
@@ -45,8 +47,18 @@ Contents contents_of(const Checkpoint& checkpoint, const model_folder::FileConte
   return {pickle::serialize(root), builder.storages()};
 }
 
+/// An optimizer that is written as one shows by itself which tensors are its state.
+std::string record_for(const Checkpoint& checkpoint, const model_folder::FileContext& context) {
+  const auto* extras = extras_of<TorchExtras>(checkpoint);
+  if (extras == nullptr || !extras->tree().has_optimizer)
+    return record_of(context.recorded, context.settings);
+  std::vector<Entry> others;
+  std::ranges::remove_copy_if(context.recorded, std::back_inserter(others), is_optimizer_state);
+  return record_of(others, context.settings);
+}
+
 Segments lay_out(const Checkpoint& checkpoint, const model_folder::FileContext& context) {
-  Contents contents = contents_of(checkpoint, context);
+  Pickled contents = pickled(checkpoint, context);
   // There is no .format_version: with it, torch may assume its own layout rather than read ours.
   Segments out;
   zip::Writer archive(out, alignment);
@@ -63,6 +75,8 @@ Segments lay_out(const Checkpoint& checkpoint, const model_folder::FileContext& 
                 });
   }
   archive.add("archive/version", "3\n");
+  if (std::string record = record_for(checkpoint, context); !record.empty())
+    archive.add(formatted("archive/{}", record_name), std::move(record));
   archive.finish();
   return out;
 }

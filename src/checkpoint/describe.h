@@ -1,0 +1,14 @@
+#pragma once
+
+#include <span>
+
+#include "tensorgraft/checkpoint.h"
+
+namespace tensorgraft {
+
+/// Gives entries the roles and facts that their names and the model's settings show. It needs all
+/// entries of a checkpoint, since a slot is known by its weight. It changes no fact that is there
+/// already, and leaves anything in doubt a plain weight. `settings` may be null.
+void describe(std::span<Entry> entries, const Settings* settings = nullptr);
+
+}  // namespace tensorgraft

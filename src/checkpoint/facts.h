@@ -1,0 +1,108 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tensorgraft/checkpoint.h"
+
+// What a tensor means. describe() works the facts out when a checkpoint is opened, edits keep them
+// true, and an output records those that its names do not give.
+
+namespace tensorgraft {
+
+/// How an entry serves the weight that Entry::variable names.
+enum class Relation : std::uint8_t {
+  none,
+  slot,     ///< An optimizer's state for the weight.
+  average,  ///< The weight's moving average.
+  scale,    ///< A scale, zero point or other table that a quantized weight needs.
+  adapter,  ///< A LoRA factor that is not merged into the weight.
+  factor,   ///< What the weight is multiplied by, as in weight norm and pruning.
+  keys,     ///< The key of each row of a key-value table.
+};
+
+/// What the indices of one axis stand for.
+struct Axis {
+  enum class Kind : std::uint8_t { unknown, tokens, classes, ids };
+
+  Kind kind = Kind::unknown;
+  /// For ids that are looked up by "mod": the number of parts. 0 when index `i` is id `i`.
+  std::int64_t mod_parts = 0;
+
+  bool operator==(const Axis&) const = default;
+};
+
+struct Facts {
+  /// What the author called a weight whose name is only a position, such as "item_emb/embeddings".
+  std::string label{};
+  /// The name of the weight's place in the model, where the file stores it under another, as Keras
+  /// does in its optimizer's list. It follows renames.
+  std::string place{};
+  /// A slot is known by its role, and needs no relation here: see relation_of().
+  Relation relation = Relation::none;
+  /// The first axis is as long as training made it, as in a hash table.
+  bool length_is_data = false;
+  /// The tensor is one rank's shard of a larger one.
+  bool is_piece = false;
+  /// One for each axis, or empty when none is known.
+  std::vector<Axis> axes{};
+
+  bool operator==(const Facts&) const = default;
+};
+
+inline const Facts& facts_of(const Entry& entry) {
+  static const Facts none;
+  return entry.facts ? *entry.facts : none;
+}
+
+/// Calls `change` on a copy of the entry's facts, which other entries may share.
+template <typename Change>
+void change_facts(Entry& entry, const Change& change) {
+  Facts facts = facts_of(entry);
+  change(facts);
+  if (facts.axes == std::vector<Axis>(facts.axes.size())) facts.axes.clear();
+  entry.facts = facts == Facts() ? nullptr : std::make_shared<const Facts>(std::move(facts));
+}
+
+inline Relation relation_of(const Entry& entry) {
+  return entry.role == Role::slot ? Relation::slot : facts_of(entry).relation;
+}
+
+inline void set_relation(Entry& entry, Relation relation) {
+  change_facts(entry, [&](Facts& facts) { facts.relation = relation; });
+}
+
+inline void set_axis(Entry& entry, std::size_t index, Axis axis) {
+  change_facts(entry, [&](Facts& facts) {
+    facts.axes.resize(entry.tensor.shape().size());
+    facts.axes.at(index) = axis;
+  });
+}
+
+/// Takes a companion from its weight. A slot stays a slot; anything else becomes a plain weight.
+inline void detach(Entry& entry) {
+  entry.variable.clear();
+  if (entry.role == Role::slot) return;
+  entry.slot.clear();
+  if (entry.facts) set_relation(entry, Relation::none);
+}
+
+inline void forget_label(Entry& entry) {
+  if (!entry.facts) return;
+  change_facts(entry, [](Facts& facts) {
+    facts.label.clear();
+    facts.place.clear();
+  });
+}
+
+/// The weight that a slot or a moving average has a cell for each cell of, and so follows through
+/// edits of shapes. Empty for any other entry.
+inline const std::string& leader_of(const Entry& entry) {
+  static const std::string none;
+  const Relation relation = relation_of(entry);
+  return relation == Relation::slot || relation == Relation::average ? entry.variable : none;
+}
+
+}  // namespace tensorgraft

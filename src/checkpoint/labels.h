@@ -1,0 +1,19 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "tensorgraft/checkpoint.h"
+
+namespace tensorgraft {
+
+/// Entries of a target, each with its entry of the source, or with null when it has none.
+using Counterparts = std::unordered_map<const Entry*, const Entry*>;
+
+/// Keras names a weight by a position, which shifts when layers are reordered, added or frozen, and
+/// when the optimizer is built. This pairs such weights by their labels where those tell them
+/// apart, and otherwise by their places in the model.
+///
+/// Holds only the target's entries for which the same name in the source would mislead.
+Counterparts pair_by_labels(const Checkpoint& source, const Checkpoint& target);
+
+}  // namespace tensorgraft

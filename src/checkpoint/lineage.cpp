@@ -1,0 +1,221 @@
+#include "checkpoint/lineage.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "base/box.h"
+#include "checkpoint/facts.h"
+
+namespace tensorgraft {
+namespace {
+
+using Regions = std::vector<Region>;
+
+/// Empty for an entry that has no lineage, and still needs none once its values are moved about.
+std::span<const Region> recorded_regions(const Entry& entry) {
+  return entry.lineage ? entry.lineage->regions : std::span<const Region>();
+}
+
+const Entry* unresized_of(const Entry& entry) {
+  return entry.lineage ? entry.lineage->unresized.get() : nullptr;
+}
+
+void set_lineage(Entry& entry, Regions regions, std::optional<Entry> unresized = {}) {
+  Lineage lineage{std::move(regions)};
+  if (unresized) lineage.unresized = std::make_shared<const Entry>(std::move(*unresized));
+  const bool is_plain = lineage.regions.empty() && !lineage.unresized;
+  entry.lineage = is_plain ? nullptr : std::make_shared<const Lineage>(std::move(lineage));
+}
+
+/// Returns false, and changes nothing, when `tensor` is the one that the entry has.
+bool lay_out_anew(Entry& entry, Tensor tensor) {
+  if (&tensor.impl() == &entry.tensor.impl()) return false;
+  entry.tensor = std::move(tensor);
+  entry.partitions.clear();
+  return true;
+}
+
+/// For each axis of a result: the axis of the input that it is, if any.
+using AxisSources = std::vector<std::optional<std::size_t>>;
+
+template <typename T>
+std::vector<T> in_order_of(const AxisSources& sources, const std::vector<T>& values, T otherwise) {
+  std::vector<T> moved;
+  for (const auto& source : sources) moved.push_back(source ? values[*source] : otherwise);
+  return moved;
+}
+
+/// Moves the meaning of each axis and the boxes of the regions. A region that does not span the
+/// axes that are gone is scattered over the new ones.
+Regions move_axes(Entry& entry, const AxisSources& sources) {
+  if (!facts_of(entry).axes.empty())
+    change_facts(entry, [&](Facts& facts) { facts.axes = in_order_of(sources, facts.axes, {}); });
+  if (facts_of(entry).length_is_data && (sources.empty() || sources[0] != 0U))
+    change_facts(entry, [](Facts& facts) { facts.length_is_data = false; });
+  Regions regions;
+  for (Region region : recorded_regions(entry)) {
+    region.box = {in_order_of<std::int64_t>(sources, region.box.start, 0),
+                  in_order_of<std::int64_t>(sources, region.box.size, 0)};
+    for (std::size_t axis = 0; axis < sources.size(); ++axis) {
+      if (!sources[axis]) region.box.size[axis] = entry.tensor.shape()[axis];
+    }
+    regions.push_back(std::move(region));
+  }
+  return regions;
+}
+
+/// A reshape keeps an axis when it keeps its length and the number of elements before it.
+AxisSources axes_kept_by_reshape(const Shape& from, const Shape& to) {
+  AxisSources sources(to.size());
+  std::int64_t before_from = 1;
+  std::int64_t before_to = 1;
+  for (std::size_t i = 0, j = 0; i < from.size() && j < to.size();) {
+    if (before_from == before_to && from[i] == to[j]) sources[j] = i;
+    const std::int64_t after_from = before_from * from[i];
+    const std::int64_t after_to = before_to * to[j];
+    if (after_from <= after_to) before_from *= from[i++];
+    if (after_to <= after_from) before_to *= to[j++];
+  }
+  return sources;
+}
+
+/// Where each id lies under "mod" depends on the length of the axis.
+void forget_mod(Entry& entry, std::size_t axis) {
+  const std::vector<Axis>& axes = facts_of(entry).axes;
+  if (!axes.empty() && axes[axis].mod_parts > 0) set_axis(entry, axis, {});
+}
+
+/// What is left of the regions in a slice of one axis.
+Regions sliced(std::span<const Region> regions, std::size_t axis, std::int64_t start,
+               std::int64_t count, std::int64_t step) {
+  // How many of the slice's indices come before it passes `edge`.
+  const auto before = [&](std::int64_t edge) {
+    const std::int64_t distance = step > 0 ? edge - start : start - edge + 1;
+    return distance <= 0 ? 0 : std::min(count, 1 + ((distance - 1) / std::abs(step)));
+  };
+  Regions left;
+  for (const Region& region : regions) {
+    const std::int64_t one = before(region.box.start[axis]);
+    const std::int64_t other = before(region.box.start[axis] + region.box.size[axis]);
+    if (one == other) continue;
+    Region& rest = left.emplace_back(region);
+    rest.box.start[axis] = std::min(one, other);
+    rest.box.size[axis] = std::abs(other - one);
+    rest.elements = std::min(rest.elements, element_count(rest.box.size));
+  }
+  return left;
+}
+
+}  // namespace
+
+Regions regions_of(const Entry& entry) {
+  if (entry.lineage) return entry.lineage->regions;
+  return {
+      {Region::Kind::copied, entry.origin, whole(entry.tensor.shape()), entry.tensor.elements()}};
+}
+
+std::int64_t padded_elements(const Entry& entry) {
+  std::int64_t padded = 0;
+  for (const Region& region : recorded_regions(entry)) {
+    if (region.kind == Region::Kind::padded)
+      padded = std::min(padded + region.elements, entry.tensor.elements());
+  }
+  return padded;
+}
+
+Entry cast(Entry entry, DType dtype, Overflow overflow) {
+  entry.tensor = cast(entry.tensor, dtype, overflow);
+  if (const Entry* unresized = unresized_of(entry))
+    set_lineage(entry, regions_of(entry), cast(*unresized, dtype, overflow));
+  return entry;
+}
+
+Entry permute(Entry entry, const AxisOrder& order) {
+  if (!lay_out_anew(entry, permute(entry.tensor, order))) return entry;
+  const Entry* unresized = unresized_of(entry);
+  set_lineage(entry, move_axes(entry, {order.begin(), order.end()}),
+              unresized != nullptr ? std::optional(permute(*unresized, order)) : std::nullopt);
+  return entry;
+}
+
+Entry reshape(Entry entry, const Shape& shape) {
+  const Tensor before = entry.tensor;
+  if (lay_out_anew(entry, reshape(before, shape)))
+    set_lineage(entry, move_axes(entry, axes_kept_by_reshape(before.shape(), shape)));
+  return entry;
+}
+
+Entry slice_along(Entry entry, std::size_t axis, std::int64_t start, std::int64_t count,
+                  std::int64_t step) {
+  if (!lay_out_anew(entry, slice_along(entry.tensor, axis, start, count, step))) return entry;
+  forget_mod(entry, axis);
+  set_lineage(entry, sliced(recorded_regions(entry), axis, start, count, step));
+  return entry;
+}
+
+Entry resize(Entry entry, const Shape& shape, const Padding& padding) {
+  if (shape == entry.tensor.shape()) return entry;
+  Entry unresized = entry;
+  lay_out_anew(entry, resize(unresized.tensor, shape, padding));
+  Regions regions = regions_of(unresized);
+  Shape grown = unresized.tensor.shape();
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == grown[axis]) continue;
+    forget_mod(entry, axis);
+    regions = sliced(regions, axis, 0, shape[axis], 1);
+    Box added = whole(grown);
+    added.start[axis] = grown[axis];
+    added.size[axis] = shape[axis] - grown[axis];
+    if (added.size[axis] > 0)
+      regions.push_back({Region::Kind::padded, {}, added, element_count(added.size)});
+    grown[axis] = shape[axis];
+  }
+  set_lineage(entry, std::move(regions), std::move(unresized));
+  return entry;
+}
+
+Entry concatenate(std::span<const Entry> parts, std::size_t axis) {
+  std::vector<Tensor> tensors;
+  for (const Entry& part : parts) tensors.push_back(part.tensor);
+  Entry entry = parts.front();
+  if (!lay_out_anew(entry, concatenate(tensors, axis))) return entry;
+  forget_mod(entry, axis);
+  Regions regions;
+  std::int64_t start = 0;
+  for (const Entry& part : parts) {
+    for (Region& region : regions_of(part)) {
+      region.box.start[axis] += start;
+      regions.push_back(std::move(region));
+    }
+    start += part.tensor.shape()[axis];
+  }
+  set_lineage(entry, std::move(regions));
+  return entry;
+}
+
+Entry reordered(Entry entry, Tensor tensor, std::int64_t added) {
+  Regions regions = regions_of(entry);
+  if (added > 0) regions.push_back({Region::Kind::padded, {}, {}, added});
+  if (!lay_out_anew(entry, std::move(tensor))) return entry;
+  for (Region& region : regions) {
+    region.box = whole(entry.tensor.shape());
+    region.elements = std::min(region.elements, entry.tensor.elements());
+  }
+  set_lineage(entry, std::move(regions));
+  return entry;
+}
+
+Entry computed(Entry entry, Tensor tensor, std::span<const Entry* const> inputs) {
+  entry.tensor = std::move(tensor);
+  Regions regions;
+  for (const Entry* input : inputs) {
+    for (Region& region : regions_of(*input)) {
+      if (region.kind == Region::Kind::copied) region.kind = Region::Kind::computed;
+      if (std::ranges::count(regions, region) == 0) regions.push_back(std::move(region));
+    }
+  }
+  set_lineage(entry, std::move(regions));
+  return entry;
+}
+
+}  // namespace tensorgraft

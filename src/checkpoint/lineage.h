@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "tensor/kinds.h"
+#include "tensorgraft/checkpoint.h"
+
+// Where an entry's values come from. Every change of values goes through the functions here, so no
+// later edit can hide what an earlier one did.
+
+namespace tensorgraft {
+
+/// Elements of a tensor that came about in one way.
+struct Region {
+  enum class Kind : std::uint8_t { copied, padded, computed };
+
+  Kind kind;
+  /// The origin of the tensor that they were copied or computed from. Empty for padding.
+  SharedText source;
+  /// The elements lie within this box. They fill it, unless a reshape has scattered them.
+  Box box;
+  /// Exact, unless scattered elements were cut; then the most that can be left.
+  std::int64_t elements;
+
+  bool operator==(const Region& other) const {
+    return kind == other.kind && source.view() == other.source.view() && box == other.box &&
+           elements == other.elements;
+  }
+};
+
+/// An entry without one is a copy of its origin's values.
+struct Lineage {
+  std::vector<Region> regions;
+  /// The entry without its last resize, if only casts and permutations came after that. A graft
+  /// starts from it, to fill the new cells in its own way.
+  std::shared_ptr<const Entry> unresized{};
+};
+
+std::vector<Region> regions_of(const Entry& entry);
+/// How many of the elements are padding, and so were never trained.
+std::int64_t padded_elements(const Entry& entry);
+
+// As in tensor/kinds.h, but these also keep the lineage and the meaning of the axes true. A result
+// with another layout has no partitions.
+
+Entry cast(Entry entry, DType dtype, Overflow overflow);
+Entry permute(Entry entry, const AxisOrder& order);
+Entry reshape(Entry entry, const Shape& shape);
+Entry slice_along(Entry entry, std::size_t axis, std::int64_t start, std::int64_t count,
+                  std::int64_t step = 1);
+Entry resize(Entry entry, const Shape& shape, const Padding& padding = {});
+/// The result has the name and the facts of the first part.
+Entry concatenate(std::span<const Entry> parts, std::size_t axis);
+
+/// The entry with `tensor` as its values, which are its own in another order, and `added` more of
+/// padding.
+Entry reordered(Entry entry, Tensor tensor, std::int64_t added = 0);
+/// The entry with `tensor` as its values, each computed from the same element of all `inputs`.
+Entry computed(Entry entry, Tensor tensor, std::span<const Entry* const> inputs);
+
+}  // namespace tensorgraft

@@ -1,0 +1,193 @@
+#include "checkpoint/naming.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/names.h"
+#include "base/text.h"
+
+namespace tensorgraft {
+namespace {
+
+/// TensorFlow 1 names a slot after its optimizer: `kernel/Adam`, `kernel/Adam_1`.
+constexpr auto optimizers = std::to_array<std::string_view>({"AMSGrad",
+                                                             "AdaMax",
+                                                             "Adadelta",
+                                                             "Adafactor",
+                                                             "Adagrad",
+                                                             "AdagradDA",
+                                                             "AdagradDecay",
+                                                             "Adam",
+                                                             "AdamAsync",
+                                                             "AdamS",
+                                                             "AdamW",
+                                                             "AdamWeightDecayOptimizer",
+                                                             "Adamax",
+                                                             "AddSignOptimizer",
+                                                             "Ftrl",
+                                                             "GGT",
+                                                             "LAMB",
+                                                             "LARSOptimizer",
+                                                             "LazyAdam",
+                                                             "Lion",
+                                                             "Momentum",
+                                                             "MomentumW",
+                                                             "Nadam",
+                                                             "PowerSignOptimizer",
+                                                             "ProximalAdagrad",
+                                                             "RMSProp",
+                                                             "RMSprop",
+                                                             "SGD",
+                                                             "adam_m",
+                                                             "adam_v",
+                                                             "lamb_m",
+                                                             "lamb_v"});
+
+/// Those with the same last character lie together, so that most names are compared with few.
+constexpr auto endings = std::to_array<CompanionEnding>({
+    {".parametrizations.weight.original0", ".parametrizations.weight.original1", Relation::factor},
+    {"weight_scale_2", "weight", Relation::scale},
+    {".quant_state.bitsandbytes__nf4", "", Relation::scale},
+    {".quant_state.bitsandbytes__fp4", "", Relation::scale},
+    {".SCB", ".weight", Relation::scale},
+    {"weight_scale", "weight", Relation::scale},
+    {"weight_scale", "weight_packed", Relation::scale},
+    {"weight_global_scale", "weight_packed", Relation::scale},
+    {"weight_shape", "weight_packed", Relation::scale},
+    {"weight_g", "weight_v", Relation::factor},
+    {"weight_mask", "weight_orig", Relation::factor},
+    {".quant_map", "", Relation::scale},
+    {".nested_quant_map", "", Relation::scale},
+    {"-keys", "-values", Relation::keys},
+    {"_scales", "_blocks", Relation::scale},
+    {".scales", ".qweight", Relation::scale},
+    {".qzeros", ".qweight", Relation::scale},
+    {"weight_zero_point", "weight", Relation::scale},
+    {"weight_zero_point", "weight_packed", Relation::scale},
+    {".scale_weight", ".weight", Relation::scale},
+    {".lora_A.weight", ".base_layer.weight", Relation::adapter},
+    {".lora_B.weight", ".base_layer.weight", Relation::adapter},
+    {".lora_A.default.weight", ".base_layer.weight", Relation::adapter},
+    {".lora_B.default.weight", ".base_layer.weight", Relation::adapter},
+    {"weight_u", "weight_orig", Relation::factor},
+    {"weight_v", "weight_orig", Relation::factor},
+    {"_scale_inv", "", Relation::scale},
+    {".absmax", "", Relation::scale},
+    {".nested_absmax", "", Relation::scale},
+    {".g_idx", ".qweight", Relation::scale},
+});
+
+constexpr char last_character(const CompanionEnding& ending) { return ending.own.back(); }
+static_assert(std::ranges::is_sorted(endings, {}, last_character));
+
+bool cut_suffix(std::string_view& text, std::string_view suffix) {
+  if (!text.ends_with(suffix)) return false;
+  text.remove_suffix(suffix.size());
+  return true;
+}
+
+/// Cuts `marker` and a number from the end of `text`, if it ends so.
+std::optional<std::int64_t> cut_number(std::string_view& text, std::string_view marker) {
+  auto [rest, digits] = split_trailing_number(text);
+  const std::optional<std::uint64_t> number = parse_unsigned(digits);
+  if (!number || digits.size() > 9 || !cut_suffix(rest, marker)) return std::nullopt;
+  text = rest;
+  return *number;
+}
+
+}  // namespace
+
+std::string_view variable_path(std::string_view name) {
+  cut_suffix(name, variable_suffix);
+  return name;
+}
+
+bool is_optimizer_class(std::string_view segment) {
+  return is_among(without_serial(segment), optimizers);
+}
+
+bool names_optimizer(std::string_view segment) {
+  return is_optimizer_class(segment) || contains(lowercase(segment), "optimizer");
+}
+
+bool names_torch_slot(std::string_view name) {
+  const std::size_t state = name.starts_with("state.") ? 0 : name.find(".state.");
+  if (state == std::string_view::npos) return false;
+  const std::string owner = lowercase(name.substr(0, state));
+  const std::string_view leaf = last_segment(name, '.');
+  return contains(owner, "optim") || owner == "opt" || leaf.starts_with("exp_avg") ||
+         leaf == "momentum_buffer";
+}
+
+bool names_moving_average(std::string_view segment) {
+  return segment == "average" || segment == "ExponentialMovingAverage" ||
+         segment == "_model_variables_moving_average";
+}
+
+std::span<const CompanionEnding> companion_endings(std::string_view name) {
+  if (name.empty()) return {};
+  return std::ranges::equal_range(endings, name.back(), {}, last_character);
+}
+
+std::optional<std::string> companion_name(std::string_view name, std::string_view weight,
+                                          std::string_view new_weight) {
+  for (const CompanionEnding& ending : companion_endings(name)) {
+    std::string_view stem = name;
+    if (!cut_suffix(stem, ending.own) || std::string(stem).append(ending.of_weight) != weight)
+      continue;
+    if (!cut_suffix(new_weight, ending.of_weight)) return std::nullopt;
+    return std::string(new_weight).append(ending.own);
+  }
+  // A slot or a moving average is `[SCOPE/]VARIABLE/...`.
+  const std::string stem = std::string(variable_path(weight)) += '/';
+  std::size_t start = name.starts_with(stem) ? 0 : name.rfind('/' + stem);
+  if (start == std::string_view::npos) return std::nullopt;
+  if (!name.starts_with(stem)) ++start;
+  return std::string(name.substr(0, start))
+      .append(variable_path(new_weight))
+      .append(name.substr(start + stem.size() - 1));
+}
+
+Position::Position(std::string_view name) {
+  std::string text(name);
+  std::ranges::replace(text, '.', '/');
+  std::string_view list;
+  for (const std::string_view segment : split(text, '/')) {
+    // Keras 2 numbers its layers as `layer_with_weights-3`.
+    const auto [stem, number] = split_trailing_number(segment);
+    if (!number.empty() && (stem.empty() || stem.ends_with('-'))) {
+      skeleton.append(stem).append("#/");
+      indices.append(stem.empty() ? list : stem).append("/").append(number).append(",");
+    } else {
+      skeleton.append(segment).append("/");
+    }
+    list = segment;
+  }
+}
+
+TablePart::TablePart(std::string_view name) : stem(name) {
+  if (!cut_suffix(stem, variable_suffix)) cut_suffix(stem, ":0");
+  is_keys = cut_suffix(stem, "-keys");
+  keyed = is_keys || cut_suffix(stem, "-values");
+  std::string_view rest = stem;
+  const std::optional<std::int64_t> shards = keyed ? cut_number(rest, "of") : std::nullopt;
+  const std::optional<std::int64_t> shard = shards ? cut_number(rest, "_mht_") : std::nullopt;
+  if (shard && *shard > 0) {
+    stem = rest;
+    count = shards;
+    number = *shard - 1;
+  } else {
+    number = cut_number(stem, "/part_").value_or(0);
+  }
+}
+
+char separator_in(std::span<const Entry> entries) {
+  const auto using_it = [&](std::string_view separator) {
+    return std::ranges::count_if(entries,
+                                 [&](const Entry& e) { return contains(e.name, separator); });
+  };
+  const auto slashes = using_it("/");
+  return slashes > 0 && slashes >= using_it(".") ? '/' : '.';
+}
+
+}  // namespace tensorgraft

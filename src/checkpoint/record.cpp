@@ -1,0 +1,150 @@
+#include "checkpoint/record.h"
+
+#include <algorithm>
+#include <array>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/errors.h"
+#include "base/json_writer.h"
+#include "base/text.h"
+#include "checkpoint/describe.h"
+#include "codec/json.h"
+
+namespace tensorgraft {
+namespace {
+
+constexpr std::array role_names{"weight", "slot", "optimizer", "step", "bookkeeping"};
+constexpr std::array relation_names{"none",    "slot",   "average", "scale",
+                                    "adapter", "factor", "keys"};
+constexpr std::array axis_names{"unknown", "tokens", "classes", "ids"};
+
+template <typename Enum>
+Enum parse_name(const Json& name, std::span<const char* const> names) {
+  const auto found = std::ranges::find(names, name.string());
+  if (found == names.end()) throw data_loss("unknown {} {}", name.key(), in_quotes(name.string()));
+  return static_cast<Enum>(found - names.begin());
+}
+
+std::string text_or_empty(const Json& object, std::string_view key) {
+  const Json* member = object.find(key);
+  return member != nullptr ? member->string() : "";
+}
+
+void write_object(JsonWriter& json, const Facts& facts) {
+  json.key("facts").begin_object();
+  if (!facts.label.empty()) json.key("label").string(facts.label);
+  if (!facts.place.empty()) json.key("place").string(facts.place);
+  if (facts.relation != Relation::none)
+    json.key("relation").string(relation_names.at(static_cast<std::size_t>(facts.relation)));
+  if (facts.length_is_data) json.key("length_is_data").boolean(true);
+  if (facts.is_piece) json.key("is_piece").boolean(true);
+  if (!facts.axes.empty()) {
+    json.key("axes").begin_array();
+    for (const Axis& axis : facts.axes) {
+      json.begin_object().key("kind").string(axis_names.at(static_cast<std::size_t>(axis.kind)));
+      if (axis.mod_parts > 0) json.key("mod_parts").integer(axis.mod_parts);
+      json.end();
+    }
+    json.end();
+  }
+  json.end();
+}
+
+Facts read_object(const Json& object) {
+  Facts facts{text_or_empty(object, "label"), text_or_empty(object, "place")};
+  if (const Json* name = object.find("relation"))
+    facts.relation = parse_name<Relation>(*name, relation_names);
+  if (const Json* flag = object.find("length_is_data")) facts.length_is_data = flag->boolean();
+  if (const Json* flag = object.find("is_piece")) facts.is_piece = flag->boolean();
+  if (const Json* axes = object.find("axes")) {
+    for (const Json& axis : axes->array()) {
+      const Json* parts = axis.find("mod_parts");
+      facts.axes.push_back({parse_name<Axis::Kind>(axis.at("kind"), axis_names),
+                            parts != nullptr ? parts->integer() : 0});
+    }
+  }
+  return facts;
+}
+
+bool have_same_facts(const Entry& a, const Entry& b) {
+  return a.role == b.role && a.variable == b.variable && (a.variable.empty() || a.slot == b.slot) &&
+         facts_of(a) == facts_of(b);
+}
+
+}  // namespace
+
+std::string_view name_of(Role role) { return role_names.at(static_cast<std::size_t>(role)); }
+
+void write_facts(JsonWriter& json, const Entry& entry) {
+  json.key("role").string(name_of(entry.role));
+  if (!entry.variable.empty())
+    json.key("variable").string(entry.variable).key("slot").string(entry.slot);
+  if (entry.facts) write_object(json, *entry.facts);
+}
+
+StatedFacts::StatedFacts(const Json& item)
+    : role_(parse_name<Role>(item.at("role"), role_names)),
+      variable_(text_or_empty(item, "variable")),
+      slot_(text_or_empty(item, "slot")) {
+  if (const Json* object = item.find("facts"))
+    facts_ = std::make_shared<const Facts>(read_object(*object));
+}
+
+void StatedFacts::apply_to(Entry& entry) const {
+  if (!facts_ && role_ == Role::weight && entry.role == Role::weight) return;
+  entry.role = role_;
+  entry.variable = variable_;
+  entry.slot = slot_;
+  change_facts(entry, [&](Facts& facts) {
+    facts = facts_ ? *facts_ : Facts();
+    facts.axes.resize(entry.tensor.shape().size());
+  });
+}
+
+std::string record_of(std::span<const Entry> entries, const Settings* settings,
+                      const Amendment& amend) {
+  const auto is_plain = [](const Entry& entry) {
+    return entry.role == Role::weight && !entry.facts;
+  };
+  if (!amend && std::ranges::all_of(entries, is_plain)) return {};
+  std::vector<Entry> reopened;
+  reopened.reserve(entries.size());
+  for (const Entry& entry : entries) reopened.push_back({entry.name, entry.tensor});
+  describe(reopened, settings);
+  if (amend) amend(reopened);
+  if (std::ranges::equal(entries, reopened, have_same_facts)) return {};
+
+  JsonWriter json(0);
+  json.begin_object().key("version").integer(spec_version).key("tensors").begin_array();
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    const Entry& entry = entries[i];
+    if (have_same_facts(entry, reopened[i])) continue;
+    json.begin_object().key("name").string(entry.name).key("shape").integers(entry.tensor.shape());
+    write_facts(json, entry);
+    if (!entry.facts && reopened[i].facts) write_object(json, {});
+    json.end();
+  }
+  return json.end().end().finish();
+}
+
+Amendment read_record(std::string_view record) {
+  using Items = std::unordered_map<std::string, std::pair<Shape, StatedFacts>>;
+  const auto items = std::make_shared<Items>();
+  const Json root = Json::parse(record, [&](const Json& item, const Json&, std::size_t depth) {
+    if (depth == 2) items->try_emplace(item.at("name").string(), item.at("shape").integers(), item);
+    return depth == 2;
+  });
+  return [items](std::span<Entry> entries) {
+    std::unordered_set<std::string_view> names;
+    for (const Entry& entry : entries) names.insert(entry.name);
+    for (Entry& entry : entries) {
+      const auto item = items->find(entry.name);
+      if (item == items->end() || item->second.first != entry.tensor.shape()) continue;
+      item->second.second.apply_to(entry);
+      if (!names.contains(entry.variable)) entry.variable.clear();
+    }
+  };
+}
+
+}  // namespace tensorgraft

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "tensorgraft/checkpoint.h"
+
+namespace tensorgraft {
+
+class Json;
+class JsonWriter;
+
+/// What a model's config says of it, in words that do not depend on the library that wrote it.
+/// Whatever the config leaves out is empty.
+struct Settings {
+  /// The name of the file beside the weights that says so, such as "config.json".
+  std::string file;
+  std::string model_type;
+  std::string dtype;
+  /// The method, such as "gptq".
+  std::string quantization;
+  std::optional<std::int64_t> layers;
+  std::optional<std::int64_t> width;
+  std::optional<std::int64_t> heads;
+  std::optional<std::int64_t> key_value_heads;
+  std::optional<std::int64_t> experts;
+  std::optional<std::int64_t> vocabulary;
+  std::optional<std::int64_t> classes;
+  /// Whether the output layer is the embedding table.
+  std::optional<bool> tied_embeddings;
+
+  bool operator==(const Settings&) const = default;
+};
+
+using SettingsPtr = std::shared_ptr<const Settings>;
+
+/// From the scalars of a header, by their keys. Null when none of them is a setting.
+SettingsPtr settings_in(const std::map<std::string, std::string>& values, std::string file = {});
+/// The same from a config.json, a params.json or what write_settings() wrote.
+SettingsPtr settings_in(const Json& config, std::string file = {});
+
+void write_settings(JsonWriter& json, const Settings& settings);
+
+/// What to tell when an axis that was as long as the config's vocabulary no longer is.
+std::optional<std::string> stale_vocabulary_note(const Traits& traits, const Shape& before,
+                                                 const Shape& after);
+
+}  // namespace tensorgraft

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tensorgraft/checkpoint.h"
+
+// The training state that a file keeps beside its model, as torch's files do: optimizers, which
+// know their parameters by position, schedulers and counters.
+
+namespace tensorgraft {
+
+struct OptimizerState {
+  struct Slot {
+    /// Such as "exp_avg".
+    std::string key;
+    const Entry* entry;
+  };
+  struct Parameter {
+    std::size_t group;
+    /// Within its model, if the optimizer records that.
+    std::optional<std::string> name;
+    /// The node under which its slots lie, or will lie.
+    std::string state_name;
+    /// False before the parameter's first step.
+    bool has_state;
+    std::vector<Slot> slots{};
+  };
+  /// A group's hyperparameters, with the values of those that are numbers.
+  using Group = std::map<std::string, std::optional<double>, std::less<>>;
+
+  std::string name;
+  std::vector<Group> groups{};
+  std::vector<Parameter> parameters{};
+};
+
+struct TrainingItem {
+  enum class Kind : std::uint8_t { optimizer, scheduler, other };
+
+  std::string name;
+  Kind kind;
+  /// Lightning keeps a list of optimizers.
+  bool is_list = false;
+  std::vector<OptimizerState> optimizers{};
+};
+
+/// The tensors of one model, in the order of the file.
+struct StateDict {
+  std::string name{};
+  std::vector<const Entry*> tensors{};
+  /// Those that the file marks as parameters. Most files mark none.
+  std::vector<const Entry*> parameters{};
+};
+
+/// It points into its checkpoint.
+struct TrainingState {
+  std::vector<TrainingItem> items{};
+  std::vector<StateDict> models{};
+  /// An edit has changed tensors since the file was opened, so the positions no longer hold.
+  bool is_edited = false;
+};
+
+/// Which of a source's training state a target takes. All numbers are indices into the two
+/// TrainingStates.
+struct Handover {
+  struct Parameter {
+    /// Empty when it keeps the state that it has in the target.
+    std::optional<std::size_t> from{};
+    /// The keys of its slots, which the checkpoint has as its last entries.
+    std::vector<std::string> slots{};
+  };
+  struct Optimizer {
+    /// For each of the target's groups: the source's group whose hyperparameters it takes.
+    std::vector<std::size_t> groups{};
+    /// One for each of the target's.
+    std::vector<Parameter> parameters{};
+  };
+  struct Item {
+    std::size_t from;
+    /// Empty when the target has no such item.
+    std::optional<std::size_t> to;
+    std::vector<Optimizer> optimizers{};
+  };
+
+  std::shared_ptr<const Extras> source;
+  std::vector<Item> items{};
+};
+
+}  // namespace tensorgraft

@@ -1,0 +1,93 @@
+#include "edit/renaming.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "checkpoint/naming.h"
+
+namespace tensorgraft {
+namespace {
+
+bool is_companion(const Entry& entry) { return !entry.variable.empty(); }
+
+/// A user who moves a weight to another position has said which weight it is, and a label must not
+/// overrule that. `name` is null when the entry keeps its name.
+void carry_label(Entry& entry, const std::string* name, const NameChange& change) {
+  const std::string old_place = facts_of(entry).place;
+  if (old_place.empty() && facts_of(entry).label.empty()) return;
+  const std::optional<std::string> place = old_place.empty() ? std::nullopt : change(old_place);
+  const auto is_moved = [](std::string_view from, std::string_view to) {
+    return Position(from).indices != Position(to).indices;
+  };
+  if (name != nullptr && (is_moved(entry.name, *name) || (!old_place.empty() && !place)))
+    return forget_label(entry);
+  if (!place) return;
+  change_facts(entry, [&](Facts& facts) {
+    if (is_moved(old_place, *place)) facts.label.clear();
+    facts.place = *place;
+  });
+}
+
+}  // namespace
+
+void carry_facts(std::span<Entry> entries, const NameChange& change, Follow follow, NewNames& names,
+                 LeftBehind& left_behind) {
+  std::unordered_map<std::string_view, const std::string*> renamed;
+  if (std::ranges::any_of(entries, is_companion)) {
+    for (const auto& [entry, name] : names) renamed.emplace(entry->name, &name);
+  }
+  NewNames followers;
+  LeftBehind still_behind;
+  auto next = names.begin();
+  for (Entry& entry : entries) {
+    const std::string* name =
+        next != names.end() && next->first == &entry ? &(next++)->second : nullptr;
+
+    if (entry.facts) carry_label(entry, name, change);
+    if (!is_companion(entry)) continue;
+
+    const auto behind = left_behind.find(entry.name);
+    std::string stem = behind != left_behind.end() ? behind->second : entry.variable;
+    const auto weight = renamed.find(entry.variable);
+    if (weight != renamed.end()) entry.variable = *weight->second;
+    if (name != nullptr) {
+      // An average whose name no longer says so has become a weight in its own right.
+      if (relation_of(entry) == Relation::average && !contains(*name, entry.slot)) detach(entry);
+      stem = change(stem).value_or(stem);
+    } else if (follow == Follow::at_once && weight != renamed.end() && !leader_of(entry).empty()) {
+      if (auto own = companion_name(entry.name, stem, entry.variable))
+        followers.emplace_back(&entry, std::move(*own));
+      continue;
+    }
+    if (is_companion(entry) && stem != entry.variable)
+      still_behind.emplace(name != nullptr ? *name : entry.name, std::move(stem));
+  }
+  left_behind = std::move(still_behind);
+  std::ranges::move(followers, std::back_inserter(names));
+}
+
+void catch_up(std::span<Entry> entries, const LeftBehind& left_behind) {
+  if (left_behind.empty()) return;
+  NewNames names;
+  std::unordered_map<std::string, int> holders;
+  for (Entry& entry : entries) {
+    const auto stem = is_companion(entry) ? left_behind.find(entry.name) : left_behind.end();
+    const std::optional<std::string> name =
+        stem != left_behind.end() ? companion_name(entry.name, stem->second, entry.variable)
+                                  : std::nullopt;
+    if (name) names.emplace_back(&entry, *name);
+    ++holders[name.value_or(entry.name)];
+  }
+  // A companion that has to keep its name may in turn block another.
+  const auto is_blocked = [&](const NewNames::value_type& change) {
+    if (holders[change.second] == 1) return false;
+    --holders[change.second];
+    ++holders[change.first->name];
+    return true;
+  };
+  while (std::erase_if(names, is_blocked) > 0) {
+  }
+  for (auto& [entry, name] : names) entry->name = std::move(name);
+}
+
+}  // namespace tensorgraft
