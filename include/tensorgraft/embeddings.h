@@ -45,6 +45,8 @@ struct Table {
   /// How `rows` was put together, for the record.
   Strategy strategy = Strategy::div;
   std::int64_t parts = 1;
+  /// The rows are only those that one rank held.
+  bool is_piece = false;
 };
 
 /// The tables in the order of their names, with their parts joined. Reads no values.

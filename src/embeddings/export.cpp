@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "audit/auditor.h"
+#include "audit/rules.h"
 #include "base/errors.h"
 #include "base/text.h"
 #include "codec/text_file.h"
@@ -109,12 +109,22 @@ TaskRunner export_tasks(const std::shared_ptr<const std::vector<Table>>& tables,
   };
 }
 
+void audit_export(std::span<const Table> tables, const ExportOptions& options) {
+  std::vector<std::string> pieces;
+  for (const Table& table : tables) {
+    if (table.is_piece) pieces.push_back(table.name);
+  }
+  Auditor auditor(options.accept);
+  check_pieces(std::move(pieces), auditor);
+  auditor.require_closed();
+}
+
 }  // namespace
 
 PlannedJob<ExportResult> plan_export(std::vector<Table> tables, const std::string& destination,
                                      const ExportOptions& options) {
   check_and_sort(tables);
-  Auditor(options.accept).require_closed();
+  audit_export(tables, options);
   const auto sorted = std::make_shared<const std::vector<Table>>(std::move(tables));
   return {
       [=](const Cluster* cluster) { return run_export(*sorted, destination, options, cluster); },

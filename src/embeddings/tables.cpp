@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "checkpoint/facts.h"
 #include "checkpoint/lookup.h"
 #include "embeddings/manifest.h"
 #include "io/path.h"
@@ -85,7 +86,9 @@ Table join_parts(const Variable& variable, Strategy strategy) {
     append_part_rows(*part.values, part_rows);
     if (variable.keyed) ids.push_back(ids_of(part));
   }
-  Table table{variable.name, concatenate(rows, 0), std::nullopt, strategy, std::ssize(part_rows)};
+  Table table{variable.name,         concatenate(rows, 0),
+              std::nullopt,          strategy,
+              std::ssize(part_rows), facts_of(*variable.parts.begin()->second.values).is_piece};
   if (variable.keyed) {
     table.ids = concatenate(ids, 0);
   } else if (strategy == Strategy::mod) {

@@ -112,7 +112,7 @@ void advise_on_rest(const Plan& plan, const Inference& inference, Audit& audit) 
   };
   // Excluding all that is missing would leave a graft that restores nothing.
   if (plan.taken() + grown.size() + resizable.size() == 0) missing.clear();
-  const std::vector<std::string> spare = unexplained_sources(plan, true);
+  const std::vector<std::string> spare = unplaced_names(plan, true);
   if (spare.empty()) {
     append(audit.suggestions, flags_for("--exclude", missing, plan));
   } else if (!missing.empty()) {

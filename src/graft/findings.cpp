@@ -82,12 +82,20 @@ bool follows_its_variable(const Decision& decision) {
          (decision.status != GraftStatus::kept || decision.flag == variable->flag);
 }
 
-std::vector<std::string> unexplained_sources(const Plan& plan, bool trained_only) {
+std::vector<const Entry*> unplaced_sources(const Plan& plan) {
+  std::vector<const Entry*> sources = plan.unused;
+  if (sources.empty()) return sources;
   std::unordered_set<const Entry*> paired;
   for (const Decision* decision : plan.listed) paired.insert(decision->source);
+  std::erase_if(sources, [&](const Entry* entry) {
+    return plan.target.find(entry->name) != nullptr || paired.contains(entry);
+  });
+  return sources;
+}
+
+std::vector<std::string> unplaced_names(const Plan& plan, bool trained_only) {
   std::vector<std::string> names;
-  for (const Entry* entry : plan.unused) {
-    if (plan.target.find(entry->name) != nullptr || paired.contains(entry)) continue;
+  for (const Entry* entry : unplaced_sources(plan)) {
     if (!trained_only || (entry->role == Role::weight && is_floating(entry->tensor.dtype())))
       names.push_back(entry->name);
   }

@@ -28,8 +28,10 @@ std::vector<Finding> findings_of(const Plan& plan, const Inference* inference);
 std::string detail_of(const Decision& decision, const Inference* inference = nullptr);
 
 /// The unused source tensors that no tensor of the target accounts for, by its name or as a
-/// mismatch. With `trained_only`, just the floating weights among them.
-std::vector<std::string> unexplained_sources(const Plan& plan, bool trained_only);
+/// mismatch.
+std::vector<const Entry*> unplaced_sources(const Plan& plan);
+/// Their names. With `trained_only`, just the floating weights among them.
+std::vector<std::string> unplaced_names(const Plan& plan, bool trained_only);
 
 inline bool is_unsettled(const Decision* decision) {
   return decision->status == GraftStatus::missing || decision->status == GraftStatus::mismatch;

@@ -2,8 +2,9 @@
 
 #include <array>
 
-#include "audit/auditor.h"
+#include "audit/rules.h"
 #include "base/errors.h"
+#include "checkpoint/facts.h"
 #include "checkpoint/lineage.h"
 #include "checkpoint/lookup.h"
 #include "graft/advice.h"
@@ -44,6 +45,21 @@ double coverage_of(const Plan& plan, const Checkpoint& result) {
   return all > 0 ? covered / all : 0;
 }
 
+Audit audit_of(const Plan& plan, const GraftOptions& options) {
+  std::vector<const Entry*> used;
+  std::vector<std::string> pieces;
+  for (const Decision* decision : plan.listed) {
+    if (!decision->takes_source()) continue;
+    used.push_back(decision->source);
+    if (facts_of(*decision->source).is_piece && !facts_of(*decision->target).is_piece)
+      pieces.push_back(decision->target->name);
+  }
+  Auditor auditor(options.accept);
+  check_pieces(std::move(pieces), auditor);
+  check_companions(used, unplaced_sources(plan), auditor);
+  return auditor.audit();
+}
+
 std::string objection_to(const Plan& plan, bool partial) {
   if (plan.taken() == 0) return "the graft restores no tensor at all";
   const std::size_t missing = plan.count(GraftStatus::missing);
@@ -67,7 +83,7 @@ struct Graft::State {
         plan(plan_of(source, target, options, inference)),
         result(result_of(plan)),
         coverage(coverage_of(plan, result)),
-        audit(Auditor(options.accept).audit()),
+        audit(audit_of(plan, options)),
         objection(objection_to(plan, options.partial)) {
     if (inference) warnings = inference->match().warnings();
     if (inference && inference->match().empty())

@@ -101,7 +101,7 @@ std::string text_report(const Graft& graft, const Plan& plan, const Inference* i
                       painted(why, Color::dim, colored));
   };
   list("left out", graft.left_out(), "the target is a spec, which has no values to keep");
-  list("unused", unexplained_sources(plan, false), "in the source, with no place in the target");
+  list("unused", unplaced_names(plan, false), "in the source, with no place in the target");
   return graft.ok() ? text : text + "\n" + advice_text(graft, plan, inference, colored);
 }
 

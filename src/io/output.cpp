@@ -1,9 +1,9 @@
 #include "io/output.h"
 
 #include "base/errors.h"
-#include "io/drafts.h"
 #include "io/file_watch.h"
 #include "io/remote/remote_output.h"
+#include "io/worker_staging.h"
 
 namespace tensorgraft {
 namespace {
@@ -11,9 +11,9 @@ namespace {
 class LocalOutput final : public Output {
  public:
   LocalOutput(const Path& directory, const std::string& name, bool sync)
-      : directory_(directory), staging_(directory, name, sync), drafts_(directory, name) {}
+      : directory_(directory), staging_(directory, name, sync), worker_staging_(directory, name) {}
 
-  bool settled_earlier_switch() const override { return staging_.settled_earlier_switch(); }
+  bool recovered() const override { return staging_.recovered(); }
 
   std::unique_ptr<Sink> create(const std::string& file, std::uint64_t size, Stage stage) override {
     return staging_.create(file, size, stage);
@@ -23,8 +23,8 @@ class LocalOutput final : public Output {
     staging_.link(file, source, stage);
   }
 
-  void adopt(const Draft& draft, Stage stage) override {
-    staging_.adopt(draft.file, drafts_.path_of(draft), stage);
+  void adopt(const StagedFile& staged, Stage stage) override {
+    staging_.adopt(staged.file, worker_staging_.path_of(staged), stage);
   }
 
   bool try_lock_pointer() override { return staging_.try_lock_pointer(); }
@@ -38,14 +38,14 @@ class LocalOutput final : public Output {
       throw already_exists("another program changed it during the write, so it is left alone")
           .in_file(*file);
     }
-    drafts_.clear();
+    worker_staging_.clear();
     staging_.commit(old_files);
   }
 
  private:
   Path directory_;
   Staging staging_;
-  Drafts drafts_;
+  WorkerStaging worker_staging_;
   FileWatch guarded_;
 };
 
@@ -69,7 +69,7 @@ void Output::link(const std::string& /*file*/, const Source& /*source*/, Stage /
 
 bool Output::complete(const Path& interrupted) {
   if (!interrupted.is_remote()) return Staging::complete(interrupted);
-  return RemoteOutput(StagingPrefix(interrupted), 0).settled_earlier_switch();
+  return RemoteOutput(StagingPrefix(interrupted), 0).recovered();
 }
 
 }  // namespace tensorgraft

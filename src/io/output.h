@@ -17,7 +17,7 @@ struct OutputOptions {
 };
 
 /// A file of an output that is uploaded, or written, but not yet visible.
-struct Draft {
+struct StagedFile {
   std::string file;
   std::string ticket;
 };
@@ -38,7 +38,7 @@ class Output {
   Output& operator=(const Output&) = delete;
   virtual ~Output() = default;
 
-  virtual bool settled_earlier_switch() const = 0;
+  virtual bool recovered() const = 0;
   /// The caller closes the sink before commit().
   virtual std::unique_ptr<Sink> create(const std::string& file, std::uint64_t size,
                                        Stage stage) = 0;
@@ -46,8 +46,8 @@ class Output {
   void write(const std::string& file, std::string_view content, Stage stage, bool sync);
   /// Makes `file` a hard link to `source`. A store cannot.
   virtual void link(const std::string& file, const Source& source, Stage stage);
-  /// Takes in one of this output's Drafts.
-  virtual void adopt(const Draft& draft, Stage stage) = 0;
+  /// Takes in a file from this output's WorkerStaging.
+  virtual void adopt(const StagedFile& staged, Stage stage) = 0;
   /// See Staging. A store has no locks.
   virtual bool try_lock_pointer() { return true; }
   /// Makes commit() refuse if another program writes one of these files from now on. A store

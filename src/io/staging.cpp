@@ -97,7 +97,7 @@ void Staging::commit(const std::vector<std::string>& old_files) {
     files.rename(root_.child("new").child(first).text(), directory_.child(first).text());
     changed.push_back(directory_);
   } else {
-    switch_over(old_files);
+    replace_files(old_files);
   }
   made_directories_.clear();
   try {
@@ -110,7 +110,7 @@ void Staging::commit(const std::vector<std::string>& old_files) {
   }
 }
 
-void Staging::switch_over(const std::vector<std::string>& old_files) {
+void Staging::replace_files(const std::vector<std::string>& old_files) {
   make_own_directory(root_.child("old"));
   const Replacement renames = Replacement::begin(root_, old_files, files_, sync_);
   try {
@@ -148,7 +148,7 @@ bool Staging::complete(const Path& staging_directory, Recovery recovery) {
   try {
     return Staging(staging_directory.parent(), name.substr(1, name.size() - 1 - suffix.size()),
                    true, recovery)
-        .settled_earlier_switch();
+        .recovered();
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::already_exists) throw;
     return false;

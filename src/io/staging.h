@@ -19,7 +19,7 @@ enum class Stage : char {
   pointer = 'p',  ///< Shared with other checkpoints, so it is replaced last, in one step.
 };
 
-/// What to do with a switch that a crash cut short before its index was in place.
+/// What to do with a commit that a crash cut short before its index was in place.
 enum class Recovery : std::uint8_t {
   undo,  ///< So that repeating a write in place does not apply its edits twice.
   complete,
@@ -28,7 +28,7 @@ enum class Recovery : std::uint8_t {
 /// The directories that `mkdir -p` would try to make, outermost first.
 std::vector<Path> missing_directories(const Path& directory);
 
-/// Builds the files of one output in a hidden directory beside it, then switches to them so that
+/// Builds the files of one output in a hidden directory beside it, then commits them so that
 /// no reader opens a mixture. Whatever is not committed is removed again.
 class Staging {
  public:
@@ -40,7 +40,7 @@ class Staging {
   ~Staging();
 
   /// Whether it found one that was cut short, and took it back or through.
-  bool settled_earlier_switch() const { return recovered_; }
+  bool recovered() const { return recovered_; }
 
   /// The caller closes the sink before commit().
   std::unique_ptr<Sink> create(const std::string& file, std::uint64_t size, Stage stage);
@@ -56,16 +56,16 @@ class Staging {
   /// permissions. After an error they are back in place, unless it says otherwise.
   void commit(const std::vector<std::string>& old_files);
 
-  /// The staging directories in `directory` that hold an unfinished switch.
+  /// The staging directories in `directory` that hold an unfinished commit.
   static std::vector<Path> interrupted_in(const Path& directory);
-  /// Settles the switch in one of those. False when its writer is alive, and at work on it.
+  /// Settles the commit in one of those. False when its writer is alive, and at work on it.
   static bool complete(const Path& staging_directory, Recovery recovery = Recovery::complete);
 
  private:
   void lock();
   void make_directories();
   void keep_permissions(const std::vector<std::string>& old_files) const;
-  void switch_over(const std::vector<std::string>& old_files);
+  void replace_files(const std::vector<std::string>& old_files);
   void clear();
   void release() noexcept;
 

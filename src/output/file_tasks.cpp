@@ -8,7 +8,7 @@
 #include "codec/json.h"
 #include "codec/text_file.h"
 #include "io/damage.h"
-#include "io/drafts.h"
+#include "io/worker_staging.h"
 #include "kernels/sha256.h"
 
 namespace tensorgraft {
@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::size_t notes_at_once = 64;
 
-/// A task's answer. The worker also leaves it as the draft's note, for a later run.
+/// A task's answer. The worker also leaves it as the staged file's note, for a later run.
 struct Receipt {
   std::string job;
   std::string ticket;
@@ -44,20 +44,22 @@ struct Receipt {
   }
 };
 
-std::string outline_of(const OutputFile& file) {
+std::string fingerprint_of(const OutputFile& file) {
   Sha256 hash;
-  file.segments.outline([&](Bytes bytes) { hash.add(bytes); });
+  file.segments.describe_layout([&](Bytes bytes) { hash.add(bytes); });
   return hash.hex();
 }
 
 class Driver {
  public:
   Driver(const Destination& destination, Output& output, const Cluster& cluster)
-      : drafts_(destination.directory, destination.name), output_(output), cluster_(cluster) {}
+      : worker_staging_(destination.directory, destination.name),
+        output_(output),
+        cluster_(cluster) {}
 
   /// Returns how many were there already.
   std::size_t write(std::span<const OutputFile* const> files, const JobOptions& job) {
-    const Path& folder = drafts_.folder();
+    const Path& folder = worker_staging_.folder();
     if (!folder.is_remote()) folder.files().make_directory(folder.text());
     std::vector<std::pair<const OutputFile*, Receipt>> finished;
     std::vector<const OutputFile*> wanted;
@@ -65,13 +67,14 @@ class Driver {
     const std::vector<std::string> notes = folder.list();
     for (std::size_t i = 0; const OutputFile* file : files) {
       if (!notes.empty() && i++ % notes_at_once == 0) prepare_notes(files.subspan(i - 1));
-      const std::string outline = outline_of(*file);
-      if (std::optional<Receipt> receipt = earlier_receipt(*file, cluster_.identity + outline)) {
+      const std::string fingerprint = fingerprint_of(*file);
+      if (std::optional<Receipt> receipt =
+              earlier_receipt(*file, cluster_.identity + fingerprint)) {
         finished.emplace_back(file, std::move(*receipt));
         continue;
       }
       JsonWriter json(0);
-      json.begin_object().key("file").string(file->name).key("outline").string(outline);
+      json.begin_object().key("file").string(file->name).key("fingerprint").string(fingerprint);
       json.key("identity").string(cluster_.identity).end();
       tasks.push_back({json.finish(), file->segments.size()});
       wanted.push_back(file);
@@ -95,17 +98,18 @@ class Driver {
   void prepare_notes(std::span<const OutputFile* const> files) const {
     std::vector<std::string> paths;
     for (const OutputFile* file : files.first(std::min(files.size(), notes_at_once))) {
-      paths.push_back(drafts_.note_of(file->name).text());
+      paths.push_back(worker_staging_.note_of(file->name).text());
     }
-    drafts_.folder().files().prepare(paths);
+    worker_staging_.folder().files().prepare(paths);
   }
 
   std::optional<Receipt> earlier_receipt(const OutputFile& file, const std::string& job) const {
-    const Path note = drafts_.note_of(file.name);
+    const Path note = worker_staging_.note_of(file.name);
     if (!note.is_file()) return std::nullopt;
     try {
       Receipt receipt = Receipt::parse(read_text(*note.open()));
-      if (receipt.job == job && drafts_.holds({file.name, receipt.ticket}, file.segments.size())) {
+      if (receipt.job == job &&
+          worker_staging_.holds({file.name, receipt.ticket}, file.segments.size())) {
         return receipt;
       }
     } catch (const Error& error) {
@@ -118,7 +122,7 @@ class Driver {
     try {
       return cluster_.run(tasks, job);
     } catch (Error& error) {
-      const Path& folder = drafts_.folder();
+      const Path& folder = worker_staging_.folder();
       if (folder.files().remove(folder.text())) throw;
       error.with_hint(formatted("Any finished files are kept through {}, and a rerun skips them",
                                 printable(folder.text())));
@@ -126,25 +130,25 @@ class Driver {
     }
   }
 
-  Drafts drafts_;
+  WorkerStaging worker_staging_;
   Output& output_;
   const Cluster& cluster_;
 };
 
-std::string write_draft(const OutputFile& file, const Drafts& drafts, const SaveOptions& options,
-                        std::string job) {
+std::string write_staged(const OutputFile& file, const WorkerStaging& staging,
+                         const SaveOptions& options, std::string job) {
   Receipt receipt{std::move(job), {}, {}, {}};
   const std::uint64_t size = file.segments.size();
   // Shares of a checksum add up, so those of an earlier attempt must go.
   file.segments.set_checksums(std::vector<std::int64_t>(file.segments.checksums().size()));
   receipt.ticket =
-      drafts.write(file.name, size, {options.sync, options.job.max_memory}, [&](Sink& sink) {
+      staging.write(file.name, size, {options.sync, options.job.max_memory}, [&](Sink& sink) {
         Engine engine(options.job, size);
         file.segments.write(sink, engine, receipt.overflows);
         engine.verify();
       });
   receipt.checksums = file.segments.checksums();
-  drafts.put_note(file.name, receipt.serialize());
+  staging.put_note(file.name, receipt.serialize());
   return receipt.serialize();
 }
 
@@ -164,13 +168,14 @@ Overflows write_on_cluster(std::span<const OutputFile* const> files, const Desti
 TaskRunner file_tasks(WritePlan plan, const Destination& destination, const SaveOptions& options,
                       std::shared_ptr<const void> inputs) {
   return [plan = std::make_shared<const WritePlan>(std::move(plan)), inputs = std::move(inputs),
-          drafts = Drafts(destination.directory.absolute(), destination.name),
+          staging = WorkerStaging(destination.directory.absolute(), destination.name),
           options](const std::string& message) {
     const Json task = Json::parse(message);
     const auto file = std::ranges::find(plan->files, task.at("file").string(), &OutputFile::name);
-    const std::string outline(task.at("outline").string());
-    if (file == plan->files.end() || outline_of(*file) != outline) throw worker_disagrees();
-    return write_draft(*file, drafts, options, std::string(task.at("identity").string()) + outline);
+    const std::string fingerprint(task.at("fingerprint").string());
+    if (file == plan->files.end() || fingerprint_of(*file) != fingerprint) throw worker_disagrees();
+    return write_staged(*file, staging, options,
+                        std::string(task.at("identity").string()) + fingerprint);
   };
 }
 

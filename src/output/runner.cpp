@@ -68,7 +68,7 @@ SaveResult OutputRunner::run(const Cluster* cluster) {
   }
   require_space(directory, result.bytes);
   if (!output_) return result;
-  if (output_->settled_earlier_switch()) result.notes.emplace(result.notes.begin(), recovery_note);
+  if (output_->recovered()) result.notes.emplace(result.notes.begin(), recovery_note);
 
   // The workers go first, since an index holds the checksums of their files.
   Overflows overflows;

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
-#include "audit/auditor.h"
+#include "audit/rules.h"
 #include "base/errors.h"
 #include "base/text.h"
 #include "checkpoint/extras.h"
+#include "checkpoint/facts.h"
 #include "formats/model_folder.h"
 #include "output/file_tasks.h"
 #include "output/fit.h"
@@ -89,6 +90,20 @@ void handle_other_formats(const Path& path, const FormatWriter& writer,
   }
 }
 
+void audit_save(const Checkpoint& checkpoint, const FormatWriter& writer,
+                const SaveOptions& options) {
+  Auditor auditor(options.accept);
+  // In its own format, a piece stays a piece to its framework.
+  if (writer.name != checkpoint.traits().format) {
+    std::vector<std::string> pieces;
+    for (const Entry& entry : checkpoint.entries()) {
+      if (facts_of(entry).is_piece) pieces.push_back(entry.name);
+    }
+    check_pieces(std::move(pieces), auditor);
+  }
+  auditor.require_closed();
+}
+
 /// A checkpoint that has been fitted to its format, and the place to write it.
 class Save {
  public:
@@ -137,7 +152,7 @@ PlannedJob<SaveResult> plan_save(const Checkpoint& checkpoint, const std::string
   const Path where(path);
   const FormatWriter& writer = choose_writer(checkpoint, where, options.format);
   if (options.link) require_linkable(writer, where, options);
-  Auditor(options.accept).require_closed();
+  audit_save(checkpoint, writer, options);
   const auto save = std::make_shared<const Save>(checkpoint, where, writer, options);
   return {std::bind_front(&Save::run, save), std::bind_front(Save::task_runner, save)};
 }

@@ -290,7 +290,7 @@ bool Segments::reads_sources() const {
   });
 }
 
-void Segments::outline(const Emit& take) const {
+void Segments::describe_layout(const Emit& take) const {
   const auto take_range = [&](const SourceRange& range) {
     const SourceRange& part = range.source->frame() != nullptr ? *range.source->frame() : range;
     take(bytes_of(formatted("{} {} {} {};", part.source->version(), part.source->size(),

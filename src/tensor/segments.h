@@ -60,7 +60,7 @@ class Segments {
   /// False when all its bytes are literal or computed.
   bool reads_sources() const;
   /// Tells `take` all that sets these segments apart from others, short of their values.
-  void outline(const Emit& take) const;
+  void describe_layout(const Emit& take) const;
   /// The checksums that write() computed, to be set on the same segments in another process.
   std::vector<std::int64_t> checksums() const;
   void set_checksums(const std::vector<std::int64_t>& values) const;

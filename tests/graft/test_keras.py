@@ -98,3 +98,19 @@ def test_an_edit_of_the_positions_has_the_last_word():
     first, second = (f"model/optimizer/_trainable_variables/{position}" for position in [0, 2])
     graft(old, new, "--move", first, "t", "--move", second, first, "--move", "t", second)
     assert_equal(new.weights[::2], old.weights[::2][::-1])
+
+
+def functional_model(seed, order):
+    keras.utils.set_random_seed(seed)
+    inputs = {name: keras.Input((), dtype="int32", name=name) for name in order}
+    tables = {
+        name: keras.layers.Embedding(5, 2, name=f"{name}_emb")(inputs[name]) for name in order
+    }
+    return keras.Model(inputs, keras.layers.Add()([tables[name] for name in order]))
+
+
+def test_reordered_layers_pair_by_their_labels():
+    old, new = functional_model(1, ["user", "item"]), functional_model(2, ["item", "user"])
+    graft(old, new)
+    ids = {"user": np.array([1, 2]), "item": np.array([3, 4])}
+    np.testing.assert_equal(new(ids).numpy(), old(ids).numpy())

@@ -151,7 +151,7 @@ class Backend:
             raise FileNotFoundError("its upload is gone")
 
     def discard(self, ticket: str, scratch: str) -> None:
-        _remove_draft(self.files, self._staged(ticket, scratch))
+        _remove_staged(self.files, self._staged(ticket, scratch))
 
     def sweep(self, urls: list[str]) -> None:
         """Removes the scratch directory, which is this backend's URL."""
@@ -162,7 +162,7 @@ class Backend:
             self.files.rmdir(self.path)
 
 
-def _remove_draft(files: Any, path: str) -> None:
+def _remove_staged(files: Any, path: str) -> None:
     with suppress(OSError):
         files.rm_file(path)
         files.rmdir(files._parent(path))
@@ -186,4 +186,4 @@ class _FileWriter:
     def abort(self) -> None:
         with suppress(Exception):
             self._file.close()
-        _remove_draft(self._files, self._path)
+        _remove_staged(self._files, self._path)

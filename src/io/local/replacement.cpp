@@ -42,12 +42,12 @@ Replacement Replacement::begin(const Path& root, std::vector<std::string> old_fi
   begun.old_files_ = std::move(old_files);
   begun.new_files_ = std::move(new_files);
 
-  const std::string draft = root.child("journal.part").text();
-  const auto sink = root.files().create(draft, bytes.size());
+  const std::string staged = root.child("journal.part").text();
+  const auto sink = root.files().create(staged, bytes.size());
   sink->write(0, bytes_of(bytes));
   sink->close(sync);
   begun.flush(begun.staged_);
-  root.files().rename(draft, root.child(journal_name).text());
+  root.files().rename(staged, root.child(journal_name).text());
   return begun;
 }
 

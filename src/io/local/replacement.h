@@ -12,7 +12,7 @@ namespace tensorgraft {
 /// The renames that replace the files of one checkpoint by those of another. The old go aside into
 /// `old/` of the staging directory, index first, and the new come from its `new/`, index last.
 ///
-/// A journal names them all, and where each file lies tells how far the switch got. So from any
+/// A journal names them all, and where each file lies tells how far the commit got. So from any
 /// point, also in another process after a crash, it can go either way.
 class Replacement {
  public:

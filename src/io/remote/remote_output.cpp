@@ -24,8 +24,8 @@ void if_possible(const Body& body) {
 
 std::vector<std::string> RemoteOutput::Replacement::new_files() const {
   std::vector<std::string> names;
-  for (const auto& [stage, group] : drafts) {
-    for (const Draft& draft : group) names.push_back(draft.file);
+  for (const auto& [stage, group] : staged_files) {
+    for (const StagedFile& staged : group) names.push_back(staged.file);
   }
   return names;
 }
@@ -34,9 +34,9 @@ std::vector<std::string> RemoteOutput::Replacement::new_files() const {
 std::string RemoteOutput::Replacement::serialize() const {
   std::string bytes;
   for (const std::string& name : old_files) bytes += old_file_mark + name + '\0' + '\0';
-  for (const auto& [stage, group] : drafts) {
-    for (const Draft& draft : group) {
-      bytes += static_cast<char>(stage) + draft.file + '\0' + draft.ticket + '\0';
+  for (const auto& [stage, group] : staged_files) {
+    for (const StagedFile& staged : group) {
+      bytes += static_cast<char>(stage) + staged.file + '\0' + staged.ticket + '\0';
     }
   }
   return bytes;
@@ -53,7 +53,8 @@ RemoteOutput::Replacement RemoteOutput::Replacement::read(const Path& journal) {
     if (fields[i][0] == old_file_mark) {
       steps.old_files.push_back(name);
     } else {
-      steps.drafts[static_cast<Stage>(fields[i][0])].push_back({name, std::string(fields[i + 1])});
+      steps.staged_files[static_cast<Stage>(fields[i][0])].push_back(
+          {name, std::string(fields[i + 1])});
     }
   }
   return steps;
@@ -65,7 +66,7 @@ RemoteOutput::RemoteOutput(StagingPrefix prefix, std::uint64_t max_memory)
   if (!journal.is_file()) return;
   try {
     replay(Replacement::read(journal));
-    settled_earlier_switch_ = true;
+    recovered_ = true;
   } catch (const Error& error) {
     // The store has dropped those uploads since, so there is nothing left to complete.
     if (error.kind() != ErrorKind::not_found) throw;
@@ -84,25 +85,26 @@ std::unique_ptr<Sink> RemoteOutput::create(const std::string& file, std::uint64_
                                            Stage stage) {
   return prefix_.upload(file, size, max_memory_ / 2, [this, file, stage](std::string ticket) {
     own_.push_back({file, std::move(ticket)});
-    switch_.drafts[stage].push_back(own_.back());
+    replacement_.staged_files[stage].push_back(own_.back());
   });
 }
 
 void RemoteOutput::commit(const std::vector<std::string>& old_files) {
-  const std::vector<std::string> names = switch_.new_files();
+  const std::vector<std::string> names = replacement_.new_files();
   if (names.size() == 1 && (old_files.empty() || old_files == names)) {
-    prefix_.publish(switch_.drafts.begin()->second);
+    prefix_.publish(replacement_.staged_files.begin()->second);
   } else if (old_files.empty()) {
     publish_anew();
   } else {
-    switch_.old_files = old_files;
-    // From here on the drafts belong to the journal, which may arrive even if we hear otherwise.
+    replacement_.old_files = old_files;
+    // From here on the staged files belong to the journal, which may arrive even if we hear
+    // otherwise.
     own_.clear();
-    prefix_.put_note(journal_name, switch_.serialize());
+    prefix_.put_note(journal_name, replacement_.serialize());
     try {
-      replay(switch_);
+      replay(replacement_);
     } catch (Error& error) {
-      error.with_hint("The new files are uploaded; the next write here completes the switch");
+      error.with_hint("The new files are uploaded; the next write here completes the commit");
       throw;
     }
   }
@@ -112,18 +114,18 @@ void RemoteOutput::commit(const std::vector<std::string>& old_files) {
 
 void RemoteOutput::publish_anew() {
   try {
-    prefix_.publish(switch_.drafts[Stage::data]);
-    prefix_.publish(switch_.drafts[Stage::index]);
+    prefix_.publish(replacement_.staged_files[Stage::data]);
+    prefix_.publish(replacement_.staged_files[Stage::index]);
   } catch (...) {
     // A shard that is left alone would pass for a checkpoint.
     if_possible([&] {
       for (const Stage stage : {Stage::index, Stage::data}) {
-        prefix_.remove(Replacement{{}, {{stage, switch_.drafts[stage]}}}.new_files());
+        prefix_.remove(Replacement{{}, {{stage, replacement_.staged_files[stage]}}}.new_files());
       }
     });
     throw;
   }
-  prefix_.publish(switch_.drafts[Stage::pointer]);
+  prefix_.publish(replacement_.staged_files[Stage::pointer]);
 }
 
 void RemoteOutput::replay(Replacement steps) const {
@@ -136,15 +138,15 @@ void RemoteOutput::replay(Replacement steps) const {
   if (!superseded.empty() && superseded.front() == steps.old_files.front()) {
     indexes.push_back(superseded.front());
   }
-  for (const Draft& index : steps.drafts[Stage::index]) {
+  for (const StagedFile& index : steps.staged_files[Stage::index]) {
     if (prefix_.holds(index)) indexes.push_back(index.file);
   }
   prefix_.remove(indexes);
 
-  prefix_.publish(steps.drafts[Stage::data]);
+  prefix_.publish(steps.staged_files[Stage::data]);
   prefix_.remove(superseded);
-  prefix_.publish(steps.drafts[Stage::index]);
-  prefix_.publish(steps.drafts[Stage::pointer]);
+  prefix_.publish(steps.staged_files[Stage::index]);
+  prefix_.publish(steps.staged_files[Stage::pointer]);
   prefix_.remove_note(journal_name);
 }
 

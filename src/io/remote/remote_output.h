@@ -10,21 +10,23 @@
 namespace tensorgraft {
 
 /// An output in a store. All files go up unseen; commit() then publishes the data, and the index
-/// last. When that replaces several files, a journal lets the next writer complete the switch.
+/// last. When that replaces several files, a journal lets the next writer complete the commit.
 class RemoteOutput final : public Output {
  public:
   RemoteOutput(StagingPrefix prefix, std::uint64_t max_memory);
   ~RemoteOutput() override;
 
-  bool settled_earlier_switch() const override { return settled_earlier_switch_; }
+  bool recovered() const override { return recovered_; }
   std::unique_ptr<Sink> create(const std::string& file, std::uint64_t size, Stage stage) override;
-  void adopt(const Draft& draft, Stage stage) override { switch_.drafts[stage].push_back(draft); }
+  void adopt(const StagedFile& staged, Stage stage) override {
+    replacement_.staged_files[stage].push_back(staged);
+  }
   void commit(const std::vector<std::string>& old_files) override;
 
  private:
   struct Replacement {
     std::vector<std::string> old_files;
-    std::map<Stage, std::vector<Draft>> drafts;
+    std::map<Stage, std::vector<StagedFile>> staged_files;
 
     std::vector<std::string> new_files() const;
     std::string serialize() const;
@@ -37,10 +39,10 @@ class RemoteOutput final : public Output {
 
   StagingPrefix prefix_;
   std::uint64_t max_memory_;
-  Replacement switch_;
+  Replacement replacement_;
   /// What to discard unless it is committed.
-  std::vector<Draft> own_;
-  bool settled_earlier_switch_ = false;
+  std::vector<StagedFile> own_;
+  bool recovered_ = false;
 };
 
 }  // namespace tensorgraft

@@ -85,16 +85,16 @@ std::unique_ptr<Sink> StagingPrefix::upload(const std::string& file, std::uint64
       std::move(take_ticket));
 }
 
-bool StagingPrefix::holds(const Draft& draft) const {
-  return installed_store().holds(objects_of({draft}).front(), url_of(prefix_));
+bool StagingPrefix::holds(const StagedFile& staged) const {
+  return installed_store().holds(objects_of({staged}).front(), url_of(prefix_));
 }
 
-void StagingPrefix::publish(const std::vector<Draft>& drafts) const {
-  change([&](Store& store) { store.publish(objects_of(drafts), url_of(prefix_)); });
+void StagingPrefix::publish(const std::vector<StagedFile>& staged_files) const {
+  change([&](Store& store) { store.publish(objects_of(staged_files), url_of(prefix_)); });
 }
 
-void StagingPrefix::discard(const std::vector<Draft>& drafts) const {
-  change([&](Store& store) { store.discard(objects_of(drafts), url_of(prefix_)); });
+void StagingPrefix::discard(const std::vector<StagedFile>& staged_files) const {
+  change([&](Store& store) { store.discard(objects_of(staged_files), url_of(prefix_)); });
 }
 
 void StagingPrefix::remove(const std::vector<std::string>& files) const {
@@ -123,9 +123,10 @@ std::vector<std::string> StagingPrefix::urls_of(const std::vector<std::string>& 
   return urls;
 }
 
-std::vector<StagedObject> StagingPrefix::objects_of(const std::vector<Draft>& drafts) const {
+std::vector<StagedObject> StagingPrefix::objects_of(
+    const std::vector<StagedFile>& staged_files) const {
   std::vector<StagedObject> objects;
-  for (const auto& [file, ticket] : drafts) {
+  for (const auto& [file, ticket] : staged_files) {
     objects.push_back({url_of(prefix_.sibling(file)), ticket});
   }
   return objects;

@@ -26,9 +26,9 @@ class StagingPrefix {
   std::unique_ptr<Sink> upload(const std::string& file, std::uint64_t size,
                                std::uint64_t window_bytes,
                                std::function<void(std::string)> take_ticket) const;
-  bool holds(const Draft& draft) const;
-  void publish(const std::vector<Draft>& drafts) const;
-  void discard(const std::vector<Draft>& drafts) const;
+  bool holds(const StagedFile& staged) const;
+  void publish(const std::vector<StagedFile>& staged_files) const;
+  void discard(const std::vector<StagedFile>& staged_files) const;
   void remove(const std::vector<std::string>& files) const;
   /// Removes the prefix, and what any writer has left unfinished of these files.
   void sweep(const std::vector<std::string>& files) const;
@@ -41,7 +41,7 @@ class StagingPrefix {
  private:
   std::string url_of(const Path& path) const;
   std::vector<std::string> urls_of(const std::vector<std::string>& files) const;
-  std::vector<StagedObject> objects_of(const std::vector<Draft>& drafts) const;
+  std::vector<StagedObject> objects_of(const std::vector<StagedFile>& staged_files) const;
   /// Calls the store, after which all that was known of it is out of date.
   void change(const std::function<void(Store&)>& call) const;
 

@@ -10,16 +10,16 @@
 namespace tensorgraft {
 
 /// Where the workers of a cluster leave the files of one output, for the driver's Output to adopt.
-/// Every attempt makes a draft of its own, so attempts may overlap. Drafts outlast a job that
-/// fails, and go with the next commit.
-class Drafts {
+/// Every attempt makes a staged file of its own, so attempts may overlap. The files outlast a job
+/// that fails, and go with the next commit.
+class WorkerStaging {
  public:
-  Drafts(const Path& directory, const std::string& name);
+  WorkerStaging(const Path& directory, const std::string& name);
 
   /// Returns the ticket.
   std::string write(const std::string& file, std::uint64_t size, const OutputOptions& options,
                     const std::function<void(Sink&)>& fill) const;
-  bool holds(const Draft& draft, std::uint64_t size) const;
+  bool holds(const StagedFile& staged, std::uint64_t size) const;
 
   /// Each file may have a note, which is replaced in one step.
   void put_note(const std::string& file, const std::string& text) const;
@@ -29,7 +29,7 @@ class Drafts {
 
   // On a disk.
 
-  Path path_of(const Draft& draft) const;
+  Path path_of(const StagedFile& staged) const;
   void clear() const;
 
  private:

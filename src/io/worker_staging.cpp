@@ -1,4 +1,4 @@
-#include "io/drafts.h"
+#include "io/worker_staging.h"
 
 #include <random>
 
@@ -8,7 +8,7 @@
 namespace tensorgraft {
 namespace {
 
-/// On a disk, Staging clears its own directory, and so the drafts need another.
+/// On a disk, Staging clears its own directory, and so the staged files need another.
 Path folder_for(const Path& directory, const std::string& name) {
   if (directory.is_remote()) return StagingPrefix(directory, name).path();
   return directory.child(formatted(".{}.tensorgraft-drafts", name.substr(0, longest_staging_name)));
@@ -16,11 +16,12 @@ Path folder_for(const Path& directory, const std::string& name) {
 
 }  // namespace
 
-Drafts::Drafts(const Path& directory, const std::string& name)
+WorkerStaging::WorkerStaging(const Path& directory, const std::string& name)
     : folder_(folder_for(directory, name)) {}
 
-std::string Drafts::write(const std::string& file, std::uint64_t size, const OutputOptions& options,
-                          const std::function<void(Sink&)>& fill) const {
+std::string WorkerStaging::write(const std::string& file, std::uint64_t size,
+                                 const OutputOptions& options,
+                                 const std::function<void(Sink&)>& fill) const {
   if (!folder_.is_remote()) return write_locally(size, options.sync, fill);
   std::string ticket;
   const std::unique_ptr<Sink> sink = StagingPrefix(folder_).upload(
@@ -30,8 +31,8 @@ std::string Drafts::write(const std::string& file, std::uint64_t size, const Out
   return ticket;
 }
 
-std::string Drafts::write_locally(std::uint64_t size, bool sync,
-                                  const std::function<void(Sink&)>& fill) const {
+std::string WorkerStaging::write_locally(std::uint64_t size, bool sync,
+                                         const std::function<void(Sink&)>& fill) const {
   std::random_device random;
   std::string ticket = formatted("{:08x}{:08x}", random(), random());
   const std::string path = folder_.child(ticket).text();
@@ -46,13 +47,13 @@ std::string Drafts::write_locally(std::uint64_t size, bool sync,
   return ticket;
 }
 
-bool Drafts::holds(const Draft& draft, std::uint64_t size) const {
-  if (folder_.is_remote()) return StagingPrefix(folder_).holds(draft);
-  const Path path = path_of(draft);
+bool WorkerStaging::holds(const StagedFile& staged, std::uint64_t size) const {
+  if (folder_.is_remote()) return StagingPrefix(folder_).holds(staged);
+  const Path path = path_of(staged);
   return path.is_file() && path.open()->size() == size;
 }
 
-void Drafts::put_note(const std::string& file, const std::string& text) const {
+void WorkerStaging::put_note(const std::string& file, const std::string& text) const {
   if (folder_.is_remote()) {
     StagingPrefix(folder_).put_note(note_of(file).name(), text);
     return;
@@ -62,16 +63,16 @@ void Drafts::put_note(const std::string& file, const std::string& text) const {
   folder_.files().rename(folder_.child(ticket).text(), note_of(file).text());
 }
 
-Path Drafts::note_of(const std::string& file) const { return folder_.child(file + ".done"); }
+Path WorkerStaging::note_of(const std::string& file) const { return folder_.child(file + ".done"); }
 
-Path Drafts::path_of(const Draft& draft) const {
-  if (!is_plain_file_name(draft.ticket)) {
-    throw data_loss("its ticket is damaged").in_file(note_of(draft.file).text());
+Path WorkerStaging::path_of(const StagedFile& staged) const {
+  if (!is_plain_file_name(staged.ticket)) {
+    throw data_loss("its ticket is damaged").in_file(note_of(staged.file).text());
   }
-  return folder_.child(draft.ticket);
+  return folder_.child(staged.ticket);
 }
 
-void Drafts::clear() const {
+void WorkerStaging::clear() const {
   FileSystem& files = folder_.files();
   // Removing the folder first gets rid of a link, which must not be followed.
   if (!folder_.exists() || files.remove(folder_.text())) return;

@@ -1,0 +1,48 @@
+#include "audit/rules.h"
+
+#include <unordered_set>
+
+#include "checkpoint/facts.h"
+
+namespace tensorgraft {
+namespace {
+
+bool gives_value(const Entry& entry) {
+  const Relation relation = relation_of(entry);
+  return relation == Relation::scale || relation == Relation::adapter ||
+         relation == Relation::factor;
+}
+
+}  // namespace
+
+void check_pieces(std::vector<std::string> pieces, Auditor& auditor) {
+  if (pieces.empty()) return;
+  auditor.add({"piece", std::move(pieces),
+               "these are one rank's pieces of larger tensors. torch.distributed.checkpoint saves "
+               "all pieces in a folder that opens whole"},
+              {.question = "is one rank's piece what you want?",
+               .options = {{{accept_flag("piece")}, "the result is for that rank alone"}}});
+}
+
+void check_companions(std::span<const Entry* const> used, std::span<const Entry* const> unplaced,
+                      Auditor& auditor) {
+  std::unordered_set<std::string_view> weights;
+  std::vector<std::string> left_behind;
+  for (const Entry* entry : unplaced) {
+    if (!gives_value(*entry)) continue;
+    if (weights.empty()) {
+      for (const Entry* weight : used) weights.insert(weight->name);
+    }
+    if (weights.contains(entry->variable)) left_behind.push_back(entry->name);
+  }
+  if (left_behind.empty()) return;
+  auditor.add(
+      {"companion", std::move(left_behind),
+       "these scales, adapters or factors have no place in the target, but the weights that they "
+       "belong to are restored"},
+      {.question = "should the weights be taken without them?",
+       .options = {{{accept_flag("companion")},
+                    "the stored weights are wanted alone, as for the base model of an adapter"}}});
+}
+
+}  // namespace tensorgraft

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "audit/auditor.h"
+#include "tensorgraft/checkpoint.h"
+
+// The rules of the audit. Each reads the facts of what a job has planned, and knows no format.
+
+namespace tensorgraft {
+
+/// `pieces` names the rank's pieces that the job would pass off as whole tensors.
+void check_pieces(std::vector<std::string> pieces, Auditor& auditor);
+
+/// A weight is wrong without the scales, adapters and factors that give it its value. `used` are
+/// the entries whose values the job takes, and `unplaced` those for which it has no place.
+void check_companions(std::span<const Entry* const> used, std::span<const Entry* const> unplaced,
+                      Auditor& auditor);
+
+}  // namespace tensorgraft
