@@ -62,9 +62,6 @@ Counterparts pair_by_labels(const Checkpoint& source, const Checkpoint& target) 
   for (const Entry& entry : target.entries()) {
     if (taken.contains(source.find(entry.name))) pairs.emplace(&entry, nullptr);
   }
-  std::erase_if(pairs, [](const auto& pair) {
-    return pair.second != nullptr && pair.first->name == pair.second->name;
-  });
   return pairs;
 }
 

@@ -13,7 +13,7 @@ using Counterparts = std::unordered_map<const Entry*, const Entry*>;
 /// when the optimizer is built. This pairs such weights by their labels where those tell them
 /// apart, and otherwise by their places in the model.
 ///
-/// Holds only the target's entries for which the same name in the source would mislead.
+/// Empty when neither side has such weights. A target that is left out may go by its name.
 Counterparts pair_by_labels(const Checkpoint& source, const Checkpoint& target);
 
 }  // namespace tensorgraft

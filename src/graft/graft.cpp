@@ -152,7 +152,8 @@ Checkpoint Graft::result() const {
 
 std::string Graft::render(Rendering rendering) const {
   if (rendering == Rendering::json) return json_report(*this, state_->plan, state_->rules);
-  return text_report(*this, state_->plan, state_->inferred(), rendering == Rendering::colored_text);
+  return text_report(*this, state_->plan, state_->inferred(), state_->rules,
+                     rendering == Rendering::colored_text);
 }
 
 }  // namespace tensorgraft

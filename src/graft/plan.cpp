@@ -86,7 +86,8 @@ class Planner {
 
   std::size_t paired_by_label() const {
     return std::ranges::count_if(by_label_, [&](const auto& pair) {
-      return decision_on(*pair.first).source != nullptr && !map_.contains(pair.first);
+      const Entry* source = decision_on(*pair.first).source;
+      return source != nullptr && source->name != pair.first->name && !map_.contains(pair.first);
     });
   }
 

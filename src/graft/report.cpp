@@ -56,7 +56,7 @@ std::string section(std::span<const Finding> findings, GraftStatus status, bool 
   return text;
 }
 
-std::string advice_text(const Graft& graft, const Plan& plan, const Inference* inference,
+std::string advice_text(const Graft& graft, const Plan& plan, std::span<const std::string> rules,
                         bool colored) {
   Audit audit = graft.audit();
   const std::size_t suggestions = audit.suggestions.size();
@@ -70,8 +70,7 @@ std::string advice_text(const Graft& graft, const Plan& plan, const Inference* i
     return "Nothing would be restored. Make the names match with edits such as --rename-prefix, "
            "or with --map;\n`tensorgraft tree` shows the names of each side.\n";
   }
-  if (inference != nullptr && graft.match() == nullptr && !inference->edits().empty())
-    text += "--auto applies the edits that `tensorgraft match` is sure of.\n";
+  if (!rules.empty()) text += "--auto applies the edits that `tensorgraft match` is sure of.\n";
   if (plan.taken() > 0 && std::ranges::any_of(plan.listed, is_unsettled))
     text += "--partial keeps the target's values for all that is missing or mismatched.\n";
   return text;
@@ -80,7 +79,7 @@ std::string advice_text(const Graft& graft, const Plan& plan, const Inference* i
 }  // namespace
 
 std::string text_report(const Graft& graft, const Plan& plan, const Inference* inference,
-                        bool colored) {
+                        std::span<const std::string> rules, bool colored) {
   const std::vector<Finding> findings = findings_of(plan, inference);
   std::string text =
       painted(formatted("{} of {} from the source: coverage {} of the weights",
@@ -102,7 +101,7 @@ std::string text_report(const Graft& graft, const Plan& plan, const Inference* i
   };
   list("left out", graft.left_out(), "the target is a spec, which has no values to keep");
   list("unused", unplaced_names(plan, false), "in the source, with no place in the target");
-  return graft.ok() ? text : text + "\n" + advice_text(graft, plan, inference, colored);
+  return graft.ok() ? text : text + "\n" + advice_text(graft, plan, rules, colored);
 }
 
 std::string json_report(const Graft& graft, const Plan& plan, std::span<const std::string> rules) {

@@ -55,7 +55,7 @@ struct Match::State {
   State(const Checkpoint& from, Checkpoint into, const MatchOptions& options)
       : source(apply_edits(from, options.edits)),
         target(std::move(into)),
-        source_model(source),
+        source_model(source, pair_by_labels(source, target)),
         target_model(target),
         links(matching::infer_links(source_model, target_model, options, warnings)),
         rules(matching::rules_for(source_model, target_model, links)),

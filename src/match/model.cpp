@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/hash_index.h"
 #include "base/names.h"
@@ -135,9 +136,9 @@ bool Layer::is_token_table() const {
          !any_of(concepts, is::position | is::segment | is::stem | is::head | is::adapter);
 }
 
-Model::Model(const Checkpoint& checkpoint)
+Model::Model(const Checkpoint& checkpoint, const Counterparts& by_label)
     : checkpoint_(checkpoint), weights_(checkpoint.all_entries().size()) {
-  add_weights();
+  add_weights(by_label);
   keeps_definition_order_ = looks_defined(weights_, layers_.size());
   std::unordered_map<std::uint64_t, std::pair<Concepts, Concepts>> known;
   for (Layer* layer : layers_) {
@@ -156,7 +157,18 @@ Weight* Model::weight_of(const Entry& entry) const {
   return weights_[&entry - checkpoint_.all_entries().data()];
 }
 
-void Model::add_weights() {
+void Model::add_weights(const Counterparts& by_label) {
+  std::unordered_map<const Entry*, std::string_view> paired;
+  std::unordered_set<std::string_view> taken;
+  for (const auto& [target, source] : by_label) {
+    if (source != nullptr) taken.insert(paired[source] = telling_name(*target));
+  }
+  const auto name_of = [&](const Entry& entry) -> std::string_view {
+    const std::string_view own = telling_name(entry);
+    if (paired.empty()) return own;
+    if (const auto found = paired.find(&entry); found != paired.end()) return found->second;
+    return taken.contains(own) && !facts_of(entry).label.empty() ? facts_of(entry).label : own;
+  };
   HashIndex by_path(weights_.size());
   const auto new_layer = [&](std::string_view path, bool is_bare) {
     return layers_.emplace_back(&storage_.emplace_back(
@@ -169,7 +181,7 @@ void Model::add_weights() {
   };
   for (const Entry& entry : checkpoint_.all_entries()) {
     if (entry.role != Role::weight || entry.name.empty() || !leader_of(entry).empty()) continue;
-    const auto [path, spelling] = parse_name(telling_name(entry), entry.tensor.shape());
+    const auto [path, spelling] = parse_name(name_of(entry), entry.tensor.shape());
     if (spelling == nullptr) {
       place(entry, new_layer(path, true), Leaf::weight);
       continue;

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "checkpoint/labels.h"
 #include "match/lexicon.h"
 #include "tensorgraft/checkpoint.h"
 
@@ -75,7 +76,10 @@ struct Layer {
 /// A checkpoint's weights as layers. It points into itself and into the checkpoint.
 class Model {
  public:
-  explicit Model(const Checkpoint& checkpoint);
+  /// For a source, `by_label` has the pairs that labels decide. Those weights are known by the
+  /// names
+  /// of their targets.
+  explicit Model(const Checkpoint& checkpoint, const Counterparts& by_label = {});
   Model(const Model&) = delete;
   Model& operator=(const Model&) = delete;
 
@@ -92,12 +96,10 @@ class Model {
   const Layer* set_averages_aside();
 
  private:
-  void add_weights();
+  void add_weights(const Counterparts& by_label);
 
   const Checkpoint& checkpoint_;
   std::deque<Layer> storage_;
-  /// For weights that the file names only by position.
-
   std::vector<Layer*> layers_;
   std::vector<Weight*> weights_;
   bool keeps_definition_order_ = false;

@@ -404,7 +404,7 @@ class SameNameSearch {
         hash = mixed(hash, fact + 1);
       }
     }
-    const auto [known, is_new] = recipes_.try_emplace(hash);
+    const auto [known, is_new] = transforms_.try_emplace(hash);
     if (!is_new) return known->second;
     std::optional<Transform> transform = fit({&from, 1}, {&to, 1}, true);
     if (!transform) return nullptr;
@@ -426,7 +426,7 @@ class SameNameSearch {
   /// Keeps the target scopes of narrow guesses alive.
   std::set<std::string> parts_;
   std::size_t first_size_ = 0;
-  std::unordered_map<std::uint64_t, std::shared_ptr<const Transform>> recipes_;
+  std::unordered_map<std::uint64_t, std::shared_ptr<const Transform>> transforms_;
 };
 
 }  // namespace

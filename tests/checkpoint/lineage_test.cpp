@@ -11,9 +11,10 @@ namespace tensorgraft {
 namespace {
 
 Entry ones(const std::string& name, const Shape& shape) {
-  const std::vector<float> values(element_count(shape), 1);
-  const std::string bytes(reinterpret_cast<const char*>(values.data()), 4 * values.size());
-  return {.name = name, .tensor = memory_tensor(DType::float32, shape, bytes), .origin = name};
+  static const float one = 1;
+  return {.name = name,
+          .tensor = Tensor::from_memory(DType::float32, shape, &one, nullptr, Shape(shape.size())),
+          .origin = name};
 }
 
 bool holds(const Box& box, const Shape& index) {

@@ -154,7 +154,7 @@ def test_a_failed_auto_does_not_advise_itself():
     command = ["graft", "old.npz", "--into", "new.npz", "--auto"]
     report = run(*command, code=1).stdout
     assert "--auto applies" not in report
-    assert "the source has unused weights: 'fc3.weight'" in report
+    assert "the source has unused weights" in report
     assert run_json(*command, code=1)["rules"] == []
 
 

@@ -103,14 +103,17 @@ def test_an_edit_of_the_positions_has_the_last_word():
 def functional_model(seed, order):
     keras.utils.set_random_seed(seed)
     inputs = {name: keras.Input((), dtype="int32", name=name) for name in order}
-    tables = {
-        name: keras.layers.Embedding(5, 2, name=f"{name}_emb")(inputs[name]) for name in order
-    }
-    return keras.Model(inputs, keras.layers.Add()([tables[name] for name in order]))
+    rows = [keras.layers.Embedding(5, 2, name=f"{name}_emb")(inputs[name]) for name in order]
+    return keras.Model(inputs, keras.layers.Add()(rows))
 
 
-def test_reordered_layers_pair_by_their_labels():
+@pytest.mark.parametrize("trained", [False, True])
+@pytest.mark.parametrize("flags", [[], ["--auto"]])
+def test_reordered_layers_pair_by_their_labels(flags, trained):
     old, new = functional_model(1, ["user", "item"]), functional_model(2, ["item", "user"])
-    graft(old, new)
     ids = {"user": np.array([1, 2]), "item": np.array([3, 4])}
+    if trained:
+        old.compile("adam", "mse", run_eagerly=True)
+        old.train_on_batch(ids, np.ones((2, 2)))
+    graft(old, new, *flags)
     np.testing.assert_equal(new(ids).numpy(), old(ids).numpy())

@@ -28,7 +28,9 @@ def test_without_an_output_it_only_plans():
     before = snapshot()
     report = run_json("graft", "old", "--into", "new")
     assert (report["coverage"], report["unused"]) == (1, ["extra"])
-    assert report["tensors"] == [{"name": "w", "status": "restored", "source": "w", "detail": ""}]
+    assert report["tensors"] == [
+        {"name": "w", "status": "restored", "source": "w", "detail": "", "evidence": ""}
+    ]
     assert snapshot() == before
 
 
@@ -250,5 +252,5 @@ def test_a_slot_whose_variable_is_uncertain_is_taken_only_by_a_map():
     prepare({"w": W, slot: V}, {"w": -W, slot: -V}, f"{slot} {slot}")
     outcome = graft()
     assert outcome.values[slot].tolist() == (-V).tolist()
-    assert "uncertain" in outcome.report["tensors"][0]["detail"]
+    assert "does not say which parameter" in outcome.report["tensors"][0]["detail"]
     assert graft("--map map").values[slot].tolist() == V.tolist()

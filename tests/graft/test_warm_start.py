@@ -66,7 +66,9 @@ def expected_values(runs):
 
 def test_into_a_checkpoint(runs):
     words = ["graft", runs / "old", "--into", runs / "new", *FLAGS, "-o", "warm/m"]
-    assert "--exclude 'tower/layer_2/*'" in run(*words, code=1).stdout
+    report = run(*words, code=1).stdout
+    assert "--exclude tower/layer_2/kernel" in report
+    assert "--auto" not in report
     assert not Path("warm").exists()
 
     report = run_json(*words, *EXCLUDE)

@@ -15,7 +15,7 @@ def table(value):
 
 
 def export(value, **options):
-    return tg.embeddings.export(tg.Checkpoint(table(value)), "out", table="w", **options)
+    return tg.embeddings.export(tg.open(table(value)), "out", table="w", **options)
 
 
 @pytest.mark.parametrize("changed", ["manifest.json", "0.rows.npy"])

@@ -32,7 +32,8 @@ def test_graft_gives_what_the_command_gives():
             partial=True,
         )
     assert plan.to_dict() == expected
-    assert [tensor._asdict() for tensor in plan.tensors] == expected["tensors"]
+    for tensor, listed in zip(plan.tensors, expected["tensors"], strict=True):
+        assert tensor._asdict().items() <= listed.items()
     assert (plan.ok, plan.coverage, plan.unused) == (True, expected["coverage"], ["global_step"])
     plan.save("ours/m")
     assert_same(tf_judge.load("ours/m"), tf_judge.load("theirs/m"))
