@@ -88,6 +88,25 @@ ParsedName parse_name(std::string_view name, const Shape& shape) {
   return {name, nullptr};
 }
 
+/// The length of an ending that all weights have after their last known word, as in `kernel_ema`
+/// and `bias_ema`.
+std::size_t shared_ending(std::span<const Entry> entries) {
+  std::optional<std::string_view> ending;
+  for (const Entry& entry : entries) {
+    if (entry.role != Role::weight || !leader_of(entry).empty()) continue;
+    const std::string_view name = telling_name(entry);
+    const std::size_t start = name.find_last_of("_./");
+    if (start == std::string_view::npos ||
+        parse_name(name, entry.tensor.shape()).spelling != nullptr ||
+        parse_name(name.substr(0, start), entry.tensor.shape()).spelling == nullptr ||
+        name.substr(start) != ending.value_or(name.substr(start))) {
+      return 0;
+    }
+    ending = name.substr(start);
+  }
+  return ending.value_or("").size();
+}
+
 /// Sorted names seldom step back, and a model defines the tensors of one layer together.
 bool looks_defined(const std::vector<Weight*>& weights, std::size_t layers) {
   std::size_t steps_back = 0;
@@ -163,9 +182,10 @@ void Model::add_weights(const Counterparts& by_label) {
   for (const auto& [target, source] : by_label) {
     if (source != nullptr) taken.insert(paired[source] = telling_name(*target));
   }
+  const std::size_t ending = shared_ending(checkpoint_.all_entries());
   const auto name_of = [&](const Entry& entry) -> std::string_view {
     const std::string_view own = telling_name(entry);
-    if (paired.empty()) return own;
+    if (paired.empty()) return own.substr(0, own.size() - ending);
     if (const auto found = paired.find(&entry); found != paired.end()) return found->second;
     return taken.contains(own) && !facts_of(entry).label.empty() ? facts_of(entry).label : own;
   };

@@ -41,7 +41,7 @@ def rank_file(tmp_path_factory):
     [
         "convert {0} out --to safetensors --force",
         "average {0} {0} -o out --to safetensors",
-        "graft {0} --into new.pt -o out --sub '\\._local_tensor' '' --resize table --partial",
+        "graft {0} --into new.pt -o out --sub '.3.1._local_tensor' '' --resize table --partial",
         "embeddings export {0} out --table 'table*'",
     ],
 )

@@ -105,10 +105,10 @@ def test_facts_survive_any_edits_saving_sharding_and_reopening(extension):
                 pass
             if verb == "drop":
                 dropped.add(NAMES[found[arguments[0]]["number"]][0])
-            shard_size = rng.choice([0, 40, 200]) if extension != "npz" else 0
+            shard_size = rng.choice([None, 40, 200]) if extension != "npz" else None
             path = edited.save(
                 f"{seed}-{step}/m.{extension}",
-                format="tf" if extension == "ckpt" else "",
+                to="tf" if extension == "ckpt" else None,
                 shard_size=shard_size,
                 sync=False,
             ).path
@@ -138,7 +138,7 @@ def test_slots_take_the_new_name_of_their_weight_with_or_without_a_rule_of_their
 
 def test_an_average_that_takes_the_place_of_its_weight_is_a_weight():
     tf_judge.save("m", {"w": np.zeros(2, "f4"), "w/ExponentialMovingAverage": np.ones(2, "f4")})
-    run("convert", "m", "out/m", "--move", "w", "old", "--sub", "/Exp.*", "")
+    run("convert", "m", "out/m", "--sub", "^w$", "old", "--sub", "/Exp.*", "")
     assert listing("out/m")["w"].keys().isdisjoint({"variable", "facts"})
 
 

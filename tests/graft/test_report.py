@@ -86,8 +86,7 @@ def test_the_advice_settles_it_and_gives_up_nothing_that_fits(case):
     first_options = [
         flag for each in before.report["choices"] for flag in each["options"][0]["flags"]
     ]
-    # A name that ends in _v may be a factor of weight norm.
-    assert bool(first_options) == ("wider" in case or "leaves" in case)
+    assert bool(first_options) == ("wider" in case)
     after = graft(" ".join(before.report["suggestions"] + first_options))
     assert all(after.statuses[n] == s for n, s in before.statuses.items() if s == "restored")
     assert not after.report["unused"] or case == "transposed, retyped and wider"
