@@ -59,6 +59,7 @@ def score(source, target, truth):
 def assert_rules_give_the_pairs(source, target, report):
     Path("inferred.rules").write_text(report["rules"])
     flags = ["--rules", "inferred.rules", "--partial", "--include-global-step", "--json"]
+    flags += ["--accept", "companion"]  # Some sources have adapters, which match does not merge.
     plan = json.loads(run("graft", source, "--into", target, *flags).stdout)
     taken = {t["name"] for t in plan["tensors"] if t["status"] in ("restored", "resized")}
     assert taken == set(pairs_in(report))
