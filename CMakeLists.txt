@@ -28,7 +28,7 @@ endif()
 add_link_options(-Wl,--gc-sections)
 
 include(cmake/dependencies.cmake)
-include(cmake/unity.cmake)
+include(cmake/build_time.cmake)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
@@ -38,17 +38,16 @@ target_include_directories(tensorgraft PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURC
 target_compile_features(tensorgraft PUBLIC cxx_std_20)
 target_link_libraries(tensorgraft PRIVATE tensorgraft_dependencies)
 compile_by_folder(tensorgraft)
-if(TENSORGRAFT_UNITY)
-  target_precompile_headers(tensorgraft PRIVATE <algorithm> <array> <charconv> <chrono> <functional>
-                            <map> <memory> <mutex> <optional> <set> <span> <string> <unordered_map>
-                            <unordered_set> <variant> <vector>)
-endif()
+precompile_common_headers(tensorgraft)
+# These plan, wait or print, and no benchmark spends its time in them.
+optimize_less(tensorgraft audit compat graft huggingface output remote report show)
 include(cmake/report_page.cmake)
 # A fused multiply-add rounds once, so statistics would depend on the processor.
 target_compile_options(tensorgraft PRIVATE -ffp-contract=off)
 # Each of these sets macros for the headers that it includes.
 file(GLOB separate_sources src/kernels/vector_*.cpp src/base/format.cpp)
 set_source_files_properties(${separate_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(src/base/format.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
 # The program and the Python extension share the command.
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.cpp)
@@ -58,6 +57,7 @@ target_include_directories(tensorgraft_command PUBLIC src)
 target_compile_definitions(tensorgraft_command PRIVATE TENSORGRAFT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tensorgraft_command PUBLIC tensorgraft tensorgraft_dependencies)
 compile_by_folder(tensorgraft_command)
+optimize_less(tensorgraft_command cli)
 
 add_executable(tensorgraft_program src/cli/main.cpp)
 set_target_properties(tensorgraft_program PROPERTIES OUTPUT_NAME tensorgraft)

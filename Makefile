@@ -87,8 +87,11 @@ stubs: developer-build
 	$(VENV)/bin/python -m nanobind.stubgen --quiet --module tensorgraft._core \
 	  --output-file python/tensorgraft/_core.pyi
 
-lint: developer-build
-	scripts/lint.sh $(VENV)/bin $(BUILD)
+# clang-tidy needs a command for each file, which a build by folders does not have.
+lint: $(VENV)/.installed
+	@scripts/install-packages.sh build test
+	@cmake -S . -B build/lint -G Ninja --log-level=WARNING -DTENSORGRAFT_UNITY=OFF $(DEVELOPER_FLAGS)
+	scripts/lint.sh $(VENV)/bin build/lint
 
 format: $(VENV)/.installed
 	git ls-files -co --exclude-standard '*.cpp' '*.h' | xargs $(VENV)/bin/clang-format -i
