@@ -11,7 +11,6 @@
 #include "tensorgraft/edit.h"
 #include "tensorgraft/inspect.h"
 #include "tensorgraft/job.h"
-#include "tensorgraft/match.h"
 
 namespace tensorgraft {
 
@@ -100,8 +99,6 @@ class Graft {
   /// The open checks, and the suggestions and choices that would make the plan ok().
   const Audit& audit() const;
   const std::vector<Check>& checks() const { return audit().checks; }
-  /// The match that `infer_edits` applied, or else null. It lives as long as this graft.
-  const Match* match() const;
 
   /// False when a check is open or nothing is restored. Unless `partial`, also when a tensor is
   /// missing or mismatched.

@@ -64,12 +64,6 @@ const std::string& Json::string() const { return as(Type::string).text_; }
 const std::vector<Json>& Json::array() const { return as(Type::array).children_; }
 const std::vector<Json>& Json::object() const { return as(Type::object).children_; }
 
-std::uint64_t Json::unsigned_integer() const {
-  const std::optional<std::uint64_t> value = parse_unsigned(text_);
-  if (value && type_ != Type::string) return *value;
-  throw data_loss("{} should be an integer from 0 to 2^64 - 1", in_quotes(key_));
-}
-
 double Json::real() const {
   if (type_ != Type::integer) as(Type::real);
   double value = 0;

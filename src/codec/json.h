@@ -33,8 +33,6 @@ class Json {
 
   bool boolean() const;
   std::int64_t integer() const;
-  /// Also beyond std::int64_t, where type() is `real`.
-  std::uint64_t unsigned_integer() const;
   /// Any number, rounded to the nearest double: an integer, a fraction, NaN or an infinity.
   double real() const;
   const std::string& string() const;

@@ -78,8 +78,7 @@ std::string_view name_of(GraftStatus status) {
 
 struct Graft::State {
   State(const Checkpoint& source, const Checkpoint& target, const GraftOptions& options)
-      : is_auto(options.infer_edits),
-        inference(inference_for_auto(source, target, options)),
+      : inference(inference_for_auto(source, target, options)),
         plan(plan_of(source, target, options, inference)),
         result(result_of(plan)),
         coverage(coverage_of(plan, result)),
@@ -114,7 +113,6 @@ struct Graft::State {
 
   const Inference* inferred() const { return inference ? &*inference : nullptr; }
 
-  bool is_auto;
   std::optional<Inference> inference;
   Plan plan;
   Checkpoint result;
@@ -137,9 +135,6 @@ const std::vector<std::string>& Graft::unused() const { return state_->unused; }
 const std::vector<std::string>& Graft::left_out() const { return state_->left_out; }
 const std::vector<std::string>& Graft::warnings() const { return state_->warnings; }
 const Audit& Graft::audit() const { return state_->audit; }
-const Match* Graft::match() const {
-  return state_->is_auto ? &state_->inferred()->match() : nullptr;
-}
 double Graft::coverage() const { return state_->coverage; }
 bool Graft::ok() const { return objection().empty(); }
 const std::string& Graft::objection() const { return state_->objection; }
