@@ -19,14 +19,10 @@ std::string place_key(const Entry& entry) {
 }
 
 /// A label decides only the indices of a place, so a teacher's weight is never taken for its
-/// student's. Serial numbers are cut, since `dense_1` is a position too: a series has one key, and
-/// so pairs nothing.
+/// student's. A numbered series has one key, and so pairs nothing.
 std::string label_key(const Entry& entry) {
   if (facts_of(entry).label.empty()) return {};
-  std::string key = Position(place_key(entry)).skeleton;
-  for (const std::string_view segment : split(facts_of(entry).label, '/'))
-    key.append(" ").append(without_serial(segment));
-  return key;
+  return Position(place_key(entry)).skeleton + label_without_serials(entry);
 }
 
 /// Null for a key that several weights have.
@@ -43,6 +39,14 @@ std::unordered_map<std::string, const Entry*> weights_by(std::string (*key_of)(c
 }
 
 }  // namespace
+
+std::string label_without_serials(const Entry& entry) {
+  std::string label;
+  if (facts_of(entry).label.empty()) return label;
+  for (const std::string_view segment : split(facts_of(entry).label, '/'))
+    label.append(" ").append(without_serial(segment));
+  return label;
+}
 
 Counterparts pair_by_labels(const Checkpoint& source, const Checkpoint& target) {
   if (std::ranges::none_of(source.entries(), is_positional) &&

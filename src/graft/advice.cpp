@@ -9,6 +9,7 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "checkpoint/extras.h"
+#include "checkpoint/facts.h"
 #include "graft/findings.h"
 #include "graft/groups.h"
 #include "match/rules.h"
@@ -100,6 +101,7 @@ void advise_on_rest(const Plan& plan, const Inference& inference, Audit& audit) 
     if (decision->source == nullptr) {
       missing.push_back(decision);
     } else if (decision->cause != Cause::shape || !can_resize(decision->from(), wanted) ||
+               facts_of(*decision->source).length_is_data ||
                std::ranges::is_permutation(decision->from().shape(), wanted.shape())) {
       unusable.push_back(decision);
     } else {

@@ -97,6 +97,23 @@ void follow_precedents(Links& links) {
   }
 }
 
+/// Where other layers have kept their labels, one with another label may be another layer.
+void doubt_changed_labels(Links& links) {
+  bool are_kept = false;
+  std::vector<Link*> changed;
+  for (Link& link : links) {
+    const std::string from = label_without_serials(*link.sources[0]->entry);
+    const std::string to = label_without_serials(*link.targets[0]->entry);
+    if (from.empty() || to.empty()) continue;
+    are_kept |= from == to;
+    if (from != to && link.is_sure()) changed.push_back(&link);
+  }
+  if (!are_kept) return;
+  for (Link* link : changed)
+    link->cast_doubt(Doubt::counterpart,
+                     "the two layers have different names, though others kept theirs");
+}
+
 /// A source serves a second target only as a copy of the first.
 void doubt_unequal_repeats(Links& links) {
   std::vector<const Link*> firsts;
@@ -140,6 +157,7 @@ Links infer_links(Model& source, Model& target, const MatchOptions& options,
   const std::string objection = link_related(source, target, links);
   follow_precedents(links);
   orient_square_matrices(links);
+  doubt_changed_labels(links);
   if (options.use_values) link_by_content(source, target, links, options.job);
   if (links.empty() && !objection.empty()) notes.push_back(objection);
   link_tied(source, target, links);

@@ -259,7 +259,8 @@ class SameNameSearch {
       Layer* source = number ? by_key_[*number] : nullptr;
       if (number && (source == nullptr || target.is_ambiguous)) source = with_exact_name(target);
       if (source == nullptr || !target.layer->is_free()) continue;
-      if (shapes_allow(*source, *target.layer) || differ_in_vocabulary(*source, *target.layer)) {
+      if (shapes_allow(*source, *target.layer) || differ_in_vocabulary(*source, *target.layer) ||
+          facts_of(*source->main().entry).length_is_data) {
         trial.pairs.emplace_back(source, target.layer);
       } else {
         trial.misfits.emplace_back(source, target.layer);

@@ -139,3 +139,14 @@ def test_the_error_of_an_incomplete_graft_holds_its_advice():
     assert [option.flags for option in choice.options] == [["--resize b.w"], ["--exclude b.w"]]
     with pytest.raises(tg.InvalidArgumentError, match="kind of check"):
         tg.graft(old, old, accept="everything")
+
+
+def test_the_length_of_a_hash_table_casts_no_doubt_on_other_names():
+    def model(rows):
+        return {"kernel": [4, 3], "users-keys": [rows], "users-values": [rows, 4]}
+
+    write_spec("old", model(120)), write_spec("new", model(0))
+    assert [pair["target"] for pair in match("old", "new")["pairs"]] == ["kernel"]
+    report = run_json("graft", "old", "--into", "new", code=1)
+    assert report["suggestions"] == []
+    assert "--resize" not in str(report["choices"])

@@ -1,5 +1,7 @@
 """Keras 3 stores a trained model's weights below its optimizer, by position."""
 
+import shlex
+
 import keras
 import numpy as np
 import pytest
@@ -117,3 +119,14 @@ def test_reordered_layers_pair_by_their_labels(flags, trained):
         old.train_on_batch(ids, np.ones((2, 2)))
     graft(old, new, *flags)
     np.testing.assert_equal(new(ids).numpy(), old(ids).numpy())
+
+
+@pytest.mark.parametrize("flags", [[], ["--auto"]])
+def test_a_new_feature_does_not_get_the_table_of_a_dropped_one(flags):
+    tf.train.Checkpoint(model=functional_model(1, ["age", "gender", "item"])).write("old")
+    tf.train.Checkpoint(model=functional_model(2, ["age", "item", "shop"])).write("new")
+    command = ["graft", "old", "--into", "new", *flags]
+    suggested = shlex.split(" ".join(run_json(*command, code=1)["suggestions"]))
+    report = run_json(*command, *suggested, code=1)
+    assert report["counts"]["missing"] == 1
+    assert "different names" in report["choices"][-1]["question"]
