@@ -21,8 +21,13 @@ std::string place_key(const Entry& entry) {
 /// A label decides only the indices of a place, so a teacher's weight is never taken for its
 /// student's. A numbered series has one key, and so pairs nothing.
 std::string label_key(const Entry& entry) {
-  if (facts_of(entry).label.empty()) return {};
-  return Position(place_key(entry)).skeleton + label_without_serials(entry);
+  const std::string label = chosen_label(entry);
+  return label.empty() ? label : Position(place_key(entry)).skeleton + label;
+}
+
+/// An edit that moves a weight takes its label, so the user's word goes before any label.
+std::string unlabelled_place_key(const Entry& entry) {
+  return facts_of(entry).label.empty() ? place_key(entry) : "";
 }
 
 /// Null for a key that several weights have.
@@ -30,7 +35,7 @@ std::unordered_map<std::string, const Entry*> weights_by(std::string (*key_of)(c
                                                          const Checkpoint& checkpoint) {
   std::unordered_map<std::string, const Entry*> weights;
   for (const Entry& entry : checkpoint.entries()) {
-    if (entry.role != Role::weight) continue;
+    if (entry.role != Role::weight || relation_of(entry) == Relation::average) continue;
     const auto [known, is_new] = weights.emplace(key_of(entry), &entry);
     if (!is_new) known->second = nullptr;
   }
@@ -40,12 +45,15 @@ std::unordered_map<std::string, const Entry*> weights_by(std::string (*key_of)(c
 
 }  // namespace
 
-std::string label_without_serials(const Entry& entry) {
+std::string chosen_label(const Entry& entry) {
+  if (facts_of(entry).label.empty()) return {};
   std::string label;
-  if (facts_of(entry).label.empty()) return label;
-  for (const std::string_view segment : split(facts_of(entry).label, '/'))
+  bool is_chosen = false;
+  for (const std::string_view segment : split(facts_of(entry).label, '/')) {
     label.append(" ").append(without_serial(segment));
-  return label;
+    is_chosen |= !is_keras_default_name(without_serial(segment));
+  }
+  return is_chosen ? label : "";
 }
 
 Counterparts pair_by_labels(const Checkpoint& source, const Checkpoint& target) {
@@ -55,9 +63,11 @@ Counterparts pair_by_labels(const Checkpoint& source, const Checkpoint& target) 
   }
   Counterparts pairs;
   std::unordered_set<const Entry*> taken;
-  for (const auto key_of : {label_key, place_key}) {
-    const auto sources = weights_by(key_of, source);
-    for (const auto& [key, to] : weights_by(key_of, target)) {
+  for (const auto& [source_key, target_key] :
+       {std::pair(&unlabelled_place_key, &place_key), std::pair(&label_key, &label_key),
+        std::pair(&place_key, &place_key)}) {
+    const auto sources = weights_by(source_key, source);
+    for (const auto& [key, to] : weights_by(target_key, target)) {
       const auto from = sources.find(key);
       if (to == nullptr || from == sources.end() || from->second == nullptr) continue;
       if (!pairs.contains(to) && taken.insert(from->second).second) pairs.emplace(to, from->second);

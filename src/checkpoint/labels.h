@@ -6,8 +6,9 @@
 
 namespace tensorgraft {
 
-/// For comparing labels: the `1` of `dense_1` is only a position. Empty when there is no label.
-std::string label_without_serials(const Entry& entry);
+/// The label without serial numbers, which are only positions. Empty unless a person chose some
+/// part of it: `dense_1/kernel` tells nothing.
+std::string chosen_label(const Entry& entry);
 
 /// Entries of a target, each with its entry of the source, or with null when it has none.
 using Counterparts = std::unordered_map<const Entry*, const Entry*>;

@@ -124,6 +124,20 @@ bool names_moving_average(std::string_view segment) {
          segment == "_model_variables_moving_average";
 }
 
+bool is_keras_default_name(std::string_view segment) {
+  static const std::vector<std::string_view> words = split(
+      "sequential functional model variable dense einsum embedding embeddings conv1d conv2d conv3d "
+      "transpose separable depthwise pointwise batch layer group rms normalization multi head "
+      "attention query key value output lstm gru simple rnn cell bidirectional forward backward "
+      "kernel recurrent bias gamma beta moving mean variance",
+      ' ');
+  const std::string lower = lowercase(segment);
+  const std::vector<std::string_view> own = split(lower, '_');
+  // A layer that is called just `head` or `output` was named by hand.
+  return lower != "head" && lower != "output" &&
+         std::ranges::all_of(own, [](std::string_view word) { return is_among(word, words); });
+}
+
 std::span<const CompanionEnding> companion_endings(std::string_view name) {
   if (name.empty()) return {};
   return std::ranges::equal_range(endings, name.back(), {}, last_character);

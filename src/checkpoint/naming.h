@@ -29,6 +29,9 @@ bool names_torch_slot(std::string_view name);
 /// Optimizers keep these as slots, but they are weights to the user.
 bool names_moving_average(std::string_view segment);
 
+/// Whether Keras gives this name to a layer or a variable that the program leaves unnamed.
+bool is_keras_default_name(std::string_view segment);
+
 /// A companion whose name differs from its weight's in the ending: `fc.weight_g`, `fc.weight_v`.
 struct CompanionEnding {
   std::string_view own;

@@ -119,7 +119,10 @@ std::string record_of(std::span<const Entry> entries, const Settings* settings,
   json.begin_object().key("version").integer(spec_version).key("tensors").begin_array();
   for (std::size_t i = 0; i < entries.size(); ++i) {
     const Entry& entry = entries[i];
-    if (have_same_facts(entry, reopened[i])) continue;
+    const Facts& facts = facts_of(entry);
+    if (have_same_facts(entry, reopened[i]) ||
+        !is_utf8(entry.name + entry.variable + entry.slot + facts.label + facts.place))
+      continue;
     json.begin_object().key("name").string(entry.name).key("shape").integers(entry.tensor.shape());
     write_facts(json, entry);
     if (!entry.facts && reopened[i].facts) write_object(json, {});
@@ -131,8 +134,12 @@ std::string record_of(std::span<const Entry> entries, const Settings* settings,
 Amendment read_record(std::string_view record) {
   using Items = std::unordered_map<std::string, std::pair<Shape, StatedFacts>>;
   const auto items = std::make_shared<Items>();
-  const Json root = Json::parse(record, [&](const Json& item, const Json&, std::size_t depth) {
-    if (depth == 2) items->try_emplace(item.at("name").string(), item.at("shape").integers(), item);
+  // The version comes first. The record of a later release may have words that this one lacks.
+  bool is_known = true;
+  Json::parse(record, [&](const Json& item, const Json&, std::size_t depth) {
+    if (depth == 1 && item.key() == "version") is_known = item.integer() == spec_version;
+    if (depth == 2 && is_known)
+      items->try_emplace(item.at("name").string(), item.at("shape").integers(), item);
     return depth == 2;
   });
   return [items](std::span<Entry> entries) {

@@ -44,10 +44,10 @@ struct Arguments {
   std::optional<std::string> one(std::string_view flag) const;
 };
 
-struct Plan;
-/// A command either does its work at once, or returns a Plan of what to write.
+struct CommandPlan;
+/// A command either does its work at once, or returns a CommandPlan of what to write.
 using Handler = ExitCode (*)(const Arguments& arguments);
-using Planner = Plan (*)(const Arguments& arguments);
+using Planner = CommandPlan (*)(const Arguments& arguments);
 
 /// Parsing, help and errors all derive from this one description.
 struct Command {

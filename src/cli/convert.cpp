@@ -9,7 +9,7 @@
 namespace tensorgraft::cli {
 namespace {
 
-Plan convert(const Arguments& arguments) {
+CommandPlan convert(const Arguments& arguments) {
   SaveOptions options = save_options_of(arguments);
   options.link = arguments.has("link");
   const std::string& input = arguments.operands[0];

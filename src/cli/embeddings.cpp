@@ -93,7 +93,7 @@ ExitCode run_ls(const Arguments& arguments) {
   return exit_done;
 }
 
-Plan run_export(const Arguments& arguments) {
+CommandPlan run_export(const Arguments& arguments) {
   const ExportOptions options{.redis = redis_of(arguments),
                               .version = version_of(arguments.one("version")),
                               .layout = parse_layout(arguments.one("layout").value_or("rows")),

@@ -35,13 +35,13 @@ GraftOptions graft_options_of(const Arguments& arguments, std::vector<std::strin
   return options;
 }
 
-Plan graft(const Arguments& arguments) {
+CommandPlan graft(const Arguments& arguments) {
   const std::optional<std::string> target = arguments.one("into");
   if (!target)
     throw invalid_argument("--into TARGET is missing: the new model's checkpoint, or its spec");
   const std::optional<std::string> output = arguments.one("output");
   const SaveOptions options = save_options_of(arguments);
-  Plan plan;
+  CommandPlan plan;
   const Checkpoint source = open(arguments.operands[0]);
   const Graft graft(source, open(*target), graft_options_of(arguments, plan.warnings));
   std::ranges::copy(graft.warnings(), std::back_inserter(plan.warnings));

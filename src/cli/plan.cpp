@@ -38,7 +38,7 @@ void recover(const std::string& output, const SaveOptions& options) {
   }
 }
 
-ExitCode carry_out(const Plan& plan, const Cluster* cluster) {
+ExitCode carry_out(const CommandPlan& plan, const Cluster* cluster) {
   print_result(plan.preview);
   print_notes(plan.notes);
   print_notes(plan.warnings, "warning");
@@ -63,9 +63,10 @@ ExitCode run_planned(const Command& command, const Arguments& arguments, const C
   return carry_out(plan, &cluster);
 }
 
-std::pair<Plan, std::string> plan_for_cluster(const Command& command, const Arguments& arguments) {
+std::pair<CommandPlan, std::string> plan_for_cluster(const Command& command,
+                                                     const Arguments& arguments) {
   const OpenedFiles opened;
-  Plan plan = std::get<Planner>(command.action)(arguments);
+  CommandPlan plan = std::get<Planner>(command.action)(arguments);
   Sha256 hash;
   const auto add = [&](const std::string& word) {
     hash.add(bytes_of(SplitUrl(word).shown + '\0'));

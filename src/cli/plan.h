@@ -11,7 +11,7 @@ namespace tensorgraft::cli {
 
 /// What a command has decided to write and to say. Making a plan prints nothing and changes no
 /// file, so every worker of a cluster can make the driver's plan too.
-struct Plan {
+struct CommandPlan {
   /// For stdout, before the write.
   std::string preview{};
   /// For stderr, before the write.
@@ -24,7 +24,8 @@ struct Plan {
   ExitCode exit_code = exit_done;
 };
 
-/// The same job as a Plan holds it: it prints its result's notes, and returns `render(result)`.
+/// The same job as a CommandPlan holds it: it prints its result's notes, and returns
+/// `render(result)`.
 template <typename Result, typename Render>
 PlannedJob<std::string> with_rendering(PlannedJob<Result> job, Render render) {
   return {[run = std::move(job.run), render = std::move(render)](const Cluster* cluster) {
@@ -43,6 +44,7 @@ using Connect = std::function<Cluster(const std::string& address, const std::str
 ExitCode run_planned(const Command& command, const Arguments& arguments, const Connect& connect);
 
 /// The command's plan, and the Cluster::identity of its job.
-std::pair<Plan, std::string> plan_for_cluster(const Command& command, const Arguments& arguments);
+std::pair<CommandPlan, std::string> plan_for_cluster(const Command& command,
+                                                     const Arguments& arguments);
 
 }  // namespace tensorgraft::cli

@@ -26,7 +26,7 @@ ExitCode stats(const Arguments& arguments) {
   return exit_done;
 }
 
-Plan average(const Arguments& arguments) {
+CommandPlan average(const Arguments& arguments) {
   const SaveOptions options = save_options_of(arguments);
   const std::string output = required_output(arguments);
   std::vector<double> weights;

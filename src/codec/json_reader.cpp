@@ -14,6 +14,7 @@ namespace tensorgraft {
 namespace {
 
 /// Turns RapidJSON's events into tokens. It stops the parser only at a string that is not UTF-8.
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): RapidJSON dispatches statically.
 class JsonHandler : public rapidjson::BaseReaderHandler<> {
  public:
   explicit JsonHandler(JsonVisitor& visitor) : visitor_(visitor) {}
@@ -65,6 +66,7 @@ class JsonHandler : public rapidjson::BaseReaderHandler<> {
   JsonVisitor& visitor_;
   JsonToken token_;
 };
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
 }  // namespace
 

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <charconv>
 #include <memory>
-#include <new>
+#include <optional>
 
 #include "base/errors.h"
 #include "base/text.h"
@@ -85,6 +85,31 @@ std::string take_word(std::string_view& line, std::string_view separators) {
   return word;
 }
 
+/// Empty when libcsv refuses the row under these `options`.
+std::optional<TableRow> parse_row(std::span<const std::string_view> lines, char separator,
+                                  unsigned char options) {
+  TableRow row;
+  const auto add_cell = [](void* text, std::size_t size, void* to) {
+    static_cast<TableRow*>(to)->cells.emplace_back(trimmed({static_cast<const char*>(text), size}));
+  };
+  const auto end_row = [](int /*terminator*/, void* to) {
+    static_cast<TableRow*>(to)->line_count = 1;
+  };
+  csv_parser parser{};
+  const std::unique_ptr<csv_parser, decltype(&csv_free)> owner(&parser, csv_free);
+  csv_init(&parser, options);
+  csv_set_delim(&parser, separator);
+  for (std::size_t at = 0; at < lines.size() && row.line_count == 0; ++at) {
+    const std::string line = std::string(lines[at]) + '\n';
+    csv_set_blk_size(&parser, line.size());
+    if (csv_parse(&parser, line.data(), line.size(), add_cell, end_row, &row) < line.size())
+      return std::nullopt;
+    if (row.line_count > 0) row.line_count += at;
+  }
+  csv_fini(&parser, add_cell, nullptr, &row);
+  return row;
+}
+
 }  // namespace
 
 std::string decode_characters(std::string_view bytes) {
@@ -144,26 +169,9 @@ std::vector<WordLine> split_word_lines(std::string_view text, const std::string&
 }
 
 TableRow first_table_row(std::span<const std::string_view> lines, char separator) {
-  TableRow row;
-  const auto add_cell = [](void* text, std::size_t size, void* to) {
-    static_cast<TableRow*>(to)->cells.emplace_back(trimmed({static_cast<const char*>(text), size}));
-  };
-  const auto end_row = [](int /*terminator*/, void* to) {
-    static_cast<TableRow*>(to)->line_count = 1;
-  };
-  csv_parser parser{};
-  const std::unique_ptr<csv_parser, decltype(&csv_free)> owner(&parser, csv_free);
-  csv_init(&parser, 0);
-  csv_set_delim(&parser, separator);
-  for (std::size_t at = 0; at < lines.size() && row.line_count == 0; ++at) {
-    const std::string line = std::string(lines[at]) + '\n';
-    csv_set_blk_size(&parser, line.size());
-    if (csv_parse(&parser, line.data(), line.size(), add_cell, end_row, &row) < line.size())
-      throw std::bad_alloc();
-    if (row.line_count > 0) row.line_count += at;
-  }
-  csv_fini(&parser, add_cell, nullptr, &row);
-  return row;
+  if (std::optional<TableRow> row = parse_row(lines, separator, CSV_STRICT)) return std::move(*row);
+  // After a stray quote, libcsv would run on into the next rows.
+  return {parse_row(lines.first(1), separator, 0).value_or(TableRow()).cells, 1, true};
 }
 
 }  // namespace tensorgraft

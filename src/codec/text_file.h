@@ -37,6 +37,8 @@ struct TableRow {
   std::vector<std::string> cells;
   /// More than 1 when a quoted cell holds line breaks, and 0 when its quote is never closed.
   std::size_t line_count = 0;
+  /// A quote stands within a cell, as in `"big" layer`. The row is then the first line alone.
+  bool has_stray_quote = false;
 };
 
 /// The row that starts `lines`, as a spreadsheet saves it. The first line must not be blank.

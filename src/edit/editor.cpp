@@ -51,14 +51,21 @@ void Editor::substitute(std::vector<Replacement> replacements) {
            replacement.entries[0].name == entries_[replacement.position].name;
   };
   if (std::ranges::all_of(replacements, is_in_place)) {
-    for (auto& [position, entries] : replacements) entries_[position] = std::move(entries[0]);
+    for (Replacement& one : replacements) entries_[one.position] = std::move(one.entries[0]);
     return;
   }
   NameCounts& counts = name_counts();
   std::size_t size = entries_.size();
-  for (const auto& [position, entries] : replacements) {
+  std::unordered_map<std::string_view, const std::string*> successors;
+  for (const auto& [position, entries, successor] : replacements) {
     counts.remove(entries_[position].name);
     size = size - 1 + entries.size();
+    successors.emplace(entries_[position].name, &successor);
+  }
+  for (Entry& entry : entries_) {
+    const auto successor =
+        entry.variable.empty() ? successors.end() : successors.find(entry.variable);
+    if (successor != successors.end()) entry.variable = *successor->second;
   }
   std::vector<Entry> result;
   result.reserve(size);
@@ -78,8 +85,12 @@ void Editor::substitute(std::vector<Replacement> replacements) {
     }
   }
   entries_ = std::move(result);
-  detach_orphans();
   if (may_collide) require_unique_names([](const Entry& entry) { return entry.origin.string(); });
+}
+
+const std::string& Editor::stem_of(const Entry& companion) const {
+  const auto found = left_behind_.find(companion.name);
+  return found != left_behind_.end() ? found->second : companion.variable;
 }
 
 NameCounts& Editor::name_counts() {

@@ -35,10 +35,15 @@ class Editor {
   struct Replacement {
     std::size_t position;
     std::vector<Entry> entries;
+    std::string successor;
   };
   /// Puts any number of entries in the place of each one named. Slots and ties are the caller's
   /// care.
+  /// Other companions of an entry that goes pass to the entry that `successor` names.
   void substitute(std::vector<Replacement> replacements);
+
+  /// The name of its weight that a companion's name is made from, which may be a former one.
+  const std::string& stem_of(const Entry& companion) const;
 
   /// Takes what `change` returns, unless that is null, and tells whether it did.
   bool change_extras(const std::function<ExtrasPtr(const Extras&)>& change);

@@ -82,8 +82,8 @@ class Rearranging {
       if (found == followers_.end()) continue;
       for (const std::size_t position : found->second) {
         const Entry& follower = entries_[position];
-        kinds[companion_name(follower.name, leader, "").value_or(follower.name)].push_back(
-            position);
+        kinds[companion_name(follower.name, editor_.stem_of(follower), "").value_or(follower.name)]
+            .push_back(position);
       }
     }
     return kinds;
@@ -98,7 +98,9 @@ class Rearranging {
     }
     Rearrangement own{inputs, {}};
     for (const std::string& output : leaders.outputs) {
-      const std::optional<std::string> name = companion_name(first.name, leader.name, output);
+      const std::optional<std::string> name =
+          output == leader.name ? first.name
+                                : companion_name(first.name, editor_.stem_of(first), output);
       if (!name && leaders.outputs.size() > 1) {
         throw invalid_argument("{} cannot follow {}, as it is not named after it. {}",
                                in_quotes(first.name), in_quotes(leader.name), without_slots);
@@ -145,9 +147,9 @@ class Rearranging {
         outputs.back().partitions.empty()) {
       made_whole_.push_back(first.name);
     }
-    replacements_.push_back({own.inputs[0], std::move(outputs)});
+    replacements_.push_back({own.inputs[0], std::move(outputs), own.outputs[0]});
     for (const std::size_t input : std::span(own.inputs).subspan(1))
-      replacements_.push_back({input, {}});
+      replacements_.push_back({input, {}, own.outputs[0]});
   }
 
   static bool is_same(const Entry& made, const Entry& entry) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/names.h"
 #include "base/text.h"
 #include "checkpoint/naming.h"
 
@@ -28,6 +29,26 @@ void carry_label(Entry& entry, const std::string* name, const NameChange& change
   });
 }
 
+/// An average, or a slot without a weight, is known by a word of its name. A user who takes that
+/// word away means to use it as a weight.
+bool becomes_weight(const Entry& entry, std::string_view name) {
+  const auto loses = [&](std::string_view word) {
+    return contains(entry.name, word) && !contains(name, word);
+  };
+  if (relation_of(entry) == Relation::average) return loses(entry.slot);
+  return entry.role == Role::slot && !is_companion(entry) &&
+         (loses("state") || loses(last_segment(last_segment(variable_path(entry.name), '/'), '.')));
+}
+
+/// The companion's name with its weight's present name in the place of `stem`. Empty when the user
+/// has renamed it already: `new/a/Adam` has `a` in it, but is named after `new/a`.
+std::optional<std::string> followed_name(const Entry& entry, std::string_view stem) {
+  if (entry.variable.size() > stem.size() &&
+      companion_name(entry.name, entry.variable, entry.variable))
+    return std::nullopt;
+  return companion_name(entry.name, stem, entry.variable);
+}
+
 }  // namespace
 
 void carry_facts(std::span<Entry> entries, const NameChange& change, Follow follow, NewNames& names,
@@ -44,6 +65,10 @@ void carry_facts(std::span<Entry> entries, const NameChange& change, Follow foll
         next != names.end() && next->first == &entry ? &(next++)->second : nullptr;
 
     if (entry.facts) carry_label(entry, name, change);
+    if (name != nullptr && becomes_weight(entry, *name)) {
+      entry.role = Role::weight;
+      detach(entry);
+    }
     if (!is_companion(entry)) continue;
 
     const auto behind = left_behind.find(entry.name);
@@ -51,15 +76,12 @@ void carry_facts(std::span<Entry> entries, const NameChange& change, Follow foll
     const auto weight = renamed.find(entry.variable);
     if (weight != renamed.end()) entry.variable = *weight->second;
     if (name != nullptr) {
-      // An average whose name no longer says so has become a weight in its own right.
-      if (relation_of(entry) == Relation::average && !contains(*name, entry.slot)) detach(entry);
       stem = change(stem).value_or(stem);
     } else if (follow == Follow::at_once && weight != renamed.end() && !leader_of(entry).empty()) {
-      if (auto own = companion_name(entry.name, stem, entry.variable))
-        followers.emplace_back(&entry, std::move(*own));
+      if (auto own = followed_name(entry, stem)) followers.emplace_back(&entry, std::move(*own));
       continue;
     }
-    if (is_companion(entry) && stem != entry.variable)
+    if (stem != entry.variable)
       still_behind.emplace(name != nullptr ? *name : entry.name, std::move(stem));
   }
   left_behind = std::move(still_behind);
@@ -73,8 +95,7 @@ void catch_up(std::span<Entry> entries, const LeftBehind& left_behind) {
   for (Entry& entry : entries) {
     const auto stem = is_companion(entry) ? left_behind.find(entry.name) : left_behind.end();
     const std::optional<std::string> name =
-        stem != left_behind.end() ? companion_name(entry.name, stem->second, entry.variable)
-                                  : std::nullopt;
+        stem != left_behind.end() ? followed_name(entry, stem->second) : std::nullopt;
     if (name) names.emplace_back(&entry, *name);
     ++holders[name.value_or(entry.name)];
   }

@@ -12,6 +12,7 @@
 #include "checkpoint/lookup.h"
 #include "codec/json.h"
 #include "formats/shards.h"
+#include "io/damage.h"
 
 namespace tensorgraft::model_folder {
 namespace {

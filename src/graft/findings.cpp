@@ -131,7 +131,9 @@ std::string detail_of(const Decision& decision, const Inference* inference) {
     if (decision.tokens || decision.from().shape() != decision.target->tensor.shape())
       changes.push_back(describe_resize(decision));
     if (const std::int64_t padded = padded_elements(decision.unresized_source()); padded > 0)
-      changes.push_back(formatted("an earlier resize padded {}", counted(padded, "value")));
+      changes.push_back(
+          formatted("an earlier resize padded {}{}", counted(padded, "value"),
+                    decision.fill == Fill::zeros ? "" : ", which the fill does not reach"));
   }
   if (decision.source != nullptr && decision.from().dtype() != to) {
     changes.push_back(
@@ -174,8 +176,14 @@ std::vector<Finding> findings_of(const Plan& plan, const Inference* inference) {
       findings.back().cause =
           "the source has them under other names, such as " + some_of(pair_for(group[0])->sources);
   }
-  for (const auto& [group, globs] : group_by_scope(missing, plan))
+  for (const auto& [group, globs] : group_by_scope(missing, plan)) {
     add(group, globs.size() == 1 ? printable(globs[0]) : "");
+    const auto is_undecided = [&](const Decision* one) {
+      return !inference->candidates_for(*one->target).empty();
+    };
+    if (inference != nullptr && group.size() > 1 && std::ranges::any_of(group, is_undecided))
+      findings.back().cause = "no sure source";
+  }
   const auto cause_of = [](const Decision* one) {
     return std::string(name_of(one->status)) + detail_of(*one);
   };

@@ -49,18 +49,19 @@ std::optional<Columns> columns_titled(std::span<const std::string> cells) {
 /// the comment hides no column.
 TableRow row_without_comment(std::span<const std::string_view> lines, char separator,
                              std::size_t count) {
-  std::vector<std::string> cells = first_table_row(lines.first(1), separator).cells;
-  for (std::size_t i = std::min(count, cells.size()) - 1; i < cells.size(); ++i) {
+  TableRow row = first_table_row(lines, separator);
+  std::vector<std::string>& cells = row.cells;
+  for (std::size_t i = 0; i < cells.size() && !contains(cells[i], "\n"); ++i) {
     const std::size_t comment =
         cells[i].starts_with('#') ? 0 : std::min(cells[i].find(" #"), cells[i].find("\t#"));
-    if (comment == std::string::npos) continue;
+    if (comment == std::string::npos || i + 1 < std::min(count, cells.size())) continue;
     cells[i] = std::string(trimmed(cells[i].substr(0, comment)));
     // libcsv keeps a closing quote that more text follows.
     if (cells[i].ends_with('"')) cells[i].pop_back();
     cells.resize(i + 1);
-    return {std::move(cells), 1};
+    row.line_count = 1;
   }
-  return first_table_row(lines, separator);
+  return row;
 }
 
 struct Header {
@@ -101,9 +102,15 @@ std::vector<NamePair> read_table(std::span<const std::string_view> lines, const 
   for (std::size_t at = header.line + 1; at < lines.size(); ++at) {
     if (says_nothing(lines[at])) continue;
     const std::string location = formatted("{}:{}", file, at + 1);
-    auto [cells, line_count] =
+    auto [cells, line_count, has_stray_quote] =
         row_without_comment(lines.subspan(at), header.separator, columns.count);
     if (line_count == 0) throw invalid_argument("the quote \" is never closed").in_file(location);
+    const auto may_hide_cells = [&](const std::string& cell) {
+      return cell.find(header.separator, cell.find('"')) != std::string::npos;
+    };
+    if (has_stray_quote && std::ranges::any_of(cells, may_hide_cells))
+      throw invalid_argument("text follows a closing quote. Within quotes, write a quote as \"\"")
+          .in_file(location);
     at += line_count - 1;
     cells.resize(std::max(cells.size(), columns.count));
     // A name that holds the separator would shift the columns, or lose its end.

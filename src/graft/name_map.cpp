@@ -20,22 +20,7 @@ const Entry* find_spelled(const Checkpoint& checkpoint, std::string_view name) {
   return nullptr;
 }
 
-/// Matched by its own name, the average of a mapped variable would be that of another one.
-void follow_with_averages(ResolvedMap& map, const Checkpoint& source, const Checkpoint& target) {
-  if (map.empty()) return;
-  for (const Entry& average : target.entries()) {
-    const auto mapped = map.find(averaged_variable(target, average));
-    if (mapped == map.end() || mapped->second == nullptr) continue;
-    const auto name = companion_name(average.name, mapped->first->name, mapped->second->name);
-    map.emplace(&average, name ? source.find(*name) : nullptr);
-  }
-}
-
 }  // namespace
-
-const Entry* averaged_variable(const Checkpoint& checkpoint, const Entry& entry) {
-  return relation_of(entry) == Relation::average ? checkpoint.find(entry.variable) : nullptr;
-}
 
 std::string_view without_output_number(std::string_view name) {
   const auto [stem, number] = split_trailing_number(name);
@@ -51,9 +36,9 @@ std::string without_part_segments(std::string_view name) {
   return joined(kept, "/");
 }
 
-ResolvedMap resolve_map(std::span<const NamePair> pairs, const Checkpoint& source,
-                        const Checkpoint& target) {
-  ResolvedMap resolved;
+Counterparts resolve_map(std::span<const NamePair> pairs, const Checkpoint& source,
+                         const Checkpoint& target) {
+  Counterparts resolved;
   for (const NamePair& pair : pairs) {
     const Entry* to = find_spelled(target, pair.target);
     const Entry* from = find_spelled(source, pair.source);
@@ -78,7 +63,7 @@ ResolvedMap resolve_map(std::span<const NamePair> pairs, const Checkpoint& sourc
           .in_file(pair.location);
     }
   }
-  follow_with_averages(resolved, source, target);
+
   return resolved;
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <unordered_set>
 
+#include "base/box.h"
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"

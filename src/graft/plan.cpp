@@ -1,6 +1,7 @@
 #include "graft/plan.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <unordered_set>
 
@@ -61,6 +62,8 @@ class Planner {
     }
     for (const Entry& entry : plan.source.entries()) {
       if (entry.role == Role::slot) source_slots_.emplace(entry.variable, &entry);
+      if (relation_of(entry) == Relation::average)
+        source_averages_.emplace(std::pair(entry.variable, entry.slot), &entry);
     }
   }
 
@@ -117,10 +120,19 @@ class Planner {
     return tied.empty() ? Names{&entry} : Names(tied.begin(), tied.end());
   }
 
+  /// The variable of which a target is a moving average, or null.
+  const Entry* averaged_variable(const Entry& entry) const {
+    return relation_of(entry) == Relation::average ? plan_.target.find(entry.variable) : nullptr;
+  }
+
+  bool is_mapped(const Entry& entry) const {
+    return map_.contains(&entry) || map_.contains(averaged_variable(entry));
+  }
+
   /// What selects a variable selects its moving average too.
   const std::string* match(std::span<const std::string> globs, const Names& names) const {
     for (const Entry* entry : names) {
-      for (const Entry* named : {entry, averaged_variable(plan_.target, *entry)}) {
+      for (const Entry* named : {entry, averaged_variable(*entry)}) {
         const std::string* glob = named != nullptr ? first_match(globs, named->name) : nullptr;
         if (glob != nullptr) return glob;
       }
@@ -142,20 +154,27 @@ class Planner {
   bool keep_if_not_selected(Decision& decision, const Names& names) const {
     if (!options_.only.empty() && match(options_.only, names) == nullptr) {
       keep(decision, Cause::requested, "--only");
-    } else if (options_.listed_only && std::ranges::none_of(names, [&](const Entry* entry) {
-                 return map_.contains(entry);
-               })) {
+    } else if (options_.listed_only &&
+               std::ranges::none_of(names, [&](const Entry* entry) { return is_mapped(*entry); })) {
       keep(decision, Cause::requested, listed_only_flag);
     }
     return decision.cause == Cause::requested;
   }
 
   const Entry* source_by_name(const Entry& target) const {
-    for (const ResolvedMap* pairs : {&map_, &by_label_}) {
+    for (const Counterparts* pairs : {&map_, &by_label_}) {
       if (const auto paired = pairs->find(&target); paired != pairs->end()) return paired->second;
     }
     const Entry* source = plan_.source.find(target.name);
-    return source != nullptr && !is_bookkeeping(*source) ? source : nullptr;
+    if (source != nullptr && is_bookkeeping(*source)) return nullptr;
+    const Entry* variable = averaged_variable(target);
+    if (variable == nullptr || relation_of(*variable) == Relation::average) return source;
+    // An average comes with its variable. Under its own name it may be that of another.
+    if (const Entry* weight = source_by_name(*variable)) {
+      const auto average = source_averages_.find({weight->name, target.slot});
+      if (average != source_averages_.end()) return average->second;
+    }
+    return source != nullptr && source->variable.empty() && !is_mapped(target) ? source : nullptr;
   }
 
   Decision& decision_on(const Entry& target) const {
@@ -183,8 +202,7 @@ class Planner {
 
     Names sources;
     for (const Entry* name : names) {
-      const bool unlisted =
-          options_.listed_only && name->role != Role::step && !map_.contains(name);
+      const bool unlisted = options_.listed_only && name->role != Role::step && !is_mapped(*name);
       if (const Entry* source = unlisted ? nullptr : source_by_name(*name))
         sources.push_back(source);
     }
@@ -296,7 +314,7 @@ class Planner {
 
   Plan& plan_;
   const GraftOptions& options_;
-  ResolvedMap map_;
+  Counterparts map_;
   Counterparts by_label_;
   /// Bare rules first, so that the last match wins.
   std::vector<FillRule> fills_;
@@ -304,6 +322,8 @@ class Planner {
   std::vector<std::shared_ptr<const TokenMoves>> token_moves_;
   /// By the name of their variable.
   std::unordered_multimap<std::string_view, const Entry*> source_slots_;
+  /// By the name of their variable, and their kind.
+  std::map<std::pair<std::string, std::string>, const Entry*> source_averages_;
   /// Sources of tied groups, which are all used though one is read.
   std::unordered_set<const Entry*> equal_sources_;
 };
@@ -342,6 +362,7 @@ void pair_with(Decision& decision, const Entry& source, bool may_resize, Fill fi
   } else if (from.shape() == to.shape()) {
     const bool is_padded = padded_elements(decision.unresized_source()) > 0;
     decision.status = is_padded ? GraftStatus::resized : GraftStatus::restored;
+    decision.fill = fill;
   } else if (may_resize && can_resize(from, to)) {
     decision.status = GraftStatus::resized;
     decision.fill = fill;

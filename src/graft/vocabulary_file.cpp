@@ -200,7 +200,8 @@ std::optional<Json> json_in(const std::string& text, const Path& path) {
   } catch (const Error&) {
     // A list of tokens may begin with [PAD], or with a lone bracket and a lone quote.
     const std::string_view next = is_named_json ? "" : trimmed(start.substr(1));
-    if (is_named_json || (next.starts_with('"') && next.find_first_of("\r\n") != 1)) throw;
+    if (is_named_json || (next.starts_with('"') && next.find('"', 1) < next.find_first_of("\r\n")))
+      throw;
     return std::nullopt;
   }
 }

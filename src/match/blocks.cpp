@@ -192,7 +192,7 @@ class Matcher {
     }
     // One stack a side is a pair even when one is called an encoder and the other a decoder.
     if (open[0].size() == 1 && open[1].size() == 1) return pair(stacks[0][0], stacks[1][0]);
-    for (const Choice& choice : choose(open[0], open[1], {}))
+    for (const Pairing& choice : choose(open[0], open[1], {}))
       pair(stacks[0][choice.source->id], stacks[1][choice.target->id]);
   }
 

@@ -73,7 +73,7 @@ class Chooser {
   Chooser(Options& sources, Options& targets, const Hints& hints)
       : sources_(sources), targets_(targets), hints_(hints) {}
 
-  std::vector<Choice> run() {
+  std::vector<Pairing> run() {
     while (!sources_.empty() && !targets_.empty()) {
       const std::size_t before = chosen_.size();
       for (const auto step : {&Chooser::by_numbers, &Chooser::by_same_layer, &Chooser::by_context,
@@ -96,7 +96,7 @@ class Chooser {
 
   void remove_chosen(std::size_t from) {
     Options taken;
-    for (const Choice& choice : std::span(chosen_).subspan(from))
+    for (const Pairing& choice : std::span(chosen_).subspan(from))
       taken.insert(taken.end(), {choice.source, choice.target});
     std::ranges::sort(taken);
     for (Options* side : {&sources_, &targets_})
@@ -237,7 +237,7 @@ class Chooser {
   Options& sources_;
   Options& targets_;
   const Hints& hints_;
-  std::vector<Choice> chosen_;
+  std::vector<Pairing> chosen_;
 };
 
 }  // namespace
@@ -263,7 +263,7 @@ std::pair<int, int> overlap(const Meaning& a, const Meaning& b) {
           all + std::popcount(telling(a.concepts) | telling(b.concepts))};
 }
 
-std::vector<Choice> choose(Options& sources, Options& targets, const Hints& hints) {
+std::vector<Pairing> choose(Options& sources, Options& targets, const Hints& hints) {
   return Chooser(sources, targets, hints).run();
 }
 

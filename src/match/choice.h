@@ -34,7 +34,7 @@ enum class Reason : std::uint8_t {
 
 std::string_view name_of(Reason reason);
 
-struct Choice {
+struct Pairing {
   const Option* source;
   const Option* target;
   Reason reason;
@@ -51,7 +51,7 @@ using Options = std::vector<const Option*>;
 
 /// Pairs options that shapes cannot tell apart, by the strongest evidence first. Takes those that
 /// it pairs out of `sources` and `targets`.
-std::vector<Choice> choose(Options& sources, Options& targets, const Hints& hints);
+std::vector<Pairing> choose(Options& sources, Options& targets, const Hints& hints);
 
 /// How many words and concepts the two have in common, and how many they have in all.
 std::pair<int, int> overlap(const Meaning& a, const Meaning& b);

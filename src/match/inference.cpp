@@ -102,8 +102,8 @@ void doubt_changed_labels(Links& links) {
   bool are_kept = false;
   std::vector<Link*> changed;
   for (Link& link : links) {
-    const std::string from = label_without_serials(*link.sources[0]->entry);
-    const std::string to = label_without_serials(*link.targets[0]->entry);
+    const std::string from = chosen_label(*link.sources[0]->entry);
+    const std::string to = chosen_label(*link.targets[0]->entry);
     if (from.empty() || to.empty()) continue;
     are_kept |= from == to;
     if (from != to && link.is_sure()) changed.push_back(&link);

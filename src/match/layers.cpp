@@ -200,7 +200,7 @@ class LayerMatcher {
                         return belong_together(source_of(&source), target_of(&target));
                       },
                       are_in_step_};
-    for (const Choice& choice : choose(sources, targets, hints)) {
+    for (const Pairing& choice : choose(sources, targets, hints)) {
       const Unit& source = source_of(choice.source);
       const Unit& target = target_of(choice.target);
       const std::size_t first = links_.size();

@@ -56,7 +56,8 @@ void add_names(const Link& link, MatchCandidate& candidate) {
 /// layer's weight and its bias, so those share a candidate.
 MatchCandidate& merge_candidate(std::vector<MatchCandidate>& candidates, std::vector<Edit> edits,
                                 std::optional<std::size_t> move) {
-  for (MatchCandidate& candidate : move ? candidates : std::span<MatchCandidate>()) {
+  for (MatchCandidate& candidate : candidates) {
+    if (!move) break;
     std::vector<Edit>& known = candidate.edits;
     const auto own = edits.begin() + static_cast<std::ptrdiff_t>(*move);
     if (std::ranges::count(known, own->arguments, &Edit::arguments) == 0) continue;
@@ -275,9 +276,8 @@ class Writer {
       }
     }
     for (std::size_t id = 0; id < has_task.size(); ++id) {
-      // Without any sure link, graft is left to go by name, except where that is in doubt.
-      const bool may_stay = firsts_.empty() && !undecided_.contains(id);
-      if (has_task[id] || may_stay || !harms(id, names_.name(id))) continue;
+      // Without any sure link, graft is left to go by name.
+      if (has_task[id] || firsts_.empty() || !harms(id, names_.name(id))) continue;
       tasks.push_back({"rename",
                        "",
                        {id},
@@ -348,7 +348,8 @@ class Writer {
       if (is_gone || !link->targets[0]->is_free()) continue;
       std::uint64_t form = mixed(hash_without_numbers(link->sources[0]->entry->name),
                                  hash_without_numbers(link->targets[0]->entry->name));
-      for (const std::int64_t size : link->targets[0]->shape()) form = mixed(form, size);
+      for (const std::int64_t size : link->targets[0]->layer->main().shape())
+        form = mixed(form, size);
       const auto [found, is_new] = by_form.try_emplace(form, groups.size());
       if (is_new) groups.emplace_back();
       groups[found->second].push_back(link);

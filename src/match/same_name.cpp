@@ -11,6 +11,7 @@
 
 #include "base/hash_index.h"
 #include "base/names.h"
+#include "checkpoint/facts.h"
 #include "edit/wrappers.h"
 #include "match/dtypes.h"
 #include "match/form.h"
@@ -307,9 +308,12 @@ class SameNameSearch {
     return std::ranges::any_of(side, [&](const Named& one) { return one.key.starts_with(scope); });
   }
 
-  /// Whether each of the two scopes exists on its own side only.
+  /// Whether each of the two scopes exists on its own side only. One may be the root, as for a
+  /// wrapper.
   bool is_rename(const Scopes& scopes) const {
-    return !has_scope(targets_, scopes.source) && !has_scope(sources_, scopes.target);
+    return scopes.source != scopes.target &&
+           (scopes.source.empty() || !has_scope(targets_, scopes.source)) &&
+           (scopes.target.empty() || !has_scope(sources_, scopes.target));
   }
 
   /// How much the names of the two scopes themselves have in common.

@@ -91,10 +91,10 @@ void handle_other_formats(const Path& path, const FormatWriter& writer,
 }
 
 void audit_save(const Checkpoint& checkpoint, const FormatWriter& writer,
-                const SaveOptions& options) {
+                const Destination& destination, const SaveOptions& options) {
   Auditor auditor(options.accept);
-  // In its own format, a piece stays a piece to its framework.
-  if (writer.name != checkpoint.traits().format) {
+  // A piece stays a piece to its framework only with all that its own file said of it.
+  if (writer.name != checkpoint.traits().format || destination.is_folder || options.weights_only) {
     std::vector<std::string> pieces;
     for (const Entry& entry : checkpoint.entries()) {
       if (facts_of(entry).is_piece) pieces.push_back(entry.name);
@@ -112,7 +112,9 @@ class Save {
         writer_(writer),
         options_(std::move(options)),
         fitted_(fit_to_format(checkpoint, writer, options_.ties, notes_)),
-        destination_(writer.destination(path_, fitted_, options_)) {}
+        destination_(writer.destination(path_, fitted_, options_)) {
+    audit_save(checkpoint, writer, destination_, options_);
+  }
 
   SaveResult run(const Cluster* cluster) const {
     SaveResult result = OutputRunner(destination_, options_, [&] { return plan(); }).run(cluster);
@@ -152,7 +154,7 @@ PlannedJob<SaveResult> plan_save(const Checkpoint& checkpoint, const std::string
   const Path where(path);
   const FormatWriter& writer = choose_writer(checkpoint, where, options.format);
   if (options.link) require_linkable(writer, where, options);
-  audit_save(checkpoint, writer, options);
+
   const auto save = std::make_shared<const Save>(checkpoint, where, writer, options);
   return {std::bind_front(&Save::run, save), std::bind_front(Save::task_runner, save)};
 }

@@ -40,6 +40,7 @@ def rank_file(tmp_path_factory):
     "words",
     [
         "convert {0} out --to safetensors --force",
+        "convert {0} out/ --to torch",
         "average {0} {0} -o out --to safetensors",
         "graft {0} --into new.pt -o out --sub '.3.1._local_tensor' '' --resize table --partial",
         "embeddings export {0} out --table 'table*'",
@@ -83,3 +84,10 @@ def test_a_weight_is_not_restored_without_its_scale():
     assert tg.graft(old, weight, exclude="fc.*").ok
     assert tg.graft(tg.open(old).drop("*_scale"), weight).ok
     assert tg.graft(old, weight, accept="companion").ok
+
+
+def test_a_scale_is_not_forgotten_when_its_weight_is_split():
+    old = tg.open({"qk.weight": np.ones((2, 2), "f4"), "qk.weight_scale": np.ones((), "f4")})
+    new = {f"{part}.weight": np.ones((1, 2), "f4") for part in "qk"}
+    (check,) = tg.graft(old.split("qk.weight", 0, "{q,k}.weight"), new).checks
+    assert check.tensors == ["qk.weight_scale"]

@@ -167,3 +167,37 @@ def test_a_spec_holds_the_facts():
     Path("spec.json").write_text(run("ls", "out.pt", "--json").stdout)
     assert listing("spec.json") == listing("out.pt")
     assert listing("spec.json")["t-keys"]["variable"] == "rows"
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_slot_that_a_rule_has_renamed_is_not_renamed_again(order):
+    tf_judge.save("m", adam_model())
+    rules = [["--sub", "^kernel$", "new/kernel"], ["--sub", "^kernel/", "new/kernel/"]][::order]
+    run("convert", "m", "out/m", *rules[0], *rules[1])
+    assert set(tf_judge.load("out/m")) == {f"new/{name}" for name in adam_model()}
+
+
+def test_slots_follow_a_split_after_a_rename():
+    tf_judge.save("m", adam_model())
+    run("convert", "m", "out/m", "--sub", "kernel$", "qk", "--split", "qk", "0", "{q,k}")
+    assert {"q/Adam", "k/Adam_1"} < set(tf_judge.load("out/m"))
+
+
+def test_optimizer_state_that_is_given_the_name_of_a_weight_is_one():
+    save_file({"optimizer.state.0.master": np.ones(2, "f4")}, "m.safetensors")
+    assert listing("m.safetensors")["optimizer.state.0.master"]["role"] == "slot"
+    run("convert", "m.safetensors", "out.safetensors", "--move", "optimizer.state.0.master", "w")
+    assert listing("out.safetensors")["w"]["role"] == "weight"
+
+
+def test_a_name_that_is_not_utf8_stays_out_of_the_record():
+    tf_judge.save("m", adam_model())
+    run("convert", "m", "out/m", "--move", "kernel/Adam", "o\udcff")
+    assert len(listing("out/m")) == 3
+
+
+def test_the_record_of_a_later_release_is_passed_over():
+    item = {"name": "w", "shape": [1], "role": "new word"}
+    record = json.dumps({"version": 2, "tensors": [item]})
+    save_file({"w": np.ones(1, "f4")}, "m.safetensors", {"tensorgraft.facts": record})
+    assert listing("m.safetensors")["w"]["role"] == "weight"

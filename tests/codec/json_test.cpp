@@ -62,8 +62,8 @@ TEST(Json, SaysWhereAndWhyItIsInvalid) {
       {"", "is empty"},
       {"[1, # one\n2]", "// instead of #"},
       {"[\"caf\xe9\"]", "not UTF-8"},
-      {"{\"\\udc80\": 1}", "not UTF-8"},
-      {"[\"\\ud83d\"]", "surrogate"},
+      {R"({"\udc80": 1})", "not UTF-8"},
+      {R"(["\ud83d"])", "surrogate"},
   };
   for (const auto& [text, expected] : cases) {
     EXPECT_NE(json_error(text).find(expected), std::string::npos) << json_error(text);

@@ -71,11 +71,11 @@ def test_graft_never_advises_what_match_leaves_undecided(mode):
         assert not {"--partial", "--accept"} & set(flags), seed
 
         sources, excluded = sources_with(flags, old)
-        assert not undecided & (sources.keys() | excluded), seed
+        assert not undecided & excluded, seed
         # When match is sure of nothing, it advises nothing, and graft goes by name.
         assert sources == sure if sure else all(a == b for a, b in sources.items()), seed
         offered = {name for choice in report["choices"] for name in choice["tensors"]}
-        assert undecided <= offered or len(report["choices"]) >= 16, seed
+        assert undecided - sources.keys() <= offered or len(report["choices"]) >= 16, seed
         suggested += bool(report["suggestions"])
         asked += bool(undecided)
     assert min(suggested, asked) >= 15
@@ -150,3 +150,30 @@ def test_the_length_of_a_hash_table_casts_no_doubt_on_other_names():
     report = run_json("graft", "old", "--into", "new", code=1)
     assert report["suggestions"] == []
     assert "--resize" not in str(report["choices"])
+
+
+def test_a_wrapper_is_found_around_layers_that_grew():
+    write_spec("old", {"a.weight": [6, 8], "b.weight": [4, 8], "c.weight": [1, 4]})
+    write_spec("new", {"net.a.weight": [6, 8], "net.b.weight": [7, 8], "net.c.weight": [4, 4]})
+    report = run_json("graft", "old", "--into", "new", code=1)
+    assert report["suggestions"] == ["--rename-prefix '' net."]
+
+
+def test_auto_goes_by_name_when_match_is_sure_of_nothing():
+    kept = {"dnn/layer_1/kernel": [6, 4], "dnn/layer_1/bias": [4]}
+    write_spec("old", kept | {"dnn/layer_0/kernel": [8, 6], "logits/kernel": [4, 1]})
+    write_spec("new", kept | {"dnn/proj/kernel": [8, 6]})
+    report = run_json("graft", "old", "--into", "new", "--auto", "--exclude", "dnn/proj/*")
+    assert report["counts"]["restored"] == 2
+
+
+def test_a_layer_is_in_one_choice_with_its_bias():
+    def model(scope):
+        layers = shapes_of({scope: ("l", [6, 4, 4])}, 50)
+        return {name.replace(f"{scope}/l_0", "first"): shape for name, shape in layers.items()}
+
+    write_spec("old", model("dnn")), write_spec("new", model("tower") | {"aux/kernel": [3, 3]})
+    report = run_json("graft", "old", "--into", "new", code=1)
+    flags = [flag for each in report["choices"] for flag in each["options"][0]["flags"]]
+    settled = run_json("graft", "old", "--into", "new", *words_of(report["suggestions"] + flags))
+    assert settled["counts"]["restored"] == 7

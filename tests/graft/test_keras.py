@@ -130,3 +130,36 @@ def test_a_new_feature_does_not_get_the_table_of_a_dropped_one(flags):
     report = run_json(*command, *suggested, code=1)
     assert report["counts"]["missing"] == 1
     assert "different names" in report["choices"][-1]["question"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--auto"]])
+def test_moving_averages_go_with_their_reordered_weights(flags):
+    old, new = functional_model(1, ["user", "item"]), functional_model(2, ["item", "user"])
+    ids = {"user": np.array([1, 2]), "item": np.array([3, 4])}
+    for model in old, new:
+        model.compile(keras.optimizers.SGD(use_ema=True), "mse", run_eagerly=True)
+        model.train_on_batch(ids, np.ones((2, 2)))
+    graft(old, new, *flags)
+    for model in old, new:
+        model.optimizer.finalize_variable_values(model.trainable_variables)
+    np.testing.assert_equal(new(ids).numpy(), old(ids).numpy())
+
+
+def dense_model(seed, names):
+    keras.utils.set_random_seed(seed)
+    inputs = outputs = keras.Input((3,))
+    for name in names:
+        outputs = keras.layers.Dense(3, name=name)(outputs)
+    return keras.Model(inputs, outputs)
+
+
+def test_the_names_that_keras_makes_up_pair_nothing():
+    old, new = dense_model(1, [None, "out"]), dense_model(2, ["hidden", None])
+    graft(old, new)
+    assert_equal(new.weights, old.weights)
+
+
+def test_a_move_goes_before_a_label():
+    old, new = dense_model(1, ["body", "top"]), dense_model(2, ["body", "extra", "top"])
+    graft(old, new, "--move", "model/_operations/1", "model/_operations/3", "--partial")
+    assert_equal(new.get_layer("top").weights, old.get_layer("body").weights)

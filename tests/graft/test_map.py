@@ -133,3 +133,15 @@ def test_a_bad_map_is_an_error_even_with_partial(lines, expected):
     prepare({"weights": A, "other": B}, {"kernel": FRESH}, lines)
     message = graft("--map map --partial", code=2).stderr
     assert all(text in message for text in expected), message
+
+
+@pytest.mark.parametrize("note", ['"big" layer', '5" wide', '"see #12\nmore"', 'x # so, "they say'])
+def test_quotes_in_a_note_hide_no_row(note):
+    old = {name: counting(2, start=10 * i) for i, name in enumerate("abc")}
+    prepare(old, old, f'target,source,note\nc,c,{note}\na,b,"swap"\nb,a,x\n')
+    assert_same(graft("--map map").values, old | {"a": old["b"], "b": old["a"]})
+
+
+def test_a_stray_quote_that_may_hide_a_column_is_an_error():
+    prepare({"a": counting(2)}, {"a": counting(2)}, 'note,target,source,more\n"big" x,"a",a,a\n')
+    assert "closing quote" in graft("--map map", code=2).stderr

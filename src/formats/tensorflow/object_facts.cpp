@@ -119,11 +119,10 @@ class GraphDescriber {
         Entry* entry = entries_[id];
         if (entry == nullptr || entry->role != Role::slot) continue;
         const auto weight = weights.find(position);
-        if (names_moving_average(name) || name == keras_weight_list) {
-          entry->role = Role::weight;
-          if (name != keras_weight_list) set_relation(*entry, Relation::average);
-        } else if (items.size() == weights.size() && weight != weights.end() &&
-                   entries_[weight->second] != nullptr) {
+        if (names_moving_average(name) || name == keras_weight_list) entry->role = Role::weight;
+        if (names_moving_average(name)) set_relation(*entry, Relation::average);
+        if (name != keras_weight_list && items.size() == weights.size() &&
+            weight != weights.end() && entries_[weight->second] != nullptr) {
           entry->variable = entries_[weight->second]->name;
           entry->slot = name;
         }
