@@ -2,7 +2,6 @@
 
 #include <charconv>
 #include <cmath>
-#include <span>
 
 #include "base/errors.h"
 #include "base/text.h"

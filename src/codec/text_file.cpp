@@ -4,7 +4,6 @@
 #include <rapidjson/encodedstream.h>
 #include <rapidjson/memorystream.h>
 
-#include <algorithm>
 #include <charconv>
 #include <memory>
 #include <optional>

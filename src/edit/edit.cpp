@@ -1,7 +1,5 @@
 #include "tensorgraft/edit.h"
 
-#include <algorithm>
-
 #include "base/errors.h"
 #include "base/limits.h"
 #include "base/names.h"

@@ -1,6 +1,5 @@
 #include "edit/rearrange.h"
 
-#include <algorithm>
 #include <map>
 #include <set>
 #include <unordered_map>

@@ -9,7 +9,6 @@
 #include "base/text.h"
 #include "checkpoint/lineage.h"
 #include "graft/groups.h"
-#include "graft/result.h"
 #include "tensor/impl.h"
 
 namespace tensorgraft {

@@ -8,6 +8,7 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "checkpoint/facts.h"
 #include "checkpoint/labels.h"
 #include "checkpoint/lineage.h"
 #include "checkpoint/lookup.h"

@@ -8,7 +8,6 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "checkpoint/extras.h"
-#include "checkpoint/lookup.h"
 #include "checkpoint/settings.h"
 
 namespace tensorgraft {

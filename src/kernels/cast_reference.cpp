@@ -2,7 +2,6 @@
 #include <cmath>
 #include <limits>
 
-#include "base/bytes.h"
 #include "base/errors.h"
 #include "kernels/cast.h"
 

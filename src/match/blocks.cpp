@@ -7,7 +7,6 @@
 #include <unordered_set>
 
 #include "base/format.h"
-#include "base/limits.h"
 #include "base/names.h"
 #include "checkpoint/lookup.h"
 #include "match/choice.h"

@@ -1,6 +1,5 @@
 #include "match/coverage.h"
 
-#include <algorithm>
 #include <unordered_map>
 
 #include "base/text.h"

@@ -11,7 +11,6 @@
 #include "match/caveats.h"
 #include "match/content.h"
 #include "match/coverage.h"
-#include "match/layers.h"
 #include "match/same_name.h"
 #include "match/squares.h"
 #include "match/vocabulary.h"

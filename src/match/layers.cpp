@@ -6,7 +6,6 @@
 #include <set>
 #include <utility>
 
-#include "base/box.h"
 #include "base/hash_index.h"
 #include "base/names.h"
 #include "match/form.h"

@@ -6,7 +6,6 @@
 
 #include "base/format.h"
 #include "base/json_writer.h"
-#include "base/names.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "checkpoint/naming.h"

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "checkpoint/lookup.h"
 #include "match/form.h"
 
 namespace tensorgraft::matching {

@@ -1,6 +1,5 @@
 #include "output/fit.h"
 
-#include <algorithm>
 #include <map>
 
 #include "base/errors.h"

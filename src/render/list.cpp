@@ -1,11 +1,9 @@
-#include <algorithm>
 #include <set>
 
 #include "base/box.h"
 #include "base/columns.h"
 #include "base/format.h"
 #include "base/json_writer.h"
-#include "base/names.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "checkpoint/lookup.h"

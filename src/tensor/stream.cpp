@@ -1,7 +1,5 @@
 #include "tensor/stream.h"
 
-#include <algorithm>
-
 #include "tensor/stripes.h"
 
 namespace tensorgraft {

@@ -3,7 +3,6 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
-#include "checkpoint/extras.h"
 #include "codec/npy.h"
 #include "codec/zip.h"
 #include "tensor/kinds.h"

@@ -1,7 +1,5 @@
 #include "tensorgraft/checkpoint_reader.h"
 
-#include <algorithm>
-
 #include "base/errors.h"
 #include "base/text.h"
 #include "formats/drop_in.h"

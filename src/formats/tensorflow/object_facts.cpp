@@ -4,9 +4,9 @@
 #include "base/limits.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "checkpoint/naming.h"
 #include "codec/protobuf.h"
 #include "formats/tensorflow/object_graph.h"
-#include "formats/tensorflow/object_key.h"
 
 namespace tensorgraft::tensorflow {
 namespace {

@@ -1,7 +1,6 @@
 #include "formats/tensorflow/paths.h"
 
 #include <algorithm>
-#include <set>
 
 #include "base/errors.h"
 #include "base/names.h"

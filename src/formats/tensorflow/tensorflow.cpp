@@ -2,10 +2,8 @@
 
 #include "base/errors.h"
 #include "base/text.h"
-#include "codec/sstable.h"
-#include "formats/shards.h"
+#include "checkpoint/naming.h"
 #include "formats/tensorflow/bundle.h"
-#include "formats/tensorflow/object_key.h"
 #include "formats/tensorflow/paths.h"
 #include "formats/tensorflow/v1.h"
 

@@ -5,7 +5,6 @@
 #include <map>
 
 #include "base/errors.h"
-#include "base/names.h"
 #include "base/text.h"
 #include "checkpoint/naming.h"
 #include "engine/engine.h"

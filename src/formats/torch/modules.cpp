@@ -1,6 +1,5 @@
 #include "formats/torch/modules.h"
 
-#include <algorithm>
 #include <set>
 
 #include "base/errors.h"

@@ -1,4 +1,3 @@
-#include <algorithm>
 
 #include "base/columns.h"
 #include "base/errors.h"
