@@ -40,12 +40,13 @@ target_link_libraries(tensorgraft PRIVATE tensorgraft_dependencies)
 compile_by_folder(tensorgraft)
 precompile_common_headers(tensorgraft)
 # These plan, wait or print, and no benchmark spends its time in them.
-optimize_less(tensorgraft audit compat graft huggingface output remote report show)
+add_folder_option(tensorgraft -O1 audit compat graft huggingface output remote report show)
 include(cmake/report_page.cmake)
 # A fused multiply-add rounds once, so statistics would depend on the processor.
 target_compile_options(tensorgraft PRIVATE -ffp-contract=off)
-# Each of these sets macros for the headers that it includes.
-file(GLOB separate_sources src/kernels/vector_*.cpp src/base/format.cpp)
+# The first two set macros for the headers that they include. The parsers are inlined better alone.
+file(GLOB separate_sources src/kernels/vector_*.cpp src/base/format.cpp src/codec/pickle_parser.cpp
+     src/formats/torch/tensors.cpp src/formats/torch/tree.cpp)
 set_source_files_properties(${separate_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_source_files_properties(src/base/format.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
@@ -57,7 +58,7 @@ target_include_directories(tensorgraft_command PUBLIC src)
 target_compile_definitions(tensorgraft_command PRIVATE TENSORGRAFT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tensorgraft_command PUBLIC tensorgraft tensorgraft_dependencies)
 compile_by_folder(tensorgraft_command)
-optimize_less(tensorgraft_command cli)
+add_folder_option(tensorgraft_command -O1 cli)
 
 add_executable(tensorgraft_program src/cli/main.cpp)
 set_target_properties(tensorgraft_program PROPERTIES OUTPUT_NAME tensorgraft)

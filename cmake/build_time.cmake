@@ -22,12 +22,12 @@ function(precompile_common_headers target)
     <vector> src/base/errors.h src/base/text.h include/tensorgraft/checkpoint.h)
 endfunction()
 
-# Compiles the named folders of a target with -O1. The option goes on the file that CMake generates
+# Adds a compiler option for the named folders of a target. It goes on the file that CMake generates
 # for each folder, since a source with options of its own is compiled alone.
-function(optimize_less target)
+function(add_folder_option target option)
   foreach(folder IN LISTS ARGN)
     set_source_files_properties(
       ${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/${target}.dir/Unity/unity_${folder}_cxx.cxx
-      PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+      PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:${option}>)
   endforeach()
 endfunction()

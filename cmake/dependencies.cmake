@@ -40,5 +40,9 @@ if(missing_packages)
                       "  apt-get install${missing_packages}")
 endif()
 
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  target_compile_definitions(tensorgraft_dependencies INTERFACE RAPIDJSON_SSE2)
+endif()
+
 find_package(Threads REQUIRED)
 target_link_libraries(tensorgraft_dependencies INTERFACE Threads::Threads)

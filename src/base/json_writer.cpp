@@ -1,5 +1,6 @@
 #include "base/json_writer.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -35,6 +36,10 @@ JsonWriter& JsonWriter::key(std::string_view name) {
 JsonWriter& JsonWriter::string(std::string_view text) {
   start_value();
   text_ += '"';
+  const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
+  const std::size_t plain = std::ranges::find_if_not(text, is_plain) - text.begin();
+  text_.append(text.data(), plain);
+  text.remove_prefix(plain);
   while (!text.empty()) {
     const auto [character, length] = first_character(text);
     if (length == 0) {

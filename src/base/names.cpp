@@ -1,6 +1,7 @@
 #include "base/names.h"
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 #include <tuple>
 
@@ -89,8 +90,8 @@ std::string_view last_segment(std::string_view name, char separator) {
 }
 
 std::string_view parent_of(std::string_view name, char separator) {
-  const std::size_t end = name.rfind(separator);
-  return name.substr(0, end == std::string_view::npos ? 0 : end);
+  const void* end = name.empty() ? nullptr : ::memrchr(name.data(), separator, name.size());
+  return name.substr(0, end == nullptr ? 0 : static_cast<const char*>(end) - name.data());
 }
 
 std::optional<std::string_view> below(std::string_view name, std::string_view node,
@@ -113,12 +114,15 @@ std::size_t common_tail(std::string_view a, std::string_view b, std::string_view
   const auto starts_segment = [&](std::string_view name) {
     return tail == name.size() || std::ranges::count(separators, name[name.size() - tail - 1]) > 0;
   };
-  while (tail > 0 && !(starts_segment(a) && starts_segment(b))) --tail;
-  return tail;
+  if (tail == 0 || (starts_segment(a) && starts_segment(b))) return tail;
+  // Within the tail the two are the same.
+  const std::string_view shared = a.substr(a.size() - tail);
+  const auto separator = std::ranges::find_first_of(shared, separators);
+  return separator == shared.end() ? 0 : shared.end() - separator - 1;
 }
 
 std::pair<std::string_view, std::string_view> split_trailing_number(std::string_view text) {
-  const std::size_t start = text.find_last_not_of("0123456789") + 1;
+  const std::size_t start = text.rend() - std::find_if_not(text.rbegin(), text.rend(), is_digit);
   return {text.substr(0, start), text.substr(start)};
 }
 

@@ -14,7 +14,7 @@ SharedText::SharedText(const std::string& text) {
 SharedText::SharedText(std::string_view text, const std::shared_ptr<Arena>& arena) {
   std::byte* bytes = arena->allocate(sizeof(std::size_t) + text.size());
   store(bytes, text.size());
-  std::ranges::copy(bytes_of(text), bytes + sizeof(std::size_t));
+  text.copy(reinterpret_cast<char*>(bytes) + sizeof(std::size_t), text.size());
   stored_ = {arena, reinterpret_cast<const char*>(bytes)};
 }
 

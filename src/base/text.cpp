@@ -32,7 +32,7 @@ std::string escape(char32_t c) {
 
 }  // namespace
 
-Utf8Character first_character(std::string_view text) {
+Utf8Character decode_utf8(std::string_view text) {
   rapidjson::MemoryStream stream(text.data(), text.size());
   unsigned code_point = 0;
   if (!rapidjson::UTF8<>::Decode(stream, &code_point)) return {};
@@ -45,14 +45,15 @@ void append_utf8(std::string& text, char32_t code_point) {
               utf8proc_encode_char(static_cast<utf8proc_int32_t>(code_point), bytes.data()));
 }
 
-std::size_t utf8_length(std::string_view text) { return first_character(text).length; }
-
 bool is_utf8(std::string_view text) {
   constexpr std::uint64_t top_bits = 0x8080808080808080;
-  while (text.size() >= 8 && (load<std::uint64_t>(text.data()) & top_bits) == 0)
-    text.remove_prefix(8);
-  while (const std::size_t length = utf8_length(text)) text.remove_prefix(length);
-  return text.empty();
+  while (!text.empty()) {
+    const bool is_ascii = text.size() >= 8 && (load<std::uint64_t>(text.data()) & top_bits) == 0;
+    const std::size_t length = is_ascii ? 8 : utf8_length(text);
+    if (length == 0) return false;
+    text.remove_prefix(length);
+  }
+  return true;
 }
 
 std::string printable(std::string_view text) {

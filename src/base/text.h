@@ -15,9 +15,12 @@ struct Utf8Character {
   std::size_t length = 0;
 };
 
-Utf8Character first_character(std::string_view text);
-/// The length of first_character().
-std::size_t utf8_length(std::string_view text);
+Utf8Character decode_utf8(std::string_view text);
+inline Utf8Character first_character(std::string_view text) {
+  const bool is_ascii = !text.empty() && (text[0] & 0x80) == 0;
+  return is_ascii ? Utf8Character{static_cast<char32_t>(text[0]), 1} : decode_utf8(text);
+}
+inline std::size_t utf8_length(std::string_view text) { return first_character(text).length; }
 void append_utf8(std::string& text, char32_t code_point);
 bool is_utf8(std::string_view text);
 

@@ -103,7 +103,7 @@ std::string_view variable_path(std::string_view name) {
 }
 
 bool is_optimizer_class(std::string_view segment) {
-  return is_among(without_serial(segment), optimizers);
+  return segment.size() > 2 && is_among(without_serial(segment), optimizers);
 }
 
 bool names_optimizer(std::string_view segment) {
@@ -111,6 +111,8 @@ bool names_optimizer(std::string_view segment) {
 }
 
 bool names_torch_slot(std::string_view name) {
+  // Names have many dots, so a search for the word is the faster.
+  if (!contains(name, "tate.")) return false;
   const std::size_t state = name.starts_with("state.") ? 0 : name.find(".state.");
   if (state == std::string_view::npos) return false;
   const std::string owner = lowercase(name.substr(0, state));

@@ -40,9 +40,10 @@ class Json::Builder final : public JsonVisitor {
 };
 
 Json Json::parse(std::string_view text, const Taker& take) {
-  std::string scratch(text);
+  std::string scratch = std::string(text).append(json_padding, '\0');
   Builder builder(take);
-  const std::optional<JsonSyntaxError> error = read_json(scratch, JsonSyntax::relaxed, builder);
+  const std::optional<JsonSyntaxError> error =
+      read_json({scratch.data(), text.size()}, JsonSyntax::relaxed, builder);
   if (!error) return std::move(builder.path[0]);
   const std::string_view before = text.substr(0, error->offset);
   throw data_loss("the JSON is {} at line {}, column {}. {}",

@@ -17,23 +17,29 @@ namespace {
 // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): RapidJSON dispatches statically.
 class JsonHandler : public rapidjson::BaseReaderHandler<> {
  public:
-  explicit JsonHandler(JsonVisitor& visitor) : visitor_(visitor) {}
+  JsonHandler(std::string_view text, JsonVisitor& visitor)
+      : visitor_(visitor), is_all_utf8_(is_utf8(text) && !contains(text, "\\u")) {}
 
   bool Null() { return emit(JsonType::null); }
   bool Bool(bool value) { return emit(JsonType::boolean, {}, value ? 1 : 0); }
   bool RawNumber(const char* text, std::size_t size, bool /*copy*/) {
     std::int64_t value = 0;
+    // Nearly every number is a few digits, which cannot overflow.
+    std::size_t digits = 0;
+    for (; digits < size && digits < 18 && is_digit(text[digits]); ++digits)
+      value = (10 * value) + (text[digits] - '0');
+    if (digits == size) return emit(JsonType::integer, {text, size}, value);
     const auto [end, error] = std::from_chars(text, text + size, value);
     const bool is_integer = error == std::errc() && end == text + size;
     return emit(is_integer ? JsonType::integer : JsonType::real, {text, size}, value);
   }
   // RapidJSON's own validation is slower, and accepts an escaped lone surrogate such as \udc80.
   bool String(const char* text, std::size_t size, bool /*copy*/) {
-    return is_utf8({text, size}) && emit(JsonType::string, {text, size});
+    return (is_all_utf8_ || is_utf8({text, size})) && emit(JsonType::string, {text, size});
   }
   bool Key(const char* text, std::size_t size, bool /*copy*/) {
     token_.key = {text, size};
-    return is_utf8(token_.key);
+    return is_all_utf8_ || is_utf8(token_.key);
   }
   bool StartObject() { return open(JsonType::object); }
   bool StartArray() { return open(JsonType::array); }
@@ -64,6 +70,7 @@ class JsonHandler : public rapidjson::BaseReaderHandler<> {
   }
 
   JsonVisitor& visitor_;
+  bool is_all_utf8_;
   JsonToken token_;
 };
 // NOLINTEND(bugprone-derived-method-shadowing-base-method)
@@ -87,7 +94,7 @@ std::optional<JsonSyntaxError> read_json(std::span<char> text, JsonSyntax syntax
                                rapidjson::kParseTrailingCommasFlag | rapidjson::kParseNanAndInfFlag;
   rapidjson::InsituStringStream stream(text.data());
   rapidjson::Reader reader;
-  JsonHandler handler(visitor);
+  JsonHandler handler({text.data(), text.size()}, visitor);
   rapidjson::ParseResult result = syntax == JsonSyntax::strict
                                       ? reader.Parse<strict>(stream, handler)
                                       : reader.Parse<relaxed>(stream, handler);

@@ -54,8 +54,11 @@ struct JsonSyntaxError {
   std::string cause;
 };
 
+/// The parser reads this many bytes at a time.
+inline constexpr std::size_t json_padding = 16;
+
 /// Reads one document and builds no tree, which a header of a million tensors needs. `text` is
-/// overwritten as its strings are unescaped, and a NUL must follow it in memory.
+/// overwritten as its strings are unescaped, and `json_padding` NULs must follow it in memory.
 /// Throws limit_exceeded for nesting beyond limits::nesting.
 std::optional<JsonSyntaxError> read_json(std::span<char> text, JsonSyntax syntax,
                                          JsonVisitor& visitor);

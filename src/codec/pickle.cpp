@@ -26,7 +26,7 @@ std::optional<std::string> from_latin1(std::string_view text) {
   std::string bytes;
   bytes.reserve(text.size());
   while (!text.empty()) {
-    const std::size_t length = (text[0] & 0x80) == 0 ? 1 : utf8_length(text);
+    const std::size_t length = utf8_length(text);
     if (length == 0 || (length > 1 && (text[0] & 0xfc) != 0xc0)) return std::nullopt;
     bytes += length == 1 ? text[0] : static_cast<char>(text[0] << 6 | (text[1] & 0x3f));
     text.remove_prefix(length);

@@ -41,9 +41,9 @@ class Header final : private JsonVisitor {
 
   void read() {
     const std::size_t length = data_start_ - length_bytes;
-    const Buffer text = allocate_buffer(length + 1);
+    const Buffer text = allocate_buffer(length + json_padding);
     file_->read(length_bytes, {text.get(), length});
-    text.get()[length] = std::byte{0};
+    std::fill_n(text.get() + length, json_padding, std::byte{0});
     reserve_large(entries_, length / shortest_entry_bytes);
     reserve_large(places_, length / shortest_entry_bytes);
     const std::span characters(reinterpret_cast<char*>(text.get()), length);
@@ -139,9 +139,12 @@ class Header final : private JsonVisitor {
     if (!dtype_name) throw data_loss("'dtype' is missing");
     if (!member_.has_shape) throw data_loss("'shape' is missing");
     if (!member_.has_offsets) throw data_loss("'data_offsets' is missing");
-    const auto known = std::ranges::find(stored_dtypes(), *dtype_name, &StoredDType::name);
-    if (known == stored_dtypes().end())
-      throw unimplemented("unknown dtype {}", in_quotes(*dtype_name));
+    if (dtype_ == nullptr || dtype_->name != *dtype_name) {
+      const auto known = std::ranges::find(stored_dtypes(), *dtype_name, &StoredDType::name);
+      if (known == stored_dtypes().end())
+        throw unimplemented("unknown dtype {}", in_quotes(*dtype_name));
+      dtype_ = &*known;
+    }
     if (offsets_.size() != 2 || offsets_[0] < 0 || offsets_[1] < offsets_[0]) {
       throw data_loss("the header is damaged: its offsets are {}", to_string(offsets_));
     }
@@ -149,7 +152,7 @@ class Header final : private JsonVisitor {
     const std::uint64_t size = place.end - place.begin;
     SharedText origin = memory_.name(name);
     Tensor tensor =
-        memory_.stored(known->dtype, shape_, memory_.extent({{file_, place.begin, size}, origin}));
+        memory_.stored(dtype_->dtype, shape_, memory_.extent({{file_, place.begin, size}, origin}));
     if (tensor.bytes() != size) {
       throw data_loss("the header is damaged: {} {} takes {} bytes, not {}", *dtype_name,
                       to_string(tensor.shape()), tensor.bytes(), size);
@@ -165,6 +168,8 @@ class Header final : private JsonVisitor {
   std::vector<Placed> places_;
   IndexMemory memory_;
   HeaderMember member_;
+  /// That of the last tensor, which the next is likely to share.
+  const StoredDType* dtype_ = nullptr;
   // These belong to `member_`, and are reused so that a tensor costs no allocation.
   Shape shape_;
   Shape offsets_;
