@@ -50,20 +50,19 @@ Checkpoint::Checkpoint(std::vector<Entry> entries, Traits traits) {
   // Hashing in a pass of its own lets the processor overlap the table's misses of the cache.
   std::vector<std::uint32_t> hashes;
   hashes.reserve(state->entries.size());
-  for (const Entry& entry : state->entries) hashes.push_back(hash_of(entry.name));
-  for (std::size_t i = 0; i < state->entries.size(); ++i) {
-    const Entry& entry = state->entries[i];
+  for (const Entry& entry : state->entries) {
     if (entry.name.size() > limits::name_bytes) {
       throw limit_exceeded("the name that starts {} is longer than {} bytes",
                            in_quotes(entry.name.substr(0, 60)), limits::name_bytes);
     }
-    const auto matches = [&](std::size_t other) {
-      return state->entries[other].name == entry.name;
-    };
-    if (state->by_name.add(hashes[i], i, matches) != i) {
-      throw invalid_argument("two tensors are named {}", in_quotes(entry.name));
-    }
     if (entry.tie != 0) state->ties[entry.tie].push_back(&entry);
+    hashes.push_back(hash_of(entry.name));
+  }
+  for (std::size_t i = 0; i < state->entries.size(); ++i) {
+    const std::string& name = state->entries[i].name;
+    const auto matches = [&](std::size_t other) { return state->entries[other].name == name; };
+    if (state->by_name.add(hashes[i], i, matches) != i)
+      throw invalid_argument("two tensors are named {}", in_quotes(name));
   }
   state_ = state;
 }
