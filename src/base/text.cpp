@@ -46,14 +46,14 @@ void append_utf8(std::string& text, char32_t code_point) {
 }
 
 bool is_utf8(std::string_view text) {
-  constexpr std::uint64_t top_bits = 0x8080808080808080;
-  while (!text.empty()) {
-    const bool is_ascii = text.size() >= 8 && (load<std::uint64_t>(text.data()) & top_bits) == 0;
-    const std::size_t length = is_ascii ? 8 : utf8_length(text);
-    if (length == 0) return false;
-    text.remove_prefix(length);
-  }
-  return true;
+  // Nearly all text is ASCII, which has no top bit set.
+  std::size_t at = 0;
+  std::uint64_t words = 0;
+  for (; at + 8 <= text.size(); at += 8) words |= load<std::uint64_t>(text.data() + at);
+  for (; at < text.size(); ++at) words |= text[at] & 0x80;
+  if ((words & 0x8080808080808080) == 0) return true;
+  while (const std::size_t length = utf8_length(text)) text.remove_prefix(length);
+  return text.empty();
 }
 
 std::string printable(std::string_view text) {

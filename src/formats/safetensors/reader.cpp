@@ -158,8 +158,7 @@ class Header final : private JsonVisitor {
                       to_string(tensor.shape()), tensor.bytes(), size);
     }
     places_.push_back(place);
-    entries_.push_back(
-        {.name = std::string(name), .tensor = std::move(tensor), .origin = std::move(origin)});
+    entries_.emplace_back(std::string(name), std::move(tensor)).origin = std::move(origin);
   }
 
   SourcePtr file_;
