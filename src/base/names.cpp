@@ -122,7 +122,8 @@ std::size_t common_tail(std::string_view a, std::string_view b, std::string_view
 }
 
 std::pair<std::string_view, std::string_view> split_trailing_number(std::string_view text) {
-  const std::size_t start = text.rend() - std::find_if_not(text.rbegin(), text.rend(), is_digit);
+  std::size_t start = text.size();
+  while (start > 0 && is_digit(text[start - 1])) --start;
   return {text.substr(0, start), text.substr(start)};
 }
 

@@ -25,7 +25,7 @@ std::string label_key(const Entry& entry) {
   return label.empty() ? label : Position(place_key(entry)).skeleton + label;
 }
 
-/// An edit that moves a weight takes its label, so the user's word goes before any label.
+/// An edit that moves a weight drops its label, so the user's word goes before any label.
 std::string unlabelled_place_key(const Entry& entry) {
   return facts_of(entry).label.empty() ? place_key(entry) : "";
 }

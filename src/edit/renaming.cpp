@@ -63,7 +63,6 @@ void carry_facts(std::span<Entry> entries, const NameChange& change, Follow foll
   for (Entry& entry : entries) {
     const std::string* name =
         next != names.end() && next->first == &entry ? &(next++)->second : nullptr;
-
     if (entry.facts) carry_label(entry, name, change);
     if (name != nullptr && becomes_weight(entry, *name)) {
       entry.role = Role::weight;
