@@ -39,8 +39,6 @@ target_compile_features(tensorgraft PUBLIC cxx_std_20)
 target_link_libraries(tensorgraft PRIVATE tensorgraft_dependencies)
 compile_by_folder(tensorgraft)
 precompile_common_headers(tensorgraft)
-# These plan, wait or print, and no benchmark spends its time in them.
-add_folder_option(tensorgraft -O1 audit compat graft huggingface output remote report show)
 include(cmake/report_page.cmake)
 # A fused multiply-add rounds once, so statistics would depend on the processor.
 target_compile_options(tensorgraft PRIVATE -ffp-contract=off)
@@ -58,7 +56,8 @@ target_include_directories(tensorgraft_command PUBLIC src)
 target_compile_definitions(tensorgraft_command PRIVATE TENSORGRAFT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tensorgraft_command PUBLIC tensorgraft tensorgraft_dependencies)
 compile_by_folder(tensorgraft_command)
-add_folder_option(tensorgraft_command -O1 cli)
+# It only parses and prints.
+target_compile_options(tensorgraft_command PRIVATE $<$<CONFIG:Release>:-O1>)
 
 add_executable(tensorgraft_program src/cli/main.cpp)
 set_target_properties(tensorgraft_program PROPERTIES OUTPUT_NAME tensorgraft)

@@ -21,13 +21,3 @@ function(precompile_common_headers target)
     <mutex> <optional> <ranges> <set> <span> <string> <thread> <unordered_map> <unordered_set> <variant>
     <vector> src/base/errors.h src/base/text.h include/tensorgraft/checkpoint.h)
 endfunction()
-
-# Adds a compiler option for the named folders of a target. It goes on the file that CMake generates
-# for each folder, since a source with options of its own is compiled alone.
-function(add_folder_option target option)
-  foreach(folder IN LISTS ARGN)
-    set_source_files_properties(
-      ${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/${target}.dir/Unity/unity_${folder}_cxx.cxx
-      PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:${option}>)
-  endforeach()
-endfunction()
