@@ -88,11 +88,6 @@ void Editor::substitute(std::vector<Replacement> replacements) {
   if (may_collide) require_unique_names([](const Entry& entry) { return entry.origin.string(); });
 }
 
-const std::string& Editor::stem_of(const Entry& companion) const {
-  const auto found = left_behind_.find(companion.name);
-  return found != left_behind_.end() ? found->second : companion.variable;
-}
-
 NameCounts& Editor::name_counts() {
   if (!name_counts_) {
     name_counts_.emplace(entries_.size());

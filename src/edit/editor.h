@@ -23,6 +23,7 @@ class Editor {
   explicit Editor(const Checkpoint& checkpoint);
 
   std::span<const Entry> entries() const { return entries_; }
+  const LeftBehind& left_behind() const { return left_behind_; }
   Traits& traits() { return traits_; }
   char separator() const { return traits_.separator; }
 
@@ -38,12 +39,8 @@ class Editor {
     std::string successor;
   };
   /// Puts any number of entries in the place of each one named. Slots and ties are the caller's
-  /// care.
-  /// Other companions of an entry that goes pass to the entry that `successor` names.
+  /// care. Other companions of an entry that goes pass to the entry that `successor` names.
   void substitute(std::vector<Replacement> replacements);
-
-  /// The name of its weight that a companion's name is made from, which may be a former one.
-  const std::string& stem_of(const Entry& companion) const;
 
   /// Takes what `change` returns, unless that is null, and tells whether it did.
   bool change_extras(const std::function<ExtrasPtr(const Extras&)>& change);

@@ -81,8 +81,8 @@ class Rearranging {
       if (found == followers_.end()) continue;
       for (const std::size_t position : found->second) {
         const Entry& follower = entries_[position];
-        kinds[companion_name(follower.name, editor_.stem_of(follower), "").value_or(follower.name)]
-            .push_back(position);
+        const std::string& stem = stem_of(follower, editor_.left_behind());
+        kinds[companion_name(follower.name, stem, "").value_or(follower.name)].push_back(position);
       }
     }
     return kinds;
@@ -95,11 +95,11 @@ class Rearranging {
       throw invalid_argument("{} cannot follow: not every part of {} has such a slot. {}",
                              in_quotes(first.name), in_quotes(leaders.outputs[0]), without_slots);
     }
+    const std::string& stem = stem_of(first, editor_.left_behind());
     Rearrangement own{inputs, {}};
     for (const std::string& output : leaders.outputs) {
       const std::optional<std::string> name =
-          output == leader.name ? first.name
-                                : companion_name(first.name, editor_.stem_of(first), output);
+          output == leader.name ? first.name : companion_name(first.name, stem, output);
       if (!name && leaders.outputs.size() > 1) {
         throw invalid_argument("{} cannot follow {}, as it is not named after it. {}",
                                in_quotes(first.name), in_quotes(leader.name), without_slots);

@@ -51,6 +51,11 @@ std::optional<std::string> followed_name(const Entry& entry, std::string_view st
 
 }  // namespace
 
+const std::string& stem_of(const Entry& companion, const LeftBehind& left_behind) {
+  const auto found = left_behind.find(companion.name);
+  return found != left_behind.end() ? found->second : companion.variable;
+}
+
 void carry_facts(std::span<Entry> entries, const NameChange& change, Follow follow, NewNames& names,
                  LeftBehind& left_behind) {
   std::unordered_map<std::string_view, const std::string*> renamed;
@@ -70,8 +75,7 @@ void carry_facts(std::span<Entry> entries, const NameChange& change, Follow foll
     }
     if (!is_companion(entry)) continue;
 
-    const auto behind = left_behind.find(entry.name);
-    std::string stem = behind != left_behind.end() ? behind->second : entry.variable;
+    std::string stem = stem_of(entry, left_behind);
     const auto weight = renamed.find(entry.variable);
     if (weight != renamed.end()) entry.variable = *weight->second;
     if (name != nullptr) {

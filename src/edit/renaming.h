@@ -29,6 +29,9 @@ enum class Follow : std::uint8_t { after_last_edit, at_once };
 /// name, that former name.
 using LeftBehind = std::unordered_map<std::string, std::string>;
 
+/// The name of its weight that a companion's name is made from, which may be a former one.
+const std::string& stem_of(const Entry& companion, const LeftBehind& left_behind);
+
 /// Makes the facts of `entries` true for the `names` that `change` is about to give. Adds the
 /// companions that follow at once to `names`, and the others to `left_behind`.
 void carry_facts(std::span<Entry> entries, const NameChange& change, Follow follow, NewNames& names,
