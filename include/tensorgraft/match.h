@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,16 +20,18 @@ struct MatchOptions {
   /// Where both sides have values, compare a few of each tensor's. Otherwise only indexes are read.
   bool use_values = true;
   JobOptions job{};
+  /// Fold the source's adapters and weight norm into its weights, if the target has plain ones.
+  bool fold = true;
 };
 
 /// The largest change on the way. Any of them may come with a reshape or a cast.
-enum class MatchOp : std::uint8_t { copy, transpose, concat, split, resize };
+enum class MatchOp : std::uint8_t { copy, transpose, concat, split, resize, stack, unstack, compute };
 
 std::string_view name_of(MatchOp op);
 
 struct MatchedPair {
   std::string target;
-  /// By their names after the options' edits, in the order joined.
+  /// By their names after the options' edits and any fold, in the order joined.
   std::vector<std::string> sources;
   MatchOp op;
   /// For people.
@@ -46,6 +49,26 @@ struct MatchCandidate {
   std::vector<Edit> edits;
   /// Why the match is not sure of it, for people.
   std::string doubt;
+  /// Where several candidates have these sources: the condition under which this one is right.
+  std::string when{};
+};
+
+/// A layout that the files do not show. The rules assume the usual one.
+struct MatchChoice {
+  /// Another layout. The options of several choices can be taken together, in their order.
+  struct Option {
+    /// The condition under which it is right, for people.
+    std::string when;
+    /// The edits to put before the inferred ones, and after them.
+    std::vector<Edit> first{};
+    std::vector<Edit> last{};
+  };
+
+  std::vector<std::string> targets;
+  /// As in MatchedPair::caveats.
+  std::string question;
+  /// Empty where the files do not give the sizes for any.
+  std::vector<Option> options{};
 };
 
 /// The edits that make a source fit a target, as far as the evidence decides them.
@@ -59,6 +82,7 @@ class Match {
   std::vector<MatchedPair> pairs() const;
   /// A target may have several.
   const std::vector<MatchCandidate>& candidates() const;
+  const std::vector<MatchChoice>& choices() const;
   /// The target's weights that have no sure source, and the source's that serve none.
   const std::vector<std::string>& unmatched() const;
   const std::vector<std::string>& unused() const;
@@ -69,6 +93,8 @@ class Match {
 
   /// The options' edits, then the inferred ones.
   const std::vector<Edit>& edits() const;
+  /// The same, with these options of choices().
+  std::vector<Edit> edits_with(std::span<const MatchChoice::Option> options) const;
   /// The same as a rules file, with the evidence and the candidates in comments.
   std::string rules() const;
   /// The rules, or for a program the pairs too.

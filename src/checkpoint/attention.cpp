@@ -28,8 +28,12 @@ constexpr auto known_layouts = std::to_array<KnownLayout>({
      RotaryLayout::pairs},
     {"transformers", "bloom", RotaryLayout::none, QkvLayout::by_head},
     {"transformers", "gpt2", RotaryLayout::none, QkvLayout::in_order},
-    {"gguf", "llama", RotaryLayout::pairs},
-    {"gguf", "qwen2 qwen3", RotaryLayout::halves},
+    {"gguf", "llama baichuan internlm2 cohere2 olmo granite", RotaryLayout::pairs},
+    {"gguf",
+     "qwen2 qwen2moe qwen3 qwen3moe gemma gemma2 gemma3 phi2 phi3 stablelm olmo2 starcoder2 "
+     "gptneox falcon",
+     RotaryLayout::halves},
+    {"gguf", "bloom gpt2", RotaryLayout::none},
 });
 
 bool has_metas_name(const Entry& entry) {
@@ -65,6 +69,7 @@ AttentionLayout::AttentionLayout(const Settings* settings) {
     rotary = known.rotary;
     qkv = known.qkv;
   }
+  if (settings->library == "gguf") qkv = QkvLayout::in_order;
   const auto alibi = settings->behaviour.find("alibi");
   if (alibi != settings->behaviour.end() && alibi->second == "true") rotary = RotaryLayout::none;
 }

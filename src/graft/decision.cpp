@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "checkpoint/lineage.h"
-#include "match/dtypes.h"
+#include "match/model/dtypes.h"
 
 namespace tensorgraft {
 

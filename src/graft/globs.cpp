@@ -10,8 +10,8 @@
 #include "checkpoint/labels.h"
 #include "checkpoint/lookup.h"
 #include "graft/advice/inference.h"
-#include "match/numbered.h"
-#include "match/rules.h"
+#include "match/model/numbered.h"
+#include "match/rules/rules.h"
 
 namespace tensorgraft {
 namespace {

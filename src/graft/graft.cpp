@@ -22,7 +22,7 @@
 #include "graft/result.h"
 #include "graft/resume/resume.h"
 #include "graft/resume/trainer_folder.h"
-#include "match/rules.h"
+#include "match/rules/rules.h"
 
 namespace tensorgraft {
 namespace {
@@ -61,7 +61,7 @@ GraftOptions prepared_for_auto(const Checkpoint& source, const Checkpoint& targe
 std::optional<Inference> inference_for_auto(const Checkpoint& source, const Checkpoint& target,
                                             const GraftOptions& options) {
   if (!options.infer_edits) return std::nullopt;
-  return Inference(apply_edits(source, options.edits), target, {.job = options.job});
+  return Inference(apply_edits(source, options.edits), target, {.job = options.job, .fold = false});
 }
 
 ResumedRun sides_of(const Checkpoint& source, const Checkpoint& target,

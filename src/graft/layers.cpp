@@ -6,8 +6,8 @@
 
 #include "base/names.h"
 #include "base/text.h"
-#include "match/numbered.h"
-#include "match/orientation.h"
+#include "match/model/numbered.h"
+#include "match/model/orientation.h"
 #include "tensor/impl.h"
 
 namespace tensorgraft {

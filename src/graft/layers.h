@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "graft/decision.h"
-#include "match/model.h"
+#include "match/model/model.h"
 
 namespace tensorgraft {
 

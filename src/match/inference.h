@@ -3,14 +3,14 @@
 #include <string>
 #include <vector>
 
-#include "match/link.h"
+#include "match/layout/link.h"
 #include "tensorgraft/match.h"
 
 namespace tensorgraft::matching {
 
-/// All links between two models, from each kind of evidence in turn. Adds to `notes` what it left
+/// All links between two models, from their names, shapes, values and settings. Adds to `notes` what it left
 /// aside, and why.
-Links infer_links(Model& source, Model& target, const MatchOptions& options,
+Links infer_links(const Model& source, const Model& target, const MatchOptions& options,
                   std::vector<std::string>& notes);
 
 }  // namespace tensorgraft::matching

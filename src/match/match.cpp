@@ -2,16 +2,17 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
 
 #include "base/format.h"
 #include "base/json_writer.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "checkpoint/naming.h"
+#include "edit/adapters/adapter.h"
+#include "edit/adapters/fold.h"
 #include "match/inference.h"
-#include "match/rules.h"
-#include "match/rules_text.h"
+#include "match/rules/rules.h"
+#include "match/rules/rules_text.h"
 
 namespace tensorgraft {
 namespace {
@@ -19,13 +20,28 @@ namespace {
 using matching::Link;
 using matching::Step;
 
-MatchOp op_of(const Link& link) {
+MatchOp op_of(const Link& link, const Link* first) {
+  const matching::Recipe& recipe = link.recipe();
+  if (link.stacked > 0) return link.sources.size() > 1 ? MatchOp::stack : MatchOp::unstack;
   if (link.sources.size() > 1) return MatchOp::concat;
-  if (link.targets.size() > 1) return MatchOp::split;
-  if (std::ranges::any_of(link.transform->after[0], &Step::changes_size)) return MatchOp::resize;
-  return std::ranges::count(link.transform->before[0], Step::Kind::permute, &Step::kind) > 0
-             ? MatchOp::transpose
-             : MatchOp::copy;
+  if (link.targets.size() > 1 || recipe.has(Step::Kind::slice)) return MatchOp::split;
+  const MatchOp before = first != nullptr ? op_of(*first, nullptr) : MatchOp::copy;
+  if (before != MatchOp::copy && before != MatchOp::transpose) return before;
+  if (recipe.has(Step::Kind::resize)) return MatchOp::resize;
+  if (recipe.has(Step::Kind::permute) != (before == MatchOp::transpose)) return MatchOp::transpose;
+  return recipe.has(Step::Kind::compute) ? MatchOp::compute : MatchOp::copy;
+}
+
+/// The options' edits, and a fold where the target has plain weights for the source's factors.
+std::vector<Edit> preparation_of(const Checkpoint& source, const Checkpoint& target, const MatchOptions& options) try {
+  std::vector<Edit> edits = options.edits;
+  if (!options.fold || !has_factored_weights(source.entries()) || has_factored_weights(target.entries()) || is_adapter_alone(source)) return edits;
+  edits.push_back({"fold"});
+  apply_edits(source, edits);
+  return edits;
+} catch (const Error&) {
+  // No file may state an adapter's strength. A note then says that it is left out.
+  return options.edits;
 }
 
 std::vector<std::string> free_weights_of(const matching::Model& model) {
@@ -45,36 +61,33 @@ std::vector<std::string> free_weights_of(const matching::Model& model) {
 }  // namespace
 
 std::string_view name_of(MatchOp op) {
-  constexpr std::array names{"copy", "transpose", "concat", "split", "resize"};
+  constexpr std::array names{"copy", "transpose", "concat", "split", "resize", "stack", "unstack", "compute"};
   return names.at(static_cast<std::size_t>(op));
 }
 
 struct Match::State {
   State(const Checkpoint& from, Checkpoint into, const MatchOptions& options)
-      : source(apply_edits(from, options.edits)),
+      : edits(preparation_of(from, into, options)),
+        prepared(edits.size()),
+        source(apply_edits(from, edits)),
         target(std::move(into)),
         source_model(source, pair_by_labels(source, target)),
         target_model(target),
         links(matching::infer_links(source_model, target_model, options, warnings)),
         rules(matching::rules_for(source_model, target_model, links)),
-        given(options.edits),
-        edits(options.edits),
         unmatched(free_weights_of(target_model)),
         unused(free_weights_of(source_model)),
         link_of(target.all_entries().size()) {
     for (const matching::Rule& rule : rules.sure) edits.push_back(rule.edit);
-    std::map<std::string_view, std::vector<std::string>> by_caveat;
     for (const Link& link : links) {
       if (!link.is_sure()) continue;
       for (const matching::Weight* weight : link.targets) {
         link_of[weight->entry - target.all_entries().data()] = &link;
         if (!weight->entry->implied) ++matched;
-        for (const std::string& caveat : link.transform->caveats)
-          by_caveat[caveat].push_back(weight->entry->name);
       }
     }
-    for (const auto& [caveat, names] : by_caveat)
-      warnings.push_back(formatted("{}: {}", matching::summary_of(names), caveat));
+    for (const MatchChoice& choice : rules.choices)
+      warnings.push_back(formatted("{}: {}", matching::summary_of(choice.targets), choice.question));
   }
 
   /// Calls `visit` with a target, its sources, the op, the evidence and the caveats.
@@ -96,8 +109,9 @@ struct Match::State {
         }
         const std::string_view evidence = link->transform->evidence;
         if (sources.size() != link->sources.size()) continue;
-        visit(entry, sources, op_of(*link), leader.empty() ? evidence : "follows its variable",
-              link->transform->caveats);
+        const Link* first = link->original != nullptr ? link_to(link->original->entry) : nullptr;
+        visit(entry, sources, op_of(*link, first), leader.empty() ? evidence : "follows its variable",
+              link->transform->questions);
       } else if (entry.role == Role::optimizer || entry.role == Role::step) {
         sources.push_back(source.find(entry.name));
         if (sources[0] != nullptr) visit(entry, sources, MatchOp::copy, "the same name", {});
@@ -105,6 +119,9 @@ struct Match::State {
     }
   }
 
+  std::vector<Edit> edits;
+  /// How many of them come before the inferred ones.
+  std::size_t prepared;
   Checkpoint source;
   Checkpoint target;
   matching::Model source_model;
@@ -112,8 +129,6 @@ struct Match::State {
   std::vector<std::string> warnings;
   matching::Links links;
   matching::RuleSet rules;
-  std::vector<Edit> given;
-  std::vector<Edit> edits;
   std::vector<std::string> unmatched;
   std::vector<std::string> unused;
   /// For each entry of the target.
@@ -128,19 +143,32 @@ std::vector<MatchedPair> Match::pairs() const {
   std::vector<MatchedPair> pairs;
   state_->for_each_pair([&](const Entry& target, const std::vector<const Entry*>& sources,
                             MatchOp op, std::string_view evidence,
-                            const std::vector<std::string>& caveats) {
-    pairs.push_back({target.name, {}, op, std::string(evidence), caveats});
+                            std::span<const matching::Question> questions) {
+    pairs.push_back({target.name, {}, op, std::string(evidence)});
+    for (const matching::Question& question : questions) pairs.back().caveats.push_back(question.text);
     for (const Entry* source : sources) pairs.back().sources.push_back(source->name);
   });
   return pairs;
 }
 
 const std::vector<MatchCandidate>& Match::candidates() const { return state_->rules.candidates; }
+const std::vector<MatchChoice>& Match::choices() const { return state_->rules.choices; }
 const std::vector<std::string>& Match::unmatched() const { return state_->unmatched; }
 const std::vector<std::string>& Match::unused() const { return state_->unused; }
 const std::vector<std::string>& Match::warnings() const { return state_->warnings; }
 const std::vector<Edit>& Match::edits() const { return state_->edits; }
 bool Match::empty() const { return state_->matched == 0; }
+
+std::vector<Edit> Match::edits_with(std::span<const MatchChoice::Option> options) const {
+  std::vector<Edit> all = edits();
+  auto first = static_cast<std::ptrdiff_t>(state_->prepared);
+  for (const MatchChoice::Option& option : options) {
+    all.insert(all.begin() + first, option.first.begin(), option.first.end());
+    all.insert(all.end(), option.last.begin(), option.last.end());
+    first += std::ssize(option.first);
+  }
+  return all;
+}
 
 std::string Match::summary() const {
   return formatted("{} of {} matched, with {}", with_commas(state_->matched),
@@ -149,7 +177,7 @@ std::string Match::summary() const {
 }
 
 std::string Match::rules() const {
-  return matching::rules_text(*this, state_->source, state_->target, state_->given, state_->rules);
+  return matching::rules_text(*this, state_->source, state_->target, std::span(state_->edits).first(state_->prepared), state_->rules);
 }
 
 std::string Match::render(Rendering rendering) const {
@@ -158,7 +186,7 @@ std::string Match::render(Rendering rendering) const {
   json.begin_object().key("pairs").begin_array();
   state_->for_each_pair([&](const Entry& target, const std::vector<const Entry*>& sources,
                             MatchOp op, std::string_view evidence,
-                            std::span<const std::string> /*caveats*/) {
+                            std::span<const matching::Question> /*questions*/) {
     json.begin_object().key("target").string(target.name).key("sources").begin_array();
     for (const Entry* source : sources) json.string(source->name);
     json.end().key("op").string(name_of(op)).key("evidence").string(evidence).end();
@@ -167,6 +195,16 @@ std::string Match::render(Rendering rendering) const {
   for (const MatchCandidate& candidate : candidates()) {
     json.begin_object().key("targets").strings(candidate.targets);
     json.key("sources").strings(candidate.sources).key("doubt").string(candidate.doubt).end();
+  }
+  json.end().key("choices").begin_array();
+  for (const MatchChoice& choice : choices()) {
+    json.begin_object().key("targets").strings(choice.targets).key("question").string(choice.question).key("options").begin_array();
+    for (const MatchChoice::Option& option : choice.options) {
+      std::string text;
+      for (const Edit& edit : edits_with({&option, 1})) text += matching::line_of(edit) + "\n";
+      json.begin_object().key("when").string(option.when).key("rules").string(text).end();
+    }
+    json.end().end();
   }
   json.end().key("unmatched").strings(unmatched()).key("unused").strings(unused());
   return json.key("warnings").strings(warnings()).key("rules").string(rules()).end().finish();

@@ -12,11 +12,10 @@
 #include "checkpoint/facts.h"
 #include "checkpoint/lookup.h"
 #include "edit/verbs.h"
-#include "graft/advice/attention.h"
 #include "graft/checks/checks.h"
 #include "graft/globs.h"
 #include "graft/report/findings.h"
-#include "match/rules.h"
+#include "match/rules/rules.h"
 
 namespace tensorgraft {
 namespace {
@@ -90,10 +89,8 @@ std::set<const Decision*> offer_candidates(const Plan& plan, const Inference& in
     const std::string when =
         "they should start from the source's " +
         summary_of(inference.shown(candidate.sources), plan.source.traits().separator);
-    const std::optional<Choice::Option> by_head = option_by_head(plan, candidate.edits);
-    std::vector<Choice::Option>& options = found->second.options;
-    if (by_head) options.push_back({by_head->flags, when + ", and " + by_head->when});
-    options.push_back({flags, by_head ? when + ", and the parts lie one after another" : when});
+    found->second.options.push_back(
+        {flags, candidate.when.empty() ? when : when + ", and " + candidate.when});
   }
   for (auto& [members, choice] : choices) {
     const Decisions group(members.begin(), members.end());
@@ -190,7 +187,7 @@ void advise_on_rest(const Plan& plan, const Inference& inference, Counsel& couns
 }
 
 /// A choice to add `flags`, if a pair that they bring about has a caveat.
-std::optional<Choice> choice_for_caveats(const Plan& edited, const Decisions& changed,
+std::optional<Choice> choice_for_caveats(const Decisions& changed,
                                          const Inference& inference, const Flags& flags) {
   Choice choice;
   std::vector<std::string> caveats;
@@ -208,10 +205,7 @@ std::optional<Choice> choice_for_caveats(const Plan& edited, const Decisions& ch
       "the source has these, but their values may need more: " + joined(caveats, ". Also, ");
   choice.options = {
       {flags, "they need nothing more; otherwise amend the rules of `tensorgraft match`"}};
-  if (const auto by_head = option_by_head(edited, inference.edits()))
-    choice.options.push_back(*by_head);
-  for (const Choice::Option& option : rotary_options(edited))
-    choice.options.push_back({flags + option.flags, option.when});
+  std::ranges::move(inference.other_layouts(), std::back_inserter(choice.options));
   return choice;
 }
 
@@ -253,7 +247,7 @@ void add_advice(const Plan& plan, const GraftOptions& options, const Inference& 
     return;
   }
   const Decisions changed = changed_decisions(plan, *edited);
-  if (std::optional<Choice> choice = choice_for_caveats(*edited, changed, inference, flags)) {
+  if (std::optional<Choice> choice = choice_for_caveats(changed, inference, flags)) {
     audit.choices.push_back(std::move(*choice));
     return;
   }
@@ -281,7 +275,11 @@ void add_advice(const Plan& plan, const GraftOptions& options, const Inference& 
 void spell_out_inferred_edits(const Plan& plan, const GraftOptions& options,
                               const Inference& inference, Audit& audit) {
   const Flags flags = edit_flags_for(plan, options, inference.edits());
-  if (flags.empty() || std::ranges::none_of(audit.choices, has_edits)) return;
+  const std::vector<Choice::Option> spelled_out = inference.other_layouts();
+  const auto follows = [&](const Choice& choice) {
+    return has_edits(choice) && (spelled_out.empty() || choice.options[0].flags != spelled_out[0].flags);
+  };
+  if (flags.empty() || std::ranges::none_of(audit.choices, follows)) return;
   audit.choices.insert(audit.choices.begin(),
                        {{},
                         "the edits in the next choices follow those of --auto, which come last "

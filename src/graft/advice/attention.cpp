@@ -2,11 +2,9 @@
 
 #include <algorithm>
 
-#include "base/format.h"
-#include "base/text.h"
 #include "checkpoint/lineage.h"
-#include "match/heads.h"
-#include "match/rules.h"
+#include "match/layout/heads.h"
+#include "match/rules/rules.h"
 
 namespace tensorgraft {
 namespace {
@@ -63,37 +61,9 @@ std::vector<Choice::Option> rotary_options(const Plan& plan) {
         (from == unknown && (to == unknown || to == after)) || (from == before && to == unknown);
     Flags flags = is_open ? rotary_flags(plan, after) : Flags();
     if (flags.empty()) continue;
-    options.push_back(
-        {std::move(flags),
-         after == pairs
-             ? "the old model rotates the two halves of each head, as transformers' Llama does, "
-               "and "
-               "the new one rotates neighbouring rows, as Meta's does"
-             : "the old model rotates neighbouring rows, as Meta's Llama does, and the new one "
-               "rotates the two halves of each head, as transformers' does"});
+    options.push_back({std::move(flags), std::string(matching::condition_for(after))});
   }
   return options;
-}
-
-std::optional<Choice::Option> option_by_head(const Plan& plan, std::span<const Edit> edits) {
-  const std::int64_t groups = stated_heads(plan).key_heads;
-  std::vector<Edit> changed(edits.begin(), edits.end());
-  bool is_open = false;
-  for (Edit& edit : changed) {
-    if ((edit.verb != "split" && edit.verb != "concat") || groups < 2) continue;
-    const bool is_split = edit.verb == "split";
-    const matching::Meaning parts = matching::meaning_of(edit.arguments[is_split ? 2 : 0]);
-    if (!matching::all_of(parts.concepts, is::qkv) ||
-        AttentionLayout(is_split ? plan.source : plan.target).qkv != QkvLayout::unknown ||
-        contains(edit.arguments[1], "/"))
-      continue;
-    edit.arguments[1] += formatted("/{}", groups);
-    is_open = true;
-  }
-  if (!is_open) return std::nullopt;
-  return Choice::Option{
-      flags_of(changed),
-      "the fused layers hold queries, keys and values head by head, as GPT-NeoX's do"};
 }
 
 }  // namespace tensorgraft

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-#include <span>
 #include <vector>
 
 #include "checkpoint/attention.h"
@@ -20,9 +18,5 @@ Flags rotary_flags(const Plan& plan, RotaryLayout layout);
 
 /// An option for each change of rotary layout that the settings neither decide nor rule out.
 std::vector<Choice::Option> rotary_options(const Plan& plan);
-
-/// `edits`, with queries, keys and values cut or joined head by head. Empty unless the settings
-/// give the number of heads, and leave that open.
-std::optional<Choice::Option> option_by_head(const Plan& plan, std::span<const Edit> edits);
 
 }  // namespace tensorgraft

@@ -5,10 +5,11 @@
 #include <unordered_set>
 #include <utility>
 
+#include "base/text.h"
 #include "checkpoint/labels.h"
 #include "checkpoint/naming.h"
 #include "graft/globs.h"
-#include "match/positions.h"
+#include "match/layout/positions.h"
 #include "tensor/kinds.h"
 
 namespace tensorgraft {
@@ -94,7 +95,7 @@ Inference::Inference(const Checkpoint& source, const Checkpoint& target,
     : match_(at_target_sizes(source, target), target, options), source_(source) {
   for (MatchedPair& pair : match_.pairs())
     pairs_.try_emplace(pair.target).first->second = std::move(pair);
-  for (const auto& [targets, sources, edits, doubt] : match_.candidates()) {
+  for (const auto& [targets, sources, edits, doubt, when] : match_.candidates()) {
     for (std::size_t i = 0; i < targets.size(); ++i)
       candidates_[targets[i]].push_back(sources[i * sources.size() / targets.size()]);
   }
@@ -108,6 +109,26 @@ const MatchedPair* Inference::pair_for(const Entry& target) const {
 std::span<const std::string> Inference::candidates_for(const Entry& target) const {
   const auto found = candidates_.find(target.name);
   return found != candidates_.end() ? found->second : std::span<const std::string>();
+}
+
+std::vector<Choice::Option> Inference::other_layouts() const {
+  constexpr std::size_t most_layouts = 16;
+  std::vector<std::vector<MatchChoice::Option>> combinations(1);
+  for (const MatchChoice& choice : match_.choices()) {
+    for (const auto& others : std::vector(combinations)) {
+      for (const MatchChoice::Option& option : choice.options) {
+        if (others.empty() || combinations.size() <= most_layouts)
+          combinations.emplace_back(others).push_back(option);
+      }
+    }
+  }
+  std::vector<Choice::Option> options;
+  for (const auto& combination : std::span(combinations).subspan(1)) {
+    std::vector<std::string> conditions;
+    for (const MatchChoice::Option& option : combination) conditions.push_back(option.when);
+    options.push_back({flags_of(match_.edits_with(combination)), joined(conditions, "; and ")});
+  }
+  return options;
 }
 
 std::vector<std::string> Inference::shown(std::span<const std::string> names) const {
@@ -142,7 +163,7 @@ Inference infer_for(const Plan& plan, const GraftOptions& options) {
   }
   return {without_entries(plan.source, sources),
           without_entries(plan.target, targets),
-          {.use_values = false}};
+          {.use_values = false, .fold = false}};
 }
 
 }  // namespace tensorgraft

@@ -24,6 +24,10 @@ class Inference {
   /// The sources that the match could not decide among. Empty for any other target.
   std::span<const std::string> candidates_for(const Entry& target) const;
 
+  /// The flags for each other layout that the match leaves open, and for each combination of those.
+  /// They spell out all of its edits.
+  std::vector<Choice::Option> other_layouts() const;
+
   /// These names of the source, as people know them.
   std::vector<std::string> shown(std::span<const std::string> names) const;
 

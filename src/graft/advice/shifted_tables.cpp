@@ -4,7 +4,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "graft/advice/advice.h"
-#include "match/numbered.h"
+#include "match/model/numbered.h"
 
 namespace tensorgraft {
 namespace {

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "graft/advice/advice.h"
 #include "graft/indices/feature_list.h"
-#include "match/numbered.h"
+#include "match/model/numbered.h"
 #include "tensor/impl.h"
 
 namespace tensorgraft {

@@ -10,9 +10,7 @@
 #include "checkpoint/settings.h"
 #include "edit/adapters/adapter.h"
 #include "edit/adapters/fold.h"
-#include "graft/advice/attention.h"
 #include "graft/globs.h"
-#include "match/heads.h"
 
 namespace tensorgraft {
 namespace {
@@ -135,8 +133,7 @@ void check_caveats(const Plan& plan, const Inference& applied, Auditor& auditor)
     check_doubt(plan,
                 {"match", decisions,
                  "--auto found sources for these, but their values may need more: " + caveat,
-                 caveat == matching::caveat_about_rotation ? rotary_options(plan)
-                                                           : std::vector<Choice::Option>(),
+                 applied.other_layouts(),
                  "they need nothing more; otherwise amend the rules of `tensorgraft match`, and "
                  "give them with --rules"},
                 auditor);

@@ -11,7 +11,7 @@
 #include "checkpoint/naming.h"
 #include "graft/checks/checks.h"
 #include "graft/globs.h"
-#include "match/numbered.h"
+#include "match/model/numbered.h"
 
 namespace tensorgraft {
 namespace {

@@ -8,7 +8,7 @@
 #include "checkpoint/naming.h"
 #include "checkpoint/settings.h"
 #include "graft/checks/checks.h"
-#include "match/numbered.h"
+#include "match/model/numbered.h"
 #include "tensor/stream.h"
 
 namespace tensorgraft {

@@ -11,8 +11,8 @@
 #include "graft/globs.h"
 #include "graft/indices/indices.h"
 #include "graft/shard_names.h"
-#include "match/positions.h"
-#include "match/rules.h"
+#include "match/layout/positions.h"
+#include "match/rules/rules.h"
 #include "tensor/impl.h"
 
 namespace tensorgraft {

@@ -3,7 +3,7 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "graft/indices/concatenation.h"
-#include "match/numbered.h"
+#include "match/model/numbered.h"
 
 namespace tensorgraft {
 namespace {

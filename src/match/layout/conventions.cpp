@@ -1,0 +1,201 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "base/names.h"
+#include "base/text.h"
+#include "checkpoint/lineage.h"
+#include "checkpoint/settings.h"
+#include "match/layout/heads.h"
+#include "match/layout/layout.h"
+
+namespace tensorgraft::matching {
+namespace {
+
+/// The types of model whose norms multiply by one plus their weight. GGUF stores the sum.
+constexpr auto types_with_norms_less_one = std::to_array<std::string_view>(
+    {"gemma", "gemma2", "gemma3", "gemma3_text", "paligemma", "recurrent_gemma"});
+
+bool has_norms_less_one(const Settings* settings) {
+  return settings != nullptr && is_among(settings->model_type, types_with_norms_less_one);
+}
+
+/// Empty where the library or the type of model is not known.
+std::optional<bool> stores_norms_less_one(const Settings* settings) {
+  if (settings != nullptr && settings->library == "gguf") return false;
+  if (has_norms_less_one(settings)) return settings->library == "transformers" ? std::optional(true) : std::nullopt;
+  return AttentionLayout(settings).rotary != RotaryLayout::unknown ? std::optional(false) : std::nullopt;
+}
+
+Alternative with_halves_swapped(const Link& link, std::string when) {
+  const bool is_for_source = link.sources.size() == 1;
+  const Weight& fused = *(is_for_source ? link.sources : link.targets)[0];
+  const std::size_t axis = link.stacked > 0 || fused.shape().size() > 2 ? link.recipe().axis + (link.stacked > 0 ? 1 : 0) : output_axis(fused);
+  return {std::move(when), is_for_source, {{reorder_step(axis, std::array<std::size_t, 2>{1, 0})}}};
+}
+
+class Conventions {
+ public:
+  Conventions(const Model& source, const Model& target, const Links& links)
+      : from_(source.checkpoint().traits().settings.get()),
+        to_(target.checkpoint().traits().settings.get()),
+        heads_(source, target) {
+    const auto by_name = [](const Link& link) { return link.transform->has_same_name; };
+    is_one_code_base_ = 2 * std::ranges::count_if(links, by_name) > std::ssize(links);
+    const Layer* last = nullptr;
+    std::set<const Transform*> seen;
+    for (const Link& link : links) {
+      const Layer& layer = link.to();
+      if (!layer.is_matrix() || (layer.main().shape().size() == 2 && !seen.insert(link.transform.get()).second)) continue;
+      const Shape signature = signature_of(layer.main());
+      has_attention_ |= any_of(layer.concepts, is::attention);
+      if (link.targets[0]->leaf == Leaf::weight) outputs_.insert(signature[0]);
+      inputs_.insert(signature.size() > 1 ? signature[1] : 1);
+      if (layer.main().shape().size() < 3 || layer.is_bare) continue;
+      if (last == nullptr || (target.keeps_definition_order() ? last->position < layer.position : natural_less(last->path, layer.path))) {
+        last = &layer;
+        convolution_ = {&link.from(), &layer};
+      }
+    }
+  }
+
+  /// Returns other candidates for the link's weights, if it makes the link one.
+  std::vector<Transform> apply(const Link& link, Transform& transform) const {
+    const Layer& from = link.from();
+    const Layer& to = link.to();
+    // One library has one layout for each type of model.
+    const bool is_same_type = from_ != nullptr && to_ != nullptr && !to_->model_type.empty() &&
+                              from_->model_type == to_->model_type && from_->library == to_->library;
+    const bool keeps_name = is_same_type || transform.has_same_name ||
+                            (is_one_code_base_ && from.path.ends_with(to.path.substr(leaf_start(to.path))));
+    std::vector<Transform> others = is_same_type && link.is_single() ? std::vector<Transform>() : heads_.arrange_parts(link, transform);
+    heads_.arrange_rotation(link, keeps_name, transform);
+    offset_norm(link, keeps_name, transform);
+    flatten(link, transform);
+    if (!keeps_name) order_halves(link, transform);
+    if (transform.has_assumed_role && !is_same_type) {
+      const bool is_attention = any_of(from.concepts | to.concepts, is::qkv);
+      transform.questions.push_back({is_attention ? "only their numbers say which of these make the queries, the keys and the values"
+                                                  : "only their numbers say which of these is the gate"});
+      if (!is_attention && link.is_single())
+        transform.questions.back().alternatives.push_back({.when = "the second is the gate", .swaps = true});
+    }
+    if (link.targets[0]->leaf == Leaf::weight && from.at(Leaf::bias).is_free() && !to.has(Leaf::bias))
+      transform.questions.push_back({"the source adds a bias here, for which the target has no place"});
+    if (from.orientation != to.orientation && any_of(from.concepts | to.concepts, is::recurrent))
+      transform.questions.push_back({"frameworks differ in the order of a recurrent layer's gates and in its biases"});
+    return others;
+  }
+
+ private:
+  void offset_norm(const Link& link, bool keeps_name, Transform& transform) const {
+    const Layer& layer = link.to();
+    if ((!has_norms_less_one(from_) && !has_norms_less_one(to_)) || layer.is_matrix() || layer.has(Leaf::bias) ||
+        !any_of(layer.concepts | link.from().concepts, is::norm) || is_computed(*link.sources[0]->entry))
+      return;
+    const std::optional<bool> from = stores_norms_less_one(from_);
+    const std::optional<bool> to = stores_norms_less_one(to_);
+    if (from && to ? from == to : keeps_name) return;
+    const bool adds = from.value_or(!to.value_or(false));
+    const Alternative offset{adds ? "only the old model multiplies by one plus the weight"
+                                  : "only the new model multiplies by one plus the weight",
+                             false, {{compute_step(adds ? "[<]+1" : "[<]-1")}}};
+    if (from && to) return transform.add(offset);
+    transform.questions.push_back({"some implementations of this type of model store their norms less one", {offset}});
+  }
+
+  /// A dense layer whose inputs are no layer's outputs, but a multiple of the last convolution's,
+  /// reads its map. torch flattens that with the channels first, and the others with them last.
+  void flatten(const Link& link, Transform& transform) const {
+    const Weight& weight = *link.sources[0];
+    const auto is_torchs = [](const Layer* layer) { return layer->orientation == Orientation::outputs_first; };
+    if (convolution_[0] == nullptr || is_torchs(convolution_[0]) == is_torchs(convolution_[1]) ||
+        !link.is_single() || weight.leaf != Leaf::weight || weight.shape().size() != 2 || is_reordered(*weight.entry) ||
+        any_of(link.to().concepts, is::feed_forward | is::attention | is::embedding | is::state))
+      return;
+    const std::size_t axis = 1 - output_axis(weight);
+    const std::int64_t inputs = weight.shape()[axis];
+    const std::int64_t channels = signature_of(convolution_[1]->main())[0];
+    if (channels < 2 || inputs % channels != 0 || outputs_.count(inputs) > (weight.shape()[1 - axis] == inputs ? 1U : 0U))
+      return;
+    const std::int64_t pixels = inputs / channels;
+    const Shape sizes = is_torchs(convolution_[0]) ? Shape{1, channels, pixels, 1} : Shape{1, pixels, channels, 1};
+    const Alternative layout{"it follows a flatten", true, {{regroup_step(weight.shape(), axis, sizes)}}};
+    const auto side = std::llround(std::sqrt(static_cast<double>(pixels)));
+    if (side * side == pixels && convolution_[1]->main().shape().size() == 4 && !has_attention_ && !any_of(link.to().concepts, is::recurrent)) {
+      transform.evidence += "; it reads a flattened map, whose channels lie first on one side only";
+      return transform.add(layout);
+    }
+    transform.questions.push_back({"if it follows a flatten, one side has the channels first and the other last", {layout}});
+  }
+
+  /// Libraries order a gate and its values both ways, and so they do a norm's scale and its shift.
+  void order_halves(const Link& link, Transform& transform) const {
+    const auto names_order = [&](const Layer& layer) {
+      const bool is_reversed = layer.path.substr(leaf_start(layer.path)).starts_with("up");
+      return all_of(layer.own_concepts, is::gate | is::up) && (!is_reversed || !link.is_single());
+    };
+    const Concepts concepts = link.from().concepts | link.to().concepts;
+    if (!link.to().is_matrix() || any_of(concepts, is::qkv)) return;
+    const Shape signature = signature_of(link.to().main());
+    const bool is_gated =
+        link.recipe().sizes.size() == 2 ||
+        (link.is_single() && any_of(concepts, is::feed_forward | is::gate) && signature.size() > 1 && signature[0] > signature[1] &&
+         signature[0] % 2 == 0 && !inputs_.contains(signature[0]) && inputs_.contains(signature[0] / 2));
+    if (is_gated && ((link.sources.size() == 1 && !names_order(link.from())) ||
+                     (link.targets.size() == 1 && !names_order(link.to())))) {
+      transform.questions.push_back({"nothing shows which half of the fused layer is the gate",
+                                     {with_halves_swapped(link, link.is_single() ? "the two models differ in that" : "it is the second half")}});
+    }
+    if (any_of(concepts, is::modulation) && link.is_single() && !link.to().is_bare && !link.from().is_bare &&
+        signature.size() == 2 && signature[0] == 2 * signature[1]) {
+      transform.questions.push_back({"nothing shows whether the scale or the shift comes first",
+                                     {with_halves_swapped(link, "the two models differ in that")}});
+    }
+  }
+
+  static bool is_computed(const Entry& entry) {
+    return std::ranges::any_of(regions_of(entry), [](const auto& region) { return region.kind == Region::Kind::computed; });
+  }
+
+  const Settings* from_;
+  const Settings* to_;
+  Heads heads_;
+  /// Whether most tensors have the same name on both sides.
+  bool is_one_code_base_;
+  bool has_attention_ = false;
+  std::multiset<std::int64_t> outputs_;
+  std::set<std::int64_t> inputs_;
+  /// The last one.
+  Sides<const Layer*> convolution_{};
+};
+
+}  // namespace
+
+void apply_conventions(const Model& source, const Model& target, Links& links) {
+  const Conventions conventions(source, target, links);
+  // Links that shared a transform share the new ones, unless edits have set one apart.
+  using Shared = std::shared_ptr<const Transform>;
+  std::map<std::pair<Shared, bool>, std::vector<Shared>> made;
+  Links candidates;
+  for (Link& link : links) {
+    if (!link.is_sure() || link.transform->is_arranged) continue;
+    std::vector<Shared>& transforms = made[{link.transform, is_reordered(*link.sources[0]->entry)}];
+    if (transforms.empty()) {
+      Transform own = *link.transform;
+      for (Transform& other : conventions.apply(link, own))
+        transforms.push_back(std::make_shared<const Transform>(std::move(other)));
+      transforms.push_back(std::make_shared<const Transform>(std::move(own)));
+    }
+    for (const Shared& transform : transforms) {
+      link.transform = transform;
+      if (transform != transforms.back()) candidates.push_back(link);
+    }
+    link.mark_taken(link.is_sure());
+  }
+  links.insert(links.begin(), candidates.begin(), candidates.end());
+}
+
+}  // namespace tensorgraft::matching

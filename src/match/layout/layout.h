@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "match/layout/link.h"
+#include "match/pairing/pair.h"
+
+// From pairs of layers to the links between their tensors.
+
+namespace tensorgraft::matching {
+
+/// The links that shapes give: transposes, joins, stacks and changes of size.
+Links links_for(const Checkpoint& source, const Checkpoint& target, const Pairs& pairs);
+
+/// The recipe with the square side of a link transposed once more.
+Recipe turned(const Link& link);
+
+/// Gives Keras' and torch's recurrent layers each other's order of gates, and biases.
+void link_recurrent(const Model& source, const Model& target, Links& links);
+
+/// Adds the layouts that no shape shows, where settings and names decide them, and otherwise asks.
+/// It leaves the links alone whose values have shown theirs.
+void apply_conventions(const Model& source, const Model& target, Links& links);
+
+/// The layers that are worth pairing, without those that only repeat others.
+struct Originals {
+  Originals(const Model& source, const Model& target, std::vector<std::string>& notes);
+
+  Sides<Scope> scopes;
+  /// The layers of the target that start as another does: each copy, and then its original.
+  std::vector<std::pair<Layer*, Layer*>> copies;
+};
+
+/// Links the targets that are made from other targets: copies of a network, tied names, and the
+/// lengths of weight norm.
+void link_repeats(const Model& source, const Model& target, const Originals& originals,
+                  Links& links);
+
+}  // namespace tensorgraft::matching

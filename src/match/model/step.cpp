@@ -1,0 +1,110 @@
+#include "match/model/step.h"
+
+#include "base/format.h"
+#include "base/text.h"
+#include "tensor/kinds.h"
+
+namespace tensorgraft::matching {
+namespace {
+
+std::string list_of(const Shape& numbers) {
+  std::vector<std::string> texts;
+  for (const std::int64_t number : numbers) texts.push_back(std::to_string(number));
+  return texts.empty() ? "()" : joined(texts, ",");
+}
+
+std::string axis_of_parts(std::size_t axis, const AttentionLayout& model) {
+  return model.qkv == QkvLayout::by_head ? formatted("{}/{}", axis, model.key_heads)
+                                         : std::to_string(axis);
+}
+
+std::string rotary_line(std::string_view name, std::size_t axis, std::int64_t heads,
+                        std::int64_t rotated, RotaryLayout layout) {
+  return formatted("rotary {} {}{}{} {}", name, axis > 0 ? formatted("{}/", axis) : "", heads,
+                   rotated > 0 ? formatted(":{}", rotated) : "", name_of(layout));
+}
+
+}  // namespace
+
+Step reshape_step(const Shape& shape) {
+  return {Step::Kind::reshape, "reshape < " + list_of(shape), shape};
+}
+
+Step permute_step(const Shape& axes) {
+  return {Step::Kind::permute, axes.size() == 2 ? "transpose <" : "permute < " + list_of(axes),
+          axes};
+}
+
+Step resize_step(const Shape& shape) { return {Step::Kind::resize, "resize < " + list_of(shape)}; }
+
+Step compute_step(std::string_view expression) {
+  return {Step::Kind::compute, formatted("compute > {}", expression)};
+}
+
+Step regroup_step(const Shape& shape, std::size_t axis, const Shape& sizes) {
+  // The other axes join the outermost and the innermost group.
+  Shape grouped = sizes;
+  for (std::size_t other = 0; other < shape.size(); ++other) {
+    if (other != axis) grouped[other < axis ? 0 : 3] *= shape[other];
+  }
+  return {Step::Kind::rearrange, formatted("reshape < {}\npermute < 0,2,1,3\nreshape < {}",
+                                           list_of(grouped), list_of(shape))};
+}
+
+Step reorder_step(std::size_t axis, std::span<const std::size_t> order) {
+  std::vector<std::string> before;
+  std::vector<std::string> after;
+  for (const std::size_t part : order) {
+    before.emplace_back(1, static_cast<char>('a' + before.size()));
+    after.emplace_back(1, static_cast<char>('a' + part));
+  }
+  return {Step::Kind::rearrange, formatted("split < {0} >~{{{1}}}\nconcat <~{{{2}}} {0} >", axis,
+                                           joined(before, ","), joined(after, ","))};
+}
+
+Step rotary_step(std::size_t axis, std::int64_t heads, std::int64_t rotated, RotaryLayout layout) {
+  return {Step::Kind::rearrange, rotary_line("<", axis, heads, rotated, layout)};
+}
+
+Step fused_step(std::size_t axis, const AttentionLayout& from, const AttentionLayout& to) {
+  std::string lines = formatted("split < {0} >~{{q={1},k={2},v={2}}}\n", axis_of_parts(axis, from),
+                                from.heads * from.head_size, from.key_heads * from.head_size);
+  if (from.rotates() && to.rotates() && from.rotary != to.rotary) {
+    const std::int64_t rotated = from.rotary_size < from.head_size ? from.rotary_size : 0;
+    lines += rotary_line("<~q", axis, from.heads, rotated, to.rotary) + "\n";
+    lines += rotary_line("<~k", axis, from.key_heads, rotated, to.rotary) + "\n";
+  }
+  return {Step::Kind::rearrange,
+          lines + formatted("concat <~{{q,k,v}} {} >", axis_of_parts(axis, to))};
+}
+
+std::vector<Edit> edits_of(std::string_view lines, std::string_view pattern,
+                           std::string_view result) {
+  std::vector<Edit> edits;
+  for (const std::string_view line : split(lines, '\n')) {
+    const std::vector<std::string_view> words = split(line, ' ');
+    Edit& edit = edits.emplace_back(Edit{std::string(words[0])});
+    for (const std::string_view word : std::span(words).subspan(1)) {
+      std::string& argument = edit.arguments.emplace_back();
+      for (const char& c : word)
+        argument += c == '<' ? pattern : (c == '>' ? result : std::string_view(&c, 1));
+    }
+  }
+  return edits;
+}
+
+Tensor with_steps(Tensor tensor, std::span<const Step> steps) {
+  for (const auto& [kind, lines, numbers] : steps) {
+    if (kind == Step::Kind::permute) {
+      tensor = permute(tensor, AxisOrder(numbers.begin(), numbers.end()));
+    } else if (kind == Step::Kind::reshape) {
+      tensor = reshape(tensor, numbers);
+    } else {
+      const Checkpoint alone(std::vector<Entry>{{"x", tensor}});
+      tensor = apply_edits(alone, edits_of(lines, "x", "x")).at("x").tensor;
+    }
+  }
+  return tensor;
+}
+
+}  // namespace tensorgraft::matching

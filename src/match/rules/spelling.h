@@ -1,0 +1,21 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "match/rules/rewriter.h"
+
+namespace tensorgraft::matching {
+
+/// One of the rewriter's names, and the name of its target.
+struct Renaming {
+  std::size_t id;
+  std::string_view target;
+  bool is_bare;
+};
+
+/// Adds the rules for all names at once, which leave less for the others to say.
+void respell(Rewriter& names, std::span<const Renaming> renamings, const Checkpoint& source,
+             const Checkpoint& target);
+
+}  // namespace tensorgraft::matching

@@ -1,0 +1,393 @@
+#include "match/values/content.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <map>
+#include <numeric>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+
+#include "base/format.h"
+#include "base/text.h"
+#include "checkpoint/lineage.h"
+#include "checkpoint/lookup.h"
+#include "match/pairing/pair.h"
+#include "match/values/repairs.h"
+#include "tensor/kinds.h"
+
+namespace tensorgraft::matching {
+namespace {
+
+/// In larger models, only the tensors that names leave open are read.
+constexpr std::size_t most_checked = 5000;
+/// More tensors than this that start and end alike are all zeros, or copies of one another.
+constexpr std::size_t most_lookalikes = 24;
+constexpr std::ptrdiff_t most_visited = 256;
+constexpr std::size_t most_parts = 16;
+constexpr std::string_view same_values = "the same values";
+
+/// The tensors of one side that have values to compare, by their first value.
+class Side {
+ public:
+  Side(const Model& model, bool only_free, const JobOptions& job) {
+    for (Layer* layer : model.layers()) {
+      for (Weight& weight : layer->weights) {
+        if (weight.entry == nullptr || layer->is_buffer() || (only_free && !weight.is_free()))
+          continue;
+        const Tensor& tensor = weight.entry->tensor;
+        if (tensor.has_values() && is_floating(tensor.dtype()) && tensor.elements() > 1)
+          weights_.push_back(&weight);
+      }
+    }
+    const std::vector<Ends> ends = ends_of(weights_, job);
+    for (std::size_t i = 0; i < ends.size(); ++i) {
+      ends_[weights_[i]] = ends[i];
+      dtypes_.insert(weights_[i]->dtype());
+      if (std::isfinite(ends[i].first) && !repeats_a_tie(model.checkpoint(), *weights_[i]->entry))
+        by_first_.emplace_back(ends[i].first, weights_[i]);
+    }
+    std::ranges::stable_sort(by_first_, {}, &Start::first);
+  }
+
+  const std::vector<Weight*>& weights() const { return weights_; }
+  bool has(const Weight* weight) const { return ends_.contains(weight); }
+  const Ends& ends(const Weight* weight) const { return ends_.at(weight); }
+
+  /// Those that start with `value`, which is of `dtype`, and that `fits`. None if there are many.
+  template <typename Fits>
+  std::vector<Weight*> starting_with(double value, DType dtype, const Fits& fits) const {
+    double reach = 0;
+    for (const DType own : dtypes_) reach = std::max(reach, Tolerance(dtype, own).reach(value));
+    const auto first = std::ranges::lower_bound(by_first_, value - reach, {}, &Start::first);
+    const auto last = std::ranges::upper_bound(by_first_, value + reach, {}, &Start::first);
+    std::vector<Weight*> found;
+    for (auto at = first; at < last && last - first <= most_visited; ++at) {
+      if (Tolerance(dtype, at->second->dtype()).allows(value, at->first) && fits(*at->second)) {
+        found.push_back(at->second);
+      }
+      if (found.size() > most_lookalikes) return {};
+    }
+    return found;
+  }
+
+ private:
+  using Start = std::pair<double, Weight*>;
+
+  std::vector<Weight*> weights_;
+  std::unordered_map<const Weight*, Ends> ends_;
+  std::unordered_set<DType> dtypes_;
+  std::vector<Start> by_first_;
+};
+
+Tolerance tolerance_of(const Weight& a, const Weight& b) { return {a.dtype(), b.dtype()}; }
+
+/// Every way to lay `source` out in the shape of `target`, the usual one first.
+std::vector<Recipe> layouts_between(const Weight& source, const Weight& target) {
+  constexpr std::size_t highest_rank = 5;
+  std::vector<Recipe> layouts;
+  if (const auto usual = fit({{source.layer}, source.leaf}, {{target.layer}, target.leaf})) layouts.push_back(usual->recipe);
+  const Shape& shape = source.shape();
+  Shape axes(shape.size() <= highest_rank ? shape.size() : 0);
+  std::iota(axes.begin(), axes.end(), 0);
+  for (bool has_more = true; has_more; has_more = std::ranges::next_permutation(axes).found) {
+    Shape reached = axes.empty() ? shape : Shape();
+    for (const std::int64_t axis : axes) reached.push_back(shape[axis]);
+    Recipe layout;
+    if (!std::ranges::is_sorted(axes)) layout.before[0].push_back(permute_step(axes));
+    if (reached != target.shape()) layout.after[0].push_back(reshape_step(target.shape()));
+    const bool is_likely = layout.before[0].empty() || layout.after[0].empty() || shape.size() != target.shape().size();
+    if (is_likely && std::ranges::count(layouts, layout) == 0) layouts.push_back(std::move(layout));
+  }
+  return layouts;
+}
+
+Link link_of(std::vector<Weight*> sources, std::vector<Weight*> targets, Recipe recipe) {
+  return {std::move(sources), std::move(targets), std::make_shared<const Transform>(Transform{std::move(recipe)})};
+}
+
+class ContentSearch {
+ public:
+  ContentSearch(const Model& source, const Model& target, Links& links, const JobOptions& job, bool only_free)
+      : sides_{Side(source, only_free, job), Side(target, only_free, job)}, links_(links) {}
+
+  void run() {
+    // Links whose values agree as they are go first, since any candidate may be the right one.
+    for (const bool repairs : {false, true}) {
+      for (const Link& link : links_) confirm(link, repairs);
+      for (Weight* target : sides_[1].weights()) find_source_of(target, repairs);
+    }
+    for (const std::size_t side : {0, 1}) {
+      for (Weight* fused : sides_[side].weights()) find_parts_of(fused, side);
+    }
+    for (Weight* target : sides_[1].weights()) find_longer_source_of(target);
+    spare_trained_copies();
+    if (!found_.empty()) merge();
+  }
+
+ private:
+  bool is_open(const Weight* weight) const { return !settled_.contains(weight); }
+
+  /// Equal values leave no doubt of any kind.
+  void settle(Link link, const Repair& repair = {}, std::string_view evidence = same_values) {
+    Transform transform{link.recipe(), std::string(evidence)};
+    if (repair) repair(transform.recipe, link);
+    if (transform.recipe.has(Step::Kind::rearrange) || transform.recipe.groups > 1) transform.evidence += ", with rows or columns regrouped";
+    if (transform.recipe.has(Step::Kind::compute)) transform.evidence += ", after some arithmetic";
+    transform.is_arranged = true;
+    if (link.is_sure()) repairs_.try_emplace(link.transform, repair);
+    for (const Weight* target : link.targets) layers_.try_emplace(target->layer, &link.from(), repair);
+    link.transform = std::make_shared<const Transform>(std::move(transform));
+    mark_settled(found_.emplace_back(std::move(link)));
+  }
+
+  void mark_settled(const Link& link) {
+    if (link.original == nullptr) settled_.insert(link.sources.begin(), link.sources.end());
+    settled_.insert(link.targets.begin(), link.targets.end());
+  }
+
+  bool is_comparable(const Link& link) const {
+    const auto are_in = [&](const std::vector<Weight*>& weights, const Side& side) {
+      return std::ranges::all_of(weights, [&](const Weight* weight) { return side.has(weight) && weight->dtype() == weights[0]->dtype(); });
+    };
+    return are_in(link.sources, sides_[0]) && are_in(link.targets, sides_[1]) &&
+           !link.recipe().has(Step::Kind::resize) && !link.transform->is_misfit;
+  }
+
+  bool ends_agree(const Link& link) const {
+    const Tolerance tolerance = tolerance_of(*link.sources[0], *link.targets[0]);
+    return tolerance.allows(sides_[0].ends(link.sources[0]).first, sides_[1].ends(link.targets[0]).first) &&
+           tolerance.allows(sides_[0].ends(link.sources.back()).last, sides_[1].ends(link.targets.back()).last);
+  }
+
+  bool try_repair(const Link& link, const Repair& repair) {
+    Recipe recipe = link.recipe();
+    if (repair) repair(recipe, link);
+    const Likeness likeness = likeness_under(link, recipe);
+    if (likeness == Likeness::constant || (likeness == Likeness::close && link.is_sure())) alike_.insert(link.targets[0]);
+    // Two candidates may both be close to the target, and so that only shows a sure link's layout.
+    const bool shows = likeness == Likeness::same || (likeness == Likeness::close && link.is_sure() && link.to().is_matrix());
+    if (shows) settle(link, repair, likeness == Likeness::same ? same_values : "nearly the same values");
+    if (likeness == Likeness::same) ++equal_;
+    return shows;
+  }
+
+  /// Settles a link whose values agree, as they are or after a repair.
+  void confirm(const Link& link, bool repairs) {
+    const auto are_open = [&](const std::vector<Weight*>& side) { return std::ranges::all_of(side, [&](const Weight* one) { return is_open(one); }); };
+    if (!is_comparable(link) || !are_open(link.targets) || !are_open(link.sources)) return;
+    if (!repairs) {
+      if (ends_agree(link)) try_repair(link, {});
+      return;
+    }
+    const auto known = repairs_.find(link.transform);
+    if ((known != repairs_.end() && try_repair(link, known->second)) || alike_.contains(link.targets[0])) return;
+    // Where most values differ, one failure stands for all blocks.
+    const bool is_likely = ends_agree(link) || (link.is_sure() && 4 * equal_ > links_.size());
+    if (!is_likely && ((!link.is_sure() && equal_ == 0) || !failed_.insert(link.transform.get()).second)) return;
+    const Diagnosis diagnosis = diagnose(link);
+    if (diagnosis.repair && try_repair(link, diagnosis.repair)) return;
+    // Under one name, values that only resemble each other are those of a fine-tune.
+    const bool is_computed = diagnosis.is_correlated && !link.transform->has_same_name && merge_of(*link.sources[0]->entry) == nullptr;
+    if (!diagnosis.repair && (diagnosis.is_scrambled || is_computed || ends_agree(link))) derived_.insert(link.targets[0]);
+  }
+
+  void find_source_of(Weight* target, bool repairs) {
+    if (!is_open(target) || alike_.contains(target)) return;
+    const Ends& ends = sides_[1].ends(target);
+    const std::vector<Weight*> lookalikes = sides_[0].starting_with(ends.first, target->dtype(), [&](const Weight& source) {
+      return source.entry->tensor.elements() == target->entry->tensor.elements() &&
+             tolerance_of(source, *target).allows(sides_[0].ends(&source).last, ends.last);
+    });
+    Links same;
+    for (Weight* source : lookalikes) {
+      // A source serves again by way of the target that it served first.
+      const auto first = std::ranges::find_if(found_, [&](const Link& link) { return link.is_single() && link.sources[0] == source; });
+      if (!is_open(source) && (first == found_.end() || repairs)) continue;
+      Weight* from = is_open(source) ? source : first->targets[0];
+      for (Recipe& layout : layouts_between(*from, *target)) {
+        Link link = link_of({from}, {target}, std::move(layout));
+        const Repair repair = repairs && lookalikes.size() == 1 ? diagnose(link).repair : Repair();
+        if (repair && try_repair(link, repair)) return;
+        if (repairs || likeness_under(link, link.recipe()) != Likeness::same) continue;
+        if (from != source) link = {{source}, {target}, link.transform, 0, from};
+        same.push_back(std::move(link));
+        break;
+      }
+    }
+    // A source that has served already gives way to one that has not.
+    if (std::ranges::count(same, nullptr, &Link::original) == 1) std::erase_if(same, [](const Link& link) { return link.original != nullptr; });
+    if (same.size() != 1 && (same.empty() || std::ranges::count(same, nullptr, &Link::original) > 0)) return;
+    ++equal_;
+    settle(std::move(same[0]));
+  }
+
+  /// Looks on the other side for tensors that lie end to end in `fused`, along either axis.
+  void find_parts_of(Weight* fused, std::size_t side) {
+    const Tensor& whole = fused->entry->tensor;
+    const std::size_t rank = whole.shape().size();
+    for (std::size_t axis = 0; axis < rank && rank <= 2 && is_open(fused); ++axis) {
+      Recipe recipe{.axis = axis};
+      std::vector<Weight*> parts;
+      std::vector<Steps> turns;
+      std::int64_t offset = 0;
+      while (offset < whole.shape()[axis] && parts.size() < most_parts && add_part(whole, axis, offset, sides_[1 - side], parts, turns))
+        offset += recipe.sizes.emplace_back(with_steps(parts.back()->entry->tensor, turns.back()).shape()[axis]);
+      if (offset != whole.shape()[axis] || parts.size() < 2) continue;
+      // A transpose is its own inverse, so the same steps serve in both directions.
+      (side == 0 ? recipe.after : recipe.before) = turns;
+      settle(side == 0 ? link_of({fused}, parts, recipe) : link_of(parts, {fused}, recipe));
+    }
+  }
+
+  bool add_part(const Tensor& whole, std::size_t axis, std::int64_t offset, const Side& others,
+                std::vector<Weight*>& parts, std::vector<Steps>& turns) const {
+    const Shape& shape = whole.shape();
+    Box corner{Shape(shape.size(), 0), Shape(shape.size(), 1)};
+    corner.start[axis] = offset;
+    const double first = values_in(whole, corner)[0];
+    const auto may_be_part = [&](const Weight& part) {
+      return is_open(&part) && part.shape().size() == shape.size() && part.entry->tensor.elements() < whole.elements() &&
+             std::ranges::count(parts, &part) == 0 && (parts.empty() || part.dtype() == parts[0]->dtype());
+    };
+    for (Weight* part : others.starting_with(first, whole.dtype(), may_be_part)) {
+      for (std::size_t turned = 0; turned < shape.size(); ++turned) {
+        const Steps steps(turned, permute_step({1, 0}));
+        const Tensor tensor = with_steps(part->entry->tensor, steps);
+        const std::int64_t size = tensor.shape()[axis];
+        if (offset + size > shape[axis] || tensor.elements() / size != whole.elements() / shape[axis] ||
+            compare_samples(slice_along(whole, axis, offset, size), tensor) != Likeness::same) {
+          continue;
+        }
+        parts.push_back(part);
+        turns.push_back(steps);
+        return true;
+      }
+    }
+    return false;
+  }
+
+  /// Some tables of positions start with a few rows that the other side does without.
+  void find_longer_source_of(Weight* target) {
+    const Shape& shape = target->shape();
+    if (!is_open(target) || !any_of(target->layer->concepts, is::position)) return;
+    for (Weight* source : sides_[0].weights()) {
+      if (!is_open(source) || source->shape().size() != shape.size() || source->shape() == shape ||
+          !std::ranges::equal(source->shape(), shape, std::greater_equal()) ||
+          !tolerance_of(*source, *target).allows(sides_[0].ends(source).last, sides_[1].ends(target).last))
+        continue;
+      std::vector<std::string> starts;
+      for (std::size_t axis = 0; axis < shape.size(); ++axis) starts.push_back(formatted("{}:", source->shape()[axis] - shape[axis]));
+      if (try_repair(link_of({source}, {target}, {{{{Step::Kind::slice, "slice < " + joined(starts, ",")}}}}), {})) return;
+    }
+  }
+
+  /// A fresh target may hold the values of a frozen copy in the source, where it is the trained one
+  /// that it is named for. So values overrule a name only if they explain its source too.
+  void spare_trained_copies() {
+    std::unordered_map<const Weight*, Link*> by_target;
+    for (Link& link : links_) {
+      if (link.is_sure()) by_target[link.targets[0]] = &link;
+    }
+    std::erase_if(found_, [&](const Link& link) {
+      const auto named = by_target.find(link.targets[0]);
+      if (named == by_target.end() || !is_open(named->second->sources[0]) ||
+          (!named->second->transform->has_same_name && link.original == nullptr))
+        return false;
+      named->second->own_transform().questions.push_back({"the target holds the values of other tensors of the source; names were followed"});
+      layers_.erase(link.targets[0]->layer);
+      alike_.insert(link.targets[0]);
+      return true;
+    });
+    settled_.clear();
+    for (const Link& link : found_) mark_settled(link);
+  }
+
+  /// Puts what the values showed in the place of what names suggested.
+  void merge() {
+    for (const Link& link : links_) link.mark_taken(false);
+    std::erase_if(links_, [&](const Link& link) {
+      const auto shown = layers_.find(&link.to());
+      const auto is_settled = [&](const Weight* weight) { return !is_open(weight); };
+      return std::ranges::any_of(link.sources, is_settled) || std::ranges::any_of(link.targets, is_settled) ||
+             (shown != layers_.end() && shown->second.first != &link.from() && link.from().is_matrix() == link.to().is_matrix() && !link.from().is_bare && link.from().has(Leaf::weight));
+    });
+    const bool is_twin = equal_ > static_cast<std::size_t>(std::ranges::count_if(links_, &Link::is_sure));
+    for (Link& link : links_) {
+      if (!link.is_sure()) continue;
+      if (derived_.contains(link.targets[0]) && is_twin) {
+        link.cast_doubt("the target's values seem to be made from these, but in a way that is not known");
+        continue;
+      }
+      if (is_twin && is_comparable(link) && !alike_.contains(link.targets[0]) && merge_of(*link.sources[0]->entry) == nullptr)
+        link.own_transform().questions.push_back({"most tensors hold the same values on both sides, but not these"});
+      follow(link);
+    }
+    for (const Link& link : std::exchange(links_, found_)) add(links_, link);
+    for (const Link& link : found_) link.mark_taken(true);
+    for (const Link& link : found_) link_rest_of_layers(link);
+  }
+
+  /// A link whose own values show nothing is laid out as its layer's weight is, or as in other blocks.
+  void follow(Link& link) const {
+    const auto layer = layers_.find(&link.to());
+    const auto block = repairs_.find(link.transform);
+    const bool is_bias = link.targets[0]->leaf == Leaf::bias && layer != layers_.end() && layer->second.first == &link.from();
+    if (!is_bias && block == repairs_.end()) return;
+    const Repair& repair = is_bias ? layer->second.second : block->second;
+    Recipe recipe = link.recipe();
+    if (repair && !link.transform->is_arranged) repair(recipe, link);
+    Transform& transform = link.own_transform();
+    transform.recipe = std::move(recipe);
+    transform.is_arranged = true;
+  }
+
+  /// A bias of zeros shows nothing, and goes where its weight went.
+  void link_rest_of_layers(const Link& shown) {
+    for (const Leaf leaf : std::span(leaves).subspan(1)) {
+      Link link = shown;
+      Sides<Part> parts;
+      for (const std::size_t side : {0, 1}) {
+        std::vector<Weight*>& weights = side == 0 ? link.sources : link.targets;
+        parts[side] = {{}, leaf, weights.size() > 1 ? link.stacked : 0};
+        for (Weight*& weight : weights) weight = &parts[side].layers.emplace_back(weight->layer)->at(leaf);
+      }
+      if (shown.original != nullptr || !std::ranges::all_of(link.sources, &Weight::is_free) || !std::ranges::all_of(link.targets, &Weight::is_free)) continue;
+      const std::optional<Fit> found = fit(parts[0], parts[1]);
+      if (!found) continue;
+      link.transform = std::make_shared<const Transform>(Transform{found->recipe, std::string(same_values)});
+      follow(link);
+      add(links_, std::move(link));
+    }
+  }
+
+  Sides<Side> sides_;
+  Links& links_;
+  Links found_;
+  /// How many of them hold the very same values.
+  std::size_t equal_ = 0;
+  std::unordered_set<const Weight*> settled_;
+  /// The repair that a transform needed, and for a layer of the target also its source.
+  std::map<std::shared_ptr<const Transform>, Repair> repairs_;
+  std::unordered_map<const Layer*, std::pair<const Layer*, Repair>> layers_;
+  std::unordered_set<const Transform*> failed_;
+  /// Targets of links whose values are alike but show no layout, and of those whose values are
+  /// made from the source's in some other way.
+  std::unordered_set<const Weight*> alike_;
+  std::unordered_set<const Weight*> derived_;
+};
+
+bool has_values(const Model& model) {
+  return !model.layers().empty() && model.layers()[0]->main().entry->tensor.has_values();
+}
+
+}  // namespace
+
+void link_by_content(const Model& source, const Model& target, Links& links, const JobOptions& job) {
+  if (!has_values(source) || !has_values(target)) return;
+  ContentSearch(source, target, links, job, target.checkpoint().entries().size() > most_checked)
+      .run();
+}
+
+}  // namespace tensorgraft::matching
