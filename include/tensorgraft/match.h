@@ -25,7 +25,16 @@ struct MatchOptions {
 };
 
 /// The largest change on the way. Any of them may come with a reshape or a cast.
-enum class MatchOp : std::uint8_t { copy, transpose, concat, split, resize, stack, unstack, compute };
+enum class MatchOp : std::uint8_t {
+  copy,
+  transpose,
+  concat,
+  split,
+  resize,
+  stack,
+  unstack,
+  compute
+};
 
 std::string_view name_of(MatchOp op);
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import json
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -40,7 +41,11 @@ class TorchModule:
     def checkpoint(self) -> _core.Checkpoint:
         # A transformers model has its settings, such as its heads and its classes.
         to_json = getattr(getattr(self._module, "config", None), "to_json_string", None)
-        return _inputs.checkpoint_of(self._tensors, to_json() if to_json else "")
+        config = json.loads(to_json()) if to_json else {}
+        # A PEFT model also has the strength of its adapter.
+        for adapter in getattr(self._module, "peft_config", {}).values():
+            config |= {key: getattr(adapter, key, None) for key in ("lora_alpha", "use_rslora")}
+        return _inputs.checkpoint_of(self._tensors, json.dumps(config) if config else "")
 
     def assign(self, values: Mapping[str, Any]) -> None:
         torch = sys.modules["torch"]

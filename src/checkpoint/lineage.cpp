@@ -156,6 +156,11 @@ void change_lineage(Entry& entry, const std::function<void(Lineage&)>& change) {
   entry.lineage = std::make_shared<const Lineage>(std::move(lineage));
 }
 
+bool is_computed(const Entry& entry) {
+  return entry.lineage &&
+         std::ranges::count(entry.lineage->regions, Region::Kind::computed, &Region::kind) > 0;
+}
+
 std::int64_t padded_elements(const Entry& entry) {
   std::int64_t padded = 0;
   for (const Region& region : recorded_regions(entry)) {

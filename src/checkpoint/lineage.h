@@ -76,6 +76,8 @@ inline bool is_reordered(const Entry& entry) {
 inline RotaryLayout edited_rotary_layout(const Entry& entry) {
   return entry.lineage ? entry.lineage->rotary_layout : RotaryLayout::unknown;
 }
+/// Whether an edit has worked out any of its values.
+bool is_computed(const Entry& entry);
 /// How many of the elements are padding, and so were never trained.
 std::int64_t padded_elements(const Entry& entry);
 

@@ -54,6 +54,9 @@ constexpr auto behaviours = std::to_array<std::string_view>({
     "rope_type type",
     "rope_factor factor",
     "partial_rotary_factor rotary_pct",
+    "use_parallel_residual",
+    "lora_alpha",
+    "use_rslora",
 });
 
 /// The others are known by a word in their keys. Those that multiply something count even where the
@@ -91,10 +94,12 @@ bool has_word(std::string_view key, const std::array<const char*, count>& words)
 /// What the code of some model types does to tensors that others have too, unless a config denies
 /// it.
 constexpr auto conventions = std::to_array<std::pair<std::string_view, std::string_view>>({
-    {"norms_stored_less_one", "gemma gemma2 gemma3 gemma3_text nemotron qwen3_next"},
     {"positions_start_at_2", "roberta xlm-roberta camembert mpnet longformer bart mbart opt"},
-    {"use_parallel_residual", "gpt_neox falcon"},
+    {"use_parallel_residual", "gpt_neox gptneox falcon"},
 });
+
+constexpr auto types_with_norms_less_one = std::to_array<std::string_view>(
+    {"gemma", "gemma2", "gemma3", "gemma3_text", "nemotron", "qwen3_next"});
 
 /// Empty for a spec, which states its library if that was known.
 std::string library_of(const std::map<std::string, std::string>& values, std::string_view file) {
@@ -274,6 +279,13 @@ Shape patch_grid_of(const Json& object) {
   return image.empty() || patch.empty() ? Shape() : Shape{image[0] / patch[0], image[1] / patch[1]};
 }
 
+std::optional<bool> stores_norms_less_one(const Settings& settings) {
+  if (settings.library.empty()) return std::nullopt;
+  // GGUF's converters have added the one.
+  return settings.library == "transformers" &&
+         is_among(settings.model_type, types_with_norms_less_one);
+}
+
 std::vector<std::string> differences_in_function(const Settings& source, const Settings& target) {
   const auto stated = [](const Settings& settings) {
     std::map<std::string, std::string> values = settings.behaviour;
@@ -287,11 +299,12 @@ std::vector<std::string> differences_in_function(const Settings& source, const S
     const AttentionLayout layout(&settings);
     const bool is_known = layout.rotary != RotaryLayout::unknown;
     for (const auto& [convention, types] : conventions) {
-      // GGUF's converters have changed the tensors to suit their own conventions.
       if (!is_known && (settings.file.empty() || settings.model_type.empty())) break;
       values.emplace(convention,
                      is_among(settings.model_type, split(types, ' ')) ? "true" : "false");
     }
+    if (const std::optional<bool> is_less_one = stores_norms_less_one(settings))
+      values.emplace(norms_less_one, *is_less_one ? "true" : "false");
     if (is_known && layout.head_size > 0) {
       const double share =
           static_cast<double>(layout.rotary_size) / static_cast<double>(layout.head_size);

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "tensorgraft/checkpoint.h"
@@ -66,6 +67,11 @@ Shape sides_in(const Json* value);
 Shape patch_grid_of(const Json& object);
 /// The member of a config.json that says how the weights are quantized, or null.
 const Json* quantization_config_in(const Json& config);
+
+/// Whether the model's norms multiply by one plus their weight. Empty for an unknown library.
+std::optional<bool> stores_norms_less_one(const Settings& settings);
+/// How differences_in_function() starts its sentence on that.
+inline constexpr std::string_view norms_less_one = "norms_stored_less_one";
 
 /// A sentence for each setting that both sides state differently, and that makes the same weights
 /// compute something else.

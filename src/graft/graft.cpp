@@ -12,11 +12,13 @@
 #include "checkpoint/settings.h"
 #include "checkpoint/spelling.h"
 #include "codec/json.h"
+#include "edit/adapters/adapter.h"
 #include "formats/folder_weights.h"
 #include "formats/neighbours.h"
 #include "graft/advice/advice.h"
 #include "graft/advice/preparation.h"
 #include "graft/checks/checks.h"
+#include "graft/defaults.h"
 #include "graft/report/findings.h"
 #include "graft/report/report.h"
 #include "graft/result.h"
@@ -30,16 +32,19 @@ namespace {
 /// A model folder's weights may be named by their file, and its config still holds for them.
 Checkpoint with_config_beside(const Checkpoint& checkpoint) {
   Traits traits = checkpoint.traits();
+  const bool is_adapter = is_adapter_alone(checkpoint);
   const std::optional<Path> folder =
-      traits.settings || traits.folder ? std::nullopt : folder_of(traits);
-  if (!folder || !model_folder::WeightNames::of(last_segment(traits.path, '/'))) return checkpoint;
+      traits.settings || (traits.folder && !is_adapter) ? std::nullopt : folder_of(traits);
+  if (!folder || (!is_adapter && !model_folder::WeightNames::of(last_segment(traits.path, '/'))))
+    return checkpoint;
+  const std::string_view name =
+      is_adapter ? model_folder::adapter_config_name : model_folder::config_name;
   try {
-    const Path config = folder->child(model_folder::config_name);
+    const Path config = folder->child(name);
     if (config.is_file())
       traits.settings = settings_in(Json::read_file(*config.open()), config.name());
   } catch (const Error& error) {
-    traits.notes.push_back(
-        formatted("{} is not read: {}", model_folder::config_name, error.cause()));
+    traits.notes.push_back(formatted("{} is not read: {}", name, error.cause()));
   }
   std::vector<Entry> entries(checkpoint.all_entries().begin(), checkpoint.all_entries().end());
   if (traits.settings) describe_axes(entries, *traits.settings);
@@ -202,7 +207,9 @@ struct Graft::State {
 Graft::Graft(const Checkpoint& source, const Checkpoint& target, const GraftOptions& options) {
   const Checkpoint from = with_config_beside(with_float4_spelling(fully_described(source), target));
   const Checkpoint to = with_config_beside(fully_described(target));
-  state_ = std::make_shared<const State>(from, to, prepared_for_auto(from, to, options));
+  GraftOptions own = for_saved_adapter(from, to, options);
+  own.infer_edits |= is_renamed_in_memory(from, to, own);
+  state_ = std::make_shared<const State>(from, to, prepared_for_auto(from, to, own));
 }
 
 const std::vector<GraftedTensor>& Graft::tensors() const { return state_->tensors; }

@@ -8,6 +8,7 @@
 #include "match/model/dtypes.h"
 #include "match/pairing/pairing.h"
 #include "match/values/content.h"
+#include "match/values/profile.h"
 
 namespace tensorgraft::matching {
 namespace {
@@ -40,7 +41,10 @@ Links infer_links(const Model& source, const Model& target, const MatchOptions& 
   const std::string objection = test_kinship(originals.scopes, pairs);
   Links links = links_for(source.checkpoint(), target.checkpoint(), pairs);
   link_recurrent(source, target, links);
-  if (options.use_values) link_by_content(source, target, links, options.job);
+  if (options.use_values) {
+    link_by_content(source, target, links, options.job);
+    measure_groups(links);
+  }
   if (links.empty() && !objection.empty()) notes.push_back(objection);
   apply_conventions(source, target, links);
   link_repeats(source, target, originals, links);

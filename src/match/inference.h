@@ -8,8 +8,8 @@
 
 namespace tensorgraft::matching {
 
-/// All links between two models, from their names, shapes, values and settings. Adds to `notes` what it left
-/// aside, and why.
+/// All links between two models, from their names, shapes, values and settings. Adds to `notes`
+/// what it left aside, and why.
 Links infer_links(const Model& source, const Model& target, const MatchOptions& options,
                   std::vector<std::string>& notes);
 

@@ -33,9 +33,12 @@ MatchOp op_of(const Link& link, const Link* first) {
 }
 
 /// The options' edits, and a fold where the target has plain weights for the source's factors.
-std::vector<Edit> preparation_of(const Checkpoint& source, const Checkpoint& target, const MatchOptions& options) try {
+std::vector<Edit> preparation_of(const Checkpoint& source, const Checkpoint& target,
+                                 const MatchOptions& options) try {
   std::vector<Edit> edits = options.edits;
-  if (!options.fold || !has_factored_weights(source.entries()) || has_factored_weights(target.entries()) || is_adapter_alone(source)) return edits;
+  if (!options.fold || !has_factored_weights(source.entries()) ||
+      has_factored_weights(target.entries()) || is_adapter_alone(source))
+    return edits;
   edits.push_back({"fold"});
   apply_edits(source, edits);
   return edits;
@@ -61,7 +64,8 @@ std::vector<std::string> free_weights_of(const matching::Model& model) {
 }  // namespace
 
 std::string_view name_of(MatchOp op) {
-  constexpr std::array names{"copy", "transpose", "concat", "split", "resize", "stack", "unstack", "compute"};
+  constexpr std::array names{"copy",   "transpose", "concat",  "split",
+                             "resize", "stack",     "unstack", "compute"};
   return names.at(static_cast<std::size_t>(op));
 }
 
@@ -87,7 +91,8 @@ struct Match::State {
       }
     }
     for (const MatchChoice& choice : rules.choices)
-      warnings.push_back(formatted("{}: {}", matching::summary_of(choice.targets), choice.question));
+      warnings.push_back(
+          formatted("{}: {}", matching::summary_of(choice.targets), choice.question));
   }
 
   /// Calls `visit` with a target, its sources, the op, the evidence and the caveats.
@@ -110,8 +115,8 @@ struct Match::State {
         const std::string_view evidence = link->transform->evidence;
         if (sources.size() != link->sources.size()) continue;
         const Link* first = link->original != nullptr ? link_to(link->original->entry) : nullptr;
-        visit(entry, sources, op_of(*link, first), leader.empty() ? evidence : "follows its variable",
-              link->transform->questions);
+        visit(entry, sources, op_of(*link, first),
+              leader.empty() ? evidence : "follows its variable", link->transform->questions);
       } else if (entry.role == Role::optimizer || entry.role == Role::step) {
         sources.push_back(source.find(entry.name));
         if (sources[0] != nullptr) visit(entry, sources, MatchOp::copy, "the same name", {});
@@ -145,7 +150,8 @@ std::vector<MatchedPair> Match::pairs() const {
                             MatchOp op, std::string_view evidence,
                             std::span<const matching::Question> questions) {
     pairs.push_back({target.name, {}, op, std::string(evidence)});
-    for (const matching::Question& question : questions) pairs.back().caveats.push_back(question.text);
+    for (const matching::Question& question : questions)
+      pairs.back().caveats.push_back(question.text);
     for (const Entry* source : sources) pairs.back().sources.push_back(source->name);
   });
   return pairs;
@@ -177,7 +183,8 @@ std::string Match::summary() const {
 }
 
 std::string Match::rules() const {
-  return matching::rules_text(*this, state_->source, state_->target, std::span(state_->edits).first(state_->prepared), state_->rules);
+  return matching::rules_text(*this, state_->source, state_->target,
+                              std::span(state_->edits).first(state_->prepared), state_->rules);
 }
 
 std::string Match::render(Rendering rendering) const {
@@ -198,7 +205,13 @@ std::string Match::render(Rendering rendering) const {
   }
   json.end().key("choices").begin_array();
   for (const MatchChoice& choice : choices()) {
-    json.begin_object().key("targets").strings(choice.targets).key("question").string(choice.question).key("options").begin_array();
+    json.begin_object()
+        .key("targets")
+        .strings(choice.targets)
+        .key("question")
+        .string(choice.question)
+        .key("options")
+        .begin_array();
     for (const MatchChoice::Option& option : choice.options) {
       std::string text;
       for (const Edit& edit : edits_with({&option, 1})) text += matching::line_of(edit) + "\n";

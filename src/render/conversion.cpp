@@ -44,11 +44,6 @@ Fates fates_of(const Checkpoint& before, const Checkpoint& after) {
   return fates;
 }
 
-bool is_computed(const Entry& entry) {
-  return entry.lineage &&
-         std::ranges::count(entry.lineage->regions, Region::Kind::computed, &Region::kind) > 0;
-}
-
 std::vector<std::string> lost_in(std::span<const Error> problems) {
   std::vector<std::string> names;
   for (const Error& problem : problems) {

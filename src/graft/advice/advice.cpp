@@ -50,11 +50,17 @@ Flags edit_flags_for(const Plan& plan, const GraftOptions& options, std::span<co
 }
 
 /// Features often have as many ids as each other, which is no sign that they share a table.
-bool is_own_feature(const Plan& plan, const Decision& decision, const MatchCandidate& candidate) {
+bool is_own_feature(const Plan& plan, const Inference& inference, const Decision& decision,
+                    const MatchCandidate& candidate) {
   const Layers& layers = plan.target_layers();
+  const auto is_other_feature = [&](const Entry* spare) {
+    return shown_name(*spare) == inference.shown(candidate.sources)[0] &&
+           are_other_features(plan, *spare, *decision.target);
+  };
   return decision.source == nullptr && layers.is_table(*decision.target) &&
          !layers.has_attention() && !layers.is(*decision.target, matching::is::output) &&
-         std::ranges::count(candidate.edits, "copy", &Edit::verb) > 0;
+         (std::ranges::count(candidate.edits, "copy", &Edit::verb) > 0 ||
+          std::ranges::any_of(plan.unplaced, is_other_feature));
 }
 
 /// Makes one choice of the candidates that share a target. Returns the tensors that it asks about.
@@ -73,7 +79,7 @@ std::set<const Decision*> offer_candidates(const Plan& plan, const Inference& in
                           flags_of(candidate.edits).empty();
       const bool is_new = decision.source == nullptr && is_in_a_new_head(plan, *decision.target);
       if (unsettled.contains(&decision) && !is_own && !is_new &&
-          !is_own_feature(plan, decision, candidate))
+          !is_own_feature(plan, inference, decision, candidate))
         open.push_back(&decision);
     }
     if (open.empty()) continue;
@@ -187,8 +193,8 @@ void advise_on_rest(const Plan& plan, const Inference& inference, Counsel& couns
 }
 
 /// A choice to add `flags`, if a pair that they bring about has a caveat.
-std::optional<Choice> choice_for_caveats(const Decisions& changed,
-                                         const Inference& inference, const Flags& flags) {
+std::optional<Choice> choice_for_caveats(const Decisions& changed, const Inference& inference,
+                                         const Flags& flags) {
   Choice choice;
   std::vector<std::string> caveats;
   for (const Decision* decision : changed) {
@@ -277,7 +283,8 @@ void spell_out_inferred_edits(const Plan& plan, const GraftOptions& options,
   const Flags flags = edit_flags_for(plan, options, inference.edits());
   const std::vector<Choice::Option> spelled_out = inference.other_layouts();
   const auto follows = [&](const Choice& choice) {
-    return has_edits(choice) && (spelled_out.empty() || choice.options[0].flags != spelled_out[0].flags);
+    return has_edits(choice) &&
+           (spelled_out.empty() || choice.options[0].flags != spelled_out[0].flags);
   };
   if (flags.empty() || std::ranges::none_of(audit.choices, follows)) return;
   audit.choices.insert(audit.choices.begin(),

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <map>
 #include <set>
 
@@ -75,7 +76,8 @@ class SpareWeights {
           source.tensor.elements() == main.tensor.elements() &&
           !matching::contradict(meaning.concepts, spare.meaning.concepts) &&
           (source.tensor.shape().size() > 1) == (main.tensor.shape().size() > 1) &&
-          (!is_table || std::ranges::is_permutation(source.tensor.shape(), main.tensor.shape()));
+          (!is_table || std::ranges::is_permutation(source.tensor.shape(), main.tensor.shape())) &&
+          !are_other_features(plan_, source, main);
       // A layer may be stored in factors on one side.
       const std::string_view node = node_of(source.name);
       const bool is_within = facts_of(target).label.empty() && !node.empty() && !own_node.empty() &&
@@ -196,6 +198,28 @@ bool is_in_a_new_head(const Plan& plan, const Entry& entry) {
                               from->architecture != to->architecture;
   return has_other_task && !contains(entry.name, "layer") &&
          !plan.target_layers().is_table(entry) && 2 * plan.taken() > plan.listed.size();
+}
+
+bool are_other_features(const Plan& plan, const Entry& source, const Entry& target) {
+  const Layers& from = plan.source_layers();
+  const Layers& to = plan.target_layers();
+  if (!from.is_named_table(source) || !to.is_named_table(target) || to.has_attention())
+    return false;
+  const std::vector<std::string> old_words = matching::meaning_of(from.path_of(source)).words;
+  const std::vector<std::string> new_words = matching::meaning_of(to.path_of(target)).words;
+  std::array<std::vector<std::string>, 2> own;
+  std::ranges::set_difference(old_words, new_words, std::back_inserter(own[0]));
+  std::ranges::set_difference(new_words, old_words, std::back_inserter(own[1]));
+  const auto may_be_one = [](const std::string& a, const std::string& b) {
+    return a[0] == b[0] || contains(a, b) || contains(b, a);
+  };
+  const auto keeps_name = [&](const Decision* weight) {
+    return to.is_named_table(*weight->target) &&
+           from.path_of(*weight->source) == to.path_of(*weight->target);
+  };
+  return !own[0].empty() && !own[1].empty() &&
+         std::ranges::find_first_of(own[0], own[1], may_be_one) == own[0].end() &&
+         std::ranges::count_if(plan.weights, keeps_name) >= 2;
 }
 
 Choice::Option as_new(const Plan& plan, const Decisions& decisions) {

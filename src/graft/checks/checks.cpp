@@ -7,6 +7,7 @@
 #include "base/format.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "checkpoint/lineage.h"
 #include "checkpoint/settings.h"
 #include "edit/adapters/adapter.h"
 #include "edit/adapters/fold.h"
@@ -108,8 +109,15 @@ void check_adapter_as_source(const Plan& plan, Auditor& auditor) {
 void check_settings(const Plan& plan, Auditor& auditor) {
   const SettingsPtr& from = plan.source.traits().settings;
   const SettingsPtr& to = plan.target.traits().settings;
-  const std::vector<std::string> differences =
+  std::vector<std::string> differences =
       from && to ? differences_in_function(*from, *to) : std::vector<std::string>();
+  const auto is_offset_norm = [&](const Decision* weight) {
+    return plan.target_layers().is(*weight->target, matching::is::norm) &&
+           is_computed(*weight->source);
+  };
+  std::erase_if(differences, [&](const std::string& one) {
+    return one.starts_with(norms_less_one) && std::ranges::any_of(plan.weights, is_offset_norm);
+  });
   const auto is_restored_layer = [&](const Decision* weight) {
     return weight->takes_source() && plan.target_layers().is_matrix(*weight->target);
   };

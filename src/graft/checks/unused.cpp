@@ -87,6 +87,16 @@ bool is_untied_head(const Plan& plan, const Entry& entry, const JobOptions& job)
   });
 }
 
+/// Whether it is an output layer that was saved as a copy of a table which the target takes.
+bool repeats_a_table(const Plan& plan, const Entry& entry, const JobOptions& job) {
+  return plan.source_layers().is(entry, is::head) && entry.tensor.has_values() &&
+         std::ranges::any_of(plan.weights, [&](const Decision* table) {
+           const Tensor& rows = table->source->tensor;
+           return table->takes_source() && plan.target_layers().is_table(*table->target) &&
+                  rows.shape() == entry.tensor.shape() && same_values(rows, entry.tensor, job);
+         });
+}
+
 }  // namespace
 
 void check_unused(const Plan& plan, const JobOptions& job, Auditor& auditor) {
@@ -95,7 +105,7 @@ void check_unused(const Plan& plan, const JobOptions& job, Auditor& auditor) {
   std::vector<std::string> parts;
   std::vector<std::string> heads;
   for (const Entry* entry : plan.unplaced) {
-    if (restored.would_lose(*entry)) {
+    if (restored.would_lose(*entry) && !repeats_a_table(plan, *entry, job)) {
       parts.push_back(entry->name);
     } else if (is_untied_head(plan, *entry, job)) {
       heads.push_back(entry->name);

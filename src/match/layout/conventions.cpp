@@ -14,25 +14,17 @@
 namespace tensorgraft::matching {
 namespace {
 
-/// The types of model whose norms multiply by one plus their weight. GGUF stores the sum.
-constexpr auto types_with_norms_less_one = std::to_array<std::string_view>(
-    {"gemma", "gemma2", "gemma3", "gemma3_text", "paligemma", "recurrent_gemma"});
-
-bool has_norms_less_one(const Settings* settings) {
-  return settings != nullptr && is_among(settings->model_type, types_with_norms_less_one);
-}
-
-/// Empty where the library or the type of model is not known.
-std::optional<bool> stores_norms_less_one(const Settings* settings) {
-  if (settings != nullptr && settings->library == "gguf") return false;
-  if (has_norms_less_one(settings)) return settings->library == "transformers" ? std::optional(true) : std::nullopt;
-  return AttentionLayout(settings).rotary != RotaryLayout::unknown ? std::optional(false) : std::nullopt;
+/// Those of other types that store some norms less one have others that they do not.
+bool is_gemma(const Settings* settings) {
+  return settings != nullptr && settings->model_type.starts_with("gemma");
 }
 
 Alternative with_halves_swapped(const Link& link, std::string when) {
   const bool is_for_source = link.sources.size() == 1;
   const Weight& fused = *(is_for_source ? link.sources : link.targets)[0];
-  const std::size_t axis = link.stacked > 0 || fused.shape().size() > 2 ? link.recipe().axis + (link.stacked > 0 ? 1 : 0) : output_axis(fused);
+  const std::size_t axis = link.stacked > 0 || fused.shape().size() > 2
+                               ? link.recipe().axis + (link.stacked > 0 ? 1 : 0)
+                               : output_axis(fused);
   return {std::move(when), is_for_source, {{reorder_step(axis, std::array<std::size_t, 2>{1, 0})}}};
 }
 
@@ -48,13 +40,17 @@ class Conventions {
     std::set<const Transform*> seen;
     for (const Link& link : links) {
       const Layer& layer = link.to();
-      if (!layer.is_matrix() || (layer.main().shape().size() == 2 && !seen.insert(link.transform.get()).second)) continue;
+      if (!layer.is_matrix() ||
+          (layer.main().shape().size() == 2 && !seen.insert(link.transform.get()).second))
+        continue;
       const Shape signature = signature_of(layer.main());
       has_attention_ |= any_of(layer.concepts, is::attention);
       if (link.targets[0]->leaf == Leaf::weight) outputs_.insert(signature[0]);
       inputs_.insert(signature.size() > 1 ? signature[1] : 1);
       if (layer.main().shape().size() < 3 || layer.is_bare) continue;
-      if (last == nullptr || (target.keeps_definition_order() ? last->position < layer.position : natural_less(last->path, layer.path))) {
+      if (last == nullptr ||
+          (target.keeps_definition_order() ? last->position < layer.position
+                                           : natural_less(last->path, layer.path))) {
         last = &layer;
         convolution_ = {&link.from(), &layer};
       }
@@ -67,68 +63,91 @@ class Conventions {
     const Layer& to = link.to();
     // One library has one layout for each type of model.
     const bool is_same_type = from_ != nullptr && to_ != nullptr && !to_->model_type.empty() &&
-                              from_->model_type == to_->model_type && from_->library == to_->library;
-    const bool keeps_name = is_same_type || transform.has_same_name ||
-                            (is_one_code_base_ && from.path.ends_with(to.path.substr(leaf_start(to.path))));
-    std::vector<Transform> others = is_same_type && link.is_single() ? std::vector<Transform>() : heads_.arrange_parts(link, transform);
+                              from_->model_type == to_->model_type &&
+                              from_->library == to_->library;
+    const bool keeps_name =
+        is_same_type || transform.has_same_name ||
+        (is_one_code_base_ && from.path.ends_with(to.path.substr(leaf_start(to.path))));
+    std::vector<Transform> others = is_same_type && link.is_single()
+                                        ? std::vector<Transform>()
+                                        : heads_.arrange_parts(link, transform);
     heads_.arrange_rotation(link, keeps_name, transform);
     offset_norm(link, keeps_name, transform);
     flatten(link, transform);
-    if (!keeps_name) order_halves(link, transform);
-    if (transform.has_assumed_role && !is_same_type) {
+    if (!keeps_name || !link.is_single()) order_halves(link, transform);
+    if (transform.has_assumed_role) {
       const bool is_attention = any_of(from.concepts | to.concepts, is::qkv);
-      transform.questions.push_back({is_attention ? "only their numbers say which of these make the queries, the keys and the values"
-                                                  : "only their numbers say which of these is the gate"});
+      transform.questions.push_back(
+          {is_attention
+               ? "only their numbers say which of these make the queries, the keys and the values"
+               : "only their numbers say which of these is the gate"});
       if (!is_attention && link.is_single())
-        transform.questions.back().alternatives.push_back({.when = "the second is the gate", .swaps = true});
+        transform.questions.back().alternatives.push_back(
+            {.when = "the second is the gate", .swaps = true});
     }
-    if (link.targets[0]->leaf == Leaf::weight && from.at(Leaf::bias).is_free() && !to.has(Leaf::bias))
-      transform.questions.push_back({"the source adds a bias here, for which the target has no place"});
+    if (link.targets[0]->leaf == Leaf::weight && from.at(Leaf::bias).is_free() &&
+        !to.has(Leaf::bias))
+      transform.questions.push_back(
+          {"the source adds a bias here, for which the target has no place"});
     if (from.orientation != to.orientation && any_of(from.concepts | to.concepts, is::recurrent))
-      transform.questions.push_back({"frameworks differ in the order of a recurrent layer's gates and in its biases"});
+      transform.questions.push_back(
+          {"frameworks differ in the order of a recurrent layer's gates and in its biases"});
     return others;
   }
 
  private:
   void offset_norm(const Link& link, bool keeps_name, Transform& transform) const {
     const Layer& layer = link.to();
-    if ((!has_norms_less_one(from_) && !has_norms_less_one(to_)) || layer.is_matrix() || layer.has(Leaf::bias) ||
-        !any_of(layer.concepts | link.from().concepts, is::norm) || is_computed(*link.sources[0]->entry))
+    if ((!is_gemma(from_) && !is_gemma(to_)) || layer.is_matrix() || layer.has(Leaf::bias) ||
+        !any_of(layer.concepts | link.from().concepts, is::norm) ||
+        is_computed(*link.sources[0]->entry))
       return;
-    const std::optional<bool> from = stores_norms_less_one(from_);
-    const std::optional<bool> to = stores_norms_less_one(to_);
-    if (from && to ? from == to : keeps_name) return;
-    const bool adds = from.value_or(!to.value_or(false));
+    const bool are_known =
+        from_ != nullptr && to_ != nullptr && !from_->library.empty() && !to_->library.empty();
+    const bool is_from_less = from_ != nullptr && stores_norms_less_one(*from_).value_or(false);
+    const bool is_to_less = to_ != nullptr && stores_norms_less_one(*to_).value_or(false);
+    if (are_known ? is_from_less == is_to_less : keeps_name) return;
+    const bool adds = from_ != nullptr && !from_->library.empty() ? is_from_less : !is_to_less;
     const Alternative offset{adds ? "only the old model multiplies by one plus the weight"
                                   : "only the new model multiplies by one plus the weight",
-                             false, {{compute_step(adds ? "[<]+1" : "[<]-1")}}};
-    if (from && to) return transform.add(offset);
-    transform.questions.push_back({"some implementations of this type of model store their norms less one", {offset}});
+                             false,
+                             {{compute_step(adds ? "[<]+1" : "[<]-1")}}};
+    if (are_known) return transform.add(offset);
+    transform.questions.push_back(
+        {"some implementations of this type of model store their norms less one", {offset}});
   }
 
   /// A dense layer whose inputs are no layer's outputs, but a multiple of the last convolution's,
   /// reads its map. torch flattens that with the channels first, and the others with them last.
   void flatten(const Link& link, Transform& transform) const {
     const Weight& weight = *link.sources[0];
-    const auto is_torchs = [](const Layer* layer) { return layer->orientation == Orientation::outputs_first; };
+    const auto is_torchs = [](const Layer* layer) {
+      return layer->orientation == Orientation::outputs_first;
+    };
     if (convolution_[0] == nullptr || is_torchs(convolution_[0]) == is_torchs(convolution_[1]) ||
-        !link.is_single() || weight.leaf != Leaf::weight || weight.shape().size() != 2 || is_reordered(*weight.entry) ||
+        !link.is_single() || weight.leaf != Leaf::weight || weight.shape().size() != 2 ||
+        is_reordered(*weight.entry) ||
         any_of(link.to().concepts, is::feed_forward | is::attention | is::embedding | is::state))
       return;
     const std::size_t axis = 1 - output_axis(weight);
     const std::int64_t inputs = weight.shape()[axis];
     const std::int64_t channels = signature_of(convolution_[1]->main())[0];
-    if (channels < 2 || inputs % channels != 0 || outputs_.count(inputs) > (weight.shape()[1 - axis] == inputs ? 1U : 0U))
+    if (channels < 2 || inputs % channels != 0 ||
+        outputs_.count(inputs) > (weight.shape()[1 - axis] == inputs ? 1U : 0U))
       return;
     const std::int64_t pixels = inputs / channels;
-    const Shape sizes = is_torchs(convolution_[0]) ? Shape{1, channels, pixels, 1} : Shape{1, pixels, channels, 1};
-    const Alternative layout{"it follows a flatten", true, {{regroup_step(weight.shape(), axis, sizes)}}};
+    const Shape sizes =
+        is_torchs(convolution_[0]) ? Shape{1, channels, pixels, 1} : Shape{1, pixels, channels, 1};
+    const Alternative layout{
+        "it follows a flatten", true, {{regroup_step(weight.shape(), axis, sizes)}}};
     const auto side = std::llround(std::sqrt(static_cast<double>(pixels)));
-    if (side * side == pixels && convolution_[1]->main().shape().size() == 4 && !has_attention_ && !any_of(link.to().concepts, is::recurrent)) {
+    if (side * side == pixels && convolution_[1]->main().shape().size() == 4 && !has_attention_ &&
+        !any_of(link.to().concepts, is::recurrent)) {
       transform.evidence += "; it reads a flattened map, whose channels lie first on one side only";
       return transform.add(layout);
     }
-    transform.questions.push_back({"if it follows a flatten, one side has the channels first and the other last", {layout}});
+    transform.questions.push_back(
+        {"if it follows a flatten, one side has the channels first and the other last", {layout}});
   }
 
   /// Libraries order a gate and its values both ways, and so they do a norm's scale and its shift.
@@ -142,22 +161,21 @@ class Conventions {
     const Shape signature = signature_of(link.to().main());
     const bool is_gated =
         link.recipe().sizes.size() == 2 ||
-        (link.is_single() && any_of(concepts, is::feed_forward | is::gate) && signature.size() > 1 && signature[0] > signature[1] &&
-         signature[0] % 2 == 0 && !inputs_.contains(signature[0]) && inputs_.contains(signature[0] / 2));
+        (link.is_single() && any_of(concepts, is::feed_forward | is::gate) &&
+         signature.size() > 1 && signature[0] > signature[1] && signature[0] % 2 == 0 &&
+         !inputs_.contains(signature[0]) && inputs_.contains(signature[0] / 2));
     if (is_gated && ((link.sources.size() == 1 && !names_order(link.from())) ||
                      (link.targets.size() == 1 && !names_order(link.to())))) {
-      transform.questions.push_back({"nothing shows which half of the fused layer is the gate",
-                                     {with_halves_swapped(link, link.is_single() ? "the two models differ in that" : "it is the second half")}});
+      transform.questions.push_back(
+          {"nothing shows which half of the fused layer is the gate",
+           {with_halves_swapped(link, link.is_single() ? "the two models differ in that"
+                                                       : "it is the second half")}});
     }
-    if (any_of(concepts, is::modulation) && link.is_single() && !link.to().is_bare && !link.from().is_bare &&
-        signature.size() == 2 && signature[0] == 2 * signature[1]) {
+    if (any_of(concepts, is::modulation) && link.is_single() && !link.to().is_bare &&
+        !link.from().is_bare && signature.size() == 2 && signature[0] == 2 * signature[1]) {
       transform.questions.push_back({"nothing shows whether the scale or the shift comes first",
                                      {with_halves_swapped(link, "the two models differ in that")}});
     }
-  }
-
-  static bool is_computed(const Entry& entry) {
-    return std::ranges::any_of(regions_of(entry), [](const auto& region) { return region.kind == Region::Kind::computed; });
   }
 
   const Settings* from_;

@@ -21,30 +21,32 @@ bool joins_fused_layers(const Link& link) {
 }
 
 /// The models that use this name nearly all go head by head.
-bool is_named_by_head(const Weight& fused) { return contains(fused.layer->path, "query_key_value"); }
+bool is_named_by_head(const Weight& fused) {
+  return contains(fused.layer->path, "query_key_value");
+}
 
-AttentionLayout with(AttentionLayout heads, QkvLayout qkv, RotaryLayout rotary = RotaryLayout::none) {
+AttentionLayout with(AttentionLayout heads, QkvLayout qkv,
+                     RotaryLayout rotary = RotaryLayout::none) {
   heads.qkv = qkv;
   heads.rotary = rotary;
   return heads;
 }
 
 /// Only a fused source is changed as it is stored. Any other layer is changed once it is finished.
-Alternative regrouped(const Link& link, const AttentionLayout& heads, QkvLayout from, QkvLayout to) {
+Alternative regrouped(const Link& link, const AttentionLayout& heads, QkvLayout from,
+                      QkvLayout to) {
   const bool is_for_source = from == QkvLayout::by_head;
   const Weight& fused = *(is_for_source ? link.sources : link.targets)[0];
-  return {"", is_for_source, {{fused_step(output_axis(fused), with(heads, from), with(heads, to))}}};
+  return {
+      "", is_for_source, {{fused_step(output_axis(fused), with(heads, from), with(heads, to))}}};
 }
 
 }  // namespace
 
-std::size_t output_axis(const Weight& weight) {
-  return weight.shape().size() == 2 && weight.layer->orientation == Orientation::outputs_last ? 1 : 0;
-}
-
 std::string_view condition_for(RotaryLayout layout) {
   return layout == RotaryLayout::pairs
-             ? "the old model rotates the two halves of each head, as transformers' Llama does, and "
+             ? "the old model rotates the two halves of each head, as transformers' Llama does, "
+               "and "
                "the new one rotates neighbouring rows, as Meta's does"
              : "the old model rotates neighbouring rows, as Meta's Llama does, and the new one "
                "rotates the two halves of each head, as transformers' does";
@@ -64,7 +66,8 @@ std::optional<Step> rotary_step(const Layer& layer, const Entry& entry,
   const bool fits =
       heads == (role == is::query ? model.heads : model.key_heads) || (is_norm && heads == 1);
   if (shape[axis] % model.head_size != 0 || !fits) return std::nullopt;
-  return rotary_step(axis, heads, model.rotary_size < model.head_size ? model.rotary_size : 0, layout);
+  return rotary_step(axis, heads, model.rotary_size < model.head_size ? model.rotary_size : 0,
+                     layout);
 }
 
 Heads::Heads(const Model& source, const Model& target)
@@ -97,13 +100,16 @@ std::vector<AttentionLayout> Heads::heads_for(const Link& link) const {
   const bool is_fused = joins_fused_layers(link);
   for (const AttentionLayout* stated : {&from_, &to_}) {
     const std::int64_t all = (stated->heads + (2 * stated->key_heads)) * stated->head_size;
-    const bool fits = sizes.size() == 3 ? sizes[0] == stated->heads * stated->head_size && sizes[0] + (2 * sizes[1]) == all
+    const bool fits = sizes.size() == 3 ? sizes[0] == stated->heads * stated->head_size &&
+                                              sizes[0] + (2 * sizes[1]) == all
                                         : !is_fused || signature[0] == all;
     if (all > 0 && fits && stated->heads % stated->key_heads == 0) return {*stated};
   }
   // Queries are as wide as the model, nearly always.
-  const std::int64_t queries = !sizes.empty() ? sizes[0] : signature[is_fused ? signature.size() - 1 : 0];
-  const std::int64_t keys = !sizes.empty() ? sizes[1] : (is_fused ? (signature[0] - queries) / 2 : queries);
+  const std::int64_t queries =
+      !sizes.empty() ? sizes[0] : signature[is_fused ? signature.size() - 1 : 0];
+  const std::int64_t keys =
+      !sizes.empty() ? sizes[1] : (is_fused ? (signature[0] - queries) / 2 : queries);
   std::vector<AttentionLayout> allowed;
   for (const std::int64_t size : head_sizes_) {
     if (size == 0 || keys <= 0 || keys % size != 0 || queries % keys != 0) continue;
@@ -117,8 +123,9 @@ std::vector<AttentionLayout> Heads::heads_for(const Link& link) const {
 
 std::string Heads::when(const AttentionLayout& heads, std::string_view condition) const {
   const bool is_stated = heads.head_size == from_.head_size || heads.head_size == to_.head_size;
-  return is_stated || !are_heads_guessed_ ? std::string(condition)
-                   : formatted("{}, and a head has {} rows", condition, heads.head_size);
+  return is_stated || !are_heads_guessed_
+             ? std::string(condition)
+             : formatted("{}, and a head has {} rows", condition, heads.head_size);
 }
 
 QkvLayout Heads::layout_of(const Weight& fused, const AttentionLayout& model) const {
@@ -133,29 +140,44 @@ std::vector<Transform> Heads::arrange_parts(const Link& link, Transform& transfo
   using enum QkvLayout;
   const bool is_split = link.targets.size() > 1;
   const std::vector<Weight*>& parts = is_split ? link.targets : link.sources;
-  if (!joins_fused_layers(link) && (parts.size() < 2 || parts.size() > 3 || link.stacked > 0 || role_of(parts[0]) == 0))
+  if (!joins_fused_layers(link) &&
+      (parts.size() < 2 || parts.size() > 3 || link.stacked > 0 || role_of(parts[0]) == 0))
     return {};
   const QkvLayout from = link.sources.size() == 1 ? layout_of(*link.sources[0], from_) : in_order;
   const QkvLayout to = link.targets.size() == 1 ? layout_of(*link.targets[0], to_) : in_order;
   if (from == to && from != unknown) return {};
-  const std::vector<AttentionLayout> allowed = parts.size() == 2 ? std::vector<AttentionLayout>() : heads_for(link);
+  const std::vector<AttentionLayout> allowed =
+      parts.size() == 2 ? std::vector<AttentionLayout>() : heads_for(link);
   if (from != unknown && to != unknown && allowed.size() == 1) {
     transform.evidence += "; this type of model stores them head by head";
     if (link.is_single()) transform.add(regrouped(link, allowed[0], from, to));
     if (!link.is_single()) transform.recipe.groups = allowed[0].key_heads;
     return {};
   }
-  const bool is_source_suspect = from == by_head || (from == unknown && (is_split || is_named_by_head(*link.sources[0])));
-  const bool is_target_suspect = to == by_head || (to == unknown && (!link.is_single() || is_named_by_head(*link.targets[0])));
-  if (link.is_single() && (transform.has_same_name || is_source_suspect == is_target_suspect)) return {};
+  if (transform.measured_groups > 0) {
+    transform.recipe.groups = transform.measured_groups;
+    transform.evidence += "; the lengths of the rows show where each part lies";
+    return {};
+  }
+  const bool is_source_suspect =
+      from == by_head || (from == unknown && (is_split || is_named_by_head(*link.sources[0])));
+  const bool is_target_suspect =
+      to == by_head || (to == unknown && (!link.is_single() || is_named_by_head(*link.targets[0])));
+  if (link.is_single() && (transform.has_same_name || is_source_suspect == is_target_suspect))
+    return {};
 
-  const std::string condition = formatted("the {} holds queries, keys and values head by head, as GPT-NeoX does", is_source_suspect ? "old model" : "new model");
+  const std::string condition =
+      formatted("the {} holds queries, keys and values head by head, as GPT-NeoX does",
+                is_source_suspect ? "old model" : "new model");
   const Weight& fused = *(is_source_suspect ? link.sources : link.targets)[0];
-  Question question{"the parts are taken to lie one after another; nothing shows whether they are interleaved, head by head"};
+  Question question{
+      "the parts are taken to lie one after another; nothing shows whether they are interleaved, "
+      "head by head"};
   std::vector<Transform> others;
   for (const AttentionLayout& heads : allowed) {
     if (heads.key_heads < 2 || fused.shape().size() > 2) continue;
-    question.alternatives.push_back(is_source_suspect ? regrouped(link, heads, by_head, in_order) : regrouped(link, heads, in_order, by_head));
+    question.alternatives.push_back(is_source_suspect ? regrouped(link, heads, by_head, in_order)
+                                                      : regrouped(link, heads, in_order, by_head));
     others.push_back(transform);
     others.back().when = question.alternatives.back().when = when(heads, condition);
     others.back().recipe.groups = heads.key_heads;
@@ -165,7 +187,8 @@ std::vector<Transform> Heads::arrange_parts(const Link& link, Transform& transfo
     transform.questions.push_back(std::move(question));
     return {};
   }
-  transform.doubt = "a layer of this name often holds its parts head by head, which shapes cannot show";
+  transform.doubt =
+      "a layer of this name often holds its parts head by head, which shapes cannot show";
   transform.when = "the parts lie one after another";
   for (Transform& other : others) other.doubt = transform.doubt;
   return others;
@@ -176,7 +199,9 @@ void Heads::arrange_rotation(const Link& link, bool keep_names, Transform& trans
   const bool is_for_sources = link.targets.size() == 1 && link.sources[0]->shape().size() <= 2 &&
                               role_of(link.sources[0]) != 0 && !joins_fused_layers(link);
   const std::vector<Weight*>& parts = is_for_sources ? link.sources : link.targets;
-  const auto rotates = [](const Weight* part) { return any_of(role_of(part), is::query | is::key); };
+  const auto rotates = [](const Weight* part) {
+    return any_of(role_of(part), is::query | is::key);
+  };
   const Entry& source = *link.sources[0]->entry;
   const RotaryLayout from = is_reordered(source) ? unknown : from_.rotary;
   const bool are_known = from != unknown && to_.rotary != unknown;
@@ -184,7 +209,9 @@ void Heads::arrange_rotation(const Link& link, bool keep_names, Transform& trans
       edited_rotary_layout(source) != unknown ||
       !(joins_fused_layers(link) || std::ranges::any_of(parts, rotates)))
     return;
-  Question question{"with rotary embeddings, two implementations may order each head's rows differently; shapes cannot show it"};
+  Question question{
+      "with rotary embeddings, two implementations may order each head's rows differently; shapes "
+      "cannot show it"};
   for (const auto& [before, after] : {std::pair(halves, pairs), std::pair(pairs, halves)}) {
     if (from == after || to_.rotary == before) continue;
     for (const AttentionLayout& heads : heads_for(link)) {
@@ -192,16 +219,18 @@ void Heads::arrange_rotation(const Link& link, bool keep_names, Transform& trans
       bool is_whole = true;
       for (const Weight* part : parts) {
         const QkvLayout qkv = layout_of(*part, to_);
-        const auto step = joins_fused_layers(link)
-                              ? fused_step(output_axis(*part), with(heads, qkv, before), with(heads, qkv, after))
-                              : rotary_step(*part->layer, *part->entry, heads, after);
+        const auto step =
+            joins_fused_layers(link)
+                ? fused_step(output_axis(*part), with(heads, qkv, before), with(heads, qkv, after))
+                : rotary_step(*part->layer, *part->entry, heads, after);
         layout.steps.push_back(step ? Steps{*step} : Steps());
         is_whole &= step || !rotates(part);
       }
       if (is_whole) question.alternatives.push_back(std::move(layout));
     }
   }
-  if (are_known && question.alternatives.size() == 1) return transform.add(question.alternatives[0]);
+  if (are_known && question.alternatives.size() == 1)
+    return transform.add(question.alternatives[0]);
   // The rows of a fused layer turn while its parts are still in order.
   transform.questions.insert(transform.questions.begin(), std::move(question));
 }

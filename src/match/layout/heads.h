@@ -19,9 +19,6 @@ std::optional<Step> rotary_step(const Layer& layer, const Entry& entry,
 /// When a model has to change its rotary layout to `layout`, in the user's terms.
 std::string_view condition_for(RotaryLayout layout);
 
-/// The stored axis of a vector's or a matrix's outputs.
-std::size_t output_axis(const Weight& weight);
-
 class Heads {
  public:
   Heads(const Model& source, const Model& target);

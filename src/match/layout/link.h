@@ -34,6 +34,8 @@ struct Transform {
   std::string doubt{};
   std::string when{};
   std::vector<Question> questions{};
+  /// What the rows of a fused layer show as Recipe::groups, or 0.
+  std::int64_t measured_groups = 0;
   bool has_same_name = false;
   bool has_assumed_role = false;
   /// Whether its layout is settled, so that no convention has to be looked at.

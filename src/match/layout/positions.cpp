@@ -35,8 +35,8 @@ std::optional<Step> interpolation_for(Shape from, const Shape& to, const Shape& 
     *rows = element_count(new_grid) + others;
   }
   if (from != to) return std::nullopt;
-  return Step{Step::Kind::resize,
-              formatted("interpolate < {}x{} {}x{}", old_grid[0], old_grid[1], new_grid[0], new_grid[1])};
+  return Step{Step::Kind::resize, formatted("interpolate < {}x{} {}x{}", old_grid[0], old_grid[1],
+                                            new_grid[0], new_grid[1])};
 }
 
 Shape square_within(std::int64_t cells) {

@@ -17,7 +17,9 @@ using Change = std::pair<std::int64_t, std::int64_t>;
 /// The shape of one member, if the weight is a stack.
 Shape member_shape(const Link& link, const std::vector<Weight*>& side) {
   const Shape& shape = side[0]->shape();
-  const bool is_stack = side.size() == 1 && (link.stacked > 0 || (shape.size() == 3 && any_of(side[0]->layer->concepts, is::expert)));
+  const bool is_stack =
+      side.size() == 1 &&
+      (link.stacked > 0 || (shape.size() == 3 && any_of(side[0]->layer->concepts, is::expert)));
   return {shape.begin() + (is_stack ? 1 : 0), shape.end()};
 }
 
@@ -39,8 +41,9 @@ std::map<Change, std::string> changed_vocabularies(const Pairs& pairs) {
     const auto [before, after] = Change(from.shape()[0], to.shape()[0]);
     const std::int64_t most_padding = std::min<std::int64_t>(256, before / 20);
     std::string& doubt = changes[{before, after}];
-    if (before > after + most_padding) doubt = "the vocabulary shrank, so its tokens may be other ones";
-    }
+    if (before > after + most_padding)
+      doubt = "the vocabulary shrank, so its tokens may be other ones";
+  }
   return changes;
 }
 
@@ -68,8 +71,8 @@ class Linker {
                           .doubt = verdict.doubt,
                           .has_same_name = verdict.has_same_name,
                           .has_assumed_role = verdict.has_assumed_role};
-      const std::optional<Fit> found = fit({pair.source.layers, from, pair.source.stacked},
-                                           {pair.target.layers, to, pair.target.stacked});
+      const std::optional<Fit>& found = fits_.of({pair.source.layers, from, pair.source.stacked},
+                                                 {pair.target.layers, to, pair.target.stacked});
       if (found) transform.recipe = found->recipe;
       if (!found && link.is_single()) resize(*link.sources[0], *link.targets[0], transform);
       if ((found || link.is_single()) && (!transform.is_misfit || pair.is_sure()))
@@ -88,14 +91,16 @@ class Linker {
     const Shape before = signature_of(from);
     const Shape after = signature_of(to);
     const auto vocabulary = vocabularies_.find({before[0], after[0]});
-    transform.is_misfit = vocabulary == vocabularies_.end() || to.shape().size() > 2 ||
-                          from.shape().size() != to.shape().size() ||
-                          !std::equal(before.begin() + 1, before.end(), after.begin() + 1, after.end()) ||
-                          !(to.layer->is_token_table() || to.layer->is_output_layer());
+    transform.is_misfit =
+        vocabulary == vocabularies_.end() || to.shape().size() > 2 ||
+        from.shape().size() != to.shape().size() ||
+        !std::equal(before.begin() + 1, before.end(), after.begin() + 1, after.end()) ||
+        !(to.layer->is_token_table() || to.layer->is_output_layer());
     transform.recipe.before = {steps_to_orient(from, to)};
     if (transform.is_misfit) return;
     transform.recipe.after = {{resize_step(to.shape())}};
-    transform.evidence = formatted("a vocabulary of {} that now has {}", with_commas(before[0]), with_commas(after[0]));
+    transform.evidence = formatted("a vocabulary of {} that now has {}", with_commas(before[0]),
+                                   with_commas(after[0]));
     if (transform.doubt.empty()) transform.doubt = vocabulary->second;
     transform.questions.push_back(
         {"unless graft --vocab moves them by token, rows keep their places, which is right only if "
@@ -104,6 +109,7 @@ class Linker {
 
   const Checkpoint& source_;
   const Checkpoint& target_;
+  Fits fits_;
   std::map<Change, std::string> vocabularies_;
   std::map<std::pair<const Verdict*, Leaf>, std::shared_ptr<const Transform>> transforms_;
 };
@@ -112,16 +118,19 @@ class Linker {
 /// stack are. Names from two frameworks are evidence enough.
 void orient_squares(Links& links) {
   const auto group_of = [](const Link& link) {
-    return std::tuple(stack_of(link.from()), link.to().weight_word, link.stacked > 0 || link.targets[0]->shape().size() > 2);
+    return std::tuple(stack_of(link.from()), link.to().weight_word,
+                      link.stacked > 0 || link.targets[0]->shape().size() > 2);
   };
   const auto joins_matrices = [](const Link& link) {
-    return link.targets[0]->leaf == Leaf::weight && link.from().is_matrix() && !link.transform->is_misfit &&
-           member_shape(link, link.sources).size() == 2 && member_shape(link, link.targets).size() == 2 &&
-           !is_table(link.from()) && !is_table(link.to());
+    return link.targets[0]->leaf == Leaf::weight && link.from().is_matrix() &&
+           !link.transform->is_misfit && member_shape(link, link.sources).size() == 2 &&
+           member_shape(link, link.targets).size() == 2 && !is_table(link.from()) &&
+           !is_table(link.to());
   };
   const auto is_open = [](const Link& link) {
-    return link.recipe().sizes.empty() ? is_square(link, link.sources)
-           : link.recipe().before.size() == 1 ? is_square(link, link.sources) : is_square(link, link.targets);
+    return link.recipe().sizes.empty()        ? is_square(link, link.sources)
+           : link.recipe().before.size() == 1 ? is_square(link, link.sources)
+                                              : is_square(link, link.targets);
   };
   std::map<std::tuple<Stack, std::string_view, bool>, std::set<bool>> turns;
   std::vector<Link*> squares;
@@ -138,9 +147,11 @@ void orient_squares(Links& links) {
   for (Link* link : squares) {
     const Layer& from = link->from();
     const Layer& to = link->to();
-    const bool is_unknown = (from.orientation == Orientation::unknown) != (to.orientation == Orientation::unknown) ||
-                            (from.is_bare != to.is_bare && any_of(to.concepts, is::expert));
-    const bool is_assumed = from.is_orientation_assumed || to.is_orientation_assumed || any_of(to.concepts, is::expert);
+    const bool is_unknown =
+        (from.orientation == Orientation::unknown) != (to.orientation == Orientation::unknown) ||
+        (from.is_bare != to.is_bare && any_of(to.concepts, is::expert));
+    const bool is_assumed =
+        from.is_orientation_assumed || to.is_orientation_assumed || any_of(to.concepts, is::expert);
     if (!is_unknown && (habit_of(from) != habit_of(to) || !is_assumed)) continue;
     const std::set<bool>& seen = turns[group_of(*link)];
     if (seen.size() > 1 || (seen.empty() && is_unknown)) {
@@ -163,7 +174,8 @@ Recipe turned(const Link& link) {
   Recipe recipe = link.recipe();
   const bool is_source = recipe.before.size() == 1 && is_square(link, link.sources);
   if (!is_source && (recipe.after.size() > 1 || !is_square(link, link.targets))) return recipe;
-  const bool are_stacks = link.stacked == 0 && (is_source ? link.sources : link.targets)[0]->shape().size() == 3;
+  const bool are_stacks =
+      link.stacked == 0 && (is_source ? link.sources : link.targets)[0]->shape().size() == 3;
   const Step turn = permute_step(are_stacks ? Shape{0, 2, 1} : Shape{1, 0});
   Steps& steps = is_source ? recipe.before[0] : recipe.after[0];
   if (std::erase(steps, turn) == 0) steps.insert(is_source ? steps.begin() : steps.end(), turn);

@@ -6,6 +6,7 @@
 
 #include "base/box.h"
 #include "match/model/dtypes.h"
+#include "match/model/numbered.h"
 #include "tensor/impl.h"
 
 namespace tensorgraft::matching {
@@ -115,7 +116,8 @@ struct Reading {
 
 std::vector<Reading> readings_of(const Part& part, bool is_member) {
   std::vector<Reading> readings;
-  for (Form& form : forms_of(part.first(), is_member)) readings.push_back({{form}, form.signature()});
+  for (Form& form : forms_of(part.first(), is_member))
+    readings.push_back({{form}, form.signature()});
   for (const Layer* layer : std::span(part.layers).subspan(1, part.width() - 1)) {
     const std::vector<Form> forms = forms_of(layer->at(part.leaf), is_member);
     readings.resize(std::min(readings.size(), forms.size()));
@@ -173,12 +175,15 @@ Recipe recipe_for(std::vector<Form> from, std::vector<Form> to) {
   if (from.size() + to.size() > 2) {
     for (const Form& part : from.size() > 1 ? from : to)
       recipe.sizes.push_back(part.merged[part.order[0]]);
-  } else if (from[0].stored == to[0].stored && (!recipe.has(Step::Kind::permute) || (from[0].inner_axis > 0 && from[0].inner_axis == to[0].inner_axis))) {
+  } else if (from[0].stored == to[0].stored &&
+             (!recipe.has(Step::Kind::permute) ||
+              (from[0].inner_axis > 0 && from[0].inner_axis == to[0].inner_axis))) {
     return {.axis = from[0].stored == from[0].merged ? recipe.axis : 0};
-  } else if (!recipe.has(Step::Kind::permute) && !recipe.before[0].empty() && !recipe.after[0].empty()) {
+  } else if (!recipe.has(Step::Kind::permute) && !recipe.before[0].empty() &&
+             !recipe.after[0].empty()) {
     recipe.before[0].clear();
   }
-return recipe;
+  return recipe;
 }
 
 }  // namespace
@@ -190,7 +195,16 @@ bool Recipe::has(Step::Kind kind) const {
   return std::ranges::any_of(before, in) || std::ranges::any_of(after, in);
 }
 
-Shape signature_of(const Weight& weight) { return forms_of(weight)[0].signature(); }
+Shape signature_of(const Weight& weight) {
+  if (weight.shape().size() == 2 && long_axes(weight.shape()) == 2 && weight.leaf == Leaf::weight)
+    return {weight.shape()[output_axis(weight)], weight.shape()[1 - output_axis(weight)]};
+  return forms_of(weight)[0].signature();
+}
+
+std::size_t output_axis(const Weight& weight) {
+  return weight.shape().size() == 2 && weight.layer->orientation == Orientation::outputs_last ? 1
+                                                                                              : 0;
+}
 
 Steps steps_to_orient(const Weight& source, const Weight& target) {
   const Form from = forms_of(source)[0];
@@ -232,6 +246,18 @@ std::optional<Fit> fit(const Part& source, const Part& target) {
     }
   }
   return std::nullopt;
+}
+
+const std::optional<Fit>& Fits::of(const Part& source, const Part& target) {
+  std::uint64_t key = 1;
+  for (const Part* part : {&source, &target}) {
+    for (const Layer* layer : std::span(part->layers).first(part->width()))
+      key = mixed(mixed(key, hash_of_form(*layer)), layer->own_concepts);
+    key = mixed(mixed(key, static_cast<int>(part->leaf)), part->stacked);
+  }
+  const auto [known, is_new] = known_.try_emplace(key);
+  if (is_new) known->second = fit(source, target);
+  return known->second;
 }
 
 }  // namespace tensorgraft::matching

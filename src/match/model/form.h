@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <unordered_map>
 #include <vector>
 
 #include "match/model/model.h"
@@ -54,8 +55,20 @@ struct Fit {
 /// dtypes rule it out.
 std::optional<Fit> fit(const Part& source, const Part& target);
 
+/// fit(), worked out once for all pairs of layers that are stored alike.
+class Fits {
+ public:
+  const std::optional<Fit>& of(const Part& source, const Part& target);
+
+ private:
+  std::unordered_map<std::uint64_t, std::optional<Fit>> known_;
+};
+
 /// The signature that its name and its layer suggest.
 Shape signature_of(const Weight& weight);
+
+/// The stored axis of a vector's or a matrix's outputs.
+std::size_t output_axis(const Weight& weight);
 
 /// The steps that lay `source` out as `target` is, whatever their sizes.
 Steps steps_to_orient(const Weight& source, const Weight& target);

@@ -50,7 +50,7 @@ const std::unordered_map<std::string_view, Concepts>& lexicon() {
         {is::down, "down reduce project pwl"},
         {0, "pw pointwise"},
         {is::embedding, "embedding embeddings embed embeds emb embd embedder"},
-        {is::embedding | is::token, "wte shared"},
+        {is::embedding | is::token, "wte"},
         {is::token, "token tokens tok word words vocab"},
         {is::embedding | is::position, "wpe"},
         {is::position, "position positions positional pos relative rel"},
@@ -144,7 +144,8 @@ void add_words(std::string_view segment, Meaning& meaning) {
   for (std::size_t at = 0, length = 0; at < words.size(); at += std::max<std::size_t>(length, 1)) {
     std::optional<Concepts> concepts;
     // `to_k` is no token.
-    for (length = words[at] == "to" ? 1 : std::min(longest_phrase, words.size() - at); length > 0; --length) {
+    for (length = words[at] == "to" ? 1 : std::min(longest_phrase, words.size() - at); length > 0;
+         --length) {
       concepts = look_up(joined(std::span(words).subspan(at, length), ""));
       if (concepts) break;
     }
@@ -174,8 +175,9 @@ bool looks_like_hash(std::string_view segment) {
 
 }  // namespace
 
-Concepts concepts_of_numbered(std::string_view segment) {
+Concepts concepts_of_segment(std::string_view segment) {
   if (segment == "wi_0" || segment == "fc1_g") return is::gate;
+  if (segment == "shared") return is::embedding | is::token;
   if (segment == "attn2") return is::attention | is::cross;
   if (segment == "fc1_x") return is::up;
   return segment == "w12" || segment == "w13" ? is::gate | is::up : 0;
@@ -186,7 +188,7 @@ Meaning meaning_of(std::string_view path) {
   for (std::size_t start = 0, end = 0; start < path.size(); start = end + 1) {
     for (end = start; end < path.size() && !is_separator(path[end]);) ++end;
     const std::string_view segment = path.substr(start, end - start);
-    if (const Concepts concepts = concepts_of_numbered(segment)) {
+    if (const Concepts concepts = concepts_of_segment(segment)) {
       meaning.concepts |= concepts;
     } else if (const Concepts half = half_of_u_net(segment, end == path.size())) {
       meaning.concepts |= half;
@@ -202,7 +204,8 @@ Meaning meaning_of(std::string_view path) {
       (leaf == "proj" || leaf == "projection" || leaf == "dense")) {
     if (!any_of(meaning.concepts, is::qkv)) meaning.concepts |= is::output;
   }
-  if (all_of(meaning.concepts, is::feed_forward | is::before) && !any_of(meaning.concepts, is::norm))
+  if (all_of(meaning.concepts, is::feed_forward | is::before) &&
+      !any_of(meaning.concepts, is::norm))
     meaning.concepts = (meaning.concepts & ~is::before) | is::up;
   // A head may lie below the table that it reverses.
   if (leaf.starts_with("reverse_embed")) meaning.concepts = is::head;

@@ -73,8 +73,8 @@ struct Meaning {
 
 Meaning meaning_of(std::string_view path);
 
-/// For the few segments whose numbers are part of the word.
-Concepts concepts_of_numbered(std::string_view segment);
+/// For the few segments that mean something only as a whole, or with their numbers.
+Concepts concepts_of_segment(std::string_view segment);
 
 /// Whether the two cannot be one thing: a query and a key, an encoder and a decoder.
 bool contradict(Concepts a, Concepts b);

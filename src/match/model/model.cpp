@@ -154,9 +154,7 @@ const Weight& Layer::main() const {
   return *std::ranges::find_if(weights, [](const Weight& one) { return one.entry != nullptr; });
 }
 
-bool Layer::is_free() const {
-  return std::ranges::none_of(weights, &Weight::is_taken);
-}
+bool Layer::is_free() const { return std::ranges::none_of(weights, &Weight::is_taken); }
 
 bool Layer::is_buffer() const {
   const Weight& first = main();
@@ -183,23 +181,28 @@ Model::Model(const Checkpoint& checkpoint, const Counterparts& by_label)
   for (Layer* layer : layers_) {
     const std::string_view own = layer->path.substr(leaf_start(layer->path));
     const auto [found, is_new] =
-        known.try_emplace(mixed(hash_without_numbers(layer->path), concepts_of_numbered(own)));
+        known.try_emplace(mixed(hash_without_numbers(layer->path), concepts_of_segment(own)));
     if (is_new) {
       found->second = {meaning_of(layer->path).concepts, meaning_of(own).concepts};
     }
     std::tie(layer->concepts, layer->own_concepts) = found->second;
-    if (layer->main().shape().size() == 3 && contains(layer->path, "moe")) layer->concepts |= is::expert;
+    if (layer->main().shape().size() == 3 && contains(layer->path, "moe"))
+      layer->concepts |= is::expert;
   }
   orient(layers_);
   std::unordered_set<std::uint32_t> ties;
   std::unordered_set<std::int64_t> vocabularies;
   for (Layer* layer : layers_) {
     const std::uint32_t tie = layer->main().entry->tie;
-    layer->is_alias = tie != 0 && (layer->is_token_table() || !layer->is_output_layer()) && !ties.insert(tie).second;
+    layer->is_alias = tie != 0 && (layer->is_token_table() || !layer->is_output_layer()) &&
+                      !ties.insert(tie).second;
     if (layer->is_token_table()) vocabularies.insert(layer->main().shape()[0]);
   }
   for (Layer* layer : vocabularies.empty() ? std::span<Layer*>() : layers_) {
-    layer->scores_tokens = layer->is_output_layer() && !layer->is_token_table() && layer->is_matrix() && std::ranges::any_of(layer->main().shape(), [&](std::int64_t size) { return vocabularies.contains(size); });
+    layer->scores_tokens =
+        layer->is_output_layer() && !layer->is_token_table() && layer->is_matrix() &&
+        std::ranges::any_of(layer->main().shape(),
+                            [&](std::int64_t size) { return vocabularies.contains(size); });
   }
 }
 
@@ -234,7 +237,8 @@ void Model::add_weights(const Counterparts& by_label) {
     if (entry.role != Role::weight || entry.name.empty() || !leader_of(entry).empty()) continue;
     std::string_view name = name_of(entry);
     // `W_in` and `b_in` are the `W` and the `b` of a layer `in`.
-    if (const std::string_view leaf = name.substr(std::min(name.find_first_not_of('_', leaf_start(name)), name.size()));
+    if (const std::string_view leaf =
+            name.substr(std::min(name.find_first_not_of('_', leaf_start(name)), name.size()));
         leaf.size() > 2 && (leaf.starts_with("W_") || leaf.starts_with("b_"))) {
       name = paths_.emplace_back(
           formatted("{}{}.{}", name.substr(0, leaf_start(name)), leaf.substr(2), leaf[0]));

@@ -82,15 +82,19 @@ struct Likeness {
 };
 
 Likeness likeness_of(const BlockTemplate& a, const BlockTemplate& b) {
-  const auto sum = [](const std::vector<double>& sizes) { return std::reduce(sizes.begin(), sizes.end()); };
+  const auto sum = [](const std::vector<double>& sizes) {
+    return std::reduce(sizes.begin(), sizes.end());
+  };
   const double shared = sum(shared_items(a.sizes, b.sizes));
   const auto [less, more] = std::minmax({sum(a.sizes), sum(b.sizes)});
   // What is left over may be the same matrices, fused or stacked.
   const double by_size = less == more ? 1 : (shared + less) / 2 / more;
   const auto [fewer, most] = std::minmax({a.names.size(), b.names.size()});
-  const double by_name = static_cast<double>(shared_items(a.names, b.names).size()) / static_cast<double>(most);
+  const double by_name =
+      static_cast<double>(shared_items(a.names, b.names).size()) / static_cast<double>(most);
   const double share = std::max(less == more ? 1 : 0.9 * by_size, 0.85 * by_name);
-  return {((2 * share) - 1) * static_cast<double>(fewer + most) / 2 * (1 + (by_name / 4)), by_name >= 0.3};
+  return {((2 * share) - 1) * static_cast<double>(fewer + most) / 2 * (1 + (by_name / 4)),
+          by_name >= 0.3};
 }
 
 /// One side's blocks, at every depth.
@@ -109,7 +113,8 @@ class Tree {
         return std::ranges::count_if(block->scope.layers, &Layer::is_matrix) < 2;
       });
       if (run.blocks.empty()) continue;
-      std::ranges::sort(run.blocks, natural_less, [](const Block* one) { return one->scope.prefix; });
+      std::ranges::sort(run.blocks, natural_less,
+                        [](const Block* one) { return one->scope.prefix; });
       const std::string_view path = run.blocks[0]->scope.prefix.substr(scope.prefix.size());
       run.meaning = meaning_of(std::string(path) + "x");
       std::ranges::remove_copy_if(key_of(path), std::back_inserter(run.key), is_digit);
@@ -125,8 +130,11 @@ class Tree {
     const std::string_view path = layer.path;
     std::uint64_t run = 1;
     std::vector<std::uint64_t> numbers;
-    for (std::size_t at = scope.prefix.size(), done = at; at < path.size() && numbers.size() < most_depth; ++at) {
-      std::size_t end = is_digit(path[at]) && (at == done || !is_digit(path[at - 1])) ? end_of_index(path, at) : 0;
+    for (std::size_t at = scope.prefix.size(), done = at;
+         at < path.size() && numbers.size() < most_depth; ++at) {
+      std::size_t end = is_digit(path[at]) && (at == done || !is_digit(path[at - 1]))
+                            ? end_of_index(path, at)
+                            : 0;
       if (path[at] == '/' && series.contains(path.substr(0, at))) end = at + 1;
       if (end == 0) continue;
       const bool has_mark = at > done && path[at - 1] == '_';
@@ -134,7 +142,8 @@ class Tree {
       numbers.push_back(hash_of(path.substr(at, end - 1 - at)));
       const auto [found, is_new] = by_prefix_.try_emplace(path.substr(0, end));
       if (is_new) {
-        found->second = &blocks_.emplace_back(Block{{{}, found->first, scope.keeps_definition_order}, numbers});
+        found->second =
+            &blocks_.emplace_back(Block{{{}, found->first, scope.keeps_definition_order}, numbers});
         const std::size_t number = run_numbers_.try_emplace(run, runs.size()).first->second;
         runs.resize(run_numbers_.size());
         runs[number].blocks.push_back(found->second);
@@ -154,7 +163,8 @@ class Tree {
     if (!is_new) return form;
     for (const Layer* layer : scope.layers) {
       if (layer->is_essential()) form.names.push_back(hash_of(key_of(scope.path_of(*layer))));
-      if (layer->is_matrix()) form.sizes.push_back(static_cast<double>(layer->main().entry->tensor.elements()));
+      if (layer->is_matrix())
+        form.sizes.push_back(static_cast<double>(layer->main().entry->tensor.elements()));
     }
     std::ranges::sort(form.sizes);
     std::ranges::sort(form.names);
@@ -191,8 +201,10 @@ class BlockSolver {
     for (const Alignment& alignment : alignments_) {
       const auto [sources, targets] = alignment.lengths;
       const std::string doubt =
-          sources == targets ? "several runs of blocks have these shapes, and no name tells them apart"
-                             : formatted("the source has {} such blocks and the target {}; these are the first", sources, targets);
+          sources == targets
+              ? "several runs of blocks have these shapes, and no name tells them apart"
+              : formatted("the source has {} such blocks and the target {}; these are the first",
+                          sources, targets);
       for (const auto& [blocks, margin] : alignment.pairs) {
         if (is_open(blocks)) take(blocks, doubt);
       }
@@ -202,82 +214,113 @@ class BlockSolver {
 
  private:
   bool is_open(const Block* block) const {
-    return taken_.empty() || std::ranges::none_of(block->scope.layers, [&](const Layer* layer) { return taken_.contains(layer); });
+    return taken_.empty() || std::ranges::none_of(block->scope.layers, [&](const Layer* layer) {
+             return taken_.contains(layer);
+           });
   }
-  bool is_open(const Sides<const Block*>& blocks) const { return is_open(blocks[0]) && is_open(blocks[1]); }
+  bool is_open(const Sides<const Block*>& blocks) const {
+    return is_open(blocks[0]) && is_open(blocks[1]);
+  }
   bool is_open(const Alignment& alignment) const {
     // Its margins may also have grown, since the rivals of its blocks are taken.
-    return std::ranges::all_of(alignment.pairs, [&](const auto& pair) { return pair.second >= sure_margin && is_open(pair.first); });
+    return std::ranges::all_of(alignment.pairs, [&](const auto& pair) {
+      return pair.second >= sure_margin && is_open(pair.first);
+    });
   }
 
   void take(const Sides<const Block*>& blocks, std::string doubt) {
-    found_.push_back({{blocks[0]->scope, blocks[1]->scope}, {blocks[0]->form->hash, blocks[1]->form->hash}, std::move(doubt)});
-    for (const Block* block : blocks) taken_.insert(block->scope.layers.begin(), block->scope.layers.end());
+    found_.push_back({{blocks[0]->scope, blocks[1]->scope},
+                      {blocks[0]->form->hash, blocks[1]->form->hash},
+                      std::move(doubt)});
+    for (const Block* block : blocks)
+      taken_.insert(block->scope.layers.begin(), block->scope.layers.end());
   }
 
   void align_runs(Alignment& alignment) {
     const auto [source, target] = alignment.runs;
-    const std::size_t depth = std::min(source->blocks[0]->numbers.size(), target->blocks[0]->numbers.size());
+    const std::size_t depth =
+        std::min(source->blocks[0]->numbers.size(), target->blocks[0]->numbers.size());
     Sides<std::vector<const Block*>> blocks;
     Sides<std::vector<std::uint64_t>> numbers;
     for (const std::size_t side : {0, 1}) {
       for (const Block* block : alignment.runs[side]->blocks) {
         if (!is_open(block)) continue;
         blocks[side].push_back(block);
-        numbers[side].push_back(std::accumulate(block->numbers.end() - static_cast<std::ptrdiff_t>(depth), block->numbers.end(), std::uint64_t{1}, mixed));
+        numbers[side].push_back(
+            std::accumulate(block->numbers.end() - static_cast<std::ptrdiff_t>(depth),
+                            block->numbers.end(), std::uint64_t{1}, mixed));
       }
       alignment.lengths[side] = blocks[side].size();
     }
     // Equal numbers count unless each side has some that the other lacks.
     Sides<std::vector<std::uint64_t>> sorted = numbers;
     for (auto& side : sorted) std::ranges::sort(side);
-    const bool are_kept = shared_items(sorted[0], sorted[1]).size() == std::min(sorted[0].size(), sorted[1].size());
+    const bool are_kept =
+        shared_items(sorted[0], sorted[1]).size() == std::min(sorted[0].size(), sorted[1].size());
     const auto score = [&](std::size_t i, std::size_t j) {
-      const auto [known, is_new] = likenesses_.try_emplace({blocks[0][i]->form, blocks[1][j]->form});
+      const auto [known, is_new] =
+          likenesses_.try_emplace({blocks[0][i]->form, blocks[1][j]->form});
       if (is_new) known->second = likeness_of(*blocks[0][i]->form, *blocks[1][j]->form);
       const auto [own, has_same_names] = known->second;
-      return own > 0 && has_same_names && are_kept && numbers[0][i] == numbers[1][j] ? own + same_number : own;
+      return own > 0 && has_same_names && are_kept && numbers[0][i] == numbers[1][j]
+                 ? own + same_number
+                 : own;
     };
     const auto total = [](const std::vector<Edge>& edges) {
-      return std::transform_reduce(edges.begin(), edges.end(), 0.0, std::plus(), std::mem_fn(&Edge::score));
+      return std::transform_reduce(edges.begin(), edges.end(), 0.0, std::plus(),
+                                   std::mem_fn(&Edge::score));
     };
     std::vector<Edge> edges = align(blocks[0].size(), blocks[1].size(), score);
     // One decoder may number its levels from the top, and another from the bottom.
     std::vector<Edge> reversed;
     for (std::size_t i = 0, count = blocks[0].size(); i < count && count == blocks[1].size(); ++i)
       reversed.push_back({i, count - 1 - i, score(i, count - 1 - i), sure_margin});
-    if (total(reversed) * rival_share > total(edges) && std::ranges::min(reversed, {}, &Edge::score).score > 0) edges = reversed;
-    const double words = source->key == target->key ? 8 : odds_of_words(source->meaning, target->meaning);
+    if (total(reversed) * rival_share > total(edges) &&
+        std::ranges::min(reversed, {}, &Edge::score).score > 0)
+      edges = reversed;
+    const double words =
+        source->key == target->key ? 8 : odds_of_words(source->meaning, target->meaning);
     // Of two depths that explain as much, the deeper says more.
-    const auto levels = static_cast<double>(source->blocks[0]->numbers.size() + target->blocks[0]->numbers.size());
+    const auto levels =
+        static_cast<double>(source->blocks[0]->numbers.size() + target->blocks[0]->numbers.size());
     alignment.score = total(edges) * (1 + (std::clamp(words, -6.0, 8.0) / 12) + (levels / 1000));
     alignment.pairs.clear();
-    for (const Edge& edge : edges) alignment.pairs.push_back({{blocks[0][edge.source], blocks[1][edge.target]}, edge.margin});
+    for (const Edge& edge : edges)
+      alignment.pairs.push_back({{blocks[0][edge.source], blocks[1][edge.target]}, edge.margin});
   }
 
   /// Takes the pairs that have a margin within their alignment, and no rival: an alignment about as
   /// good that gives one of the two blocks another counterpart.
   void take_sure() {
-    std::unordered_map<const Layer*, std::vector<std::pair<const Alignment*, const Sides<const Block*>*>>> claims;
-    for (const Alignment& alignment : alignments_.size() > 1 ? std::span(alignments_) : std::span<Alignment>()) {
+    std::unordered_map<const Layer*,
+                       std::vector<std::pair<const Alignment*, const Sides<const Block*>*>>>
+        claims;
+    for (const Alignment& alignment :
+         alignments_.size() > 1 ? std::span(alignments_) : std::span<Alignment>()) {
       for (const auto& [blocks, margin] : alignment.pairs) {
         for (const Block* block : blocks) {
-          for (const Layer* layer : block->scope.layers) claims[layer].emplace_back(&alignment, &blocks);
+          for (const Layer* layer : block->scope.layers)
+            claims[layer].emplace_back(&alignment, &blocks);
         }
       }
     }
     const auto overlap = [](const Block* a, const Block* b) {
-      return a->scope.prefix.starts_with(b->scope.prefix) || b->scope.prefix.starts_with(a->scope.prefix);
+      return a->scope.prefix.starts_with(b->scope.prefix) ||
+             b->scope.prefix.starts_with(a->scope.prefix);
     };
     for (const Alignment& alignment : alignments_) {
-      if (!std::ranges::all_of(alignment.pairs, [&](const auto& pair) { return is_open(pair.first); })) continue;
+      if (!std::ranges::all_of(alignment.pairs,
+                               [&](const auto& pair) { return is_open(pair.first); }))
+        continue;
       for (const auto& [blocks, margin] : alignment.pairs) {
         bool is_sure = margin >= sure_margin;
         for (const Block* block : blocks) {
-          for (const Layer* layer : is_sure && !claims.empty() ? std::span(block->scope.layers) : std::span<Layer* const>()) {
+          for (const Layer* layer : is_sure && !claims.empty() ? std::span(block->scope.layers)
+                                                               : std::span<Layer* const>()) {
             is_sure &= std::ranges::none_of(claims[layer], [&](const auto& claim) {
               return claim.first->score >= rival_share * alignment.score &&
-                     overlap(blocks[0], (*claim.second)[0]) != overlap(blocks[1], (*claim.second)[1]);
+                     overlap(blocks[0], (*claim.second)[0]) !=
+                         overlap(blocks[1], (*claim.second)[1]);
             });
           }
         }

@@ -16,8 +16,8 @@ struct BlockPair {
   std::string doubt;
 };
 
-/// Aligns the runs of numbered blocks in two scopes, such as `layers.{i}` and `stages.{i}.blocks.{j}`,
-/// at whichever depth explains most.
+/// Aligns the runs of numbered blocks in two scopes, such as `layers.{i}` and
+/// `stages.{i}.blocks.{j}`, at whichever depth explains most.
 std::vector<BlockPair> pair_blocks(const Sides<Scope>& scopes);
 
 }  // namespace tensorgraft::matching

@@ -85,7 +85,8 @@ std::vector<Sides<std::string>> likely_scopes(const Units& units,
   const auto vote = [&](std::string_view a, std::string_view b, std::size_t count) {
     const std::size_t tail = common_tail(a, b, ".");
     if (tail == 0 || a == b) return;
-    votes[{std::string(a.substr(0, a.size() - tail)), std::string(b.substr(0, b.size() - tail))}] += count;
+    votes[{std::string(a.substr(0, a.size() - tail)), std::string(b.substr(0, b.size() - tail))}] +=
+        count;
   };
   Sides<std::vector<std::string_view>> keys;
   for (const std::size_t side : {0, 1}) {
@@ -94,7 +95,8 @@ std::vector<Sides<std::string>> likely_scopes(const Units& units,
       if (!units[side][i].is_attached()) keys[side].push_back(units[side][i].key);
     }
   }
-  for (const Edge& edge : likely_edges(keys[0], keys[1], 20'000)) vote(keys[0][edge.source], keys[1][edge.target], 1);
+  for (const Edge& edge : likely_edges(keys[0], keys[1], 20'000))
+    vote(keys[0][edge.source], keys[1][edge.target], 1);
   // Blocks have the same names inside, so which is which is for their order to tell.
   std::erase_if(votes, [](const auto& vote) {
     return std::ranges::any_of(vote.first[0] + vote.first[1], is_digit);
@@ -115,7 +117,8 @@ std::vector<Sides<std::string>> likely_scopes(const Units& units,
 bool has_other_outputs(const Unit& source, const Unit& target) {
   const Shape from = signature_of(source.part.first());
   const Shape to = signature_of(target.part.first());
-  return source.elements != target.elements && (from.size() != 2 || to.size() != 2 || from[0] != to[0]);
+  return source.elements != target.elements &&
+         (from.size() != 2 || to.size() != 2 || from[0] != to[0]);
 }
 
 /// The ranks in the file, where it keeps the order of definition and no name contradicts that.
@@ -147,10 +150,12 @@ double odds_of_shapes(const Unit& source, const Unit& target, const Fit* fit, bo
   double sum = is_in_block ? odds::in_paired_blocks : 0;
   const bool is_head = !is_in_block && (from.is_output_layer() || to.is_output_layer());
   const bool is_named_head = any_of(from.concepts | to.concepts, is::head);
-  if (fit != nullptr && (is_rare(fit->signature, is_in_block, is_named_head) || (from.scores_tokens && to.scores_tokens))) {
+  if (fit != nullptr && (is_rare(fit->signature, is_in_block, is_named_head) ||
+                         (from.scores_tokens && to.scores_tokens))) {
     sum += odds::rare_shape;
   } else {
-    sum += odds::common_shape + (is_head && !any_of(from.concepts & to.concepts, is::norm) ? odds::small_head : 0);
+    sum += odds::common_shape +
+           (is_head && !any_of(from.concepts & to.concepts, is::norm) ? odds::small_head : 0);
   }
   if (source.is_attached() || target.is_attached()) sum += odds::bias_apart;
   const auto is_open = [](const Layer& layer) {
@@ -158,12 +163,14 @@ double odds_of_shapes(const Unit& source, const Unit& target, const Fit* fit, bo
            (layer.is_bare && any_of(layer.concepts, is::expert));
   };
   if (fit != nullptr && fit->is_unusual)
-    sum += is_open(from) || is_open(to) ? odds::against_unknown_orientation : odds::against_orientation;
+    sum += is_open(from) || is_open(to) ? odds::against_unknown_orientation
+                                        : odds::against_orientation;
   if (from.has(Leaf::mean) != to.has(Leaf::mean)) sum += odds::lone_statistics;
   if (from.has(Leaf::bias) != to.has(Leaf::bias)) sum += odds::lone_bias;
   if (source.part.leaf != target.part.leaf && !from.has(Leaf::mean)) sum += odds::other_leaf;
   if (from.is_bare != to.is_bare && !from.is_matrix()) sum += odds::lone_bare;
-  if ((from.is_token_table() && to.is_token_table()) || (from.scores_tokens && to.scores_tokens)) sum += odds::by_token;
+  if ((from.is_token_table() && to.is_token_table()) || (from.scores_tokens && to.scores_tokens))
+    sum += odds::by_token;
   if (from.is_buffer() || to.is_buffer()) sum += odds::buffer;
   if (source.part.stacked + target.part.stacked > 0 && fit != nullptr && fit->signature.size() < 2)
     sum += odds::stacked_vectors;
@@ -213,8 +220,7 @@ std::unordered_map<std::string_view, double> rarity_of_words(const Units& units)
   return rarity;
 }
 
-std::vector<Edge> same_names(const Units& units,
-                             std::span<const Sides<std::string_view>> blocks) {
+std::vector<Edge> same_names(const Units& units, std::span<const Sides<std::string_view>> blocks) {
   std::vector<Edge> edges;
   for (const Sides<std::string>& scopes : likely_scopes(units, blocks)) {
     const auto rest_of = [&](std::size_t side, std::size_t i) {
@@ -246,7 +252,8 @@ std::vector<Edge> same_names(const Units& units,
         found.push_back({at->second, j, odds::same_name + (is_exact ? odds::same_path : 0)});
       }
     }
-    if (scopes != Sides<std::string>() && 5 * found.size() < 3 * std::min(sources.size(), targets)) continue;
+    if (scopes != Sides<std::string>() && 5 * found.size() < 3 * std::min(sources.size(), targets))
+      continue;
     shifted.conclude(misfits);
     std::ranges::copy_if(found, std::back_inserter(edges), [&](const Edge& edge) {
       return !shifted.has(rest_of(1, edge.target).value_or(""));
@@ -273,7 +280,8 @@ void score_ranks(const Sides<Scope>& scopes, const Units& units, std::span<Edge>
       paths.push_back(members[side].emplace_back(&units[side][unit])->path);
     }
     ranks[side] = ranks_of(paths);
-    is_chain[side] = std::ranges::all_of(ranks[side], [](Rank rank) { return rank.first == rank.last; });
+    is_chain[side] =
+        std::ranges::all_of(ranks[side], [](Rank rank) { return rank.first == rank.last; });
   }
   // Two files may list like things in any order, so one side at least must be a true sequence.
   bool goes_by_file = false;
@@ -283,10 +291,15 @@ void score_ranks(const Sides<Scope>& scopes, const Units& units, std::span<Edge>
       goes_by_file |= rank_as_defined(members[side], ranks[side]);
   }
   // Models disagree on where these come, so no order gives them to a layer without the role.
-  const auto gates_in = [&](std::size_t side) { return std::ranges::count_if(members[side], [](const Unit* unit) { return any_of(unit->meaning.concepts, is::gate); }); };
-  const Concepts roles = is::shortcut | (gates_in(0) != gates_in(1) ? is::gate | is::up : 0) | (goes_by_file ? is::qkv : 0);
+  const auto gates_in = [&](std::size_t side) {
+    return std::ranges::count_if(
+        members[side], [](const Unit* unit) { return any_of(unit->meaning.concepts, is::gate); });
+  };
+  const Concepts roles = is::shortcut | (gates_in(0) != gates_in(1) ? is::gate | is::up : 0) |
+                         (goes_by_file ? is::qkv : 0);
   for (Edge& edge : edges) {
-    if (any_of(units[0][edge.source].meaning.concepts ^ units[1][edge.target].meaning.concepts, roles))
+    if (any_of(units[0][edge.source].meaning.concepts ^ units[1][edge.target].meaning.concepts,
+               roles))
       continue;
     const Rank a = ranks[0][places[0][edge.source]];
     const Rank b = ranks[1][places[1][edge.target]];
@@ -302,8 +315,10 @@ Neighbours::Neighbours(const Units& units) : units_(units) {
   std::map<double, Sides<Groups>> by_size;
   for (const std::size_t side : {0, 1}) {
     std::unordered_map<std::string_view, std::size_t> series_lengths;
-    for (const Unit& unit : units[side]) series_lengths[without_serial(unit.path)] += unit.is_single() && !unit.is_attached() ? 1 : 0;
+    for (const Unit& unit : units[side])
+      series_lengths[without_serial(unit.path)] += unit.is_single() && !unit.is_attached() ? 1 : 0;
     for (const Unit& unit : units[side]) {
+      if (groups_of_[side].emplace_back(); !unit.is_free()) continue;
       std::vector<std::string> names = nodes_above(unit.path);
       const Shape signature = signature_of(unit.part.first());
       const auto [stem, number] = split_trailing_number(unit.path);
@@ -311,24 +326,31 @@ Neighbours::Neighbours(const Units& units) : units_(units) {
       // kind of layer by itself, so equal numbers mean nothing unless there are as many of each.
       const bool follows = signature.size() == 1 && value_of(number) > 0 &&
                            (stem.empty() || is_separator(stem.back()));
-      const std::string place = follows ? place_of(formatted("{}{}", stem, value_of(number) - 1))
-                                        : place_of(unit.path);
-      names.push_back(formatted("{} {} {}", place, signature[0], series_lengths[without_serial(unit.path)]));
+      const std::string place =
+          follows ? place_of(formatted("{}{}", stem, value_of(number) - 1)) : place_of(unit.path);
+      names.push_back(
+          formatted("{} {} {}", place, signature[0], series_lengths[without_serial(unit.path)]));
       if (signature.size() > 1) names.push_back(std::string(unit.path) + "/");
-      groups_of_[side].push_back(join(side, names, unit.is_single() ? 1 : 0));
+      groups_of_[side].back() = join(side, names, unit.is_single() ? 1 : 0);
       for (const std::size_t group : groups_of_[side].back())
-        groups_[side][group].elements += unit.is_single() && signature.size() > 1 ? static_cast<double>(unit.elements) : 0;
+        groups_[side][group].elements +=
+            unit.is_single() && signature.size() > 1 ? static_cast<double>(unit.elements) : 0;
     }
     for (std::size_t group = 0; group < groups_[side].size(); ++group) {
-      if (groups_[side][group].members > 1 && names_[side][group].find(' ') == std::string_view::npos) by_size[groups_[side][group].elements][side].push_back(group);
+      if (groups_[side][group].members > 1 &&
+          names_[side][group].find(' ') == std::string_view::npos)
+        by_size[groups_[side][group].elements][side].push_back(group);
     }
     for (Groups& groups : groups_of_[side])
-      std::ranges::sort(groups, {}, [&](std::size_t group) { return groups_[side][group].members; });
+      std::ranges::sort(groups, {},
+                        [&](std::size_t group) { return groups_[side][group].members; });
   }
   // Two nodes are each other's if no other holds as many weights.
   for (const auto& [elements, nodes] : by_size) {
     const auto is_one_node = [&](std::size_t side) {
-      return !nodes[side].empty() && std::ranges::all_of(nodes[side], [&](std::size_t node) { return names_[side][node].starts_with(names_[side][nodes[side][0]]); });
+      return !nodes[side].empty() && std::ranges::all_of(nodes[side], [&](std::size_t node) {
+        return names_[side][node].starts_with(names_[side][nodes[side][0]]);
+      });
     };
     if (elements > 0 && is_one_node(0) && is_one_node(1)) vote(nodes[0], nodes[1], 1);
   }
@@ -350,7 +372,11 @@ void Neighbours::vote(const Groups& source, const Groups& target, std::size_t la
   for (const std::size_t group : target) groups_[1][group].paired += layers;
   for (const std::size_t group : source) {
     groups_[0][group].paired += layers;
-    for (const std::size_t other : target) votes_[mixed(mixed(1, group), other)] += layers;
+    for (const std::size_t other : target) {
+      // A group of one says nothing of any other layer.
+      if (groups_[0][group].members + groups_[1][other].members > 2)
+        votes_[mixed(mixed(1, group), other)] += layers;
+    }
   }
 }
 
@@ -387,8 +413,8 @@ double Neighbours::odds_of(std::size_t source, std::size_t target) const {
       if (group.paired == 0) continue;
       double best = 0;
       for (const std::size_t other : *own[1 - side]) {
-        const double shared = count_of(side == 0 ? mixed(mixed(1, number), other)
-                                                 : mixed(mixed(1, other), number));
+        const double shared =
+            count_of(side == 0 ? mixed(mixed(1, number), other) : mixed(mixed(1, other), number));
         const auto either = static_cast<double>(group.paired + groups_[1 - side][other].paired);
         best = std::max(best, shared / (either - shared));
       }

@@ -29,8 +29,7 @@ std::unordered_map<std::string_view, double> rarity_of_words(const Units& units)
 
 /// The units that have the same name below two scopes, where those scopes agree in most
 /// names or lead to paired blocks. Equal numbers do not count in a run that has shifted.
-std::vector<Edge> same_names(const Units& units,
-                             std::span<const Sides<std::string_view>> blocks);
+std::vector<Edge> same_names(const Units& units, std::span<const Sides<std::string_view>> blocks);
 
 /// Scores each edge by how likely its two ends have one rank among the units of `edges`, which all
 /// have one shape. The order of the files counts if `files_are_in_step`, or for one side alone.

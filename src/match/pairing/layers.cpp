@@ -15,6 +15,7 @@ namespace {
 
 /// Beyond this many pairs of one size, or all pairs of a scope, only the likely ones are scored.
 constexpr std::size_t most_edges = 60'000;
+constexpr std::size_t many_names = 2'000;
 constexpr std::size_t most_candidates = 3;
 constexpr int most_rounds = 64;
 
@@ -50,28 +51,33 @@ class LayerSolver {
               Pairs& pairs)
       : scopes_(scopes),
         is_in_block_(!scopes[0].prefix.empty()),
-        runs_(mixed(hash_without_numbers(scopes[0].prefix), hash_without_numbers(scopes[1].prefix))),
+        runs_(
+            mixed(hash_without_numbers(scopes[0].prefix), hash_without_numbers(scopes[1].prefix))),
         units_{units_of(scopes[0], scopes[1]), units_of(scopes[1], scopes[0])},
         rarity_(rarity_of_words(units_)),
-        neighbours_(units_),
         precedents_(precedents),
         pairs_(pairs) {
-    std::vector<Sides<std::string_view>> paths;
     for (const auto& [sides, hashes, doubt] : blocks) {
-      paths.push_back({sides[0].prefix.substr(scopes[0].prefix.size()),
-                       sides[1].prefix.substr(scopes[1].prefix.size())});
-      if (doubt.empty()) neighbours_.add_blocks(paths.back(), sides[0].layers.size());
-    }
-    const std::vector<Edge> fitting = edges_by([](const Unit& unit) { return unit.elements; });
-    std::vector<Edge> edges = same_names(units_, paths);
-    edges.insert(edges.end(), fitting.begin(), fitting.end());
-    std::unordered_set<std::size_t> seen;
-    for (const auto& [source, target, score, margin] : edges) {
-      if (seen.insert((source * units_[1].size()) + target).second) propose(source, target, score);
+      if (!doubt.empty()) continue;
+      blocks_.push_back({sides[0].prefix.substr(scopes[0].prefix.size()),
+                         sides[1].prefix.substr(scopes[1].prefix.size())});
+      block_sizes_.push_back(sides[0].layers.size());
     }
   }
 
   void run() {
+    std::vector<Edge> edges = same_names(units_, blocks_);
+    if (edges.size() > many_names) take_unrivalled(edges);
+    neighbours_.emplace(units_);
+    for (std::size_t i = 0; i < blocks_.size(); ++i)
+      neighbours_->add_blocks(blocks_[i], block_sizes_[i]);
+    std::ranges::copy(edges_by([](const Unit& unit) { return unit.elements; }),
+                      std::back_inserter(edges));
+    std::unordered_set<std::size_t> seen;
+    for (const auto& [source, target, score, margin] : edges) {
+      if (units_[1][target].is_free() && seen.insert((source * units_[1].size()) + target).second)
+        propose(source, target, score);
+    }
     settle();
     completeness_ = odds::nothing_left_over.back();
     solve();
@@ -88,6 +94,18 @@ class LayerSolver {
   }
 
  private:
+  /// Among very many layers, those that fit and have one name go without the other clues.
+  void take_unrivalled(std::span<Edge> named) {
+    assign(named, odds::same_name);
+    for (const Edge& edge : named) {
+      Candidate candidate{edge.source, edge.target};
+      candidate.odds[name] = edge.score;
+      if (edge.margin >= odds::sure &&
+          fits_.of(units_[0][edge.source].part, units_[1][edge.target].part))
+        take(candidate);
+    }
+  }
+
   /// The likely pairs of free units that have one class.
   template <typename ClassOf>
   std::vector<Edge> edges_by(const ClassOf& class_of) const {
@@ -103,7 +121,8 @@ class LayerSolver {
       for (const std::size_t side : {0, 1}) {
         for (const std::size_t i : members[side]) keys[side].push_back(units_[side][i].key);
       }
-      for (const Edge& edge : likely_edges(keys[0], keys[1], edges.size() < most_edges ? most_edges : 16))
+      for (const Edge& edge :
+           likely_edges(keys[0], keys[1], edges.size() < most_edges ? most_edges : 16))
         edges.push_back({members[0][edge.source], members[1][edge.target]});
     }
     return edges;
@@ -112,12 +131,14 @@ class LayerSolver {
   void propose(std::size_t i, std::size_t j, double odds_of_name) {
     const Unit& source = units_[0][i];
     const Unit& target = units_[1][j];
-    const auto has_rest = [](const Unit& unit) { return unit.layer().main().shape().size() > 1 && unit.part.leaf != unit.layer().main().leaf; };
+    const auto has_rest = [](const Unit& unit) {
+      return unit.layer().main().shape().size() > 1 && unit.part.leaf != unit.layer().main().leaf;
+    };
     if ((!source.is_single() && !target.is_single()) ||
         (odds_of_name == 0 && (source.layer().is_alias || target.layer().is_alias)) ||
         (has_rest(source) && has_rest(target) && (odds_of_name == 0 || source.is_attached())))
       return;
-    const std::optional<Fit> found = fit(source.part, target.part);
+    const std::optional<Fit>& found = fits_.of(source.part, target.part);
     Candidate candidate{i, j};
     if (!found) {
       const Shape from = signature_of(source.part.first());
@@ -130,18 +151,24 @@ class LayerSolver {
         return;
       candidate.change = is_near ? std::pair(*old_size, *new_size) : std::pair(0L, 0L);
     } else if (!found->is_unusual) {
-      candidate.signature = mixed(source.layer().has(Leaf::mean) ? 1 : 2, (2 * static_cast<int>(target.part.leaf)) + (source.layer().is_bare && target.layer().is_bare ? 1 : 0));
-      for (const std::int64_t size : found->signature) candidate.signature = mixed(candidate.signature, size);
+      candidate.signature = mixed(source.layer().has(Leaf::mean) ? 1 : 2,
+                                  (2 * static_cast<int>(target.part.leaf)) +
+                                      (source.layer().is_bare && target.layer().is_bare ? 1 : 0));
+      for (const std::int64_t size : found->signature)
+        candidate.signature = mixed(candidate.signature, size);
     }
-    candidate.odds[shapes] = odds_of_shapes(source, target, found ? &*found : nullptr, is_in_block_);
+    candidate.odds[shapes] =
+        odds_of_shapes(source, target, found ? &*found : nullptr, is_in_block_);
     candidate.odds[name] = odds_of_name;
     candidate.odds[words] = odds_of_words(source.meaning, target.meaning, rarity_);
     const std::string_view own = source.path.substr(leaf_start(source.path));
     if (own == target.path.substr(leaf_start(target.path)) && std::ranges::none_of(own, is_digit))
       candidate.odds[words] += odds::same_last_segment;
     if (odds_of_name > 0) candidate.odds[words] = std::max(candidate.odds[words], 0.0);
-    const bool is_named = odds_of_name > 0 || candidate.odds[words] >= odds::shared_word || (source.layer().is_token_table() && target.layer().is_token_table());
-    if (candidate.odds[words] > odds::contradiction / 2 && (found || is_named || !is_in_block_)) candidates_.push_back(candidate);
+    const bool is_named = odds_of_name > 0 || candidate.odds[words] >= odds::shared_word ||
+                          (source.layer().is_token_table() && target.layer().is_token_table());
+    if (candidate.odds[words] > odds::contradiction / 2 && (found || is_named || !is_in_block_))
+      candidates_.push_back(candidate);
   }
 
   /// The change of a size costs once. Outside blocks, where a new head may have any size, only a
@@ -149,8 +176,11 @@ class LayerSolver {
   double odds_of_change(const Candidate& candidate) const {
     const Layer& from = units_[0][candidate.source].layer();
     const Layer& to = units_[1][candidate.target].layer();
-    if (!candidate.change || (precedents_.sizes.contains(*candidate.change) && (is_in_block_ || (from.is_output_layer() && to.is_output_layer())))) return 0;
-    if (from.is_token_table() && to.is_token_table() && from.main().shape()[1] == to.main().shape()[1])
+    if (!candidate.change || (precedents_.sizes.contains(*candidate.change) &&
+                              (is_in_block_ || (from.is_output_layer() && to.is_output_layer()))))
+      return 0;
+    if (from.is_token_table() && to.is_token_table() &&
+        from.main().shape()[1] == to.main().shape()[1])
       return odds::other_vocabulary;
     return is_in_block_ || candidate.odds[name] > 0 ? odds::other_size : 10 * odds::contradiction;
   }
@@ -159,8 +189,10 @@ class LayerSolver {
   /// those whose names mean the same. The best of these counts.
   void score_order() {
     const auto shape_of = [](const Unit& unit) { return unit.elements; };
-    const bool are_in_step = units_[0].size() >= 6 && std::ranges::equal(units_[0], units_[1], {}, shape_of, shape_of);
+    const bool are_in_step =
+        units_[0].size() >= 6 && std::ranges::equal(units_[0], units_[1], {}, shape_of, shape_of);
     for (Candidate& candidate : candidates_) candidate.odds[rank] = 0;
+    std::set<std::pair<const Candidate*, std::size_t>> seen;
     for (const int level : {0, 1, 2}) {
       const auto kind_of = [&](const Unit& unit) {
         if (level == 2) return hash_of_meaning(unit.meaning);
@@ -173,6 +205,7 @@ class LayerSolver {
           groups[mixed(candidate.signature, kind)].push_back(&candidate);
       }
       for (const auto& [key, members] : groups) {
+        if (!seen.emplace(members[0], members.size()).second) continue;
         std::vector<Edge> edges;
         for (const Candidate* member : members) edges.push_back({member->source, member->target});
         score_ranks(scopes_, units_, edges, are_in_step);
@@ -190,24 +223,27 @@ class LayerSolver {
     score_order();
     edges_.clear();
     for (Candidate& one : candidates_) {
-      one.odds[neighbours] = neighbours_.odds_of(one.source, one.target);
+      one.odds[neighbours] = neighbours_->odds_of(one.source, one.target);
       const auto known = precedents_.paths.find({runs_, units_[0][one.source].path});
       const bool has_precedent = is_in_block_ && known != precedents_.paths.end() &&
                                  known->second == std::set{units_[1][one.target].path};
       one.odds[precedent] = has_precedent ? odds::precedent : 0;
-      edges_.push_back({one.source, one.target,
-                        std::accumulate(one.odds.begin(), one.odds.end(), completeness_ + odds_of_change(one))});
+      edges_.push_back(
+          {one.source, one.target,
+           std::accumulate(one.odds.begin(), one.odds.end(), completeness_ + odds_of_change(one))});
     }
     assign(edges_, 2 * odds::sure);
     // A layer may be in the solution both alone and as a part of a fused unit or a stack.
     std::unordered_map<const Weight*, std::vector<Edge*>> users;
     for (Edge& edge : edges_) {
-      if (edge.margin >= 0) for_each_weight(edge, [&](const Weight& one) { users[&one].push_back(&edge); });
+      if (edge.margin >= 0)
+        for_each_weight(edge, [&](const Weight& one) { users[&one].push_back(&edge); });
     }
     for (const auto& [weight, rivals] : users) {
       for (Edge* edge : rivals) {
         for (const Edge* rival : rivals) {
-          if (rival != edge) edge->margin = std::min(edge->margin, std::max(edge->score - rival->score, 0.0));
+          if (rival != edge)
+            edge->margin = std::min(edge->margin, std::max(edge->score - rival->score, 0.0));
         }
       }
     }
@@ -228,7 +264,8 @@ class LayerSolver {
       for (const Edge& edge : edges_) widest = std::max(widest, edge.margin);
       if (widest < odds::sure) return;
       for (std::size_t i = 0; i < edges_.size(); ++i) {
-        if (edges_[i].margin >= std::clamp(widest, odds::sure, 2 * odds::sure) - 1e-9) take(candidates_[i]);
+        if (edges_[i].margin >= std::clamp(widest, odds::sure, 2 * odds::sure) - 1e-9)
+          take(candidates_[i]);
       }
     }
     solve();
@@ -238,7 +275,8 @@ class LayerSolver {
   std::size_t complete_sides() const {
     std::unordered_set<const Layer*> assigned;
     for (const Edge& edge : edges_) {
-      if (edge.margin >= 0) for_each_weight(edge, [&](const Weight& one) { assigned.insert(one.layer); });
+      if (edge.margin >= 0)
+        for_each_weight(edge, [&](const Weight& one) { assigned.insert(one.layer); });
     }
     return (std::ranges::count_if(scopes_, [&](const Scope& scope) {
       return std::ranges::all_of(scope.layers, [&](const Layer* layer) {
@@ -253,33 +291,38 @@ class LayerSolver {
     const auto& odds = candidate.odds;
     const auto* best = std::max_element(odds.begin() + 1, odds.end());
     const Concepts lone = source.meaning.concepts ^ target.meaning.concepts;
-    Verdict verdict{
-        .evidence = std::string(evidence_of_clues[*best < 1 ? 0 : best - odds.begin()]),
-        .doubt = std::string(doubt),
-        .is_runner_up = is_runner_up,
-        .is_in_block = is_in_block_,
-        .has_same_name = odds[name] > 0,
-        .rests_on_names = is_in_block_ || odds[name] + odds[words] >= 1,
-        .has_assumed_role = odds[name] == 0 && (source.has_assumed_role != target.has_assumed_role ||
-                             (any_of(lone, is::qkv) && source.is_single() && target.is_single() && odds[rank] > 0)),
-        .is_resized = candidate.change.has_value()};
+    Verdict verdict{.evidence = std::string(evidence_of_clues[*best < 1 ? 0 : best - odds.begin()]),
+                    .doubt = std::string(doubt),
+                    .is_runner_up = is_runner_up,
+                    .is_in_block = is_in_block_,
+                    .has_same_name = odds[name] > 0,
+                    .rests_on_names = is_in_block_ || odds[name] + odds[words] >= 1,
+                    .has_assumed_role =
+                        odds[name] == 0 && (source.has_assumed_role != target.has_assumed_role ||
+                                            (any_of(lone, is::qkv) && source.is_single() &&
+                                             target.is_single() && odds[rank] > 0)),
+                    .is_resized = candidate.change.has_value()};
     if (is_in_block_ && !verdict.has_same_name)
       verdict.evidence.insert(0, "blocks of like size, in order; ");
     const auto is_free_in = [](const Unit& unit, Leaf leaf) {
-      return std::ranges::all_of(unit.part.layers, [&](const Layer* one) { return one->at(leaf).is_free(); });
+      return std::ranges::all_of(unit.part.layers,
+                                 [&](const Layer* one) { return one->at(leaf).is_free(); });
     };
     const bool is_lone = source.is_attached() || target.is_attached() ||
-                         (source.part.leaf != target.part.leaf && (source.layer().is_bare || target.layer().is_bare));
+                         (source.part.leaf != target.part.leaf &&
+                          (source.layer().is_bare || target.layer().is_bare));
     if (is_lone) verdict.leaves.emplace_back(source.part.leaf, target.part.leaf);
     for (const Leaf leaf : leaves) {
-      if (!is_lone && is_free_in(source, leaf) && is_free_in(target, leaf)) verdict.leaves.emplace_back(leaf, leaf);
+      if (!is_lone && is_free_in(source, leaf) && is_free_in(target, leaf))
+        verdict.leaves.emplace_back(leaf, leaf);
     }
     Pair pair{source.part, target.part, std::make_shared<const Verdict>(std::move(verdict))};
     // A fused layer names its parts in their order, as `up_gate_proj` does.
     const Unit& fused = source.is_single() ? source : target;
     Part& parts = source.is_single() ? pair.target : pair.source;
     if (parts.width() == 2 && fused.path.substr(leaf_start(fused.path)).starts_with("up_gate")) {
-      for (std::size_t i = 0; i < parts.layers.size(); i += 2) std::swap(parts.layers[i], parts.layers[i + 1]);
+      for (std::size_t i = 0; i < parts.layers.size(); i += 2)
+        std::swap(parts.layers[i], parts.layers[i + 1]);
     }
     return pair;
   }
@@ -290,9 +333,10 @@ class LayerSolver {
     Pair pair = pair_of(candidate, "", false);
     if (!source.is_free() || !target.is_free() || pair.verdict->leaves.empty()) return;
     pairs_.emplace_back(std::move(pair)).mark_taken(true);
-    neighbours_.add_pair(candidate.source, candidate.target);
+    if (neighbours_) neighbours_->add_pair(candidate.source, candidate.target);
     if (is_in_block_) precedents_.paths[{runs_, source.path}].insert(target.path);
-    if (candidate.change && (is_in_block_ || source.layer().is_token_table())) precedents_.sizes.insert(*candidate.change);
+    if (candidate.change && (is_in_block_ || source.layer().is_token_table()))
+      precedents_.sizes.insert(*candidate.change);
   }
 
   /// Each target that stays open gets its best few sources as candidates.
@@ -313,8 +357,9 @@ class LayerSolver {
         if (edges_[i].score < edges_[own[0]].score - odds::sure) break;
         pairs_.push_back(pair_of(
             candidates_[i],
-            has_rivals ? "several layers have this shape, and neither names nor order tell them apart"
-                       : "only the shape speaks for it, and other layers beside it have no counterpart",
+            has_rivals
+                ? "several layers have this shape, and neither names nor order tell them apart"
+                : "only the shape speaks for it, and other layers beside it have no counterpart",
             edges_[i].margin < 0));
       }
     }
@@ -325,9 +370,13 @@ class LayerSolver {
   std::uint64_t runs_;
   Units units_;
   std::unordered_map<std::string_view, double> rarity_;
-  Neighbours neighbours_;
+  /// The paths of the blocks that are paired within the scopes, and how many layers each has.
+  std::vector<Sides<std::string_view>> blocks_;
+  std::vector<std::size_t> block_sizes_;
+  std::optional<Neighbours> neighbours_;
   Precedents& precedents_;
   Pairs& pairs_;
+  Fits fits_;
   double completeness_ = 0;
   std::vector<Candidate> candidates_;
   /// One for each candidate, as last solved.

@@ -54,17 +54,17 @@ struct ConceptOdds {
 };
 
 inline constexpr auto concepts = std::to_array<ConceptOdds>({
-    {is::qkv, 2, -0.8},          {is::output, 1, -0.3},       {is::attention, 1, -0.5},
-    {is::cross, 1.5, -1.5},      {is::feed_forward, 1, -0.3}, {is::gate, 1.5, -0.6},
-    {is::up, 1, -0.2},           {is::down, 1, -0.2},         {is::expert, 1.5, -0.8},
-    {is::embedding, 1.3, -0.6},  {is::token, 1, -0.1},        {is::position, 2, -1.2},
-    {is::segment, 2, -1.2},      {is::stem, 1.5, -0.2},       {is::class_token, 2, -0.8},
-    {is::head, 0.4, -0.5},       {is::pooler, 2, -0.5},       {is::norm, 2, 0},
-    {is::layer_scale, 1.5, 0},   {is::encoder, 1.5, -0.2},    {is::decoder, 1.5, -0.3},
-    {is::text, 1.5, -0.6},       {is::vision, 1.5, -0.2},     {is::shortcut, 2, -0.8},
-    {is::depthwise, 0.5, 0},     {is::before, 1.2, -0.1}, {is::after, 1, -0.1},
-    {is::recurrent, 1, -0.3},    {is::backward, 1.5, -1.5},   {is::average, 1, -2},
-    {is::modulation, 1, 0},      {is::buffer, 2, -2}, {is::state, 1.5, -1.5},
+    {is::qkv, 2, -0.8},         {is::output, 1, -0.3},       {is::attention, 1, -0.5},
+    {is::cross, 1.5, -1.5},     {is::feed_forward, 1, -0.3}, {is::gate, 1.5, -0.6},
+    {is::up, 1, -0.2},          {is::down, 1, -0.2},         {is::expert, 1.5, -0.8},
+    {is::embedding, 1.3, -0.6}, {is::token, 1, -0.1},        {is::position, 2, -1.2},
+    {is::segment, 2, -1.2},     {is::stem, 1.5, -0.2},       {is::class_token, 2, -0.8},
+    {is::head, 0.4, -0.5},      {is::pooler, 2, -0.5},       {is::norm, 2, 0},
+    {is::layer_scale, 1.5, 0},  {is::encoder, 1.5, -0.2},    {is::decoder, 1.5, -0.3},
+    {is::text, 1.5, -0.6},      {is::vision, 1.5, -0.2},     {is::shortcut, 2, -0.8},
+    {is::depthwise, 0.5, 0},    {is::before, 1.2, -0.1},     {is::after, 1, -0.1},
+    {is::recurrent, 1, -0.3},   {is::backward, 1.5, -1.5},   {is::average, 1, -2},
+    {is::modulation, 1, 0},     {is::buffer, 2, -2},         {is::state, 1.5, -1.5},
 });
 
 // What the pairs that are already sure say.

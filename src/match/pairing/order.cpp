@@ -76,7 +76,8 @@ std::optional<int> compare_by_meaning(std::string_view a, std::string_view b) {
   const Concepts first = meaning_of(a.substr(start)).concepts;
   const Concepts second = meaning_of(b.substr(start)).concepts;
   if (any_of(first | second, is::shortcut | is::text | is::vision)) return std::nullopt;
-  if (any_of(first, is::head | is::pooler) != any_of(second, is::head | is::pooler)) return any_of(first, is::head | is::pooler) ? 1 : -1;
+  if (any_of(first, is::head | is::pooler) != any_of(second, is::head | is::pooler))
+    return any_of(first, is::head | is::pooler) ? 1 : -1;
   if (any_of(first ^ second, is::encoder | is::decoder)) {
     if (!all_of(first ^ second, is::encoder | is::decoder)) return std::nullopt;
     return any_of(first, is::encoder) ? -1 : 1;
@@ -106,7 +107,8 @@ std::vector<Rank> ranks_of(std::span<const std::string_view> paths) {
     return compare_by_number(paths[a], paths[b]).value_or(0) >= 0;
   };
   if (std::ranges::adjacent_find(sorted, are_unnumbered) == sorted.end()) {
-    for (std::size_t place = 0; place < sorted.size(); ++place) ranks[sorted[place]] = {place, place};
+    for (std::size_t place = 0; place < sorted.size(); ++place)
+      ranks[sorted[place]] = {place, place};
     return ranks;
   }
   for (std::size_t a = 0; a < paths.size() && paths.size() <= most_compared; ++a) {

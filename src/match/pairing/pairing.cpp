@@ -11,12 +11,14 @@ namespace tensorgraft::matching {
 namespace {
 
 std::string_view root_of(const Scope& model) {
-  const std::string_view path = model.layers.empty() ? "" : model.layers[model.layers.size() / 2]->path;
+  const std::string_view path =
+      model.layers.empty() ? "" : model.layers[model.layers.size() / 2]->path;
   std::string_view root;
   for (std::size_t end = 0; end < path.size() && !is_digit(path[end]); ++end) {
     if (!is_separator(path[end])) continue;
     const std::string_view prefix = path.substr(0, end + 1);
-    const std::size_t inside = std::ranges::count_if(model.layers, [&](const Layer* layer) { return layer->path.starts_with(prefix); });
+    const std::size_t inside = std::ranges::count_if(
+        model.layers, [&](const Layer* layer) { return layer->path.starts_with(prefix); });
     if (5 * inside < 4 * model.layers.size() || meaning_of(prefix).concepts != 0) break;
     root = prefix;
   }

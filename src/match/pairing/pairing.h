@@ -6,7 +6,8 @@
 
 namespace tensorgraft::matching {
 
-/// Which layers of the source are which of the target, by names and shapes. Leaves all weights free.
+/// Which layers of the source are which of the target, by names and shapes. Leaves all weights
+/// free.
 Pairs pair_models(Sides<Scope> models);
 
 /// Shapes recur in models that have nothing to do with each other, so pairs stand only where they

@@ -108,7 +108,8 @@ void assign(std::span<Edge> edges, double enough) {
   // An edge that both of its ends far outscore would only tie small problems together.
   std::vector<Edge*> kept;
   for (Edge& edge : edges) {
-    if (edge.score <= std::max(std::min(best[edge.source], best[nodes + edge.target]) - enough, 0.0))
+    if (edge.score <=
+        std::max(std::min(best[edge.source], best[nodes + edge.target]) - enough, 0.0))
       continue;
     kept.push_back(&edge);
     parent[root_of(edge.source)] = root_of(nodes + edge.target);
@@ -123,8 +124,8 @@ void assign(std::span<Edge> edges, double enough) {
 
 std::vector<Edge> align(std::size_t sources, std::size_t targets,
                         const std::function<double(std::size_t, std::size_t)>& score) {
-  const std::size_t reach =
-      std::min(std::max(sources, targets), std::max<std::size_t>(most_cells / 2 / (sources + 1), 8));
+  const std::size_t reach = std::min(std::max(sources, targets),
+                                     std::max<std::size_t>(most_cells / 2 / (sources + 1), 8));
   const auto first = [&](std::size_t i) { return std::max(i, reach) - reach; };
   const auto end = [&](std::size_t i) { return std::min(i + reach + 1, targets); };
   struct Cell {
@@ -147,8 +148,8 @@ std::vector<Edge> align(std::size_t sources, std::size_t targets,
   }
   for (std::size_t i = sources; i-- > 0;) {
     for (std::size_t j = end(i); j-- > first(i);) {
-      band[i][j - first(i)].tail = std::max(
-          {at(i + 1, j).tail, at(i, j + 1).tail, at(i + 1, j + 1).tail + at(i, j).score});
+      band[i][j - first(i)].tail =
+          std::max({at(i + 1, j).tail, at(i, j + 1).tail, at(i + 1, j + 1).tail + at(i, j).score});
     }
   }
   std::vector<Edge> pairs;

@@ -23,16 +23,21 @@ void name_numbered_gates(std::vector<Unit>& units) {
   for (Unit& unit : units) {
     auto [stem, number] = split_trailing_number(unit.path);
     if (stem.ends_with('_')) stem.remove_suffix(1);
-    if (number.size() <= 1 && unit.part.leaf == Leaf::weight && unit.layer().is_matrix() && !stem.empty() &&
-        !is_separator(stem.back()) && (stem.ends_with('w') || any_of(unit.layer().concepts, is::feed_forward)))
+    if (number.size() <= 1 && unit.part.leaf == Leaf::weight && unit.layer().is_matrix() &&
+        !stem.empty() && !is_separator(stem.back()) &&
+        (stem.ends_with('w') || any_of(unit.layer().concepts, is::feed_forward)))
       series[stem][number] = &unit;
   }
   for (const auto& [stem, members] : series) {
     Unit* gate = members.begin()->second;
     const Shape& shape = gate->layer().main().shape();
-    const auto is_twin = [&](const auto& member) { return member.second != gate && member.second->layer().main().shape() == shape; };
+    const auto is_twin = [&](const auto& member) {
+      return member.second != gate && member.second->layer().main().shape() == shape;
+    };
     const auto up = std::ranges::find_if(members.rbegin(), members.rend(), is_twin);
-    if (up == members.rend() || members.size() > 3 || any_of(gate->meaning.concepts ^ up->second->meaning.concepts, is::gate)) continue;
+    if (up == members.rend() || members.size() > 3 ||
+        any_of(gate->meaning.concepts ^ up->second->meaning.concepts, is::gate))
+      continue;
     const bool is_usual = stem.ends_with('w') && members.begin()->first == "1" && up->first == "3";
     if (!is_usual && (stem.ends_with('w') || shape.size() != 2 || shape[0] == shape[1])) continue;
     for (const auto& [number, unit] : members) {
@@ -76,7 +81,8 @@ void add_fused(std::vector<Unit>& units) {
       for (const Concepts role : std::span(roles).subspan(1))
         whole = fused(std::move(whole), units[by_role.find(role)->second]);
       // A block that runs attention and its feed-forward side by side may fuse all their inputs.
-      for (std::size_t i = 0; roles.size() == 3 && feed_forward.size() <= 3 && i < feed_forward.size(); ++i)
+      for (std::size_t i = 0;
+           roles.size() == 3 && feed_forward.size() <= 3 && i < feed_forward.size(); ++i)
         units.push_back(fused(whole, units[feed_forward[i]]));
       units.push_back(std::move(whole));
     }
@@ -133,19 +139,21 @@ std::vector<Unit> units_of(const Scope& scope, const Scope& other) {
   std::unordered_set<std::int64_t> lone_vectors;
   for (const Layer* layer : other.layers) {
     if (!layer->at(Leaf::weight).is_free() || (layer->is_bare && !layer->is_matrix()))
-      lone_vectors.insert(layer->at(layer->has(Leaf::bias) ? Leaf::bias : layer->main().leaf).entry->tensor.elements());
+      lone_vectors.insert(layer->at(layer->has(Leaf::bias) ? Leaf::bias : layer->main().leaf)
+                              .entry->tensor.elements());
   }
   std::vector<Unit> units;
   for (Layer* layer : scope.layers) {
     const auto* free = std::ranges::find_if(layer->weights, &Weight::is_free);
     if (free == layer->weights.end() || free->leaf > Leaf::mean) continue;
     const std::string_view path = scope.path_of(*layer);
-    const Unit& unit = units.emplace_back(Unit{
-        {{layer}, free->leaf},
-        path,
-        key_of(path),
-        meaning_of(path.substr(leaf_start(path.substr(0, std::ranges::mismatch(path, scope.root).in1 - path.begin())))),
-        free->entry->tensor.elements()});
+    const Unit& unit = units.emplace_back(
+        Unit{{{layer}, free->leaf},
+             path,
+             key_of(path),
+             meaning_of(path.substr(leaf_start(
+                 path.substr(0, std::ranges::mismatch(path, scope.root).in1 - path.begin())))),
+             free->entry->tensor.elements()});
     const Weight& bias = layer->at(Leaf::bias);
     if (free->leaf == Leaf::weight && free->shape().size() > 1 && bias.is_free() &&
         lone_vectors.contains(bias.entry->tensor.elements())) {

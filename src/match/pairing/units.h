@@ -28,7 +28,8 @@ struct Unit {
   bool is_free() const;
 };
 
-/// The free units of `scope`. Stacks and lone biases are made only if `other` may have use for them.
+/// The free units of `scope`. Stacks and lone biases are made only if `other` may have use for
+/// them.
 std::vector<Unit> units_of(const Scope& scope, const Scope& other);
 
 }  // namespace tensorgraft::matching

@@ -12,9 +12,11 @@ std::vector<Task> swaps_of(const std::vector<const Weight*>& targets, const Rewr
   std::map<std::pair<std::string_view, Leaf>, const Weight*> siblings;
   for (const Weight* target : targets) {
     const std::string_view path = target->layer->path;
-    const auto [other, is_new] = siblings.try_emplace({path.substr(0, leaf_start(path)), target->leaf}, target);
+    const auto [other, is_new] =
+        siblings.try_emplace({path.substr(0, leaf_start(path)), target->leaf}, target);
     if (is_new) continue;
-    for (const auto& [from, to] : {std::pair(target, other->second), std::pair(other->second, target)})
+    for (const auto& [from, to] :
+         {std::pair(target, other->second), std::pair(other->second, target)})
       tasks.push_back({renaming, {names.find(from->entry->name).value_or(0)}, {to->entry->name}});
   }
   return tasks;
@@ -24,14 +26,17 @@ std::vector<Task> swaps_of(const std::vector<const Weight*>& targets, const Rewr
 
 ChoiceWriter::ChoiceWriter(const Links& links) {
   for (const Link& link : links) {
-    for (const Question& question : link.is_sure() ? std::span(link.transform->questions) : std::span<const Question>()) {
-      const std::size_t at = std::ranges::find(choices, question.text, &MatchChoice::question) - choices.begin();
+    for (const Question& question :
+         link.is_sure() ? std::span(link.transform->questions) : std::span<const Question>()) {
+      const std::size_t at =
+          std::ranges::find(choices, question.text, &MatchChoice::question) - choices.begin();
       if (at == choices.size()) choices.push_back({{}, question.text});
       uses_.resize(choices.size());
       for (const Weight* target : link.targets) choices[at].targets.push_back(target->entry->name);
       std::vector<MatchChoice::Option>& options = choices[at].options;
       for (const Alternative& layout : question.alternatives) {
-        const std::size_t option = std::ranges::find(options, layout.when, &MatchChoice::Option::when) - options.begin();
+        const std::size_t option =
+            std::ranges::find(options, layout.when, &MatchChoice::Option::when) - options.begin();
         if (option == options.size()) options.push_back({layout.when});
         uses_[at].resize(options.size());
         uses_[at][option].emplace_back(&link, &layout);
@@ -56,7 +61,8 @@ void ChoiceWriter::word(Rewriter& names, bool first) {
       }
       names.perform(swapped.empty() ? std::move(tasks) : swaps_of(swapped, names));
       MatchChoice::Option& worded = choices[choice].options[option];
-      for (Rule& rule : names.take_rules()) (first ? worded.first : worded.last).push_back(std::move(rule.edit));
+      for (Rule& rule : names.take_rules())
+        (first ? worded.first : worded.last).push_back(std::move(rule.edit));
     }
   }
 }

@@ -1,6 +1,8 @@
 #include "match/rules/rewriter.h"
 
 #include <algorithm>
+#include <map>
+#include <ranges>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -36,8 +38,8 @@ bool enter(HashIndex& ids, const std::vector<std::string_view>& names, std::size
 }
 
 bool is_same_edit(const Task& a, const Task& b) {
-  return a.lines == b.lines && a.sizes == b.sizes &&
-         a.from.size() == b.from.size() && a.to.size() == b.to.size();
+  return a.lines == b.lines && a.sizes == b.sizes && a.from.size() == b.from.size() &&
+         a.to.size() == b.to.size();
 }
 
 Template::Kind kind_of(const Task& task) {
@@ -65,7 +67,8 @@ bool is_plain_prefix(std::string_view text) {
 }  // namespace
 
 std::vector<Edit> edits_for(const Task& task, const Wording& wording) {
-  if (task.lines != renaming || !is_plain_prefix(wording.pattern) || !is_plain_prefix(wording.result))
+  if (task.lines != renaming || !is_plain_prefix(wording.pattern) ||
+      !is_plain_prefix(wording.result))
     return edits_of(task.lines, wording.pattern, wording.result);
   const std::string from = wording.pattern.substr(0, wording.pattern.size() - 1);
   const std::string to = wording.result.substr(0, wording.result.size() - 1);
@@ -146,8 +149,7 @@ void Rewriter::perform(std::vector<Task> tasks) {
   for (Task& task : tasks) {
     for (const std::size_t id : task.from) task_of_[id] = &task;
     if (task.is_done) continue;
-    std::uint64_t form =
-        mixed(hash_without_numbers(names_[task.from[0]]), hash_of(task.lines));
+    std::uint64_t form = mixed(hash_without_numbers(names_[task.from[0]]), hash_of(task.lines));
     form = mixed(form, task.sizes.empty() ? 0 : task.sizes[0]);
     if (!task.to.empty()) form = mixed(form, hash_without_numbers(task.to[0]));
     const auto [found, is_new] = by_form.try_emplace(form, groups.size());
@@ -155,9 +157,13 @@ void Rewriter::perform(std::vector<Task> tasks) {
     groups[found->second].push_back(&task);
   }
   // An exception goes before the wide rule that it would spoil.
-  std::ranges::stable_sort(groups, std::greater(), [&](const std::vector<Task*>& group) {
-    return segments_in(names_[group[0]->from[0]]) - unchanged_segments(*group[0]);
-  });
+  std::multimap<std::size_t, std::vector<Task*>, std::greater<>> by_depth;
+  for (std::vector<Task*>& group : groups) {
+    const std::size_t depth =
+        segments_in(names_[group[0]->from[0]]) - unchanged_segments(*group[0]);
+    by_depth.emplace(depth, std::move(group));
+  }
+  std::ranges::move(std::views::values(by_depth), groups.begin());
   while (!groups.empty()) {
     bool has_progressed = false;
     for (std::vector<Task*>& group : groups) {

@@ -27,7 +27,8 @@ Task task_for(const Step& step, std::size_t id, std::string_view evidence) {
 std::string_view why(const Step& step, const Transform& transform) {
   if (step.kind == Step::Kind::reshape || step.kind == Step::Kind::permute)
     return "the two sides lay these out differently";
-  const bool is_from_settings = step.kind != Step::Kind::resize && !transform.is_arranged && !contains(transform.evidence, "flattened");
+  const bool is_from_settings = step.kind != Step::Kind::resize && !transform.is_arranged &&
+                                !contains(transform.evidence, "flattened");
   return is_from_settings ? "the settings show two layouts" : std::string_view(transform.evidence);
 }
 
@@ -73,7 +74,8 @@ class Writer {
       } else if (!link.is_sure()) {
         candidates_.push_back(&link);
         // Under its own name, `graft --resize` can still take a table that differs in size.
-        if (!link.recipe().has(Step::Kind::resize) && link.original == nullptr) undecided_.insert(id_of(link.sources[0]));
+        if (!link.recipe().has(Step::Kind::resize) && link.original == nullptr)
+          undecided_.insert(id_of(link.sources[0]));
       } else {
         (link.original != nullptr ? repeats_ : firsts_).push_back(&link);
         for (const Weight* weight : link.sources) is_linked_[id_of(weight)] = true;
@@ -86,10 +88,13 @@ class Writer {
     ChoiceWriter choices(links);
     choices.word(names_, true);
     unstack();
-    change_shapes(moves_, &Recipe::before, [](const Move& move, std::size_t i) { return move.from[i]; });
+    change_shapes(moves_, &Recipe::before,
+                  [](const Move& move, std::size_t i) { return move.from[i]; });
     respell(names_, renamings(), source_, target_.checkpoint());
     move();
-    change_shapes(moves_, &Recipe::after, [&](const Move& move, std::size_t i) { return move.to.empty() ? move.from[0] : id_of(move.to[i]); });
+    change_shapes(moves_, &Recipe::after, [&](const Move& move, std::size_t i) {
+      return move.to.empty() ? move.from[0] : id_of(move.to[i]);
+    });
     stack();
     copy();
     rules.sure = names_.take_rules();
@@ -100,7 +105,9 @@ class Writer {
   }
 
  private:
-  std::size_t id_of(const Weight* weight) const { return weight->entry - source_.all_entries().data(); }
+  std::size_t id_of(const Weight* weight) const {
+    return weight->entry - source_.all_entries().data();
+  }
   std::size_t id_of(std::string_view name) const { return names_.find(name).value_or(0); }
 
   Move move_of(const Link& link) const {
@@ -112,7 +119,11 @@ class Writer {
 
   std::vector<Renaming> renamings() const {
     std::vector<Renaming> spellings;
-    for (const Move& move : moves_) spellings.push_back({move.from[0], move.link->targets[0]->entry->name, move.link->from().is_bare || !contains(move.link->sources[0]->entry->name, move.link->from().path)});
+    for (const Move& move : moves_)
+      spellings.push_back(
+          {move.from[0], move.link->targets[0]->entry->name,
+           move.link->from().is_bare ||
+               !contains(move.link->sources[0]->entry->name, move.link->from().path)});
     return spellings;
   }
 
@@ -127,14 +138,19 @@ class Writer {
     return !weight->is_free() || undecided_.contains(id) || would_fit;
   }
 
-  /// Cuts the stacks of the source into their members, and makes a move for each member of any stack.
+  /// Cuts the stacks of the source into their members, and makes a move for each member of any
+  /// stack.
   void unstack() {
     std::vector<Task> tasks;
-    const auto member_of = [&](const Weight* stack, std::size_t member) { return names_.keep(formatted("{}.{}", stack->entry->name, member)); };
+    const auto member_of = [&](const Weight* stack, std::size_t member) {
+      return names_.keep(formatted("{}.{}", stack->entry->name, member));
+    };
     for (const Link* link : firsts_) {
       if (link->stacked == 0 || link->sources.size() > 1) continue;
-      Task& task = tasks.emplace_back(Task{"unstack < 0 >", {id_of(link->sources[0])}, {}, {}, link->transform->evidence});
-      for (std::size_t member = 0; member < link->stacked; ++member) task.to.push_back(member_of(link->sources[0], member));
+      Task& task = tasks.emplace_back(
+          Task{"unstack < 0 >", {id_of(link->sources[0])}, {}, {}, link->transform->evidence});
+      for (std::size_t member = 0; member < link->stacked; ++member)
+        task.to.push_back(member_of(link->sources[0], member));
     }
     names_.perform(std::move(tasks));
     for (const Link* link : firsts_) {
@@ -158,20 +174,25 @@ class Writer {
     for (const Move& move : moves_) {
       const Link& link = *move.link;
       if (link.stacked == 0 || link.targets.size() > 1) continue;
-      if (std::exchange(last, &link) != &link) tasks.push_back({"stack < 0 >", {}, {link.targets[0]->entry->name}, {}, link.transform->evidence});
+      if (std::exchange(last, &link) != &link)
+        tasks.push_back(
+            {"stack < 0 >", {}, {link.targets[0]->entry->name}, {}, link.transform->evidence});
       tasks.back().from.push_back(move.to.empty() ? move.from[0] : id_of(move.to[0]));
     }
     names_.perform(std::move(tasks));
   }
 
   template <typename IdOf>
-  void change_shapes(std::span<const Move> moves, std::vector<Steps> Recipe::* when, const IdOf& id_of_part) {
+  void change_shapes(std::span<const Move> moves, std::vector<Steps> Recipe::* when,
+                     const IdOf& id_of_part) {
     for (std::size_t stage = 0;; ++stage) {
       std::vector<Task> tasks;
       for (const Move& move : moves) {
         const std::vector<Steps>& parts = move.link->recipe().*when;
         for (std::size_t i = 0; i < parts.size(); ++i) {
-          if (stage < parts[i].size()) tasks.push_back(task_for(parts[i][stage], id_of_part(move, i), why(parts[i][stage], *move.link->transform)));
+          if (stage < parts[i].size())
+            tasks.push_back(task_for(parts[i][stage], id_of_part(move, i),
+                                     why(parts[i][stage], *move.link->transform)));
         }
       }
       if (tasks.empty()) return;
@@ -186,8 +207,10 @@ class Writer {
       task.is_done = task.to.empty() || names_.name(task.from[0]) == task.to[0];
       return task;
     }
-    task.lines = formatted("{} < {}{} >", task.from.size() > 1 ? "concat" : "split", recipe.axis, recipe.groups > 1 ? formatted("/{}", recipe.groups) : "");
-    if (task.to.size() > 1 && std::ranges::min(recipe.sizes) != std::ranges::max(recipe.sizes)) task.sizes = recipe.sizes;
+    task.lines = formatted("{} < {}{} >", task.from.size() > 1 ? "concat" : "split", recipe.axis,
+                           recipe.groups > 1 ? formatted("/{}", recipe.groups) : "");
+    if (task.to.size() > 1 && std::ranges::min(recipe.sizes) != std::ranges::max(recipe.sizes))
+      task.sizes = recipe.sizes;
     return task;
   }
 
@@ -208,14 +231,17 @@ class Writer {
     std::vector<bool> has_task = is_linked_;
     for (const Link* link : misfits_) {
       const std::size_t id = id_of(link->sources[0]);
-      if (has_task[id] || !link->recipe().before[0].empty() || harms(id, link->targets[0]->entry->name)) continue;
+      if (has_task[id] || !link->recipe().before[0].empty() ||
+          harms(id, link->targets[0]->entry->name))
+        continue;
       has_task[id] = true;
       tasks.push_back(task_of(move_of(*link)));
     }
     for (std::size_t id = 0; id < has_task.size(); ++id) {
       // Without any sure link, graft is left to go by name.
       if (has_task[id] || firsts_.empty() || !harms(id, names_.name(id))) continue;
-      tasks.push_back({renaming, {id},
+      tasks.push_back({renaming,
+                       {id},
                        {names_.keep(aside_name(names_.name(id)))},
                        {},
                        "the target has these names for what may be other layers"});
@@ -234,19 +260,22 @@ class Writer {
       if (first.tie != 0 && first.tie == again.tie) continue;
       const std::size_t round = copies[&first]++;
       rounds.resize(std::max(rounds.size(), round + 1));
-      rounds[round].push_back({"copy < >", {id_of(first.name)}, {again.name}, {}, link->transform->evidence});
+      rounds[round].push_back(
+          {"copy < >", {id_of(first.name)}, {again.name}, {}, link->transform->evidence});
       moves.push_back({link, {}, {again.name}});
     }
     for (std::vector<Task>& tasks : rounds) names_.perform(std::move(tasks));
     for (const auto when : {&Recipe::before, &Recipe::after})
-      change_shapes(moves, when, [&](const Move& move, std::size_t i) { return id_of(move.to[i]); });
+      change_shapes(moves, when,
+                    [&](const Move& move, std::size_t i) { return id_of(move.to[i]); });
   }
 
   /// The lines for one link, each as a task and what it does to the names.
   std::vector<std::pair<Task, Example>> lines_for(const Link& link) const {
     std::vector<std::pair<Task, Example>> lines;
     const auto add_steps = [&](const Steps& steps, std::string_view name) {
-      for (const Step& step : steps) lines.push_back({task_for(step, 0, ""), {skeleton_of({&name, 1})}});
+      for (const Step& step : steps)
+        lines.push_back({task_for(step, 0, ""), {skeleton_of({&name, 1})}});
     };
     Task task = task_of(move_of(link));
     if (link.original != nullptr) task = {"copy < >", {id_of(link.original->entry->name)}, task.to};
@@ -259,7 +288,9 @@ class Writer {
       lines.push_back({{renaming, {}, {name}}, {skeleton_of({&name, 1}), skeleton_of({&view, 1})}});
     }
     const std::size_t cut = task.lines == renaming && !link.from().is_bare ? 1 : 0;
-    if (!task.is_done) lines.emplace_back(task, names_.example_of(task, std::min(cut, names_.unchanged_segments(task))));
+    if (!task.is_done)
+      lines.emplace_back(task,
+                         names_.example_of(task, std::min(cut, names_.unchanged_segments(task))));
     for (std::size_t i = 0; i < task.to.size(); ++i) add_steps(link.recipe().after[i], task.to[i]);
     return lines;
   }
@@ -268,7 +299,8 @@ class Writer {
     std::vector<std::vector<const Link*>> groups;
     std::unordered_map<std::uint64_t, std::size_t> by_form;
     for (const Link* link : candidates_) {
-      const bool is_gone = link->original == nullptr && !std::ranges::all_of(link->sources, &Weight::is_free);
+      const bool is_gone =
+          link->original == nullptr && !std::ranges::all_of(link->sources, &Weight::is_free);
       if (is_gone || !link->targets[0]->is_free()) continue;
       std::uint64_t form = mixed(hash_without_numbers(link->sources[0]->entry->name),
                                  hash_without_numbers(link->targets[0]->entry->name));
@@ -280,7 +312,8 @@ class Writer {
       groups[found->second].push_back(link);
     }
     for (std::vector<const Link*>& group : groups) {
-      while (!group.empty() && group[0]->stacked == 0 && candidates.size() < most_candidates_with_edits)
+      while (!group.empty() && group[0]->stacked == 0 &&
+             candidates.size() < most_candidates_with_edits)
         add_candidate(group, candidates);
       if (group.empty()) continue;
       MatchCandidate& rest =

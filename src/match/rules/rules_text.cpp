@@ -80,11 +80,13 @@ std::string section(std::span<const Rule> rules, std::string_view heading, std::
 }
 
 /// The rules of each option that go at one end of the file, as comments.
-std::string alternatives(std::span<const MatchChoice> choices, std::vector<Edit> MatchChoice::Option::* end) {
+std::string alternatives(std::span<const MatchChoice> choices,
+                         std::vector<Edit> MatchChoice::Option::* end) {
   std::vector<Rule> rules;
   for (const MatchChoice& choice : choices) {
     for (const MatchChoice::Option& option : choice.options) {
-      for (const Edit& edit : option.*end) rules.push_back({edit, 0, formatted("{}. Add these if {}", choice.question, option.when)});
+      for (const Edit& edit : option.*end)
+        rules.push_back({edit, 0, formatted("{}. Add these if {}", choice.question, option.when)});
     }
   }
   return section(rules, "Choice", "# ");
@@ -117,7 +119,10 @@ std::string rules_text(const Match& match, const Checkpoint& source, const Check
   std::vector<Rule> undecided;
   for (const MatchCandidate& candidate : rules.candidates) {
     for (const Edit& edit : candidate.edits)
-      undecided.push_back({edit, candidate.targets.size(), candidate.when.empty() ? candidate.doubt : formatted("{}. Take these if {}", candidate.doubt, candidate.when)});
+      undecided.push_back({edit, candidate.targets.size(),
+                           candidate.when.empty() ? candidate.doubt
+                                                  : formatted("{}. Take these if {}",
+                                                              candidate.doubt, candidate.when)});
   }
   text += section(undecided, "Undecided", "# ");
   return text + listing("In the target, with no sure source", match.unmatched(), target) +

@@ -17,16 +17,16 @@ using NewName = std::optional<std::string>;
 
 class Speller {
  public:
-  Speller(Rewriter& names, std::span<const Renaming> renamings) : names_(names), renamings_(renamings) {}
+  Speller(Rewriter& names, std::span<const Renaming> renamings)
+      : names_(names), renamings_(renamings) {}
 
   /// Whether some linked source has what `has` looks for, and no linked target does.
   template <typename Has>
   bool only_sources(const Has& has) const {
-    const auto in_source = [&](const Renaming& one) {
-      return has(names_.name(one.id));
-    };
+    const auto in_source = [&](const Renaming& one) { return has(names_.name(one.id)); };
     const auto in_target = [&](const Renaming& one) { return has(one.target); };
-    return std::ranges::any_of(renamings_, in_source) && std::ranges::none_of(renamings_, in_target);
+    return std::ranges::any_of(renamings_, in_source) &&
+           std::ranges::none_of(renamings_, in_target);
   }
 
   void rewrite_ending(std::string_view from, std::string_view to, std::string evidence) {
@@ -111,7 +111,8 @@ class Speller {
 
 }  // namespace
 
-void respell(Rewriter& names, std::span<const Renaming> renamings, const Checkpoint& source, const Checkpoint& target) {
+void respell(Rewriter& names, std::span<const Renaming> renamings, const Checkpoint& source,
+             const Checkpoint& target) {
   Speller speller(names, renamings);
   speller.respell_scopes(source.traits().separator, target.traits().separator);
   speller.respell_leaves();

@@ -65,7 +65,8 @@ class Numbering {
       }
       wording.pattern += from.texts[slot + 1];
     }
-    if (!has_result()) wording.result = with_ranges ? this->wording(false).pattern : wording.pattern;
+    if (!has_result())
+      wording.result = with_ranges ? this->wording(false).pattern : wording.pattern;
     for (std::size_t slot = 0; slot < relations_.size(); ++slot) {
       const Relation& relation = relations_[slot];
       if (!relation.source || names[*relation.source] == 0) {

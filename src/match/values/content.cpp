@@ -87,7 +87,8 @@ Tolerance tolerance_of(const Weight& a, const Weight& b) { return {a.dtype(), b.
 std::vector<Recipe> layouts_between(const Weight& source, const Weight& target) {
   constexpr std::size_t highest_rank = 5;
   std::vector<Recipe> layouts;
-  if (const auto usual = fit({{source.layer}, source.leaf}, {{target.layer}, target.leaf})) layouts.push_back(usual->recipe);
+  if (const auto usual = fit({{source.layer}, source.leaf}, {{target.layer}, target.leaf}))
+    layouts.push_back(usual->recipe);
   const Shape& shape = source.shape();
   Shape axes(shape.size() <= highest_rank ? shape.size() : 0);
   std::iota(axes.begin(), axes.end(), 0);
@@ -97,19 +98,22 @@ std::vector<Recipe> layouts_between(const Weight& source, const Weight& target) 
     Recipe layout;
     if (!std::ranges::is_sorted(axes)) layout.before[0].push_back(permute_step(axes));
     if (reached != target.shape()) layout.after[0].push_back(reshape_step(target.shape()));
-    const bool is_likely = layout.before[0].empty() || layout.after[0].empty() || shape.size() != target.shape().size();
+    const bool is_likely = layout.before[0].empty() || layout.after[0].empty() ||
+                           shape.size() != target.shape().size();
     if (is_likely && std::ranges::count(layouts, layout) == 0) layouts.push_back(std::move(layout));
   }
   return layouts;
 }
 
 Link link_of(std::vector<Weight*> sources, std::vector<Weight*> targets, Recipe recipe) {
-  return {std::move(sources), std::move(targets), std::make_shared<const Transform>(Transform{std::move(recipe)})};
+  return {std::move(sources), std::move(targets),
+          std::make_shared<const Transform>(Transform{std::move(recipe)})};
 }
 
 class ContentSearch {
  public:
-  ContentSearch(const Model& source, const Model& target, Links& links, const JobOptions& job, bool only_free)
+  ContentSearch(const Model& source, const Model& target, Links& links, const JobOptions& job,
+                bool only_free)
       : sides_{Side(source, only_free, job), Side(target, only_free, job)}, links_(links) {}
 
   void run() {
@@ -133,11 +137,13 @@ class ContentSearch {
   void settle(Link link, const Repair& repair = {}, std::string_view evidence = same_values) {
     Transform transform{link.recipe(), std::string(evidence)};
     if (repair) repair(transform.recipe, link);
-    if (transform.recipe.has(Step::Kind::rearrange) || transform.recipe.groups > 1) transform.evidence += ", with rows or columns regrouped";
+    if (transform.recipe.has(Step::Kind::rearrange) || transform.recipe.groups > 1)
+      transform.evidence += ", with rows or columns regrouped";
     if (transform.recipe.has(Step::Kind::compute)) transform.evidence += ", after some arithmetic";
     transform.is_arranged = true;
     if (link.is_sure()) repairs_.try_emplace(link.transform, repair);
-    for (const Weight* target : link.targets) layers_.try_emplace(target->layer, &link.from(), repair);
+    for (const Weight* target : link.targets)
+      layers_.try_emplace(target->layer, &link.from(), repair);
     link.transform = std::make_shared<const Transform>(std::move(transform));
     mark_settled(found_.emplace_back(std::move(link)));
   }
@@ -149,7 +155,9 @@ class ContentSearch {
 
   bool is_comparable(const Link& link) const {
     const auto are_in = [&](const std::vector<Weight*>& weights, const Side& side) {
-      return std::ranges::all_of(weights, [&](const Weight* weight) { return side.has(weight) && weight->dtype() == weights[0]->dtype(); });
+      return std::ranges::all_of(weights, [&](const Weight* weight) {
+        return side.has(weight) && weight->dtype() == weights[0]->dtype();
+      });
     };
     return are_in(link.sources, sides_[0]) && are_in(link.targets, sides_[1]) &&
            !link.recipe().has(Step::Kind::resize) && !link.transform->is_misfit;
@@ -157,53 +165,68 @@ class ContentSearch {
 
   bool ends_agree(const Link& link) const {
     const Tolerance tolerance = tolerance_of(*link.sources[0], *link.targets[0]);
-    return tolerance.allows(sides_[0].ends(link.sources[0]).first, sides_[1].ends(link.targets[0]).first) &&
-           tolerance.allows(sides_[0].ends(link.sources.back()).last, sides_[1].ends(link.targets.back()).last);
+    return tolerance.allows(sides_[0].ends(link.sources[0]).first,
+                            sides_[1].ends(link.targets[0]).first) &&
+           tolerance.allows(sides_[0].ends(link.sources.back()).last,
+                            sides_[1].ends(link.targets.back()).last);
   }
 
   bool try_repair(const Link& link, const Repair& repair) {
     Recipe recipe = link.recipe();
     if (repair) repair(recipe, link);
     const Likeness likeness = likeness_under(link, recipe);
-    if (likeness == Likeness::constant || (likeness == Likeness::close && link.is_sure())) alike_.insert(link.targets[0]);
+    if (likeness == Likeness::constant || (likeness == Likeness::close && link.is_sure()))
+      alike_.insert(link.targets[0]);
     // Two candidates may both be close to the target, and so that only shows a sure link's layout.
-    const bool shows = likeness == Likeness::same || (likeness == Likeness::close && link.is_sure() && link.to().is_matrix());
-    if (shows) settle(link, repair, likeness == Likeness::same ? same_values : "nearly the same values");
+    const bool shows = likeness == Likeness::same ||
+                       (likeness == Likeness::close && link.is_sure() && link.to().is_matrix());
+    if (shows)
+      settle(link, repair, likeness == Likeness::same ? same_values : "nearly the same values");
     if (likeness == Likeness::same) ++equal_;
     return shows;
   }
 
   /// Settles a link whose values agree, as they are or after a repair.
   void confirm(const Link& link, bool repairs) {
-    const auto are_open = [&](const std::vector<Weight*>& side) { return std::ranges::all_of(side, [&](const Weight* one) { return is_open(one); }); };
+    const auto are_open = [&](const std::vector<Weight*>& side) {
+      return std::ranges::all_of(side, [&](const Weight* one) { return is_open(one); });
+    };
     if (!is_comparable(link) || !are_open(link.targets) || !are_open(link.sources)) return;
     if (!repairs) {
       if (ends_agree(link)) try_repair(link, {});
       return;
     }
     const auto known = repairs_.find(link.transform);
-    if ((known != repairs_.end() && try_repair(link, known->second)) || alike_.contains(link.targets[0])) return;
+    if ((known != repairs_.end() && try_repair(link, known->second)) ||
+        alike_.contains(link.targets[0]))
+      return;
     // Where most values differ, one failure stands for all blocks.
     const bool is_likely = ends_agree(link) || (link.is_sure() && 4 * equal_ > links_.size());
-    if (!is_likely && ((!link.is_sure() && equal_ == 0) || !failed_.insert(link.transform.get()).second)) return;
+    if (!is_likely &&
+        ((!link.is_sure() && equal_ == 0) || !failed_.insert(link.transform.get()).second))
+      return;
     const Diagnosis diagnosis = diagnose(link);
     if (diagnosis.repair && try_repair(link, diagnosis.repair)) return;
     // Under one name, values that only resemble each other are those of a fine-tune.
-    const bool is_computed = diagnosis.is_correlated && !link.transform->has_same_name && merge_of(*link.sources[0]->entry) == nullptr;
-    if (!diagnosis.repair && (diagnosis.is_scrambled || is_computed || ends_agree(link))) derived_.insert(link.targets[0]);
+    const bool is_computed = diagnosis.is_correlated && !link.transform->has_same_name &&
+                             merge_of(*link.sources[0]->entry) == nullptr;
+    if (!diagnosis.repair && (diagnosis.is_scrambled || is_computed || ends_agree(link)))
+      derived_.insert(link.targets[0]);
   }
 
   void find_source_of(Weight* target, bool repairs) {
     if (!is_open(target) || alike_.contains(target)) return;
     const Ends& ends = sides_[1].ends(target);
-    const std::vector<Weight*> lookalikes = sides_[0].starting_with(ends.first, target->dtype(), [&](const Weight& source) {
-      return source.entry->tensor.elements() == target->entry->tensor.elements() &&
-             tolerance_of(source, *target).allows(sides_[0].ends(&source).last, ends.last);
-    });
+    const std::vector<Weight*> lookalikes =
+        sides_[0].starting_with(ends.first, target->dtype(), [&](const Weight& source) {
+          return source.entry->tensor.elements() == target->entry->tensor.elements() &&
+                 tolerance_of(source, *target).allows(sides_[0].ends(&source).last, ends.last);
+        });
     Links same;
     for (Weight* source : lookalikes) {
       // A source serves again by way of the target that it served first.
-      const auto first = std::ranges::find_if(found_, [&](const Link& link) { return link.is_single() && link.sources[0] == source; });
+      const auto first = std::ranges::find_if(
+          found_, [&](const Link& link) { return link.is_single() && link.sources[0] == source; });
       if (!is_open(source) && (first == found_.end() || repairs)) continue;
       Weight* from = is_open(source) ? source : first->targets[0];
       for (Recipe& layout : layouts_between(*from, *target)) {
@@ -217,8 +240,11 @@ class ContentSearch {
       }
     }
     // A source that has served already gives way to one that has not.
-    if (std::ranges::count(same, nullptr, &Link::original) == 1) std::erase_if(same, [](const Link& link) { return link.original != nullptr; });
-    if (same.size() != 1 && (same.empty() || std::ranges::count(same, nullptr, &Link::original) > 0)) return;
+    if (std::ranges::count(same, nullptr, &Link::original) == 1)
+      std::erase_if(same, [](const Link& link) { return link.original != nullptr; });
+    if (same.size() != 1 &&
+        (same.empty() || std::ranges::count(same, nullptr, &Link::original) > 0))
+      return;
     ++equal_;
     settle(std::move(same[0]));
   }
@@ -232,8 +258,10 @@ class ContentSearch {
       std::vector<Weight*> parts;
       std::vector<Steps> turns;
       std::int64_t offset = 0;
-      while (offset < whole.shape()[axis] && parts.size() < most_parts && add_part(whole, axis, offset, sides_[1 - side], parts, turns))
-        offset += recipe.sizes.emplace_back(with_steps(parts.back()->entry->tensor, turns.back()).shape()[axis]);
+      while (offset < whole.shape()[axis] && parts.size() < most_parts &&
+             add_part(whole, axis, offset, sides_[1 - side], parts, turns))
+        offset += recipe.sizes.emplace_back(
+            with_steps(parts.back()->entry->tensor, turns.back()).shape()[axis]);
       if (offset != whole.shape()[axis] || parts.size() < 2) continue;
       // A transpose is its own inverse, so the same steps serve in both directions.
       (side == 0 ? recipe.after : recipe.before) = turns;
@@ -248,15 +276,18 @@ class ContentSearch {
     corner.start[axis] = offset;
     const double first = values_in(whole, corner)[0];
     const auto may_be_part = [&](const Weight& part) {
-      return is_open(&part) && part.shape().size() == shape.size() && part.entry->tensor.elements() < whole.elements() &&
-             std::ranges::count(parts, &part) == 0 && (parts.empty() || part.dtype() == parts[0]->dtype());
+      return is_open(&part) && part.shape().size() == shape.size() &&
+             part.entry->tensor.elements() < whole.elements() &&
+             std::ranges::count(parts, &part) == 0 &&
+             (parts.empty() || part.dtype() == parts[0]->dtype());
     };
     for (Weight* part : others.starting_with(first, whole.dtype(), may_be_part)) {
       for (std::size_t turned = 0; turned < shape.size(); ++turned) {
         const Steps steps(turned, permute_step({1, 0}));
         const Tensor tensor = with_steps(part->entry->tensor, steps);
         const std::int64_t size = tensor.shape()[axis];
-        if (offset + size > shape[axis] || tensor.elements() / size != whole.elements() / shape[axis] ||
+        if (offset + size > shape[axis] ||
+            tensor.elements() / size != whole.elements() / shape[axis] ||
             compare_samples(slice_along(whole, axis, offset, size), tensor) != Likeness::same) {
           continue;
         }
@@ -275,11 +306,16 @@ class ContentSearch {
     for (Weight* source : sides_[0].weights()) {
       if (!is_open(source) || source->shape().size() != shape.size() || source->shape() == shape ||
           !std::ranges::equal(source->shape(), shape, std::greater_equal()) ||
-          !tolerance_of(*source, *target).allows(sides_[0].ends(source).last, sides_[1].ends(target).last))
+          !tolerance_of(*source, *target)
+               .allows(sides_[0].ends(source).last, sides_[1].ends(target).last))
         continue;
       std::vector<std::string> starts;
-      for (std::size_t axis = 0; axis < shape.size(); ++axis) starts.push_back(formatted("{}:", source->shape()[axis] - shape[axis]));
-      if (try_repair(link_of({source}, {target}, {{{{Step::Kind::slice, "slice < " + joined(starts, ",")}}}}), {})) return;
+      for (std::size_t axis = 0; axis < shape.size(); ++axis)
+        starts.push_back(formatted("{}:", source->shape()[axis] - shape[axis]));
+      if (try_repair(link_of({source}, {target},
+                             {{{{Step::Kind::slice, "slice < " + joined(starts, ",")}}}}),
+                     {}))
+        return;
     }
   }
 
@@ -295,7 +331,8 @@ class ContentSearch {
       if (named == by_target.end() || !is_open(named->second->sources[0]) ||
           (!named->second->transform->has_same_name && link.original == nullptr))
         return false;
-      named->second->own_transform().questions.push_back({"the target holds the values of other tensors of the source; names were followed"});
+      named->second->own_transform().questions.push_back(
+          {"the target holds the values of other tensors of the source; names were followed"});
       layers_.erase(link.targets[0]->layer);
       alike_.insert(link.targets[0]);
       return true;
@@ -310,18 +347,25 @@ class ContentSearch {
     std::erase_if(links_, [&](const Link& link) {
       const auto shown = layers_.find(&link.to());
       const auto is_settled = [&](const Weight* weight) { return !is_open(weight); };
-      return std::ranges::any_of(link.sources, is_settled) || std::ranges::any_of(link.targets, is_settled) ||
-             (shown != layers_.end() && shown->second.first != &link.from() && link.from().is_matrix() == link.to().is_matrix() && !link.from().is_bare && link.from().has(Leaf::weight));
+      return std::ranges::any_of(link.sources, is_settled) ||
+             std::ranges::any_of(link.targets, is_settled) ||
+             (shown != layers_.end() && shown->second.first != &link.from() &&
+              link.from().is_matrix() == link.to().is_matrix() && !link.from().is_bare &&
+              link.from().has(Leaf::weight));
     });
-    const bool is_twin = equal_ > static_cast<std::size_t>(std::ranges::count_if(links_, &Link::is_sure));
+    const bool is_twin =
+        equal_ > static_cast<std::size_t>(std::ranges::count_if(links_, &Link::is_sure));
     for (Link& link : links_) {
       if (!link.is_sure()) continue;
       if (derived_.contains(link.targets[0]) && is_twin) {
-        link.cast_doubt("the target's values seem to be made from these, but in a way that is not known");
+        link.cast_doubt(
+            "the target's values seem to be made from these, but in a way that is not known");
         continue;
       }
-      if (is_twin && is_comparable(link) && !alike_.contains(link.targets[0]) && merge_of(*link.sources[0]->entry) == nullptr)
-        link.own_transform().questions.push_back({"most tensors hold the same values on both sides, but not these"});
+      if (is_twin && is_comparable(link) && !alike_.contains(link.targets[0]) &&
+          merge_of(*link.sources[0]->entry) == nullptr)
+        link.own_transform().questions.push_back(
+            {"most tensors hold the same values on both sides, but not these"});
       follow(link);
     }
     for (const Link& link : std::exchange(links_, found_)) add(links_, link);
@@ -329,11 +373,13 @@ class ContentSearch {
     for (const Link& link : found_) link_rest_of_layers(link);
   }
 
-  /// A link whose own values show nothing is laid out as its layer's weight is, or as in other blocks.
+  /// A link whose own values show nothing is laid out as its layer's weight is, or as in other
+  /// blocks.
   void follow(Link& link) const {
     const auto layer = layers_.find(&link.to());
     const auto block = repairs_.find(link.transform);
-    const bool is_bias = link.targets[0]->leaf == Leaf::bias && layer != layers_.end() && layer->second.first == &link.from();
+    const bool is_bias = link.targets[0]->leaf == Leaf::bias && layer != layers_.end() &&
+                         layer->second.first == &link.from();
     if (!is_bias && block == repairs_.end()) return;
     const Repair& repair = is_bias ? layer->second.second : block->second;
     Recipe recipe = link.recipe();
@@ -351,12 +397,16 @@ class ContentSearch {
       for (const std::size_t side : {0, 1}) {
         std::vector<Weight*>& weights = side == 0 ? link.sources : link.targets;
         parts[side] = {{}, leaf, weights.size() > 1 ? link.stacked : 0};
-        for (Weight*& weight : weights) weight = &parts[side].layers.emplace_back(weight->layer)->at(leaf);
+        for (Weight*& weight : weights)
+          weight = &parts[side].layers.emplace_back(weight->layer)->at(leaf);
       }
-      if (shown.original != nullptr || !std::ranges::all_of(link.sources, &Weight::is_free) || !std::ranges::all_of(link.targets, &Weight::is_free)) continue;
+      if (shown.original != nullptr || !std::ranges::all_of(link.sources, &Weight::is_free) ||
+          !std::ranges::all_of(link.targets, &Weight::is_free))
+        continue;
       const std::optional<Fit> found = fit(parts[0], parts[1]);
       if (!found) continue;
-      link.transform = std::make_shared<const Transform>(Transform{found->recipe, std::string(same_values)});
+      link.transform =
+          std::make_shared<const Transform>(Transform{found->recipe, std::string(same_values)});
       follow(link);
       add(links_, std::move(link));
     }
@@ -384,7 +434,8 @@ bool has_values(const Model& model) {
 
 }  // namespace
 
-void link_by_content(const Model& source, const Model& target, Links& links, const JobOptions& job) {
+void link_by_content(const Model& source, const Model& target, Links& links,
+                     const JobOptions& job) {
   if (!has_values(source) || !has_values(target)) return;
   ContentSearch(source, target, links, job, target.checkpoint().entries().size() > most_checked)
       .run();

@@ -18,7 +18,8 @@ constexpr std::int64_t longest_regrouped = 1 << 17;
 constexpr std::int64_t most_heads = 256;
 
 /// What converters do to each value, besides scaling it.
-constexpr auto functions = std::to_array<std::string_view>({"[<]+1", "[<]-1", "-exp([<])", "log(-[<])"});
+constexpr auto functions =
+    std::to_array<std::string_view>({"[<]+1", "[<]-1", "-exp([<])", "log(-[<])"});
 
 std::vector<std::int64_t> divisors_of(std::int64_t number) {
   std::vector<std::int64_t> divisors;
@@ -29,13 +30,16 @@ std::vector<std::int64_t> divisors_of(std::int64_t number) {
 }
 
 /// The tensors of one side, for one member of a stack.
-std::vector<Tensor> tensors_of(const Link& link, const std::vector<Weight*>& side, std::size_t member) {
+std::vector<Tensor> tensors_of(const Link& link, const std::vector<Weight*>& side,
+                               std::size_t member) {
   const Tensor& first = side[0]->entry->tensor;
   if (link.stacked > 0 && side.size() == 1)
-    return {reshape(slice_along(first, 0, static_cast<std::int64_t>(member), 1), {first.shape().begin() + 1, first.shape().end()})};
+    return {reshape(slice_along(first, 0, static_cast<std::int64_t>(member), 1),
+                    {first.shape().begin() + 1, first.shape().end()})};
   const std::size_t width = side.size() / std::max<std::size_t>(link.stacked, 1);
   std::vector<Tensor> tensors;
-  for (const Weight* weight : std::span(side).subspan(member * width, width)) tensors.push_back(weight->entry->tensor);
+  for (const Weight* weight : std::span(side).subspan(member * width, width))
+    tensors.push_back(weight->entry->tensor);
   return tensors;
 }
 
@@ -46,9 +50,12 @@ std::vector<Tensor> joined_or_cut(const std::vector<Tensor>& tensors, const Reci
   std::vector<Entry> entries;
   std::vector<std::string> parts;
   for (const Tensor& tensor : tensors) entries.push_back({std::to_string(entries.size()), tensor});
-  for (const std::int64_t size : recipe.sizes) parts.push_back(is_cut ? formatted("{}={}", parts.size(), size) : std::to_string(parts.size()));
+  for (const std::int64_t size : recipe.sizes)
+    parts.push_back(is_cut ? formatted("{}={}", parts.size(), size) : std::to_string(parts.size()));
   const std::string list = "{" + joined(parts, ",") + "}";
-  const Edit edit{is_cut ? "split" : "concat", {is_cut ? "0" : list, formatted("{}/{}", recipe.axis, recipe.groups), is_cut ? list : "0"}};
+  const Edit edit{
+      is_cut ? "split" : "concat",
+      {is_cut ? "0" : list, formatted("{}/{}", recipe.axis, recipe.groups), is_cut ? list : "0"}};
   const Checkpoint result = apply_edits(Checkpoint(std::move(entries)), {&edit, 1});
   std::vector<Tensor> results;
   for (const Entry& entry : result.entries()) results.push_back(entry.tensor);
@@ -57,7 +64,8 @@ std::vector<Tensor> joined_or_cut(const std::vector<Tensor>& tensors, const Reci
 
 std::vector<Tensor> prepared_sources(const Link& link, const Recipe& recipe, std::size_t member) {
   std::vector<Tensor> sources = tensors_of(link, link.sources, member);
-  for (std::size_t i = 0; i < sources.size(); ++i) sources[i] = with_steps(sources[i], recipe.before[i]);
+  for (std::size_t i = 0; i < sources.size(); ++i)
+    sources[i] = with_steps(sources[i], recipe.before[i]);
   return sources;
 }
 
@@ -68,15 +76,21 @@ std::vector<Sides<Tensor>> parts_of(const Link& link, const Recipe& recipe) {
   const std::vector<Tensor> middle = joined_or_cut(sources, recipe);
   std::vector<Tensor> targets = tensors_of(link, link.targets, 0);
   for (std::size_t i = 0; i < targets.size(); ++i) {
-    for (std::span<const Step> steps = recipe.after[i]; !steps.empty(); steps = steps.first(steps.size() - 1)) {
+    for (std::span<const Step> steps = recipe.after[i]; !steps.empty();
+         steps = steps.first(steps.size() - 1)) {
       AxisOrder back(steps.back().kind == Step::Kind::permute ? steps.back().numbers.size() : 0);
-      for (std::size_t axis = 0; axis < back.size(); ++axis) back[steps.back().numbers[axis]] = axis;
-      targets[i] = back.empty() ? reshape(targets[i], with_steps(middle[i], steps.first(steps.size() - 1)).shape()) : permute(targets[i], back);
+      for (std::size_t axis = 0; axis < back.size(); ++axis)
+        back[steps.back().numbers[axis]] = axis;
+      targets[i] =
+          back.empty()
+              ? reshape(targets[i], with_steps(middle[i], steps.first(steps.size() - 1)).shape())
+              : permute(targets[i], back);
     }
   }
   if (sources.size() > 1) targets = joined_or_cut(targets, recipe);
   std::vector<Sides<Tensor>> parts;
-  for (std::size_t i = 0; i < targets.size(); ++i) parts.push_back({(sources.size() > 1 ? sources : middle)[i], targets[i]});
+  for (std::size_t i = 0; i < targets.size(); ++i)
+    parts.push_back({(sources.size() > 1 ? sources : middle)[i], targets[i]});
   return parts;
 }
 
@@ -88,7 +102,8 @@ Tensor line_of(const Tensor& tensor, std::size_t axis) {
 }
 
 /// Sizes {a, b, c, d} of which `from` read as [a, b, c, d] is `to` read as [a, c, b, d].
-std::optional<Shape> swapped_groups(const std::vector<double>& from, const std::vector<double>& to, const Tolerance& tolerance) {
+std::optional<Shape> swapped_groups(const std::vector<double>& from, const std::vector<double>& to,
+                                    const Tolerance& tolerance) {
   const std::int64_t length = std::ssize(from);
   const std::vector<std::int64_t> divisors = divisors_of(length);
   for (const std::int64_t d : divisors) {
@@ -98,7 +113,8 @@ std::optional<Shape> swapped_groups(const std::vector<double>& from, const std::
         std::int64_t at = 0;
         for (; at < length; ++at) {
           const std::int64_t within = at % (b * c * d);
-          const std::int64_t moved = at - within + (((within / d % c * b) + (within / d / c)) * d) + (at % d);
+          const std::int64_t moved =
+              at - within + (((within / d % c * b) + (within / d / c)) * d) + (at % d);
           if (!tolerance.allows(from[at], to[moved])) break;
         }
         if (at == length) return Shape{length / (b * c * d), b, c, d};
@@ -120,16 +136,20 @@ std::vector<AxisStep> orders_for(std::int64_t length) {
     std::vector<std::size_t> order(count);
     std::iota(order.begin(), order.end(), 0);
     while (length % std::ssize(order) == 0 && std::ranges::next_permutation(order).found)
-      orders.emplace_back([order](const Shape& /*shape*/, std::size_t axis) { return reorder_step(axis, order); });
+      orders.emplace_back(
+          [order](const Shape& /*shape*/, std::size_t axis) { return reorder_step(axis, order); });
   }
   AttentionLayout from(nullptr);
   for (const std::int64_t size : divisors_of(length)) {
     from.head_size = size;
     const std::int64_t all = length / size;
     if (size < 4 || size % 2 != 0 || all > 3 * most_heads || size > 512) continue;
-    for (from.rotary_size = size; from.rotary_size > 2 && from.rotary_size % 2 == 0; from.rotary_size /= 2) {
+    for (from.rotary_size = size; from.rotary_size > 2 && from.rotary_size % 2 == 0;
+         from.rotary_size /= 2) {
       for (const RotaryLayout layout : {pairs, halves})
-        orders.emplace_back([=](const Shape& /*shape*/, std::size_t axis) { return rotary_step(axis, all, from.rotary_size < size ? from.rotary_size : 0, layout); });
+        orders.emplace_back([=](const Shape& /*shape*/, std::size_t axis) {
+          return rotary_step(axis, all, from.rotary_size < size ? from.rotary_size : 0, layout);
+        });
     }
     from.rotary_size = size;
     for (const std::int64_t key_heads : divisors_of(all)) {
@@ -138,10 +158,12 @@ std::vector<AxisStep> orders_for(std::int64_t length) {
       for (const int change : {0, 1, 2, 3}) {
         AttentionLayout to = from;
         from.qkv = change == 0 ? QkvLayout::by_head : QkvLayout::in_order;
-to.qkv = change == 1 ? QkvLayout::by_head : QkvLayout::in_order;
-from.rotary = change == 2 ? pairs : halves;
-to.rotary = change == 3 ? pairs : halves;
-if (from.heads >= key_heads) orders.emplace_back([=](const Shape& /*shape*/, std::size_t axis) { return fused_step(axis, from, to); });
+        to.qkv = change == 1 ? QkvLayout::by_head : QkvLayout::in_order;
+        from.rotary = change == 2 ? pairs : halves;
+        to.rotary = change == 3 ? pairs : halves;
+        if (from.heads >= key_heads)
+          orders.emplace_back(
+              [=](const Shape& /*shape*/, std::size_t axis) { return fused_step(axis, from, to); });
       }
     }
   }
@@ -154,30 +176,40 @@ struct PartRepair {
   std::optional<std::size_t> axis{};
 };
 
-std::optional<PartRepair> find_order(const Sides<Tensor>& part, std::size_t axis, bool& is_scrambled) {
+std::optional<PartRepair> find_order(const Sides<Tensor>& part, std::size_t axis,
+                                     bool& is_scrambled) {
   const Shape& shape = part[0].shape();
   if (shape[axis] < 4 || shape[axis] > longest_regrouped) return std::nullopt;
   const Tolerance tolerance(part[0].dtype(), part[1].dtype());
   const auto allows = [&](double a, double b) { return tolerance.allows(a, b); };
   const Box whole{{0}, {shape[axis]}};
   const Tensor line = line_of(part[0], axis);
-  const Sides<std::vector<double>> lines{values_in(line, whole), values_in(line_of(part[1], axis), whole)};
+  const Sides<std::vector<double>> lines{values_in(line, whole),
+                                         values_in(line_of(part[1], axis), whole)};
   Sides<std::vector<double>> sorted = lines;
   for (std::vector<double>& values : sorted) {
-    if (std::ranges::any_of(values, [](double value) { return std::isnan(value); })) return std::nullopt;
+    if (std::ranges::any_of(values, [](double value) { return std::isnan(value); }))
+      return std::nullopt;
     std::ranges::sort(values);
   }
-  if (!std::ranges::equal(sorted[0], sorted[1], allows) || std::ranges::equal(lines[0], lines[1], allows)) return std::nullopt;
+  if (!std::ranges::equal(sorted[0], sorted[1], allows) ||
+      std::ranges::equal(lines[0], lines[1], allows))
+    return std::nullopt;
   is_scrambled = true;
   std::vector<AxisStep> orders = orders_for(shape[axis]);
   if (const std::optional<Shape> groups = swapped_groups(lines[0], lines[1], tolerance)) {
-    const AxisStep regroup = [=](const Shape& own, std::size_t along) { return regroup_step(own, along, *groups); };
+    const AxisStep regroup = [=](const Shape& own, std::size_t along) {
+      return regroup_step(own, along, *groups);
+    };
     // A rotary layout is one such regrouping, and reads better under its name.
-    orders.insert((*groups)[3] == 1 && ((*groups)[1] == 2 || (*groups)[2] == 2) ? orders.end() : orders.begin(), regroup);
+    orders.insert((*groups)[3] == 1 && ((*groups)[1] == 2 || (*groups)[2] == 2) ? orders.end()
+                                                                                : orders.begin(),
+                  regroup);
   }
   const Tensor held = Tensor::from_memory(DType::float64, {shape[axis]}, lines[0].data(), nullptr);
   for (const AxisStep& order : orders) {
-    if (std::ranges::equal(values_in(with_steps(held, {{order(held.shape(), 0)}}), whole), lines[1], allows) &&
+    if (std::ranges::equal(values_in(with_steps(held, {{order(held.shape(), 0)}}), whole), lines[1],
+                           allows) &&
         compare_samples(with_steps(part[0], {{order(shape, axis)}}), part[1]) == Likeness::same)
       return PartRepair{order, axis};
   }
@@ -191,9 +223,11 @@ std::optional<PartRepair> find_function(const Sides<Tensor>& part, bool& is_corr
     return std::transform_reduce(samples[a].begin(), samples[a].end(), samples[b].begin(), 0.0);
   };
   const auto covariance = [&](std::size_t a, std::size_t b) {
-    return dot(a, b) - (std::reduce(samples[a].begin(), samples[a].end()) * std::reduce(samples[b].begin(), samples[b].end()) / count);
+    return dot(a, b) - (std::reduce(samples[a].begin(), samples[a].end()) *
+                        std::reduce(samples[b].begin(), samples[b].end()) / count);
   };
-  if (count < 4 || !(4 * covariance(0, 1) * covariance(0, 1) > covariance(0, 0) * covariance(1, 1))) return std::nullopt;
+  if (count < 4 || !(4 * covariance(0, 1) * covariance(0, 1) > covariance(0, 0) * covariance(1, 1)))
+    return std::nullopt;
   is_correlated |= count >= 32;
   std::vector<std::string> expressions(functions.begin(), functions.end());
   expressions.push_back(formatted("[<]*{:.9g}", dot(0, 1) / dot(0, 0)));
@@ -213,19 +247,22 @@ Repair repair_parts(const Link& link, std::int64_t groups, Diagnosis& diagnosis)
   for (const Sides<Tensor>& part : parts_of(link, recipe)) {
     std::optional<PartRepair> found;
     if (compare_samples(part[0], part[1]) != Likeness::differ) found.emplace();
-    for (std::size_t axis = 0; axis < part[0].shape().size() && !found; ++axis) found = find_order(part, axis, diagnosis.is_scrambled);
+    for (std::size_t axis = 0; axis < part[0].shape().size() && !found; ++axis)
+      found = find_order(part, axis, diagnosis.is_scrambled);
     if (!found) found = find_function(part, diagnosis.is_correlated);
     if (!found) return {};
     repairs.push_back(*found);
   }
-  return [=, outputs = recipe.axis, leaf = link.targets[0]->leaf](Recipe& own, const Link& repaired) {
+  return [=, outputs = recipe.axis, leaf = link.targets[0]->leaf](Recipe& own,
+                                                                  const Link& repaired) {
     own.groups = groups;
     const bool follows = repaired.targets[0]->leaf != leaf;
     const std::vector<Sides<Tensor>> parts = parts_of(repaired, own);
     for (std::size_t i = 0; i < repairs.size(); ++i) {
       if (!repairs[i].step || (follows && repairs[i].axis != outputs)) continue;
       Steps& steps = own.after.size() > 1 ? own.after[i] : own.before[i];
-      steps.insert(own.after.size() > 1 ? steps.begin() : steps.end(), repairs[i].step(parts[i][0].shape(), follows ? 0 : repairs[i].axis.value_or(0)));
+      steps.insert(own.after.size() > 1 ? steps.begin() : steps.end(),
+                   repairs[i].step(parts[i][0].shape(), follows ? 0 : repairs[i].axis.value_or(0)));
     }
   };
 }
@@ -236,11 +273,13 @@ Likeness likeness_under(const Link& link, const Recipe& recipe) {
   Likeness least = Likeness::same;
   bool varies = false;
   // The first member of a stack and its last.
-  for (std::size_t member = 0; member < std::max<std::size_t>(link.stacked, 1); member += std::max<std::size_t>(link.stacked, 2) - 1) {
+  for (std::size_t member = 0; member < std::max<std::size_t>(link.stacked, 1);
+       member += std::max<std::size_t>(link.stacked, 2) - 1) {
     const std::vector<Tensor> made = joined_or_cut(prepared_sources(link, recipe, member), recipe);
     const std::vector<Tensor> wanted = tensors_of(link, link.targets, member);
     for (std::size_t i = 0; i < made.size() && least != Likeness::differ; ++i) {
-      const Likeness own = compare_samples(with_steps(made[i], recipe.after[i]), wanted[i], recipe.has(Step::Kind::compute));
+      const Likeness own = compare_samples(with_steps(made[i], recipe.after[i]), wanted[i],
+                                           recipe.has(Step::Kind::compute));
       least = std::min(least, own);
       varies |= own == Likeness::same;
     }
@@ -250,15 +289,19 @@ Likeness likeness_under(const Link& link, const Recipe& recipe) {
 
 Diagnosis diagnose(const Link& link) {
   Diagnosis diagnosis;
-  if (link.recipe().has(Step::Kind::compute) || link.recipe().has(Step::Kind::rearrange)) return diagnosis;
+  if (link.recipe().has(Step::Kind::compute) || link.recipe().has(Step::Kind::rearrange))
+    return diagnosis;
   const Shape& sizes = link.recipe().sizes;
-  const std::int64_t common = std::reduce(sizes.begin(), sizes.end(), sizes.empty() ? 1 : sizes[0], [](std::int64_t a, std::int64_t b) { return std::gcd(a, b); });
+  const std::int64_t common =
+      std::reduce(sizes.begin(), sizes.end(), sizes.empty() ? 1 : sizes[0],
+                  [](std::int64_t a, std::int64_t b) { return std::gcd(a, b); });
   Link other_way = link;
   other_way.own_transform().recipe = turned(link);
   for (const Link* tried : {&link, &std::as_const(other_way)}) {
     if (tried != &link && tried->recipe() == link.recipe()) break;
     for (const std::int64_t groups : divisors_of(common)) {
-      const Repair repair = groups <= most_heads ? repair_parts(*tried, groups, diagnosis) : Repair();
+      const Repair repair =
+          groups <= most_heads ? repair_parts(*tried, groups, diagnosis) : Repair();
       if (!repair) continue;
       diagnosis.repair = [repair, turns = tried != &link](Recipe& recipe, const Link& own) {
         if (turns && own.targets[0]->leaf == Leaf::weight) recipe = turned(own);
