@@ -25,7 +25,7 @@ from tensorgraft._inspect import (
     stats,
     verify,
 )
-from tensorgraft._match import Match, MatchedPair, match
+from tensorgraft._match import Match, MatchChoice, MatchedPair, match
 from tensorgraft._ray import RayExecutor
 from tensorgraft._restore import restore
 from tensorgraft._tensor import DType, Tensor
@@ -64,6 +64,7 @@ __all__ = [
     "InvalidArgumentError",
     "LimitExceededError",
     "Match",
+    "MatchChoice",
     "MatchedPair",
     "MissingFileError",
     "NotFoundError",

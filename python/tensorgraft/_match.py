@@ -17,8 +17,16 @@ class MatchedPair(NamedTuple):
 
     target: str
     sources: list[str]  # In the order joined.
-    op: str  # "copy", "transpose", "concat", "split" or "resize".
+    op: str  # "copy", "transpose", "concat", "split", "stack", "unstack", "resize" or "compute".
     evidence: str
+
+
+class MatchChoice(NamedTuple):
+    """A layout that the files do not show. The rules assume the usual one."""
+
+    targets: list[str]
+    question: str
+    options: dict[str, str]  # Whole rules files, by the condition under which each is right.
 
 
 class Match:
@@ -42,6 +50,18 @@ class Match:
     def warnings(self) -> list[str]:
         """Changes that the values may need, which their shapes cannot show."""
         return self._core.warnings
+
+    @property
+    def choices(self) -> list[MatchChoice]:
+        """The warnings about pairs, with the rules for the other layouts."""
+        return [
+            MatchChoice(
+                choice["targets"],
+                choice["question"],
+                {option["when"]: option["rules"] for option in choice["options"]},
+            )
+            for choice in self.to_dict()["choices"]
+        ]
 
     @property
     def rules(self) -> str:

@@ -201,7 +201,8 @@ std::string Match::render(Rendering rendering) const {
   json.end().key("candidates").begin_array();
   for (const MatchCandidate& candidate : candidates()) {
     json.begin_object().key("targets").strings(candidate.targets);
-    json.key("sources").strings(candidate.sources).key("doubt").string(candidate.doubt).end();
+    json.key("sources").strings(candidate.sources).key("doubt").string(candidate.doubt);
+    json.key("when").string(candidate.when).end();
   }
   json.end().key("choices").begin_array();
   for (const MatchChoice& choice : choices()) {

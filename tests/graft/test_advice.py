@@ -180,3 +180,19 @@ def test_a_layer_is_in_one_choice_with_its_bias():
     flags = [flag for each in report["choices"] for flag in each["options"][0]["flags"]]
     settled = run_json("graft", "old", "--into", "new", *words_of(report["suggestions"] + flags))
     assert settled["counts"]["restored"] == 7
+
+
+@pytest.mark.parametrize(
+    ("name", "is_new"), [("weekday", True), ("age_group", False), ("ag", False)]
+)
+def test_a_table_of_an_old_shape_is_new_only_if_named_for_another_feature(name, is_new):
+    kept = {
+        "user_emb.weight": [9, 4],
+        "item_emb.weight": [11, 4],
+        "out.weight": [1, 4],
+        "out.bias": [1],
+    }
+    write_spec("old", kept | {"age_emb.weight": [7, 4]})
+    write_spec("new", kept | {f"{name}_emb.weight": [7, 4]})
+    report = run_json("graft", "old", "--into", "new", code=1)
+    assert (report["suggestions"] == [f"--zero {name}_emb.weight"]) == is_new

@@ -90,14 +90,11 @@ def test_a_tensorflow_network_gives_the_same_outputs_in_its_torch_twin(save):
     assert run_json("diff", "auto.pt", "ruled.pt")["equal"]
 
 
-def test_the_rules_that_a_flatten_needs_are_in_the_warning():
+@pytest.mark.parametrize("save", [by_object, by_name])
+def test_a_flattened_map_gets_torchs_order_of_channels(save):
     model = trained_in_tensorflow(keras.layers.Flatten)
     module = twin(nn.Identity(), 8 * 8 * 8)
-    found = tg.match(by_name(model), module.state_dict())
-    (warning,) = found.warnings
-    with open("rules", "w") as rules:
-        rules.write(found.rules + warning.split("then add: ")[1].replace("; ", "\n"))
-    tg.restore(module, tg.open("tf/ckpt").rules("rules"), exclude="*.num_batches_tracked")
+    tg.restore(module, save(model), auto=True, exclude="*.num_batches_tracked")
     assert_same_outputs(model, module)
 
 

@@ -11,5 +11,5 @@ def test_no_pair_is_wrong_and_most_are_found():
     with lzma.open(Path(__file__).with_name("pairs.jsonl.xz")) as lines:
         found = score_cases(map(json.loads, lines))
     assert found["wrapper"] == 1
-    assert found["rename"] >= 0.88
+    assert found["rename"] >= 0.98
     assert found["port"] >= 0.99

@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from support.command import run
-from support.matching import match, pairs_in, rules_in
+from support.matching import match, pairs_in, rules_in, write_spec
 
 HEADS, WIDTH = 4, 32
 
@@ -54,6 +54,34 @@ def to_fused_by_head(weights):
     return out
 
 
+def to_fused_with_rotary_halves(weights):
+    out = {name: w for name, w in weights.items() if "attention" not in name or "wo" in name}
+    halves = to_rotary_halves(weights)
+    for i in range(3):
+        parts = [halves[f"layers.{i}.self_attn.{role}_proj.weight"] for role in "qkv"]
+        out[f"layers.{i}.attention.qkv.weight"] = torch.cat(parts)
+    return out
+
+
+def to_half_rotated(weights):
+    """Only the first half of each head's rows rotate."""
+    order = torch.arange(WIDTH).view(HEADS, -1)[:, [0, 2, 1, 3, 4, 5, 6, 7]].flatten()
+    return {n: w[order] if "wq" in n or "wk" in n else w for n, w in weights.items()}
+
+
+def to_heads_first(weights):
+    """As TransformerLens has them: [heads, inputs, outputs of a head]."""
+    out = {name: w for name, w in weights.items() if "attention" not in name}
+    for i in range(3):
+        for role in "qkv":
+            heads = weights[f"layers.{i}.attention.w{role}.weight"].view(HEADS, -1, WIDTH)
+            out[f"layers.{i}.attn.W_{role.upper()}"] = heads.transpose(1, 2)
+        out[f"layers.{i}.attn.W_O"] = weights[f"layers.{i}.attention.wo.weight"].T.reshape(
+            HEADS, -1, WIDTH
+        )
+    return out
+
+
 def to_swapped(weights):
     """The names are the same, and lie."""
     return {
@@ -73,7 +101,18 @@ def assert_equal(found, expected):
         assert torch.equal(found[name], tensor.to(found[name].dtype)), name
 
 
-@pytest.mark.parametrize("convert", [to_opaque, to_rotary_halves, to_fused_by_head, to_swapped])
+@pytest.mark.parametrize(
+    "convert",
+    [
+        to_opaque,
+        to_rotary_halves,
+        to_fused_by_head,
+        to_fused_with_rotary_halves,
+        to_half_rotated,
+        to_heads_first,
+        to_swapped,
+    ],
+)
 @pytest.mark.parametrize("backwards", [False, True])
 def test_one_converted_pair_teaches_the_rules_for_a_fine_tune(convert, backwards):
     def pair(seed):
@@ -106,7 +145,7 @@ def test_fresh_values_are_no_evidence():
 
 def test_a_tensor_that_alone_differs_is_pointed_out():
     weights = trained(1)
-    target = save(weights | {"layers.1.norm.weight": weights["layers.1.norm.weight"] + 1}, "target")
+    target = save(weights | {"layers.1.norm.weight": torch.randn(WIDTH)}, "target")
     (warning,) = match(save(weights, "source"), target)["warnings"]
     assert warning.startswith("layers.1.norm.weight: most tensors hold the same values")
 
@@ -121,3 +160,94 @@ def test_a_trained_copy_is_not_replaced_by_the_frozen_one_that_a_fresh_target_st
     assert "names were followed" in run(*command, code=1).stdout
     run(*command, "--accept", "match")
     assert_equal(load_file("out"), both(1, 2))
+
+
+def ported(source, target, tuned):
+    """`tuned`, by the rules that the two others teach."""
+    report = match(save(source, "source"), save(target, "target"))
+    assert (report["unmatched"], report["warnings"]) == ([], [])
+    Path("rules").write_text(report["rules"])
+    run("graft", save(tuned, "tuned"), "--into", "target", "--rules", "rules", "-o", "out")
+    return load_file("out")
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: x + 1, lambda x: x - 1, lambda x: -x.exp(), lambda x: x * 32**0.5]
+)
+def test_arithmetic_on_each_value_is_found(function):
+    def convert(weights):
+        return {n: function(w) if "norm" in n else w for n, w in weights.items()}
+
+    found = ported(trained(1), convert(trained(1)), trained(2))
+    torch.testing.assert_close(found, convert(trained(2)))
+
+
+def test_positions_that_start_later_are_cut():
+    def sides(seed):
+        table = torch.randn(22, WIDTH, generator=torch.Generator().manual_seed(seed))
+        return trained(seed) | {"pos.weight": table}, trained(seed) | {"wpe.weight": table[2:]}
+
+    assert_equal(ported(*sides(1), sides(2)[0]), sides(2)[1])
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_shared_keys_that_go_head_by_head_are_found_within_a_fused_layer(step):
+    def sides(seed):
+        q, k, v = torch.randn(48, WIDTH, generator=torch.Generator().manual_seed(seed)).split(
+            [32, 8, 8]
+        )
+        by_head = torch.cat([part.view(2, -1, WIDTH) for part in (q, k, v)], dim=1).flatten(0, 1)
+        fused = [{"query_key_value.weight": by_head}, {"attn_qkv.weight": torch.cat([q, k, v])}]
+        return [trained(seed) | layer for layer in fused][::step]
+
+    assert_equal(ported(*sides(1), sides(2)[0]), sides(2)[1])
+
+
+def test_a_bias_of_zeros_is_regrouped_as_its_weight_is():
+    def sides(seed, bias):
+        source = trained(seed) | {f"layers.{i}.attention.wq.bias": bias.clone() for i in range(3)}
+        target = to_rotary_halves(trained(seed))
+        halves = bias.view(HEADS, -1, 2).transpose(1, 2).flatten()
+        return source, target | {
+            f"layers.{i}.self_attn.q_proj.bias": halves.clone() for i in range(3)
+        }
+
+    tuned, expected = sides(2, torch.randn(WIDTH))
+    assert_equal(ported(*sides(1, torch.zeros(WIDTH)), tuned), expected)
+
+
+def test_a_block_that_was_trained_further_is_laid_out_as_the_frozen_ones():
+    tuned = {n: w + 0.01 * torch.randn_like(w) if ".2." in n else w for n, w in trained(1).items()}
+    assert_equal(ported(tuned, to_rotary_halves(trained(1)), tuned), to_rotary_halves(tuned))
+
+
+def test_rows_in_an_order_that_no_rule_gives_are_not_called_sure():
+    order = torch.tensor([0, *torch.randperm(WIDTH - 1, generator=torch.manual_seed(0)) + 1])
+    target = {n: w[order] if "wq" in n else w for n, w in trained(1).items()}
+    report = match(save(trained(1), "source"), save(target, "target"))
+    assert report["unmatched"] == [name for name in target if "wq" in name]
+
+
+@pytest.mark.parametrize("groups", [1, 4])
+@pytest.mark.parametrize("gains", [(1, 1, 1), (1, 1.1, 0.6)], ids=["fresh", "trained"])
+def test_the_lengths_of_trained_rows_show_whether_a_layer_goes_head_by_head(groups, gains):
+    torch.manual_seed(0)
+    source = {"wte.weight": torch.randn(50, 64), "wpe.weight": torch.randn(9, 64)}
+    expected = dict(source)
+    for i in range(3):
+        parts = {
+            f"h.{i}.attn.{r}.weight": torch.randn(64, 64) * g
+            for r, g in zip("qkv", gains, strict=True)
+        }
+        expected |= parts | {f"h.{i}.attn.out.weight": torch.randn(64, 64)}
+        source[f"h.{i}.attn.out.weight"] = expected[f"h.{i}.attn.out.weight"]
+        fused = torch.cat([part.view(groups, -1, 64) for part in parts.values()], dim=1)
+        source[f"h.{i}.attn.qkv.weight"] = fused.flatten(0, 1)
+    write_spec("target", {name: list(value.shape) for name, value in expected.items()})
+    is_shown = gains != (1, 1, 1)
+    command = ["graft", save(source, "source"), "--into", "target", "--auto", "-o", "out"]
+    done = run(*command, code=0 if is_shown else 1)
+    if is_shown:
+        assert_equal(load_file("out"), expected)
+    else:
+        assert "head by head" in done.stdout

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "audit/rules.h"
 #include "base/format.h"
@@ -131,17 +132,25 @@ void check_settings(const Plan& plan, Auditor& auditor) {
 
 /// A resize is the graft's own business, so --auto applies none.
 void check_caveats(const Plan& plan, const Inference& applied, Auditor& auditor) {
-  std::map<std::string, Decisions> by_caveat;
+  // An option spells out all edits, and so has to answer all questions at once.
+  const std::vector<Choice::Option> layouts = applied.other_layouts();
+  std::map<std::string, std::pair<std::set<std::string>, Decisions>> questions;
   for (const Decision* weight : plan.weights) {
     const MatchedPair* pair = applied.pair_for(*weight->target);
     if (pair == nullptr || pair->op == MatchOp::resize || weight->is_mapped) continue;
-    for (const std::string& caveat : pair->caveats) by_caveat[caveat].push_back(weight);
+    for (const std::string& caveat : pair->caveats) {
+      auto& [caveats, decisions] = questions[layouts.empty() ? caveat : ""];
+      caveats.insert(caveat);
+      if (decisions.empty() || decisions.back() != weight) decisions.push_back(weight);
+    }
   }
-  for (const auto& [caveat, decisions] : by_caveat) {
+  for (const auto& [key, question] : questions) {
+    const std::vector<std::string> caveats(question.first.begin(), question.first.end());
     check_doubt(plan,
-                {"match", decisions,
-                 "--auto found sources for these, but their values may need more: " + caveat,
-                 applied.other_layouts(),
+                {"match", question.second,
+                 "--auto found sources for these, but their values may need more: " +
+                     joined(caveats, ". Also, "),
+                 layouts,
                  "they need nothing more; otherwise amend the rules of `tensorgraft match`, and "
                  "give them with --rules"},
                 auditor);

@@ -68,8 +68,12 @@ struct Layer {
   bool is_free() const;
   /// Whether it holds nothing that is trained, so that the other side may well lack it.
   bool is_buffer() const;
-  /// Whether a true counterpart of its model must have it too: it is no buffer and no adapter.
-  bool is_essential() const { return !is_buffer() && !any_of(concepts, is::adapter); }
+  /// Whether a true counterpart of its model must have it too: it is no buffer, no adapter, and
+  /// not one of the two biases of torch's recurrent layers.
+  bool is_essential() const {
+    return !is_buffer() && !any_of(concepts, is::adapter) &&
+           !(is_bare && path.substr(leaf_start(path)).starts_with("bias_"));
+  }
   /// Whether it is an essential dense layer, convolution or table.
   bool is_matrix() const;
   /// Whether it looks up rows by token.
