@@ -1,4 +1,4 @@
-"""Installs timm, and downloads two ResNet-50s from huggingface.co."""
+"""Installs timm, and downloads two ResNet-50s and distilgpt2 from huggingface.co."""
 
 import importlib
 import shutil
@@ -8,8 +8,10 @@ import types
 from pathlib import Path
 
 import huggingface_hub
+import pytest
 import torch
 
+import tensorgraft as tg
 from support.command import run, run_json
 from support.matching import match
 
@@ -46,3 +48,29 @@ def test_rules_from_shapes_alone_carry_timm_s_resnet_into_transformers():
     images = torch.randn(2, 3, 224, 224, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
         torch.testing.assert_close(grafted(images).logits, original(images))
+
+
+@pytest.mark.parametrize("groups", [1, 12])
+def test_the_rows_of_a_trained_gpt2_show_whether_it_goes_head_by_head(groups):
+    transformers = importlib.import_module("transformers")
+    old = transformers.GPT2Model.from_pretrained("distilbert/distilgpt2").eval()
+    weights = old.state_dict()
+    for name in [name for name in weights if "c_attn" in name]:
+        weights[name] = weights[name].unflatten(-1, (3, groups, -1)).transpose(-3, -2).flatten(-3)
+    # GPT-Neo with global attention is GPT-2 with separate, unscaled projections.
+    config = transformers.GPTNeoConfig(
+        hidden_size=768,
+        num_layers=6,
+        num_heads=12,
+        attention_types=[[["global"], 6]],
+        max_position_embeddings=1024,
+    )
+    new = transformers.GPTNeoModel(config).eval()
+    for block in new.h:
+        for role in "qkv":
+            setattr(block.attn.attention, f"{role}_proj", torch.nn.Linear(768, 768))
+        block.attn.attention.q_proj.register_forward_hook(lambda _, __, queries: queries / 8)
+    tg.restore(new, weights, auto=True)
+    ids = torch.arange(100, 120)[None]
+    with torch.no_grad():
+        torch.testing.assert_close(new(ids)[0], old(ids)[0], atol=1e-3, rtol=1e-3)

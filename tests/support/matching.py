@@ -37,18 +37,27 @@ class Score:
     missed: list = field(default_factory=list)
 
 
-def score(source, target, truth):
-    """`truth` is {target: (sources, op)}. The op "other" counts for nothing."""
+def score(source, target, truth, equal=()):
+    """`truth` is {target: (sources, op, other ops that are as right...)}.
+
+    The op "other" counts for nothing, and the sources of a group in `equal` hold the same values.
+    """
     report = match(source, target)
     proposed = pairs_in(report)
+    first = {name: group[0] for group in equal for name in group}
+
+    def is_right(name):
+        (ours, op), (theirs, *ops) = proposed[name], truth[name]
+        return op in ops and [first.get(n, n) for n in ours] == [first.get(n, n) for n in theirs]
+
     result = Score()
     for name, pair in proposed.items():
-        if name not in truth or (truth[name][1] != "other" and pair != truth[name]):
+        if name not in truth or (truth[name][1] != "other" and not is_right(name)):
             result.wrong.append((name, pair, truth.get(name)))
     for name, pair in truth.items():
         if pair[1] != "other":
             result.true += 1
-            result.found += proposed.get(name) == pair
+            result.found += name in proposed and is_right(name)
             if name not in proposed:
                 result.missed.append(name)
     if proposed:
@@ -73,8 +82,9 @@ def rules_in(report):
     return [line for line in lines if line and not line.startswith("#")]
 
 
-def score_cases(cases):
-    """The share of the true pairs found at each level, after asserting that no pair is wrong.
+def score_cases(cases, known_wrong=None):
+    """The share of the true pairs found at each level, after asserting that no pair is wrong,
+    but for so many of each case in `known_wrong`.
 
     Prints the figures, for `pytest -s`.
     """
@@ -82,9 +92,13 @@ def score_cases(cases):
     for case in cases:
         for side in ("source", "target"):
             Path(side).write_text(json.dumps(case[side]))
-        truth = {pair["target"]: (pair["sources"], pair["op"]) for pair in case["truth"]}
-        result = score("source", "target", truth)
-        assert result.wrong == [], case.get("name")
+        truth = {
+            pair["target"]: (pair["sources"], pair["op"], *pair.get("also", ()))
+            for pair in case["truth"]
+        }
+        result = score("source", "target", truth, case.get("equal", ()))
+        name = case.get("name")
+        assert len(result.wrong) == (known_wrong or {}).get(name, 0), (name, result.wrong)
         by_level.setdefault(case["level"] if truth else "unrelated", []).append(result)
     shares = {}
     for level, results in by_level.items():
