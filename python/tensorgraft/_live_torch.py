@@ -42,10 +42,15 @@ class TorchModule:
         # A transformers model has its settings, such as its heads and its classes.
         to_json = getattr(getattr(self._module, "config", None), "to_json_string", None)
         config = json.loads(to_json()) if to_json else {}
-        # A PEFT model also has the strength of its adapter.
-        for adapter in getattr(self._module, "peft_config", {}).values():
-            config |= {key: getattr(adapter, key, None) for key in ("lora_alpha", "use_rslora")}
-        return _inputs.checkpoint_of(self._tensors, json.dumps(config) if config else "")
+        # A config names its class only once it has been saved.
+        if config and hasattr(type(self._module), "config_class"):
+            config["architectures"] = [type(self._module).__name__]
+        adapter = getattr(self._module, "active_peft_config", None)
+        if hasattr(adapter, "to_dict"):
+            config["peft_config"] = adapter.to_dict()
+        return _inputs.checkpoint_of(
+            self._tensors, json.dumps(config, default=str) if config else ""
+        )
 
     def assign(self, values: Mapping[str, Any]) -> None:
         torch = sys.modules["torch"]

@@ -55,8 +55,6 @@ constexpr auto behaviours = std::to_array<std::string_view>({
     "rope_factor factor",
     "partial_rotary_factor rotary_pct",
     "use_parallel_residual",
-    "lora_alpha",
-    "use_rslora",
 });
 
 /// The others are known by a word in their keys. Those that multiply something count even where the
@@ -227,6 +225,37 @@ const Json* quantization_config_in(const Json& config) {
   return nullptr;
 }
 
+namespace {
+
+/// One text for equal values, whatever the order of their members.
+std::string text_of(const Json& value) {
+  const bool is_object = value.type() == Json::Type::object;
+  if (value.type() == Json::Type::string) return value.string();
+  if (!is_object && value.type() != Json::Type::array) return value.literal();
+  std::vector<std::string> items;
+  for (const Json& item : is_object ? value.object() : value.array())
+    items.push_back((is_object ? item.key() + ": " : "") + text_of(item));
+  if (is_object) std::ranges::sort(items);
+  return "[" + joined(items, ", ") + "]";
+}
+
+/// What changes the function of a PEFT adapter, and no shape shows.
+void add_adapter_settings(const Json& config, Settings& settings) {
+  for (const char* key :
+       {"lora_alpha", "alpha", "alpha_pattern", "use_rslora", "trainable_token_indices",
+        "layer_replication", "alora_invocation_tokens"}) {
+    const Json* value = config.find(key);
+    const std::string text = value != nullptr ? text_of(*value) : "";
+    settings.behaviour[key] = text.empty() || text == "[]" || text == "false" ? "not set" : text;
+  }
+  const Json* start = config.find("init_lora_weights");
+  const std::string name =
+      start != nullptr && start->type() == Json::Type::string ? start->string() : "";
+  settings.behaviour["init_lora_weights"] = changes_base_weights(name) ? name : "plain";
+}
+
+}  // namespace
+
 SettingsPtr settings_in(const Json& config, std::string file) {
   std::map<std::string, std::string> values;
   // A model of several modalities keeps the sizes of its language model in text_config.
@@ -239,10 +268,14 @@ SettingsPtr settings_in(const Json& config, std::string file) {
       add_scalars(part->find(key), values);
   }
   const SettingsPtr scalars = settings_in(values, file);
-  if (!scalars && quantization == nullptr) return nullptr;
+  // A live PEFT model has its adapter's config within its own.
+  const Json* adapter = config.find("peft_type") != nullptr ? &config : config.find("peft_config");
+  if (!scalars && quantization == nullptr && adapter == nullptr) return nullptr;
 
   Settings settings = scalars ? *scalars : Settings();
   settings.file = std::move(file);
+  if (adapter != nullptr && adapter->type() == Json::Type::object)
+    add_adapter_settings(*adapter, settings);
   settings.class_names = class_names_in(config);
   settings.patch_grid = patch_grid_in(config);
   if (quantization != nullptr)
@@ -277,6 +310,12 @@ Shape patch_grid_of(const Json& object) {
   const Shape image = sides_in(object.find("image_size"));
   const Shape patch = sides_in(object.find("patch_size"));
   return image.empty() || patch.empty() ? Shape() : Shape{image[0] / patch[0], image[1] / patch[1]};
+}
+
+bool changes_base_weights(std::string_view start) {
+  constexpr auto harmless =
+      std::to_array<std::string_view>({"gaussian", "eva", "orthogonal", "mica", "nora"});
+  return !start.empty() && !is_among(lowercase(start), harmless);
 }
 
 std::optional<bool> stores_norms_less_one(const Settings& settings) {

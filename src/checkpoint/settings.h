@@ -68,6 +68,9 @@ Shape patch_grid_of(const Json& object);
 /// The member of a config.json that says how the weights are quantized, or null.
 const Json* quantization_config_in(const Json& config);
 
+/// Whether PEFT's `init_lora_weights` of this name does, as PiSSA's does.
+bool changes_base_weights(std::string_view start);
+
 /// Whether the model's norms multiply by one plus their weight. Empty for an unknown library.
 std::optional<bool> stores_norms_less_one(const Settings& settings);
 /// How differences_in_function() starts its sentence on that.

@@ -34,6 +34,7 @@ bool is_renamed_in_memory(const Checkpoint& source, const Checkpoint& target,
   };
   return leaves_names_alone(options) && target.traits().format.empty() && from && to &&
          from->library == "transformers" && from->model_type == to->model_type &&
+         from->architecture == to->architecture &&
          std::ranges::any_of(source.entries(), is_absent_from(target)) &&
          std::ranges::any_of(target.entries(), is_absent_from(source));
 }

@@ -227,3 +227,12 @@ def test_a_scale_and_a_shift_may_trade_places():
     Path("rules").write_text(*choice.options.values())
     swapped = tg.open(source).rules("rules")["norm_out.linear.weight"].torch()
     assert swapped.equal(source["final.adaLN_modulation.1.weight"].roll(16, 0))
+
+
+def test_gpt_oss_alternates_the_gate_and_its_values():
+    sizes = {"num_local_experts": 4, "num_key_value_heads": 2, "head_dim": 4}
+    experts = saved("old", hf.GptOssForCausalLM, **sizes).model.layers[1].mlp.experts
+    saved("new", hf.MixtralForCausalLM, **sizes)
+    run("match", "old", "new", "-o", "rules")
+    found = tg.open("old").rules("rules")["model.layers.1.block_sparse_moe.experts.3.w3.weight"]
+    assert found.torch().equal(experts.gate_up_proj[3, :, 1::2].T)

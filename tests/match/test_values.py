@@ -176,7 +176,7 @@ def ported(source, target, tuned):
 )
 def test_arithmetic_on_each_value_is_found(function):
     def convert(weights):
-        return {n: function(w) if "norm" in n else w for n, w in weights.items()}
+        return to_rotary_halves({n: function(w) if "norm" in n else w for n, w in weights.items()})
 
     found = ported(trained(1), convert(trained(1)), trained(2))
     torch.testing.assert_close(found, convert(trained(2)))
@@ -251,3 +251,18 @@ def test_the_lengths_of_trained_rows_show_whether_a_layer_goes_head_by_head(grou
         assert_equal(load_file("out"), expected)
     else:
         assert "head by head" in done.stdout
+
+
+def test_a_change_that_was_made_to_the_source_is_not_undone():
+    halved = {name: w / 2 if "wo" in name else w for name, w in trained(1).items()}
+    command = ["graft", save(halved, "source"), "--into", save(trained(1), "target"), "--auto"]
+    run(*command, code=1)
+    run(*command, "--accept", "match", "-o", "out")
+    assert_equal(load_file("out"), halved)
+
+
+def test_values_do_not_choose_a_frozen_reference_over_its_policy():
+    sides = {"policy": trained(2), "ref": trained(1)}
+    source = {f"{side}.{n}": w for side, weights in sides.items() for n, w in weights.items()}
+    command = ["graft", save(source, "source"), "--into", save(trained(1), "target"), "--auto"]
+    assert "these layers twice" in run(*command, code=1).stdout

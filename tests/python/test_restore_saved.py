@@ -78,6 +78,8 @@ def test_a_saved_adapter_goes_into_a_live_peft_model_and_leaves_its_base(setting
     [
         ({"lora_alpha": 32}, "lora_alpha"),
         ({"use_rslora": True}, "use_rslora"),
+        ({"alpha_pattern": {"q_proj": 64}}, "alpha_pattern"),
+        ({"init_lora_weights": "pissa"}, "init_lora_weights"),
         ({"target_modules": ["q_proj"]}, "no place in the target"),
         ({"target_modules": ["q_proj", "k_proj", "v_proj"]}, "4 missing"),
     ],
@@ -87,3 +89,25 @@ def test_an_adapter_of_other_settings_stops(other, cause):
     adapted(base).save_pretrained("adapter")
     with pytest.raises(tg.GraftError, match=cause):
         tg.restore(adapted(base, **other), "adapter")
+
+
+@pytest.mark.parametrize("config", [peft.IA3Config, peft.LoHaConfig])
+def test_adapters_of_other_methods_load_too(config):
+    base = llama("base")
+    settings = {"feedforward_modules": []} if config is peft.IA3Config else {}
+    old, new = (
+        trained(
+            peft.get_peft_model(copy.deepcopy(base), config(target_modules=["v_proj"], **settings))
+        )
+        for _ in range(2)
+    )
+    old.save_pretrained("adapter")
+    tg.restore(new, "adapter")
+    torch.testing.assert_close(logits(new), logits(old))
+
+
+def test_the_head_of_another_class_is_not_taken():
+    hf.BertForQuestionAnswering(hf.BertConfig(**SIZES)).save_pretrained("old")
+    new = hf.BertForTokenClassification(hf.BertConfig(**SIZES))
+    with pytest.raises(tg.GraftError, match="2 missing"):
+        tg.restore(new, "old")

@@ -67,7 +67,8 @@ def score(source, target, truth, equal=()):
 
 def assert_rules_give_the_pairs(source, target, report):
     Path("inferred.rules").write_text(report["rules"])
-    flags = ["--rules", "inferred.rules", "--partial", "--include-global-step", "--json"]
+    flags = ["--partial", "--include-global-step", "--json"]
+    flags += ["--rules", "inferred.rules"] if rules_in(report) else []
     # Some sources have adapters, biases or layers that their targets lack.
     kinds = ["companion", "unused", "layer", "features"]
     flags += [word for kind in kinds for word in ("--accept", kind)]

@@ -6,15 +6,12 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "checkpoint/settings.h"
 #include "edit/substitution.h"
 #include "formats/neighbours.h"
 
 namespace tensorgraft {
 namespace {
-
-/// Each of the others changes the base weights too, as PiSSA does.
-constexpr auto harmless_starts =
-    std::to_array<std::string_view>({"gaussian", "eva", "orthogonal", "mica", "nora"});
 
 /// Any other `use_*` or `*_config` that is set is a variant, also one that PEFT has yet to add.
 constexpr auto plain_options = std::to_array<std::string_view>(
@@ -49,8 +46,7 @@ void require_plain_sum(const Json& config) {
       throw unimplemented("the adapter's peft_type is {}, and only LORA is merged",
                           in_quotes(value.string()));
     }
-    if (key == "init_lora_weights" && is_text &&
-        !is_among(lowercase(value.string()), harmless_starts)) {
+    if (key == "init_lora_weights" && is_text && changes_base_weights(value.string())) {
       throw unimplemented(
           "the adapter's init_lora_weights is {}, which changed the base weights too, so it is no "
           "plain sum. PEFT makes one of it when it is saved with "

@@ -11,7 +11,6 @@
 #include "checkpoint/lineage.h"
 #include "checkpoint/settings.h"
 #include "edit/adapters/adapter.h"
-#include "edit/adapters/fold.h"
 #include "graft/globs.h"
 
 namespace tensorgraft {
@@ -93,8 +92,11 @@ void check_edits(const Plan& plan, Auditor& auditor) {
 }
 
 void check_adapter_as_source(const Plan& plan, Auditor& auditor) {
+  const auto is_of_adapter = [](const Entry& entry) {
+    return AdapterKey::parse(entry.name).has_value();
+  };
   if (!is_adapter_alone(plan.source) || is_adapter_alone(plan.target) ||
-      has_factored_weights(plan.target.entries()))
+      std::ranges::any_of(plan.target.entries(), is_of_adapter))
     return;
   const std::string& path = plan.source.traits().path;
   auditor.add({"adapter",

@@ -2,7 +2,6 @@
 #include <array>
 #include <cmath>
 #include <map>
-#include <set>
 
 #include "base/names.h"
 #include "base/text.h"
@@ -19,13 +18,26 @@ bool is_gemma(const Settings* settings) {
   return settings != nullptr && settings->model_type.starts_with("gemma");
 }
 
+std::size_t axis_of_halves(const Link& link, const Weight& fused) {
+  if (link.stacked > 0) return link.recipe().axis + 1;
+  return fused.shape().size() > 2 ? link.recipe().axis : output_axis(fused);
+}
+
 Alternative with_halves_swapped(const Link& link, std::string when) {
   const bool is_for_source = link.sources.size() == 1;
-  const Weight& fused = *(is_for_source ? link.sources : link.targets)[0];
-  const std::size_t axis = link.stacked > 0 || fused.shape().size() > 2
-                               ? link.recipe().axis + (link.stacked > 0 ? 1 : 0)
-                               : output_axis(fused);
+  const std::size_t axis = axis_of_halves(link, *(is_for_source ? link.sources : link.targets)[0]);
   return {std::move(when), is_for_source, {{reorder_step(axis, std::array<std::size_t, 2>{1, 0})}}};
+}
+
+/// How many of a model's layers make so many units, and how many read them.
+struct Width {
+  std::int64_t made = 0;
+  std::int64_t read = 0;
+};
+
+/// gpt-oss alternates the rows of the gate and of its values.
+bool interleaves_gate(const Settings* settings) {
+  return settings != nullptr && settings->model_type == "gpt_oss";
 }
 
 class Conventions {
@@ -36,24 +48,26 @@ class Conventions {
         heads_(source, target) {
     const auto by_name = [](const Link& link) { return link.transform->has_same_name; };
     is_one_code_base_ = 2 * std::ranges::count_if(links, by_name) > std::ssize(links);
-    const Layer* last = nullptr;
-    std::set<const Transform*> seen;
     for (const Link& link : links) {
       const Layer& layer = link.to();
-      if (!layer.is_matrix() ||
-          (layer.main().shape().size() == 2 && !seen.insert(link.transform.get()).second))
+      const Layer* last = convolution_[1];
+      if (layer.main().shape().size() < 3 || !layer.is_matrix() || layer.is_bare ||
+          any_of(layer.concepts, is::attention | is::expert))
         continue;
-      const Shape signature = signature_of(layer.main());
-      has_attention_ |= any_of(layer.concepts, is::attention);
-      if (link.targets[0]->leaf == Leaf::weight) outputs_.insert(signature[0]);
-      inputs_.insert(signature.size() > 1 ? signature[1] : 1);
-      if (layer.main().shape().size() < 3 || layer.is_bare) continue;
       if (last == nullptr ||
           (target.keeps_definition_order() ? last->position < layer.position
-                                           : natural_less(last->path, layer.path))) {
-        last = &layer;
+                                           : natural_less(last->path, layer.path)))
         convolution_ = {&link.from(), &layer};
-      }
+    }
+    for (const Layer* layer : target.layers()) {
+      if (layer->main().shape().size() < 2 || !layer->is_essential()) continue;
+      const Shape signature = signature_of(layer->main());
+      has_attention_ |= any_of(layer->concepts, is::attention);
+      ++widths_[signature[0]].made;
+      // A square filter with one input is depthwise, and reads as many channels as it makes.
+      const bool is_depthwise =
+          signature.size() == 4 && signature[1] == 1 && signature[2] == signature[3];
+      if (signature.size() > 1) ++widths_[signature[is_depthwise ? 0 : 1]].read;
     }
   }
 
@@ -74,7 +88,8 @@ class Conventions {
     heads_.arrange_rotation(link, keeps_name, transform);
     offset_norm(link, keeps_name, transform);
     flatten(link, transform);
-    if (!keeps_name || !link.is_single()) order_halves(link, transform);
+    if (!keeps_name || !link.is_single() || interleaves_gate(from_) != interleaves_gate(to_))
+      order_halves(link, transform);
     if (transform.has_assumed_role) {
       const bool is_attention = any_of(from.concepts | to.concepts, is::qkv);
       transform.questions.push_back(
@@ -117,8 +132,13 @@ class Conventions {
         {"some implementations of this type of model store their norms less one", {offset}});
   }
 
-  /// A dense layer whose inputs are no layer's outputs, but a multiple of the last convolution's,
-  /// reads its map. torch flattens that with the channels first, and the others with them last.
+  Width width_of(std::int64_t size) const {
+    const auto found = widths_.find(size);
+    return found != widths_.end() ? found->second : Width();
+  }
+
+  /// A dense layer whose inputs are a multiple of the last convolution's outputs may read its map.
+  /// torch flattens that with the channels first, and the others with them last.
   void flatten(const Link& link, Transform& transform) const {
     const Weight& weight = *link.sources[0];
     const auto is_torchs = [](const Layer* layer) {
@@ -126,26 +146,37 @@ class Conventions {
     };
     if (convolution_[0] == nullptr || is_torchs(convolution_[0]) == is_torchs(convolution_[1]) ||
         !link.is_single() || weight.leaf != Leaf::weight || weight.shape().size() != 2 ||
-        is_reordered(*weight.entry) ||
-        any_of(link.to().concepts, is::feed_forward | is::attention | is::embedding | is::state))
+        is_reordered(*weight.entry) || (link.to().is_token_table() && link.from().is_token_table()))
       return;
     const std::size_t axis = 1 - output_axis(weight);
     const std::int64_t inputs = weight.shape()[axis];
-    const std::int64_t channels = signature_of(convolution_[1]->main())[0];
-    if (channels < 2 || inputs % channels != 0 ||
-        outputs_.count(inputs) > (weight.shape()[1 - axis] == inputs ? 1U : 0U))
+    const Shape filter = signature_of(convolution_[1]->main());
+    const auto is_multiple = [&](std::int64_t size) {
+      return filter[0] > 1 && size > filter[0] && size % filter[0] == 0;
+    };
+    const bool is_unexplained =
+        width_of(inputs).made <= (weight.shape()[1 - axis] == inputs ? 1 : 0);
+    // Its inputs may be as many as some layer makes, if nothing else can read the convolution.
+    const bool is_map_unread = width_of(filter[0]).made > width_of(filter[0]).read &&
+                               std::ranges::none_of(widths_, [&](const auto& width) {
+                                 return is_multiple(width.first) && width.second.made == 0;
+                               });
+    if (!is_multiple(inputs) || (!is_unexplained && !is_map_unread) ||
+        (has_attention_ && any_of(link.to().concepts, is::feed_forward | is::attention)))
       return;
-    const std::int64_t pixels = inputs / channels;
-    const Shape sizes =
-        is_torchs(convolution_[0]) ? Shape{1, channels, pixels, 1} : Shape{1, pixels, channels, 1};
+    const std::int64_t pixels = inputs / filter[0];
+    const Shape sizes = is_torchs(convolution_[0]) ? Shape{1, filter[0], pixels, 1}
+                                                   : Shape{1, pixels, filter[0], 1};
     const Alternative layout{
         "it follows a flatten", true, {{regroup_step(weight.shape(), axis, sizes)}}};
+    // In a plain chain only the map and the model's outputs go unread, so nothing is concatenated.
+    std::int64_t unread = 0;
+    for (const auto& [size, width] : widths_)
+      unread += std::max<std::int64_t>(width.made - width.read, 0);
     const auto side = std::llround(std::sqrt(static_cast<double>(pixels)));
-    if (side * side == pixels && convolution_[1]->main().shape().size() == 4 && !has_attention_ &&
-        !any_of(link.to().concepts, is::recurrent)) {
-      transform.evidence += "; it reads a flattened map, whose channels lie first on one side only";
+    if (is_unexplained && unread <= 2 && side * side == pixels && filter.size() == 4 &&
+        filter[2] == filter[3] && !has_attention_ && !any_of(link.to().concepts, is::recurrent))
       return transform.add(layout);
-    }
     transform.questions.push_back(
         {"if it follows a flatten, one side has the channels first and the other last", {layout}});
   }
@@ -163,9 +194,17 @@ class Conventions {
         link.recipe().sizes.size() == 2 ||
         (link.is_single() && any_of(concepts, is::feed_forward | is::gate) &&
          signature.size() > 1 && signature[0] > signature[1] && signature[0] % 2 == 0 &&
-         !inputs_.contains(signature[0]) && inputs_.contains(signature[0] / 2));
-    if (is_gated && ((link.sources.size() == 1 && !names_order(link.from())) ||
-                     (link.targets.size() == 1 && !names_order(link.to())))) {
+         width_of(signature[0]).read == 0 && width_of(signature[0] / 2).read > 0);
+    if (is_gated && interleaves_gate(from_) != interleaves_gate(to_)) {
+      const Shape sizes = interleaves_gate(to_) ? Shape{1, 2, signature[0] / 2, 1}
+                                                : Shape{1, signature[0] / 2, 2, 1};
+      const Weight& fused = *link.targets[0];
+      if (link.is_single())
+        transform.add(
+            {"", false, {{regroup_step(fused.shape(), axis_of_halves(link, fused), sizes)}}});
+      if (!link.is_single()) transform.recipe.groups = transform.recipe.sizes[0];
+    } else if (is_gated && ((link.sources.size() == 1 && !names_order(link.from())) ||
+                            (link.targets.size() == 1 && !names_order(link.to())))) {
       transform.questions.push_back(
           {"nothing shows which half of the fused layer is the gate",
            {with_halves_swapped(link, link.is_single() ? "the two models differ in that"
@@ -184,8 +223,7 @@ class Conventions {
   /// Whether most tensors have the same name on both sides.
   bool is_one_code_base_;
   bool has_attention_ = false;
-  std::multiset<std::int64_t> outputs_;
-  std::set<std::int64_t> inputs_;
+  std::map<std::int64_t, Width> widths_;
   /// The last one.
   Sides<const Layer*> convolution_{};
 };

@@ -153,6 +153,9 @@ void link_tied(const Model& source, const Model& target, Repeats& repeats) {
   const auto ties = [](const Checkpoint& model) {
     return model.traits().settings && model.traits().settings->tied_embeddings == true;
   };
+  const auto unties = [](const Checkpoint& model) {
+    return model.traits().settings && model.traits().settings->tied_embeddings == false;
+  };
   for (Weight* weight : free) {
     const auto has_shape = [&](const Weight* other) {
       return std::ranges::is_permutation(other->shape(), weight->shape());
@@ -171,7 +174,7 @@ void link_tied(const Model& source, const Model& target, Repeats& repeats) {
     if (first->shape() != weight->shape()) transform.recipe.after = {{permute_step({1, 0})}};
     if (ties(into) || ties(source.checkpoint())) {
       transform.evidence = "tied, as the settings say";
-    } else if (into.traits().format.empty() || table.tie != 0) {
+    } else if ((into.traits().format.empty() || table.tie != 0) && !unties(into)) {
       // A checkpoint, or a spec that `ls` wrote, would have said so.
       transform.questions.push_back(
           {"right only if the model ties these, which shapes cannot show"});

@@ -226,6 +226,7 @@ bool contradict(Concepts a, Concepts b) {
          apart(is::encoder | is::decoder) || apart(is::text | is::vision) ||
          apart(is::token | is::position | is::segment | is::stem | is::class_token) ||
          (!any_of(a & b, is::class_token) && apart(is::embedding | is::head | is::pooler)) ||
+         (any_of(a & b, is::norm) && apart(is::embedding | is::after)) ||
          apart(is::norm | is::layer_scale);
 }
 

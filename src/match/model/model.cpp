@@ -91,7 +91,8 @@ ParsedName parse_name(std::string_view name, const Shape& shape) {
   for (const Spelling& spelling : spellings) {
     const std::size_t length = spelling.word.size() + 1;
     if (spelling.may_be_suffix && leaf.size() > length && leaf.ends_with(spelling.word) &&
-        leaf[leaf.size() - length] == '_' && (spelling.leaf != Leaf::bias || shape.size() == 1)) {
+        leaf[leaf.size() - length] == '_' &&
+        (spelling.leaf != Leaf::bias || shape.size() == 1 || contains(name, "experts."))) {
       return {name.substr(0, name.size() - length), &spelling};
     }
   }

@@ -11,7 +11,8 @@
 namespace tensorgraft::matching {
 
 inline std::uint64_t mixed(std::uint64_t hash, std::uint64_t value) {
-  hash = (hash ^ value) * 0x9e3779b97f4a7c15;
+  constexpr std::uint64_t golden = 0x9e3779b97f4a7c15;
+  hash = (((hash + 1) * golden) ^ value) * golden;
   return hash ^ (hash >> 29U);
 }
 

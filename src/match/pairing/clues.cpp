@@ -76,11 +76,12 @@ class ShiftedRuns {
   std::unordered_map<std::string_view, unsigned> sides_with_more_;
 };
 
-/// The pairs of scopes below which names agree, the two roots first.
-std::vector<Sides<std::string>> likely_scopes(const Units& units,
-                                              std::span<const Sides<std::string_view>> blocks) {
-  constexpr std::size_t enough = 3;
+/// The pairs of scopes below which names agree, the two roots first, each with the odds of a name.
+std::vector<std::pair<Sides<std::string>, double>> likely_scopes(
+    const Units& units, std::span<const Sides<std::string_view>> blocks) {
+  constexpr std::size_t enough = 2;
   constexpr std::size_t most = 8;
+  constexpr std::size_t for_blocks = 1'000'000;
   std::map<Sides<std::string>, std::size_t> votes;
   const auto vote = [&](std::string_view a, std::string_view b, std::size_t count) {
     const std::size_t tail = common_tail(a, b, ".");
@@ -102,15 +103,26 @@ std::vector<Sides<std::string>> likely_scopes(const Units& units,
     return std::ranges::any_of(vote.first[0] + vote.first[1], is_digit);
   });
   for (const auto& [source, target] : blocks.first(std::min(blocks.size(), 8 * most)))
-    vote(key_of(source), key_of(target), enough);
+    vote(key_of(source), key_of(target), for_blocks);
   std::vector<Sides<std::string>> scopes;
   for (const auto& [pair, count] : votes) {
-    if (count >= std::min({enough, keys[0].size(), keys[1].size()})) scopes.push_back(pair);
+    // Two names show no rename of a scope that the other side has too.
+    const auto is_kept = [&, &pair = pair](std::size_t side) {
+      const std::string_view own = std::string_view(pair[side]).substr(0, pair[side].size() - 1);
+      return !own.empty() && std::ranges::any_of(keys[1 - side], [&](std::string_view key) {
+        return contains(key, own.substr(leaf_start(own)));
+      });
+    };
+    if (count > enough || (count >= std::min({enough, keys[0].size(), keys[1].size()}) &&
+                           (pair[0].empty() || pair[1].empty() || (!is_kept(0) && !is_kept(1)))))
+      scopes.push_back(pair);
   }
   std::ranges::stable_sort(scopes, std::greater(), [&](const auto& pair) { return votes[pair]; });
   scopes.resize(std::min(scopes.size(), most));
-  scopes.insert(scopes.begin(), Sides<std::string>());
-  return scopes;
+  std::vector<std::pair<Sides<std::string>, double>> scored{{{}, odds::same_name}};
+  for (const Sides<std::string>& pair : scopes)
+    scored.emplace_back(pair, odds::same_name + (votes[pair] >= for_blocks ? odds::same_path : 0));
+  return scored;
 }
 
 /// As when a feature is added. Inserting a layer would have changed some layer's outputs too.
@@ -222,10 +234,16 @@ std::unordered_map<std::string_view, double> rarity_of_words(const Units& units)
 
 std::vector<Edge> same_names(const Units& units, std::span<const Sides<std::string_view>> blocks) {
   std::vector<Edge> edges;
-  for (const Sides<std::string>& scopes : likely_scopes(units, blocks)) {
+  for (const auto& scored : likely_scopes(units, blocks)) {
+    const Sides<std::string>& scopes = scored.first;
     const auto rest_of = [&](std::size_t side, std::size_t i) {
       const std::string_view key = units[side][i].key;
-      const bool is_below = units[side][i].part.width() == 1 && key.starts_with(scopes[side]);
+      const std::string_view path = units[side][i].path;
+      // The number of `fc1` is no name by itself.
+      const bool is_below = units[side][i].part.width() == 1 && key.starts_with(scopes[side]) &&
+                            (scopes[side].empty() ||
+                             std::ranges::any_of(key.substr(scopes[side].size()), is_letter) ||
+                             is_digit(path[std::min(leaf_start(path), path.size() - 1)]));
       return is_below ? std::optional(key.substr(scopes[side].size())) : std::nullopt;
     };
     ShiftedRuns shifted;
@@ -248,11 +266,14 @@ std::vector<Edge> same_names(const Units& units, std::span<const Sides<std::stri
         } else if (has_other_outputs(source, units[1][j])) {
           misfits.push_back(*rest);
         }
-        const bool is_exact = source.path == units[1][j].path;
-        found.push_back({at->second, j, odds::same_name + (is_exact ? odds::same_path : 0)});
+        const bool is_exact = source.path == units[1][j].path &&
+                              source.layer().is_bare == units[1][j].layer().is_bare;
+        found.push_back({at->second, j, scored.second + (is_exact ? odds::same_path : 0)});
       }
     }
-    if (scopes != Sides<std::string>() && 5 * found.size() < 3 * std::min(sources.size(), targets))
+    // Two names agree by chance, unless they are all that a scope has.
+    const std::size_t fewer = std::min(sources.size(), targets);
+    if (scopes != Sides<std::string>() && 5 * found.size() < (found.size() > 2 ? 3 : 5) * fewer)
       continue;
     shifted.conclude(misfits);
     std::ranges::copy_if(found, std::back_inserter(edges), [&](const Edge& edge) {

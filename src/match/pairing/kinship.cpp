@@ -1,8 +1,12 @@
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
+#include "base/names.h"
 #include "base/text.h"
+#include "checkpoint/facts.h"
 #include "checkpoint/labels.h"
+#include "match/model/numbered.h"
 #include "match/pairing/pairing.h"
 
 namespace tensorgraft::matching {
@@ -87,27 +91,81 @@ class Coverage {
   std::vector<bool> is_covered_;
 };
 
+/// Whether the paths differ in the name of one node, such as a task's head, beside which another
+/// has kept its name and the same layer. `kept` is sorted.
+bool is_other_member(std::string_view from, std::string_view to,
+                     std::span<const std::string_view> kept) {
+  constexpr std::ptrdiff_t most_siblings = 256;
+  const std::size_t tail = common_tail(from, to, separators);
+  if (tail == 0 || tail >= std::min(from.size(), to.size())) return false;
+  const Sides<std::string_view> nodes{from.substr(0, from.size() - tail - 1),
+                                      to.substr(0, to.size() - tail - 1)};
+  const std::string_view parent = nodes[0].substr(0, leaf_start(nodes[0]));
+  const bool is_lettered = nodes[0].size() == nodes[1].size() && is_letter(nodes[0].back()) &&
+                           nodes[0].starts_with(nodes[1].substr(0, nodes[1].size() - 1));
+  if (parent != nodes[1].substr(0, leaf_start(nodes[1])) ||
+      (!is_lettered && !have_own_words(meaning_of(nodes[0]), meaning_of(nodes[1]))))
+    return false;
+  const auto first = std::ranges::lower_bound(kept, parent);
+  return std::any_of(
+      first, first + std::min(kept.end() - first, most_siblings), [&](std::string_view path) {
+        return path.starts_with(parent) && path.ends_with(from.substr(nodes[0].size())) &&
+               leaf_start(path.substr(0, path.size() - tail - 1)) == parent.size();
+      });
+}
+
 /// Among layers that kept their names, one with a name of its own may be another layer.
-void doubt_strangers(Pairs& pairs, bool is_rest_explained) {
+void doubt_strangers(const Sides<Scope>& models, Pairs& pairs, bool share_names,
+                     bool is_rest_explained) {
+  const auto is_plain = [](const Pair& pair) {
+    return pair.source.layers[0]->path == pair.target.layers[0]->path &&
+           !pair.source.first().entry->facts;
+  };
+  if (std::ranges::all_of(pairs, is_plain)) return;
+  Sides<std::unordered_set<std::string_view>> paths;
+  for (const std::size_t side : {0, 1}) {
+    for (const Layer* layer : models[side].layers) paths[side].insert(layer->path);
+  }
   const auto label_of = [](const Part& part) { return chosen_label(*part.first().entry); };
   const bool are_labels_kept = std::ranges::any_of(pairs, [&](const Pair& pair) {
     return !label_of(pair.source).empty() && label_of(pair.source) == label_of(pair.target);
   });
+  std::vector<std::string_view> kept;
+  std::ranges::copy_if(paths[0], std::back_inserter(kept),
+                       [&](std::string_view path) { return paths[1].contains(path); });
+  std::ranges::sort(kept);
   for (Pair& pair : pairs) {
     const Layer& from = *pair.source.layers[0];
     const Layer& to = *pair.target.layers[0];
     if (are_labels_kept &&
         have_other_labels(*pair.source.first().entry, *pair.target.first().entry))
       pair.cast_doubt("the two layers have different names, though others kept theirs");
+    if (share_names && is_other_member(from.path, to.path, kept))
+      pair.cast_doubt(
+          "its siblings kept their names, so one with another name may serve another task");
     if (pair.verdict->has_same_name) continue;
-    if (!is_rest_explained && !pair.verdict->rests_on_names)
-      pair.cast_doubt("only the shape speaks for it, among layers that have no counterpart");
+    const Sides<Meaning> meanings{meaning_of(from.path), meaning_of(to.path)};
+    const bool is_renamed = have_own_words(meanings[0], meanings[1]);
+    const bool is_head = any_of(from.concepts | to.concepts, is::head) && !to.scores_tokens &&
+                         from.is_matrix() && std::ranges::count(meanings, Meaning()) == 0;
+    if (!pair.verdict->rests_on_names && share_names &&
+        (!is_rest_explained || is_renamed || is_head))
+      pair.cast_doubt("only the shape speaks for it, among layers that kept their names");
+    // The number in `task2` may be a name, unlike that of a place in a list.
+    const std::string_view own = from.path.substr(leaf_start(
+        from.path.substr(0, std::ranges::mismatch(from.path, to.path).in1 - from.path.begin())));
+    if (hash_without_numbers(from.path) == hash_without_numbers(to.path) &&
+        (paths[0].contains(to.path) || paths[1].contains(from.path)) &&
+        !pair.verdict->is_in_block &&
+        ((!own.empty() && !is_digit(own[0]) && from.is_token_table() &&
+          facts_of(*from.main().entry).label.empty()) ||
+         !meaning_of(own.substr(0, own.find_first_of(separators))).words.empty()))
+      pair.cast_doubt("a layer of the same name and another number may be meant");
     const auto is_lone_matrix = [](const Layer& layer) {
       return layer.main().shape().size() == 2 && !layer.has(Leaf::bias) &&
              !any_of(layer.concepts, is::position | is::class_token | is::stem);
     };
-    if (!pair.verdict->is_in_block && is_lone_matrix(from) && is_lone_matrix(to) &&
-        have_own_words(meaning_of(from.path), meaning_of(to.path)))
+    if (!pair.verdict->is_in_block && is_lone_matrix(from) && is_lone_matrix(to) && is_renamed)
       pair.cast_doubt("a table with another name may hold the rows of another feature");
   }
 }
@@ -147,7 +205,8 @@ std::string test_kinship(const Sides<Scope>& models, Pairs& pairs) {
   // The same names may hold a model whose every block has gained a part.
   if (share_names && (!are_torn || sources.reaches(nearly_all) || targets.reaches(nearly_all))) {
     doubt_strangers(
-        pairs, sources.reaches(most, named[0].covered) || targets.reaches(most, named[1].covered));
+        models, pairs, true,
+        sources.reaches(most, named[0].covered) || targets.reaches(most, named[1].covered));
     return "";
   }
   std::string objection;
@@ -163,7 +222,7 @@ std::string test_kinship(const Sides<Scope>& models, Pairs& pairs) {
   const auto keeps_name = [](const Pair& pair) {
     return pair.source.first().entry->name == pair.target.first().entry->name;
   };
-  if (std::ranges::any_of(pairs, keeps_name)) doubt_strangers(pairs, true);
+  if (std::ranges::any_of(pairs, keeps_name)) doubt_strangers(models, pairs, false, true);
   if (pairs.empty()) return "";
   if (!objection.empty()) pairs.clear();
   return objection;

@@ -35,6 +35,7 @@ inline constexpr double stacked_vectors = -2;
 
 // Names.
 inline constexpr double same_name = 7;
+/// Besides, for the very same path, or one below the scopes that lead to paired blocks.
 inline constexpr double same_path = 2.5;
 inline constexpr double same_last_segment = 1.2;
 

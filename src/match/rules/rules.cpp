@@ -27,9 +27,8 @@ Task task_for(const Step& step, std::size_t id, std::string_view evidence) {
 std::string_view why(const Step& step, const Transform& transform) {
   if (step.kind == Step::Kind::reshape || step.kind == Step::Kind::permute)
     return "the two sides lay these out differently";
-  const bool is_from_settings = step.kind != Step::Kind::resize && !transform.is_arranged &&
-                                !contains(transform.evidence, "flattened");
-  return is_from_settings ? "the settings show two layouts" : std::string_view(transform.evidence);
+  if (step.kind == Step::Kind::resize || transform.is_arranged) return transform.evidence;
+  return "the settings or the shapes show two layouts";
 }
 
 void add_names(const Link& link, MatchCandidate& candidate) {
@@ -304,7 +303,8 @@ class Writer {
       if (is_gone || !link->targets[0]->is_free()) continue;
       std::uint64_t form = mixed(hash_without_numbers(link->sources[0]->entry->name),
                                  hash_without_numbers(link->targets[0]->entry->name));
-      form = mixed(form, link->recipe().groups);
+      form = mixed(mixed(form, link->recipe().groups),
+                   link->sources.size() + (link->targets.size() << 32U));
       for (const std::int64_t size : link->targets[0]->layer->main().shape())
         form = mixed(form, size);
       const auto [found, is_new] = by_form.try_emplace(form, groups.size());

@@ -186,6 +186,16 @@ class ContentSearch {
     return shows;
   }
 
+  /// Within one code base, arithmetic is a change that someone has made to the source, and no
+  /// layout.
+  bool is_edited(const Link& link, const Repair& repair) const {
+    Recipe recipe = link.recipe();
+    repair(recipe, link);
+    const auto keeps_name = [](const Link& one) { return one.transform->has_same_name; };
+    return recipe.has(Step::Kind::compute) && keeps_name(link) &&
+           10 * std::ranges::count_if(links_, keeps_name) >= 9 * std::ssize(links_);
+  }
+
   /// Settles a link whose values agree, as they are or after a repair.
   void confirm(const Link& link, bool repairs) {
     const auto are_open = [&](const std::vector<Weight*>& side) {
@@ -206,7 +216,9 @@ class ContentSearch {
         ((!link.is_sure() && equal_ == 0) || !failed_.insert(link.transform.get()).second))
       return;
     const Diagnosis diagnosis = diagnose(link);
-    if (diagnosis.repair && try_repair(link, diagnosis.repair)) return;
+    if (diagnosis.repair && !is_edited(link, diagnosis.repair) &&
+        try_repair(link, diagnosis.repair))
+      return;
     // Under one name, values that only resemble each other are those of a fine-tune.
     const bool is_computed = diagnosis.is_correlated && !link.transform->has_same_name &&
                              merge_of(*link.sources[0]->entry) == nullptr;
@@ -339,6 +351,23 @@ class ContentSearch {
     });
     settled_.clear();
     for (const Link& link : found_) mark_settled(link);
+    // Names may not have chosen between the two copies.
+    const auto within_copy = [](const Weight* weight) {
+      const std::string_view name = weight->entry->name;
+      return name.substr(std::min(name.find_first_of(separators), name.size()));
+    };
+    std::unordered_set<std::string_view> spare;
+    for (const Weight* weight : sides_[0].weights()) {
+      if (is_open(weight) && weight->layer->is_matrix() &&
+          weight->layer->path.size() + within_copy(weight).size() > weight->entry->name.size())
+        spare.insert(within_copy(weight));
+    }
+    for (Link& link : found_) {
+      if (!by_target.contains(link.targets[0]) && spare.contains(within_copy(link.sources[0])))
+        link.own_transform().questions.push_back(
+            {"the source has these layers twice, and the target's values chose the copy. To take "
+             "the other, select it with --root"});
+    }
   }
 
   /// Puts what the values showed in the place of what names suggested.
