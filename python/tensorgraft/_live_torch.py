@@ -46,7 +46,7 @@ class TorchModule:
         if config and hasattr(type(self._module), "config_class"):
             config["architectures"] = [type(self._module).__name__]
         adapter = getattr(self._module, "active_peft_config", None)
-        if hasattr(adapter, "to_dict"):
+        if adapter is not None and hasattr(adapter, "to_dict"):
             config["peft_config"] = adapter.to_dict()
         return _inputs.checkpoint_of(
             self._tensors, json.dumps(config, default=str) if config else ""

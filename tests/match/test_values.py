@@ -216,6 +216,22 @@ def test_a_bias_of_zeros_is_regrouped_as_its_weight_is():
     assert_equal(ported(*sides(1, torch.zeros(WIDTH)), tuned), expected)
 
 
+def test_a_bias_of_zeros_takes_the_order_of_parts_that_its_weight_shows():
+    def sides(seed, bias):
+        generator = torch.Generator().manual_seed(seed)
+        fused = {"weight": torch.randn(3 * WIDTH, WIDTH, generator=generator), "bias": bias}
+        source = {f"attn.qkv.{leaf}": value for leaf, value in fused.items()}
+        target = {
+            f"attn.{role}.{leaf}": part.clone()
+            for leaf, value in fused.items()
+            for role, part in zip("kqv", value.chunk(3), strict=True)
+        }
+        return trained(seed) | source, trained(seed) | target
+
+    tuned, expected = sides(2, torch.randn(3 * WIDTH))
+    assert_equal(ported(*sides(1, torch.zeros(3 * WIDTH)), tuned), expected)
+
+
 def test_a_block_that_was_trained_further_is_laid_out_as_the_frozen_ones():
     tuned = {n: w + 0.01 * torch.randn_like(w) if ".2." in n else w for n, w in trained(1).items()}
     assert_equal(ported(tuned, to_rotary_halves(trained(1)), tuned), to_rotary_halves(tuned))

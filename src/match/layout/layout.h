@@ -1,7 +1,6 @@
 #pragma once
 
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "match/layout/link.h"
@@ -29,8 +28,14 @@ struct Originals {
   Originals(const Model& source, const Model& target, std::vector<std::string>& notes);
 
   Sides<Scope> scopes;
-  /// The layers of the target that start as another does: each copy, and then its original.
-  std::vector<std::pair<Layer*, Layer*>> copies;
+  /// A layer of the target that starts as another does.
+  struct Copy {
+    Layer* layer;
+    Layer* original;
+    /// A moving average does start as a copy, and so does a module that PEFT trains.
+    bool is_usual;
+  };
+  std::vector<Copy> copies;
 };
 
 /// Links the targets that are made from other targets: copies of a network, tied names, and the

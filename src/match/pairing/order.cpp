@@ -1,12 +1,12 @@
-#include "match/pairing/order.h"
-
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <optional>
 
 #include "base/names.h"
 #include "base/text.h"
-#include "match/model/lexicon.h"
+#include "match/pairing/clues.h"
+#include "match/pairing/odds.h"
 
 namespace tensorgraft::matching {
 namespace {
@@ -96,8 +96,14 @@ std::optional<int> compare_by_meaning(std::string_view a, std::string_view b) {
   return std::nullopt;
 }
 
-}  // namespace
+/// The places that a layer may have among others, both ends included.
+struct Rank {
+  std::size_t first;
+  std::size_t last;
+};
 
+/// One for each path. Numbers show an order, and so do words: attention runs before its
+/// feed-forward, and a query comes before its key.
 std::vector<Rank> ranks_of(std::span<const std::string_view> paths) {
   std::vector<Rank> ranks(paths.size(), {0, paths.size() - 1});
   std::vector<std::size_t> sorted(paths.size());
@@ -120,6 +126,70 @@ std::vector<Rank> ranks_of(std::span<const std::string_view> paths) {
     }
   }
   return ranks;
+}
+
+/// The ranks in the file, where it keeps the order of definition and no name contradicts that.
+bool rank_as_defined(const std::vector<const Unit*>& units, std::vector<Rank>& ranks) {
+  for (std::size_t i = 0; i < units.size(); ++i) {
+    // Models do not define the parts of a block in the order in which those run.
+    if (i < ranks[i].first || i > ranks[i].last ||
+        any_of(units[i]->meaning.concepts ^ units[0]->meaning.concepts,
+               is::attention | is::feed_forward))
+      return false;
+  }
+  for (std::size_t i = 0; i < units.size(); ++i) ranks[i] = {i, i};
+  return true;
+}
+
+}  // namespace
+
+void score_ranks(const Sides<Scope>& scopes, const Units& units, std::span<Edge> edges,
+                 bool files_are_in_step) {
+  Sides<std::map<std::size_t, std::size_t>> places;
+  for (const Edge& edge : edges) {
+    places[0].emplace(edge.source, 0);
+    places[1].emplace(edge.target, 0);
+  }
+  if (places[0].size() != places[1].size() || places[0].size() < 2) return;
+  Sides<std::vector<const Unit*>> members;
+  Sides<std::vector<Rank>> ranks;
+  Sides<bool> is_chain{};
+  for (const std::size_t side : {0, 1}) {
+    std::vector<std::string_view> paths;
+    for (auto& [unit, place] : places[side]) {
+      place = paths.size();
+      paths.push_back(members[side].emplace_back(&units[side][unit])->path);
+    }
+    ranks[side] = ranks_of(paths);
+    is_chain[side] =
+        std::ranges::all_of(ranks[side], [](Rank rank) { return rank.first == rank.last; });
+  }
+  // Two files may list like things in any order, so one side at least must be a true sequence.
+  bool goes_by_file = false;
+  for (const std::size_t side : {0, 1}) {
+    if (!is_chain[side] && scopes[side].keeps_definition_order &&
+        (is_chain[1 - side] || files_are_in_step))
+      goes_by_file |= rank_as_defined(members[side], ranks[side]);
+  }
+  // Models disagree on where these come, so no order gives them to a layer without the role.
+  const auto gates_in = [&](std::size_t side) {
+    return std::ranges::count_if(
+        members[side], [](const Unit* unit) { return any_of(unit->meaning.concepts, is::gate); });
+  };
+  const Concepts roles = is::shortcut | (gates_in(0) != gates_in(1) ? is::gate | is::up : 0) |
+                         (goes_by_file ? is::qkv : 0);
+  for (Edge& edge : edges) {
+    if (any_of(units[0][edge.source].meaning.concepts ^ units[1][edge.target].meaning.concepts,
+               roles))
+      continue;
+    const Rank a = ranks[0][places[0][edge.source]];
+    const Rank b = ranks[1][places[1][edge.target]];
+    if (a.first > b.last || b.first > a.last) continue;
+    const std::size_t shared = std::min(a.last, b.last) - std::max(a.first, b.first) + 1;
+    edge.score = (goes_by_file ? odds::same_rank_in_file : odds::same_rank) *
+                 static_cast<double>(shared) /
+                 static_cast<double>((a.last - a.first + 1) * (b.last - b.first + 1));
+  }
 }
 
 }  // namespace tensorgraft::matching

@@ -376,8 +376,10 @@ class ContentSearch {
     std::erase_if(links_, [&](const Link& link) {
       const auto shown = layers_.find(&link.to());
       const auto is_settled = [&](const Weight* weight) { return !is_open(weight); };
+      // The values may have shown another order of the parts, which the bias then takes too.
       return std::ranges::any_of(link.sources, is_settled) ||
              std::ranges::any_of(link.targets, is_settled) ||
+             (shown != layers_.end() && !link.is_single() && link.targets[0]->leaf == Leaf::bias) ||
              (shown != layers_.end() && shown->second.first != &link.from() &&
               link.from().is_matrix() == link.to().is_matrix() && !link.from().is_bare &&
               link.from().has(Leaf::weight));
@@ -429,7 +431,8 @@ class ContentSearch {
         for (Weight*& weight : weights)
           weight = &parts[side].layers.emplace_back(weight->layer)->at(leaf);
       }
-      if (shown.original != nullptr || !std::ranges::all_of(link.sources, &Weight::is_free) ||
+      if (shown.original != nullptr || shown.targets[0]->leaf != Leaf::weight ||
+          !std::ranges::all_of(link.sources, &Weight::is_free) ||
           !std::ranges::all_of(link.targets, &Weight::is_free))
         continue;
       const std::optional<Fit> found = fit(parts[0], parts[1]);
