@@ -13,6 +13,7 @@
 #include "match/inference.h"
 #include "match/rules/rules.h"
 #include "match/rules/rules_text.h"
+#include "tensorgraft/error.h"
 
 namespace tensorgraft {
 namespace {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "base/text.h"
 #include "checkpoint/lineage.h"
 #include "checkpoint/settings.h"
 

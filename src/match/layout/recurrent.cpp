@@ -40,7 +40,7 @@ Links links_of_cell(const Sides<const Model*>& models, const Link& state) {
     return is_gru ? Steps{reorder_step(axis, std::array<std::size_t, 3>{1, 0, 2})} : Steps();
   };
   Links links;
-  const auto link = [&](std::vector<Weight*> torchs, Weight* own, Recipe recipe) {
+  const auto link = [&](const std::vector<Weight*>& torchs, Weight* own, Recipe recipe) {
     const auto transform = std::make_shared<const Transform>(
         Transform{.recipe = std::move(recipe),
                   .evidence = "the gates of a recurrent layer, as torch and Keras store them",

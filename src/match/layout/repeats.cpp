@@ -2,6 +2,7 @@
 #include <unordered_map>
 
 #include "base/format.h"
+#include "checkpoint/facts.h"
 #include "checkpoint/lookup.h"
 #include "checkpoint/settings.h"
 #include "match/layout/layout.h"

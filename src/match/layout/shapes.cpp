@@ -5,6 +5,7 @@
 
 #include "base/format.h"
 #include "base/units.h"
+#include "checkpoint/facts.h"
 #include "match/layout/layout.h"
 #include "match/layout/positions.h"
 #include "match/model/orientation.h"

@@ -1,6 +1,7 @@
 #include "match/pairing/layers.h"
 
 #include <algorithm>
+#include <memory>
 #include <numeric>
 #include <optional>
 #include <unordered_map>
@@ -68,7 +69,7 @@ class LayerSolver {
   void run() {
     std::vector<Edge> edges = same_names(units_, blocks_);
     if (edges.size() > many_names) take_unrivalled(edges);
-    neighbours_.emplace(units_);
+    neighbours_ = std::make_unique<Neighbours>(units_);
     for (std::size_t i = 0; i < blocks_.size(); ++i)
       neighbours_->add_blocks(blocks_[i], block_sizes_[i]);
     std::ranges::copy(edges_by([](const Unit& unit) { return unit.elements; }),
@@ -234,18 +235,19 @@ class LayerSolver {
     }
     assign(edges_, 2 * odds::sure);
     // A layer may be in the solution both alone and as a part of a fused unit or a stack.
-    std::unordered_map<const Weight*, std::vector<Edge*>> users;
+    std::unordered_map<const Weight*, std::vector<const Edge*>> users;
     for (Edge& edge : edges_) {
       if (edge.margin >= 0)
         for_each_weight(edge, [&](const Weight& one) { users[&one].push_back(&edge); });
     }
-    for (const auto& [weight, rivals] : users) {
-      for (Edge* edge : rivals) {
-        for (const Edge* rival : rivals) {
-          if (rival != edge)
-            edge->margin = std::min(edge->margin, std::max(edge->score - rival->score, 0.0));
+    for (Edge& edge : edges_) {
+      if (edge.margin < 0) continue;
+      for_each_weight(edge, [&](const Weight& one) {
+        for (const Edge* rival : users.at(&one)) {
+          if (rival != &edge)
+            edge.margin = std::min(edge.margin, std::max(edge.score - rival->score, 0.0));
         }
-      }
+      });
     }
   }
 
@@ -373,7 +375,7 @@ class LayerSolver {
   /// The paths of the blocks that are paired within the scopes, and how many layers each has.
   std::vector<Sides<std::string_view>> blocks_;
   std::vector<std::size_t> block_sizes_;
-  std::optional<Neighbours> neighbours_;
+  std::unique_ptr<Neighbours> neighbours_;
   Precedents& precedents_;
   Pairs& pairs_;
   Fits fits_;

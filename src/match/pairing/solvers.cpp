@@ -192,7 +192,7 @@ std::vector<Edge> likely_edges(std::span<const std::string_view> sources,
     return order;
   };
   const auto by_ending = [](std::string_view a, std::string_view b) {
-    return std::lexicographical_compare(a.rbegin(), a.rend(), b.rbegin(), b.rend());
+    return std::ranges::lexicographical_compare(a.rbegin(), a.rend(), b.rbegin(), b.rend());
   };
   const std::vector<std::size_t> endings = sorted(sources, by_ending);
   std::vector<std::size_t> peer(targets.size(), sources.size());

@@ -384,8 +384,7 @@ class ContentSearch {
               link.from().is_matrix() == link.to().is_matrix() && !link.from().is_bare &&
               link.from().has(Leaf::weight));
     });
-    const bool is_twin =
-        equal_ > static_cast<std::size_t>(std::ranges::count_if(links_, &Link::is_sure));
+    const bool is_twin = std::cmp_greater(equal_, std::ranges::count_if(links_, &Link::is_sure));
     for (Link& link : links_) {
       if (!link.is_sure()) continue;
       if (derived_.contains(link.targets[0]) && is_twin) {

@@ -234,7 +234,7 @@ std::optional<PartRepair> find_function(const Sides<Tensor>& part, bool& is_corr
   for (const std::string& expression : expressions) {
     const Step step = compute_step(expression);
     if (compare_samples(with_steps(part[0], {&step, 1}), part[1], true) == Likeness::same)
-      return PartRepair{[=](const Shape& /*shape*/, std::size_t /*axis*/) { return step; }};
+      return PartRepair{[=](const Shape& /*shape*/, std::size_t /*axis*/) { return Step(step); }};
   }
   return std::nullopt;
 }
