@@ -183,7 +183,7 @@ def test_a_layer_is_in_one_choice_with_its_bias():
 
 
 @pytest.mark.parametrize(
-    ("name", "is_new"), [("weekday", True), ("age_group", False), ("ag", False)]
+    ("name", "is_new"), [("weekday", True), ("age_group", False), ("years", False), ("f17", False)]
 )
 def test_a_table_of_an_old_shape_is_new_only_if_named_for_another_feature(name, is_new):
     kept = {

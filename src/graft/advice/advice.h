@@ -36,8 +36,8 @@ void spell_out_inferred_edits(const Plan& plan, const GraftOptions& options,
 void advise_on_missing(const Plan& plan, const Decisions& missing, Counsel& counsel);
 /// Whether the configs show one body under another task, and the entry lies outside its layers.
 bool is_in_a_new_head(const Plan& plan, const Entry& entry);
-/// Whether two tables are named for features that have nothing in common, such as `age` and
-/// `weekday`, in a model whose other tables kept their names. `uid` and `user` may be one feature.
+/// Whether two tables are named for features that are known to differ, such as `age` and `weekday`,
+/// in a model whose other tables kept their names. Any other two may be one feature, renamed.
 bool are_other_features(const Plan& plan, const Entry& source, const Entry& target);
 /// The option that these tensors are new. Those that are added to old values start at zero.
 Choice::Option as_new(const Plan& plan, const Decisions& decisions);
