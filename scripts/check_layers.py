@@ -21,7 +21,7 @@ LAYERS = [
     ["output"],
     ["edit"],
     ["match", "inspect", "redis"],
-    ["graft", "embeddings"],
+    ["graft", "port", "embeddings"],
     ["render", "compat"],
     ["cli"],
 ]

@@ -53,6 +53,7 @@ void bind_tensors(nb::module_& module);
 void bind_checkpoints(nb::module_& module);
 void bind_graft(nb::module_& module);
 void bind_match(nb::module_& module);
+void bind_port(nb::module_& module);
 void bind_embeddings(nb::module_& module);
 void bind_inspect(nb::module_& module);
 void bind_compat(nb::module_& module);

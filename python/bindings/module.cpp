@@ -89,6 +89,7 @@ NB_MODULE(_core, module) {
   python::bind_checkpoints(module);
   python::bind_graft(module);
   python::bind_match(module);
+  python::bind_port(module);
   python::bind_clusters(module);
   python::bind_embeddings(module);
   python::bind_inspect(module);

@@ -26,6 +26,7 @@ from tensorgraft._inspect import (
     verify,
 )
 from tensorgraft._match import Match, MatchChoice, MatchedPair, match
+from tensorgraft._port import ComparedLayer, Comparison, Port, compare, port
 from tensorgraft._ray import RayExecutor
 from tensorgraft._restore import restore
 from tensorgraft._tensor import DType, Tensor
@@ -53,6 +54,8 @@ __all__ = [
     "CheckError",
     "Checkpoint",
     "Choice",
+    "ComparedLayer",
+    "Comparison",
     "DType",
     "DataLossError",
     "Diff",
@@ -69,6 +72,7 @@ __all__ = [
     "MissingFileError",
     "NotFoundError",
     "Note",
+    "Port",
     "Problem",
     "RayExecutor",
     "SaveResult",
@@ -79,6 +83,7 @@ __all__ = [
     "Verification",
     "__version__",
     "average",
+    "compare",
     "diff",
     "embeddings",
     "graft",
@@ -86,6 +91,7 @@ __all__ = [
     "match",
     "open",
     "other_values",
+    "port",
     "report",
     "restore",
     "salvage",

@@ -35,6 +35,17 @@ std::int64_t element_count(const Shape& shape) {
   return count;
 }
 
+Shape divisors_of(std::int64_t length) {
+  Shape divisors;
+  for (std::int64_t divisor = 1; divisor * divisor <= length; ++divisor) {
+    if (length % divisor != 0) continue;
+    divisors.push_back(divisor);
+    if (divisor * divisor < length) divisors.push_back(length / divisor);
+  }
+  std::ranges::sort(divisors);
+  return divisors;
+}
+
 std::string to_string(const Shape& shape) {
   std::string text = "[";
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {

@@ -15,6 +15,9 @@ void check_shape(DType dtype, const Shape& shape);
 
 std::int64_t element_count(const Shape& shape);
 
+/// The sizes of the equal parts that an axis of this length can be cut into, from 1 up.
+Shape divisors_of(std::int64_t length);
+
 /// "[2, 3]"
 std::string to_string(const Shape& shape);
 /// "[0:2, 1:3]"

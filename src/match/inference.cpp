@@ -4,11 +4,14 @@
 #include <set>
 #include <utility>
 
+#include "edit/adapters/adapter.h"
+#include "edit/adapters/fold.h"
 #include "match/layout/layout.h"
 #include "match/model/dtypes.h"
 #include "match/pairing/pairing.h"
 #include "match/values/content.h"
 #include "match/values/profile.h"
+#include "tensorgraft/error.h"
 
 namespace tensorgraft::matching {
 namespace {
@@ -33,6 +36,20 @@ void add_namesakes(const Model& source, const Model& target, Links& links) {
 }
 
 }  // namespace
+
+std::vector<Edit> preparation_of(const Checkpoint& source, const Checkpoint& target,
+                                 const MatchOptions& options) try {
+  std::vector<Edit> edits = options.edits;
+  if (!options.fold || !has_factored_weights(source.entries()) ||
+      has_factored_weights(target.entries()) || is_adapter_alone(source))
+    return edits;
+  edits.push_back({"fold"});
+  apply_edits(source, edits);
+  return edits;
+} catch (const Error&) {
+  // No file may state an adapter's strength. A note then says that it is left out.
+  return options.edits;
+}
 
 Links infer_links(const Model& source, const Model& target, const MatchOptions& options,
                   std::vector<std::string>& notes) {

@@ -8,12 +8,9 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "checkpoint/naming.h"
-#include "edit/adapters/adapter.h"
-#include "edit/adapters/fold.h"
 #include "match/inference.h"
 #include "match/rules/rules.h"
 #include "match/rules/rules_text.h"
-#include "tensorgraft/error.h"
 
 namespace tensorgraft {
 namespace {
@@ -33,35 +30,6 @@ MatchOp op_of(const Link& link, const Link* first) {
   return recipe.has(Step::Kind::compute) ? MatchOp::compute : MatchOp::copy;
 }
 
-/// The options' edits, and a fold where the target has plain weights for the source's factors.
-std::vector<Edit> preparation_of(const Checkpoint& source, const Checkpoint& target,
-                                 const MatchOptions& options) try {
-  std::vector<Edit> edits = options.edits;
-  if (!options.fold || !has_factored_weights(source.entries()) ||
-      has_factored_weights(target.entries()) || is_adapter_alone(source))
-    return edits;
-  edits.push_back({"fold"});
-  apply_edits(source, edits);
-  return edits;
-} catch (const Error&) {
-  // No file may state an adapter's strength. A note then says that it is left out.
-  return options.edits;
-}
-
-std::vector<std::string> free_weights_of(const matching::Model& model) {
-  std::vector<std::string> names;
-  const Checkpoint& checkpoint = model.checkpoint();
-  const auto is_linked = [&](const Entry* entry) {
-    const matching::Weight* weight = model.weight_of(*entry);
-    return weight == nullptr || !weight->is_free();
-  };
-  for (const Entry& entry : checkpoint.entries()) {
-    if (!is_linked(&entry) && std::ranges::none_of(checkpoint.tied_to(entry), is_linked))
-      names.push_back(entry.name);
-  }
-  return names;
-}
-
 }  // namespace
 
 std::string_view name_of(MatchOp op) {
@@ -72,7 +40,7 @@ std::string_view name_of(MatchOp op) {
 
 struct Match::State {
   State(const Checkpoint& from, Checkpoint into, const MatchOptions& options)
-      : edits(preparation_of(from, into, options)),
+      : edits(matching::preparation_of(from, into, options)),
         prepared(edits.size()),
         source(apply_edits(from, edits)),
         target(std::move(into)),

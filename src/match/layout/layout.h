@@ -16,6 +16,10 @@ Links links_for(const Checkpoint& source, const Checkpoint& target, const Pairs&
 /// The recipe with the square side of a link transposed once more.
 Recipe turned(const Link& link);
 
+/// The links between one recurrent layer of torch and one of Keras, given that of their two state
+/// matrices. None for a kind that is not known.
+Links links_of_cell(const Sides<const Model*>& models, const Link& state);
+
 /// Gives Keras' and torch's recurrent layers each other's order of gates, and biases.
 void link_recurrent(const Model& source, const Model& target, Links& links);
 
@@ -37,6 +41,9 @@ struct Originals {
   };
   std::vector<Copy> copies;
 };
+
+/// Weight norm's length, of this shape, is the norm of its direction along the axes of size 1.
+Steps steps_to_length(const Shape& length);
 
 /// Links the targets that are made from other targets: copies of a network, tied names, and the
 /// lengths of weight norm.

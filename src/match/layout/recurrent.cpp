@@ -19,7 +19,8 @@ Weight* sibling_of(const Model& model, const Weight& weight, std::string_view wo
   return entry != nullptr ? model.weight_of(*entry) : nullptr;
 }
 
-/// The links of one layer, given that of its two state matrices. None for a kind that is not known.
+}  // namespace
+
 Links links_of_cell(const Sides<const Model*>& models, const Link& state) {
   const bool is_from_torch = contains(state.sources[0]->entry->name, torch_state);
   Weight* torch = (is_from_torch ? state.sources : state.targets)[0];
@@ -72,8 +73,6 @@ Links links_of_cell(const Sides<const Model*>& models, const Link& state) {
                      : Recipe{{spread}, {as_vector, as_vector}, 0, {1, 1}});
   return links;
 }
-
-}  // namespace
 
 void link_recurrent(const Model& source, const Model& target, Links& links) {
   Links cells;

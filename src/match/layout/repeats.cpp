@@ -42,7 +42,6 @@ class Repeats {
   std::unordered_map<const Weight*, Weight*> sources_;
 };
 
-/// Weight norm's length is the norm of its direction along the axes where it has size 1.
 void link_length(const Model& target, Layer& layer, Repeats& repeats) {
   const Entry& length = *layer.main().entry;
   const Entry* direction =
@@ -52,13 +51,9 @@ void link_length(const Model& target, Layer& layer, Repeats& repeats) {
   if (source == nullptr || length.name.ends_with("_mask") ||
       !source->entry->name.ends_with("weight"))
     return;
-  std::string norm = "norm([<]";
-  for (std::size_t axis = 0; axis < length.tensor.shape().size(); ++axis) {
-    if (length.tensor.shape()[axis] == 1) norm += formatted(",{}", axis);
-  }
-  repeats.repeat(target.weight_of(*direction), &layer.at(Leaf::weight),
-                 {{.after = {{compute_step(norm + ")"), reshape_step(length.tensor.shape())}}},
-                  "the lengths of weight norm"});
+  repeats.repeat(
+      target.weight_of(*direction), &layer.at(Leaf::weight),
+      {{.after = {steps_to_length(length.tensor.shape())}}, "the lengths of weight norm"});
 }
 
 /// Where the target cannot say what is tied, an output layer or a second table with no source of
@@ -124,6 +119,14 @@ void link_tied(const Model& source, const Model& target, Repeats& repeats) {
 }
 
 }  // namespace
+
+Steps steps_to_length(const Shape& length) {
+  std::string norm = "norm([<]";
+  for (std::size_t axis = 0; axis < length.size(); ++axis) {
+    if (length[axis] == 1) norm += formatted(",{}", axis);
+  }
+  return {compute_step(norm + ")"), reshape_step(length)};
+}
 
 void link_repeats(const Model& source, const Model& target, const Originals& originals,
                   Links& links) {

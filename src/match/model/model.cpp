@@ -211,6 +211,20 @@ Weight* Model::weight_of(const Entry& entry) const {
   return weights_[&entry - checkpoint_.all_entries().data()];
 }
 
+std::vector<std::string> free_weights_of(const Model& model) {
+  std::vector<std::string> names;
+  const Checkpoint& checkpoint = model.checkpoint();
+  const auto is_linked = [&](const Entry* entry) {
+    const Weight* weight = model.weight_of(*entry);
+    return weight == nullptr || !weight->is_free();
+  };
+  for (const Entry& entry : checkpoint.entries()) {
+    if (!is_linked(&entry) && std::ranges::none_of(checkpoint.tied_to(entry), is_linked))
+      names.push_back(entry.name);
+  }
+  return names;
+}
+
 void Model::add_weights(const Counterparts& by_label) {
   std::unordered_map<const Entry*, std::string_view> paired;
   std::unordered_set<std::string_view> taken;

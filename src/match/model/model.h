@@ -117,6 +117,9 @@ class Model {
   bool keeps_definition_order_ = false;
 };
 
+/// The names of the weights that have no sure counterpart, under any name that is tied to them.
+std::vector<std::string> free_weights_of(const Model& model);
+
 /// How many of its axes are longer than 1.
 std::size_t long_axes(const Shape& shape);
 

@@ -13,15 +13,14 @@ std::string list_of(const Shape& numbers) {
   return texts.empty() ? "()" : joined(texts, ",");
 }
 
-std::string axis_of_parts(std::size_t axis, const AttentionLayout& model) {
-  return model.qkv == QkvLayout::by_head ? formatted("{}/{}", axis, model.key_heads)
-                                         : std::to_string(axis);
+std::string axis_of_parts(std::size_t axis, std::int64_t groups) {
+  return groups > 1 ? formatted("{}/{}", axis, groups) : std::to_string(axis);
 }
 
-std::string rotary_line(std::string_view name, std::size_t axis, std::int64_t heads,
-                        std::int64_t rotated, RotaryLayout layout) {
-  return formatted("rotary {} {}{}{} {}", name, axis > 0 ? formatted("{}/", axis) : "", heads,
-                   rotated > 0 ? formatted(":{}", rotated) : "", name_of(layout));
+std::string name_of_part(const Recut& recut, std::size_t part) {
+  if (part < recut.letters.size()) return {recut.letters[part]};
+  return recut.order.size() > 26 ? formatted("p{}", part)
+                                 : std::string{static_cast<char>('a' + part)};
 }
 
 }  // namespace
@@ -51,31 +50,48 @@ Step regroup_step(const Shape& shape, std::size_t axis, const Shape& sizes) {
                                            list_of(grouped), list_of(shape))};
 }
 
-Step reorder_step(std::size_t axis, std::span<const std::size_t> order) {
+Step recut_step(std::size_t axis, const Recut& recut) {
   std::vector<std::string> before;
   std::vector<std::string> after;
-  for (const std::size_t part : order) {
-    before.emplace_back(1, static_cast<char>('a' + before.size()));
-    after.emplace_back(1, static_cast<char>('a' + part));
+  std::string changes;
+  for (std::size_t part = 0; part < recut.order.size(); ++part) {
+    const std::string name = name_of_part(recut, part);
+    before.push_back(recut.sizes.empty() ? name : formatted("{}={}", name, recut.sizes[part]));
+    after.push_back(name_of_part(recut, recut.order[part]));
+    for (const Step& step : part < recut.steps.size() ? recut.steps[part] : Steps()) {
+      for (const char c : step.lines + "\n")
+        changes += c == '<' || c == '>' ? formatted("{}~{}", c, name) : std::string{c};
+    }
   }
-  return {Step::Kind::rearrange, formatted("split < {0} >~{{{1}}}\nconcat <~{{{2}}} {0} >", axis,
-                                           joined(before, ","), joined(after, ","))};
+  return {Step::Kind::rearrange,
+          formatted("split < {} >~{{{}}}\n{}concat <~{{{}}} {} >",
+                    axis_of_parts(axis, recut.groups_before), joined(before, ","), changes,
+                    joined(after, ","), axis_of_parts(axis, recut.groups_after))};
+}
+
+Step reorder_step(std::size_t axis, std::span<const std::size_t> order) {
+  return recut_step(axis, {.order = {order.begin(), order.end()}});
 }
 
 Step rotary_step(std::size_t axis, std::int64_t heads, std::int64_t rotated, RotaryLayout layout) {
-  return {Step::Kind::rearrange, rotary_line("<", axis, heads, rotated, layout)};
+  return {Step::Kind::rearrange,
+          formatted("rotary < {}{}{} {}", axis > 0 ? formatted("{}/", axis) : "", heads,
+                    rotated > 0 ? formatted(":{}", rotated) : "", name_of(layout))};
 }
 
 Step fused_step(std::size_t axis, const AttentionLayout& from, const AttentionLayout& to) {
-  std::string lines = formatted("split < {0} >~{{q={1},k={2},v={2}}}\n", axis_of_parts(axis, from),
-                                from.heads * from.head_size, from.key_heads * from.head_size);
+  const auto groups_of = [](const AttentionLayout& model) {
+    return model.qkv == QkvLayout::by_head ? model.key_heads : 1;
+  };
+  const std::int64_t keys = from.key_heads * from.head_size;
+  Recut recut{{from.heads * from.head_size, keys, keys}, {0, 1, 2}, groups_of(from), groups_of(to)};
+  recut.letters = "qkv";
   if (from.rotates() && to.rotates() && from.rotary != to.rotary) {
     const std::int64_t rotated = from.rotary_size < from.head_size ? from.rotary_size : 0;
-    lines += rotary_line("<~q", axis, from.heads, rotated, to.rotary) + "\n";
-    lines += rotary_line("<~k", axis, from.key_heads, rotated, to.rotary) + "\n";
+    recut.steps = {{rotary_step(axis, from.heads, rotated, to.rotary)},
+                   {rotary_step(axis, from.key_heads, rotated, to.rotary)}};
   }
-  return {Step::Kind::rearrange,
-          lines + formatted("concat <~{{q,k,v}} {} >", axis_of_parts(axis, to))};
+  return recut_step(axis, recut);
 }
 
 std::vector<Edit> edits_of(std::string_view lines, std::string_view pattern,

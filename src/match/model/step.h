@@ -35,6 +35,21 @@ Step compute_step(std::string_view expression);
 
 /// Reads one axis as `sizes` [a, b, c, d], and swaps b and c.
 Step regroup_step(const Shape& shape, std::size_t axis, const Shape& sizes);
+/// One axis cut into parts, which may change on their own and are joined in another order.
+struct Recut {
+  /// None for equal parts.
+  Shape sizes{};
+  std::vector<std::size_t> order{};
+  /// The axis has a share of each part for each of so many groups, before and afterwards.
+  std::int64_t groups_before = 1;
+  std::int64_t groups_after = 1;
+  /// For each part, or for the first few.
+  std::vector<Steps> steps{};
+  /// What the rules call the parts. By default a, b, c and so on.
+  std::string_view letters{};
+};
+
+Step recut_step(std::size_t axis, const Recut& recut);
 /// Cuts one axis into equal parts, and joins those in another order.
 Step reorder_step(std::size_t axis, std::span<const std::size_t> order);
 

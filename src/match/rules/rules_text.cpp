@@ -38,21 +38,6 @@ std::string label_of(const Family& family) {
   return formatted("{} and {} like it", printable(family.first), with_commas(family.count - 1));
 }
 
-/// `text` as comment lines.
-std::string comment(std::string_view text) {
-  std::string lines = "#";
-  std::size_t width = 1;
-  for (const std::string_view word : split(text, ' ')) {
-    if (width > 1 && width + 1 + word.size() > line_width) {
-      lines += "\n#  ";
-      width = 3;
-    }
-    lines.append(" ").append(word);
-    width += 1 + word.size();
-  }
-  return lines + "\n";
-}
-
 std::string listing(std::string_view title, std::span<const std::string> names,
                     const Checkpoint& checkpoint) {
   constexpr std::size_t most_lines = 12;
@@ -94,6 +79,31 @@ std::string alternatives(std::span<const MatchChoice> choices,
 
 }  // namespace
 
+std::string comment(std::string_view text) {
+  std::string lines = "#";
+  std::size_t width = 1;
+  for (const std::string_view word : split(text, ' ')) {
+    if (width > 1 && width + 1 + word.size() > line_width) {
+      lines += "\n#  ";
+      width = 3;
+    }
+    lines.append(" ").append(word);
+    width += 1 + word.size();
+  }
+  return lines + "\n";
+}
+
+std::string sure_rules_text(std::span<const Edit> given, std::span<const Rule> rules,
+                            std::string_view between) {
+  std::string text = given.empty() ? "" : "\n# Before matching.\n";
+  for (Edit edit : given) {
+    // A rules file finds other files beside itself, and may be saved anywhere.
+    if (has_path(edit)) edit.arguments[0] = Path(edit.arguments[0]).absolute().text();
+    text += line_of(edit) + "\n";
+  }
+  return text.append(between) + section(rules, "Evidence", "");
+}
+
 std::string summary_of(std::span<const std::string> names) {
   constexpr std::size_t most_families = 2;
   const std::vector<Family> families = families_of(names);
@@ -107,14 +117,8 @@ std::string rules_text(const Match& match, const Checkpoint& source, const Check
                        std::span<const Edit> given, const RuleSet& rules) {
   std::string text = comment(match.summary() + ".");
   for (const std::string& warning : match.warnings()) text += comment("Check: " + warning + ".");
-  if (!given.empty()) text += "\n# Before matching.\n";
-  for (Edit edit : given) {
-    // A rules file finds other files beside itself, and may be saved anywhere.
-    if (has_path(edit)) edit.arguments[0] = Path(edit.arguments[0]).absolute().text();
-    text += line_of(edit) + "\n";
-  }
-  text += alternatives(rules.choices, &MatchChoice::Option::first);
-  text += section(rules.sure, "Evidence", "");
+  text +=
+      sure_rules_text(given, rules.sure, alternatives(rules.choices, &MatchChoice::Option::first));
   text += alternatives(rules.choices, &MatchChoice::Option::last);
   std::vector<Rule> undecided;
   for (const MatchCandidate& candidate : rules.candidates) {

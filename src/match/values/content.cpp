@@ -394,8 +394,8 @@ class ContentSearch {
       }
       if (is_twin && is_comparable(link) && !alike_.contains(link.targets[0]) &&
           merge_of(*link.sources[0]->entry) == nullptr)
-        link.own_transform().questions.push_back(
-            {"most tensors hold the same values on both sides, but not these"});
+        link.own_transform().questions.emplace_back().text =
+            "most tensors hold the same values on both sides, but not these";
       follow(link);
     }
     for (const Link& link : std::exchange(links_, found_)) add(links_, link);

@@ -5,9 +5,11 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/box.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "match/layout/layout.h"
+#include "match/layout/tensors.h"
 #include "tensor/kinds.h"
 
 namespace tensorgraft::matching {
@@ -20,54 +22,6 @@ constexpr std::int64_t most_heads = 256;
 /// What converters do to each value, besides scaling it.
 constexpr auto functions =
     std::to_array<std::string_view>({"[<]+1", "[<]-1", "-exp([<])", "log(-[<])"});
-
-std::vector<std::int64_t> divisors_of(std::int64_t number) {
-  std::vector<std::int64_t> divisors;
-  for (std::int64_t divisor = 1; divisor <= number; ++divisor) {
-    if (number % divisor == 0) divisors.push_back(divisor);
-  }
-  return divisors;
-}
-
-/// The tensors of one side, for one member of a stack.
-std::vector<Tensor> tensors_of(const Link& link, const std::vector<Weight*>& side,
-                               std::size_t member) {
-  const Tensor& first = side[0]->entry->tensor;
-  if (link.stacked > 0 && side.size() == 1)
-    return {reshape(slice_along(first, 0, static_cast<std::int64_t>(member), 1),
-                    {first.shape().begin() + 1, first.shape().end()})};
-  const std::size_t width = side.size() / std::max<std::size_t>(link.stacked, 1);
-  std::vector<Tensor> tensors;
-  for (const Weight* weight : std::span(side).subspan(member * width, width))
-    tensors.push_back(weight->entry->tensor);
-  return tensors;
-}
-
-/// Joins several tensors as the recipe says, or cuts one into its parts.
-std::vector<Tensor> joined_or_cut(const std::vector<Tensor>& tensors, const Recipe& recipe) {
-  if (recipe.sizes.empty()) return tensors;
-  const bool is_cut = tensors.size() == 1;
-  std::vector<Entry> entries;
-  std::vector<std::string> parts;
-  for (const Tensor& tensor : tensors) entries.push_back({std::to_string(entries.size()), tensor});
-  for (const std::int64_t size : recipe.sizes)
-    parts.push_back(is_cut ? formatted("{}={}", parts.size(), size) : std::to_string(parts.size()));
-  const std::string list = "{" + joined(parts, ",") + "}";
-  const Edit edit{
-      is_cut ? "split" : "concat",
-      {is_cut ? "0" : list, formatted("{}/{}", recipe.axis, recipe.groups), is_cut ? list : "0"}};
-  const Checkpoint result = apply_edits(Checkpoint(std::move(entries)), {&edit, 1});
-  std::vector<Tensor> results;
-  for (const Entry& entry : result.entries()) results.push_back(entry.tensor);
-  return results;
-}
-
-std::vector<Tensor> prepared_sources(const Link& link, const Recipe& recipe, std::size_t member) {
-  std::vector<Tensor> sources = tensors_of(link, link.sources, member);
-  for (std::size_t i = 0; i < sources.size(); ++i)
-    sources[i] = with_steps(sources[i], recipe.before[i]);
-  return sources;
-}
 
 /// Each part as the sources give it and as the targets have it, between the steps before and those
 /// after. Those are reshapes and permutations.
@@ -105,7 +59,7 @@ Tensor line_of(const Tensor& tensor, std::size_t axis) {
 std::optional<Shape> swapped_groups(const std::vector<double>& from, const std::vector<double>& to,
                                     const Tolerance& tolerance) {
   const std::int64_t length = std::ssize(from);
-  const std::vector<std::int64_t> divisors = divisors_of(length);
+  const Shape divisors = divisors_of(length);
   for (const std::int64_t d : divisors) {
     for (const std::int64_t c : divisors) {
       for (const std::int64_t b : divisors) {
@@ -275,11 +229,10 @@ Likeness likeness_under(const Link& link, const Recipe& recipe) {
   // The first member of a stack and its last.
   for (std::size_t member = 0; member < std::max<std::size_t>(link.stacked, 1);
        member += std::max<std::size_t>(link.stacked, 2) - 1) {
-    const std::vector<Tensor> made = joined_or_cut(prepared_sources(link, recipe, member), recipe);
+    const std::vector<Tensor> made = made_by(link, recipe, member);
     const std::vector<Tensor> wanted = tensors_of(link, link.targets, member);
     for (std::size_t i = 0; i < made.size() && least != Likeness::differ; ++i) {
-      const Likeness own = compare_samples(with_steps(made[i], recipe.after[i]), wanted[i],
-                                           recipe.has(Step::Kind::compute));
+      const Likeness own = compare_samples(made[i], wanted[i], recipe.has(Step::Kind::compute));
       least = std::min(least, own);
       varies |= own == Likeness::same;
     }

@@ -1,0 +1,181 @@
+"""Sees each place where a torch model's weights meet an activation, whatever its modules are."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from tensorgraft import _core
+from tensorgraft._running import torch_operations as operations
+from tensorgraft._running.recorder import ByTensor, Recorder
+from tensorgraft._running.runner import Observer, Stopped
+from tensorgraft._running.values import to_floats
+
+
+def opened(function: Any) -> Any:
+    """A copy that does not hand itself to the mode, so that the mode sees the calls within it."""
+    names = function.__globals__ | {"has_torch_function": lambda _: False}
+    copy = types.FunctionType(function.__code__, names, None, function.__defaults__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+multi_head_attention = opened(functional.multi_head_attention_forward)
+
+
+class Weight(NamedTuple):
+    tensor: torch.Tensor
+    # Several if it is tied.
+    names: list[str]
+    is_buffer: bool
+
+    def name_in(self, module: str) -> str:
+        return next((name for name in self.names if name.startswith(module + ".")), self.names[0])
+
+
+class Derived(NamedTuple):
+    """A tensor that comes from weights alone, as `weight.T` and `1 + weight` do."""
+
+    weights: tuple[Weight, ...]
+    # Computes it anew, from the weights as they are now.
+    compute: Callable[[], torch.Tensor]
+    version: int = -1
+
+
+def flat(values: Any) -> list[torch.Tensor]:
+    tensors = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            tensors.append(value)
+        elif isinstance(value, list | tuple):
+            tensors += flat(value)
+    return tensors
+
+
+class Tracer(TorchFunctionMode):
+    def __init__(
+        self, weights: dict[int, Weight], recorder: Recorder | None, observer: Observer | None
+    ) -> None:
+        """A buffer that the model writes to is state, and is removed from `weights`."""
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._weights, self._recorder, self._observer = weights, recorder, observer
+        self._derived = ByTensor[Derived]()
+        # Counts the times that weights were assigned.
+        self.version = 0
+        self.is_paused = recorder is None and observer is None
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if self.is_paused:
+            return function(*args, **kwargs)
+        if function is functional.multi_head_attention_forward:
+            with self:
+                return multi_head_attention(*args, **kwargs)
+        tensors = flat((*args, *kwargs.values()) if kwargs else args)
+        name = getattr(function, "__name__", "")
+        if name in operations.BY_EXAMPLE:
+            tensors = tensors[:1]
+        operands = [tensor for tensor in tensors if self._weights_of(tensor)]
+        if operands and operands[0] is tensors[0] and operations.is_in_place(name, kwargs):
+            written = self._weights_of(operands[0])
+            if all(weight.is_buffer for weight in written):
+                for weight in written:
+                    self._weights.pop(id(weight.tensor), None)
+                operands = []
+        if not operands or operations.is_factory(name):
+            result = function(*args, **kwargs)
+            if self._recorder is not None and tensors:
+                self._follow(self._recorder, name, kwargs, tensors, result)
+            return result
+        inputs = [tensor for tensor in tensors if tensor.dim() and not self._weights_of(tensor)]
+        if inputs:
+            return self._operate(function, args, kwargs, operands, inputs)
+        return self._derive(function, args, kwargs, operands)
+
+    def _weights_of(self, tensor: torch.Tensor) -> tuple[Weight, ...]:
+        if (weight := self._weights.get(id(tensor))) is not None:
+            return (weight,)
+        derived = self._derived.get(tensor)
+        return () if derived is None else derived.weights
+
+    def _fresh(self, value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(self._fresh, value))
+        derived = self._derived.get(value)
+        return value if derived is None or derived.version == self.version else derived.compute()
+
+    def _call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        return function(*self._fresh(args), **{key: self._fresh(kwargs[key]) for key in kwargs})
+
+    def _derive(self, function: Any, args: Any, kwargs: Any, operands: list[torch.Tensor]) -> Any:
+        result = self._call(function, args, kwargs)
+        weights = {id(w.tensor): w for operand in operands for w in self._weights_of(operand)}
+        for at, tensor in enumerate(flat([result])):
+            if tensor.is_floating_point() and not any(tensor is operand for operand in operands):
+
+                def compute(at: int = at) -> torch.Tensor:
+                    return flat([self._call(function, args, kwargs)])[at]
+
+                self._derived.set(tensor, Derived(tuple(weights.values()), compute, self.version))
+        return result
+
+    def _follow(
+        self, recorder: Recorder, name: str, kwargs: Any, tensors: list[torch.Tensor], result: Any
+    ) -> None:
+        is_in_place = operations.is_in_place(name, kwargs)
+        for tensor in tensors[:1] if is_in_place else flat([result]):
+            if is_in_place or not any(tensor is given for given in tensors):
+                parents = (node for given in tensors for node in recorder.flow_of(given).parents)
+                recorder.computed(tensor, parents, tensors[0] if name in operations.VIEWS else None)
+                recorder.note_shape(tensor)
+
+    def _describe(
+        self, function: Any, args: Any, kwargs: Any, operands: list[torch.Tensor]
+    ) -> _core.Operation:
+        module = self._recorder.module if self._recorder else ""
+        rows = {}
+        inputs_first = None
+        for operand in operands:
+            leaf = operations.leaf_of(operand, function, args, kwargs)
+            for weight in self._weights_of(operand):
+                name = weight.name_in(module)
+                rows.setdefault(name, (name, leaf, weight.is_buffer))
+                if self._recorder is not None:
+                    self._recorder.note_dtype(weight.tensor)
+                if inputs_first is None:
+                    inputs_first = operations.has_inputs_first(
+                        operand, weight.tensor, function.__name__, args
+                    )
+        kind = operations.KINDS.get(function.__name__, _core.OperationKind.other)
+        return _core.Operation(kind, module, list(rows.values()), inputs_first)
+
+    def _operate(
+        self,
+        function: Any,
+        args: Any,
+        kwargs: Any,
+        operands: list[torch.Tensor],
+        inputs: list[torch.Tensor],
+    ) -> Any:
+        operation = self._describe(function, args, kwargs, operands)
+        if self._observer is not None and not self._observer(operation, to_floats(inputs[0])):
+            raise Stopped
+        if self._recorder is None:
+            return self._call(function, args, kwargs)
+        recorder = self._recorder
+        node = recorder.node(inputs[0])
+        parents = [node for tensor in inputs for node in recorder.flow_of(tensor).parents]
+        result = function(*args, **kwargs)
+        outputs = flat([result]) or inputs[:1]
+        for output in outputs:
+            recorder.computed(output, parents)
+        recorder.operation(operation, node, outputs[0])
+        # A recurrent layer's last state comes with its sequence.
+        for output in outputs[1:]:
+            recorder.computed(output, [recorder.node(outputs[0])])
+        return result

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "port/compare/alignment.h"
+
+// The likely reason why a layer goes wrong, for people.
+
+namespace tensorgraft::porting {
+
+/// For a site that gets the right input and gives a wrong output.
+std::string cause_in_site(const Alignment& alignment, const Site& site);
+
+/// For code that gets right values from the sites `before`, and gives the wrong `node`.
+/// `wanted` is the reference's node, if it is known.
+std::string cause_in_code(const Alignment& alignment, std::span<const Site* const> before,
+                          std::size_t node, std::optional<std::size_t> wanted);
+
+/// Whether it gives the reference's values, but with its features in another order.
+bool is_reordered(const Alignment& alignment, const Site& site);
+
+/// Whether its weight has the values of its counterpart's, in any order.
+bool has_same_values(const Alignment& alignment, const Site& site);
+
+}  // namespace tensorgraft::porting

@@ -1,0 +1,163 @@
+#include "port/port.h"
+
+#include <algorithm>
+
+#include "base/format.h"
+#include "base/text.h"
+#include "match/inference.h"
+#include "match/rules/rules_text.h"
+#include "port/completion.h"
+#include "port/search/search.h"
+#include "tensorgraft/edit.h"
+
+namespace tensorgraft::porting {
+namespace {
+
+class Porter {
+ public:
+  Porter(Runner& reference, Runner& model, std::optional<double> tolerance)
+      : reference_(reference),
+        model_(model),
+        given_tolerance_(tolerance),
+        target_(model.weights()),
+        prepared_(matching::preparation_of(reference.weights(), target_, {})),
+        source_(apply_edits(reference.weights(), prepared_)),
+        source_model_(source_),
+        target_model_(target_) {
+    std::vector<std::string> notes;
+    matched_ = matching::infer_links(source_model_, target_model_, {.use_values = false}, notes);
+  }
+
+  /// Searches with one input, and proves the result with the user's and with the next.
+  Port attempt(std::size_t input) {
+    Port result;
+    Loader loader(model_);
+    Links links = matched_;
+    std::erase_if(links,
+                  [](const Link& link) { return !link.is_sure() || link.original != nullptr; });
+    loader.load(links);
+    for (const matching::Model* model : {&source_model_, &target_model_}) {
+      for (matching::Layer* layer : model->layers()) {
+        for (Weight& weight : layer->weights) weight.is_taken = false;
+      }
+    }
+    const Trace wanted = reference_.record(input, false);
+    const Trace plan = model_.record(input, false);
+    const Tolerance tolerance = tolerance_for(wanted, plan, given_tolerance_);
+    result.tolerance = tolerance.at(plan.operations.size());
+    Sites sources(source_model_, wanted);
+    Sites targets(target_model_, plan, true);
+    Pairings pairings({&source_model_, &target_model_}, {&sources, &targets}, matched_);
+    Problem problem{model_, input, {&wanted, &plan}, sources, targets, pairings, loader, tolerance};
+    const bool are_comparable =
+        compare_outputs(outputs_of(wanted), outputs_of(plan), 0).are_comparable;
+    Outcome best = are_comparable ? search(problem, result.trials) : Outcome();
+    count_layers(best, targets, result);
+
+    result.untested = complete(best.links, matched_, target_model_, targets);
+    const matching::RuleSet rules = matching::rules_for(source_model_, target_model_, best.links);
+    const Checkpoint weights = apply(rules.sure, loader, result);
+    if (!best.agrees) {
+      result.comparison = compare(reference_, model_, weights, input, given_tolerance_);
+      result.objection = "no weights were found that make the outputs agree";
+      return result;
+    }
+    result.objection = objection_to({&source_model_, &target_model_}, sources, targets, wanted);
+    for (const std::size_t other : {std::size_t{0}, input + 1}) {
+      if (!result.ok() || !reference_.has_input(other)) continue;
+      const std::vector<Activation> outputs =
+          other == input ? outputs_of(wanted) : reference_.run(other, {});
+
+      result.errors.push_back(
+          compare_outputs(outputs, model_.run(other, {}), result.tolerance).error);
+      if (result.errors.back() <= result.tolerance) continue;
+      result.comparison = compare(reference_, model_, weights, other, given_tolerance_);
+      result.objection = "the outputs agree for the input of the search, but not for another";
+    }
+    is_input_weak_ = !result.ok();
+    if (result.ok()) result.rules = matching::sure_rules_text(prepared_, rules.sure);
+    return result;
+  }
+
+  /// Whether the last search ended well and the proof did not, so that another input may do better.
+  bool is_input_weak() const { return is_input_weak_; }
+
+ private:
+  static void count_layers(const Outcome& best, const Sites& targets, Port& result) {
+    const auto last = std::ranges::find(best.visits.rbegin(), best.visits.rend(), true,
+                                        &std::pair<const Site*, bool>::second);
+    result.layers = std::ranges::count_if(
+        targets.all(), [&](const Site& site) { return targets.first_use(&site.main()) == &site; });
+    result.reached = best.agrees ? result.layers
+                                 : std::min<std::size_t>(best.visits.rend() - last, result.layers);
+  }
+
+  static std::string objection_to(const Sides<const matching::Model*>& models, const Sites& sources,
+                                  const Sites& targets, const Trace& wanted) {
+    if (const Site* idle = idle_attention(sources, wanted)) {
+      return formatted(
+          "these inputs do not test the attention after {}; give a sequence of several different "
+          "tokens",
+          in_quotes(idle->module));
+    }
+    const std::vector<std::string> open = open_weights(models, targets);
+    if (open.empty()) return "";
+    return formatted(
+        "the outputs agree, but do not show the source of {}; give inputs that reach those",
+        some_of(open));
+  }
+
+  /// Fills the model through the rules themselves, so that the proof is theirs. Returns its
+  /// weights.
+  Checkpoint apply(std::span<const matching::Rule> rules, Loader& loader, Port& result) {
+    std::vector<Edit> edits;
+    for (const matching::Rule& rule : rules) edits.push_back(rule.edit);
+    result.rule_count = prepared_.size() + edits.size();
+    const Checkpoint made = apply_edits(source_, edits);
+    std::vector<Entry> entries(target_.entries().begin(), target_.entries().end());
+    std::vector<Entry> changed;
+    std::set<std::uint32_t> ties;
+    for (Entry& entry : entries) {
+      const Weight* weight = target_model_.weight_of(target_.at(entry.name));
+      if (weight == nullptr || weight->is_free()) {
+        if (weight != nullptr) loader.reset(*weight);
+        result.kept.push_back(entry.name);
+        continue;
+      }
+      ++result.filled;
+      // The rules give tied weights only one of their names.
+      const Entry* found = made.find(entry.name);
+      if (found == nullptr || (entry.tie != 0 && !ties.insert(entry.tie).second)) continue;
+      entry.tensor = found->tensor;
+      changed.push_back(entry);
+    }
+    model_.assign(changed);
+    result.unused = matching::free_weights_of(source_model_);
+    return Checkpoint(std::move(entries));
+  }
+
+  Runner& reference_;
+  Runner& model_;
+  std::optional<double> given_tolerance_;
+  Checkpoint target_;
+  std::vector<Edit> prepared_;
+  Checkpoint source_;
+  matching::Model source_model_;
+  matching::Model target_model_;
+  Links matched_;
+  bool is_input_weak_ = false;
+};
+
+}  // namespace
+
+Port port(Runner& reference, Runner& model, std::optional<double> tolerance) {
+  Porter porter(reference, model, tolerance);
+  Port first = porter.attempt(0);
+  if (!porter.is_input_weak() || !reference.has_input(1)) return first;
+  // An input of zeros, or of one token again and again, lets wrong weights pass.
+  Port second = porter.attempt(1);
+  second.trials += first.trials;
+  return second;
+}
+
+}  // namespace tensorgraft::porting

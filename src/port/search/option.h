@@ -1,0 +1,25 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+namespace tensorgraft::porting {
+
+/// One answer to a question of the search.
+struct Option {
+  /// How unlikely it is: 1 for a common difference between models, 4 for a rare one.
+  double cost = 0;
+  /// The same for the like answer in another block.
+  std::uint64_t label = 0;
+};
+
+/// The search tries no combination of options that costs more.
+inline constexpr double highest_cost = 15;
+
+template <typename Derived>
+void sort_by_cost(std::vector<Derived>& options) {
+  std::ranges::stable_sort(options, {}, &Option::cost);
+}
+
+}  // namespace tensorgraft::porting

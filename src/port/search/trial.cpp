@@ -1,0 +1,280 @@
+#include "port/search/trial.h"
+
+#include <bit>
+
+#include "match/layout/layout.h"
+#include "match/model/numbered.h"
+#include "port/search/linking.h"
+
+namespace tensorgraft::porting {
+namespace {
+
+/// What one operation costs beside its arithmetic, counted in weights.
+constexpr double work_of_operation = 2e5;
+
+class Trial {
+ public:
+  Trial(Problem& problem, Deviations deviations)
+      : problem_(problem),
+        outcome_{std::move(deviations)},
+        is_used_(problem.sources.all().size()) {}
+
+  Outcome run() {
+    const std::vector<Activation> outputs = problem_.port.run(
+        problem_.input, [this](const Operation& operation, const Activation& input) {
+          return visit(operation, input);
+        });
+    for (const Link& link : outcome_.links) link.mark_taken(false);
+    outcome_.has_outputs = !outputs.empty();
+    if (outcome_.has_outputs) {
+      const double tolerance = problem_.tolerance.at(depth_);
+      outcome_.agrees =
+          compare_outputs(outputs_of(*problem_.traces[0]), outputs, tolerance).error <= tolerance;
+    }
+    return std::move(outcome_);
+  }
+
+ private:
+  bool visit(const Operation& operation, const Activation& input) {
+    const std::vector<const Site*> sites = sites_of(operation, input);
+    ++depth_;
+    outcome_.work += work_of_operation;
+    if (sites.empty()) return true;
+    const Sighting seen =
+        recognise(*problem_.traces[0], input, problem_.tolerance.at(depth_), node_);
+    for (const Site* site : sites) {
+      if (site->kind != Operation::Kind::lookup)
+        outcome_.work += static_cast<double>(site->elements());
+      // The input of a bias that is added on its own is no news.
+      if (!visited_.insert(site).second) continue;
+      outcome_.visits.emplace_back(site, static_cast<bool>(seen));
+      find_form(*site);
+      if (!(seen ? advance(*site, seen) : go_on(*site))) return false;
+      const auto is_open = [](const Weight* weight) {
+        return weight != nullptr && weight->is_free();
+      };
+      if (std::ranges::any_of(site->weights, is_open) && !settled_.contains(site))
+        fill(*site, seen, input.width());
+    }
+    return true;
+  }
+
+  std::vector<const Site*> sites_of(const Operation& operation, const Activation& input) {
+    Sites& targets = problem_.targets;
+    std::vector<const Site*> sites;
+    for (const Operation::Operand& operand : operation.operands) {
+      const Weight* weight = targets.weight_named(operand.name);
+      if (weight == nullptr) continue;
+      if (targets.first_use(weight) == nullptr) targets.add_unseen(operation, input);
+      if (const Site* site = targets.first_use(weight)) sites.push_back(site);
+    }
+    return sites;
+  }
+
+  /// Sites of one form get the same answers, unless the search says otherwise.
+  void find_form(const Site& site) {
+    std::uint64_t form =
+        matching::mixed(static_cast<int>(site.kind), site.head_sizes.empty() ? 0 : 1);
+    for (const std::int64_t size : site.main().shape()) form = matching::mixed(form, size);
+    if (site.mixes()) {
+      siblings_ = site.origin == origin_ ? siblings_ + 1 : 0;
+      if (site.origin != origin_) pending_ = rotation_ = {};
+      origin_ = site.origin;
+      form = matching::mixed(form, siblings_);
+    }
+    form_ = form;
+  }
+
+  bool advance(const Site& site, const Sighting& seen) {
+    const auto& [node, agreement] = seen.closest();
+    node_ = node;
+    if (!nodes_.insert(node).second) return true;
+    ++outcome_.score;
+    outcome_.error = agreement.error;
+    misses_ = 0;
+    if (agreement.error <= Tolerance::finest || !site.mixes() || problem_.refined.contains(form_))
+      return true;
+    outcome_.inexact_form = form_;
+    return false;
+  }
+
+  /// One input that the reference lacks may be no fault, as when only one model pads it first.
+  bool go_on(const Site& site) {
+    return !site.mixes() || siblings_ > 0 || ++misses_ < 2 ||
+           choose(site, Topic::horizon, {0, 3}) == 1;
+  }
+
+  void fill(const Site& site, const Sighting& seen, std::int64_t width) {
+    const std::vector<Pairing> pairings = problem_.pairings.at({site, seen, is_used_, cursor_});
+    const Pairing& pairing = pairings[choose(
+        site, Topic::pairing,
+        std::make_shared<const std::vector<Option>>(pairings.begin(), pairings.end()))];
+    Links links = pairing.links;
+    if (links.empty()) {
+      links = links_of(pairing, problem_.pairings, outcome_.links);
+      if (!links.empty() && links[0].targets[0] == &pairing.targets[0]->main())
+        site.mixes() ? arrange_matrix(site, pairing, links) : offset_vector(site, links);
+    }
+    if (!pairing.sources.empty()) follow_input(site, *pairing.sources[0], seen, width, links);
+    for (const Site* target :
+         pairing.links.empty() ? pairing.targets : std::vector<const Site*>()) {
+      settled_.insert(target);
+      std::ranges::move(derived_links(*target, links), std::back_inserter(links));
+    }
+    problem_.loader.load(links);
+    for (Link& link : links) take(std::move(link));
+    for (const Site* source : pairing.sources) use(*source);
+    for (const Weight* weight : site.weights) {
+      if (weight != nullptr && weight->is_free()) problem_.loader.reset(*weight);
+    }
+  }
+
+  void take(Link link) {
+    for (const Weight* weight : link.sources) {
+      const Site* source = problem_.sources.first_use(weight);
+      if (source != nullptr && weight->is_free()) use(*source);
+    }
+    add(outcome_.links, std::move(link));
+  }
+
+  void use(const Site& source) {
+    is_used_[source.index] = true;
+    cursor_ = source.index + 1;
+  }
+
+  void arrange_matrix(const Site& site, const Pairing& pairing, Links& links) {
+    const auto is_known = [](const std::vector<const Site*>& sites) {
+      return std::ranges::all_of(sites, &Site::is_orientation_known);
+    };
+    const double doubt = is_known(pairing.sources) && is_known(pairing.targets) ? 6 : 1;
+    if (const matching::Recipe turned = matching::turned(links[0]);
+        turned != links[0].recipe() && choose(site, Topic::transposition, {0, doubt}) == 1)
+      links[0].own_transform().recipe = turned;
+
+    const std::optional<Shape> parts = parts_of(links);
+    if (!parts || (*parts)[0] < 2 || site.state != nullptr) return;
+    LayoutQuestion question{*parts, site.elements(), site.head_sizes, has_later_sibling(pairing),
+                            pending_};
+    question.inputs /=
+        pairing.targets.size() == 1
+            ? std::reduce(parts->begin(), parts->end())
+            : (*parts)[std::ranges::find(pairing.targets, &site) - pairing.targets.begin()];
+    for (const std::int64_t size : pairing.sources[0]->head_sizes) {
+      if (std::ranges::count(question.head_sizes, size) == 0) question.head_sizes.push_back(size);
+    }
+    Problem::Layouts& known = problem_.layouts[question];
+    if (known.options == nullptr) {
+      known.layouts = layouts_for(question);
+      known.options =
+          std::make_shared<const std::vector<Option>>(known.layouts.begin(), known.layouts.end());
+    }
+    const Layout& layout =
+        known.layouts[choose(site, Topic::layout, known.options, pending_.head_size)];
+    for (Link& link : links) layout.apply(link.own_transform().recipe);
+    if (layout.rotating == 0) return;
+    rotation_ = layout.rotation;
+    pending_ =
+        std::popcount(layout.rotating) == 1 && pending_.head_size == 0 ? rotation_ : Rotation();
+  }
+
+  bool has_later_sibling(const Pairing& pairing) const {
+    constexpr std::size_t farthest = 8;
+    const Site& first = *pairing.targets[0];
+    const std::deque<Site>& all = problem_.targets.all();
+    for (std::size_t at = first.index + 1; at < std::min(all.size(), first.index + farthest);
+         ++at) {
+      if (all[at].origin == first.origin && all[at].main().is_free() &&
+          std::ranges::count(pairing.targets, &all[at]) == 0)
+        return true;
+    }
+    return false;
+  }
+
+  /// Some models multiply by one plus a norm's weight.
+  void offset_vector(const Site& site, Links& links) {
+    if (site.kind == Operation::Kind::lookup || site.kind == Operation::Kind::shift ||
+        matching::long_axes(site.main().shape()) > 1 || links[0].original != nullptr)
+      return;
+    const std::size_t offset = choose(site, Topic::offset, {0, 1.5, 1.5});
+    if (offset > 0)
+      links[0].own_transform().recipe.after[0].push_back(
+          matching::compute_step(offset == 1 ? "[<]+1" : "[<]-1"));
+  }
+
+  /// A layer whose input has its features in another order needs its weights in that order.
+  void follow_input(const Site& site, const Site& source, const Sighting& seen, std::int64_t width,
+                    Links& links) {
+    const auto found = seen.nodes.find(source.input);
+    const Agreement* agreement = found != seen.nodes.end() ? &found->second : nullptr;
+    const std::int64_t rows = site.elements();
+    if (agreement != nullptr && agreement->reorders_features(width)) {
+      if (choose(site, Topic::inputs, {0, 2}, 1) == 0)
+        reorder_inputs(links, site, problem_.targets, width, std::bind_front(step_for, *agreement));
+    } else if (agreement == nullptr && !site.mixes() && rotation_.head_size > 0 &&
+               rows % rotation_.head_size == 0 && choose(site, Topic::inputs, {0, 1}) == 0) {
+      // It lies between rotated queries and the next layer, as their norm does.
+      reorder_inputs(
+          links, site, problem_.targets, rows,
+          [&](const Shape& /*shape*/, std::size_t axis) { return rotation_.step(axis, rows); });
+    }
+  }
+
+  /// `variant` keeps apart the precedents of one form and one topic.
+  std::size_t choose(const Site& site, Topic topic,
+                     std::shared_ptr<const std::vector<Option>> options,
+                     std::uint64_t variant = 0) {
+    const DecisionKey key{&site, topic};
+    const std::uint64_t form =
+        matching::mixed(matching::mixed(form_, static_cast<int>(topic)), variant);
+    const auto position_of = [&](const auto& labels, const auto& wanted) {
+      const auto label = labels.find(wanted);
+      if (label == labels.end()) return options->size();
+      return static_cast<std::size_t>(std::ranges::find(*options, label->second, &Option::label) -
+                                      options->begin());
+    };
+    std::size_t taken = position_of(outcome_.deviations, key);
+    if (taken < options->size()) precedents_[form] = (*options)[taken].label;
+    if (taken == options->size()) taken = position_of(precedents_, form);
+    if (taken == options->size()) taken = 0;
+    outcome_.decisions.push_back({key, std::move(options), taken});
+    return taken;
+  }
+
+  std::size_t choose(const Site& site, Topic topic, std::initializer_list<double> costs,
+                     std::uint64_t variant = 0) {
+    auto options = std::make_shared<std::vector<Option>>();
+    for (const double cost : costs) options->push_back({cost, options->size()});
+    return choose(site, topic, std::move(options), variant);
+  }
+
+  Problem& problem_;
+  Outcome outcome_;
+  /// The last deviation for each form and topic.
+  std::unordered_map<std::uint64_t, std::uint64_t> precedents_;
+  std::set<const Site*> visited_;
+  std::set<const Site*> settled_;
+  std::size_t depth_ = 0;
+
+  /// In the reference: the sites that are used, the next one, and the nodes that were reproduced.
+  std::vector<bool> is_used_;
+  std::size_t cursor_ = 0;
+  std::set<std::size_t> nodes_;
+  std::size_t node_ = 0;
+  /// The inputs that it lacks since the last of those.
+  std::size_t misses_ = 0;
+
+  std::uint64_t form_ = 0;
+  /// Of the last mixing sites: their input, how many read it before, and their rotation.
+  std::size_t origin_ = 0;
+  std::size_t siblings_ = 0;
+  Rotation rotation_;
+  Rotation pending_;
+};
+
+}  // namespace
+
+Outcome run_trial(Problem& problem, Deviations deviations) {
+  return Trial(problem, std::move(deviations)).run();
+}
+
+}  // namespace tensorgraft::porting

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <set>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "port/search/layouts.h"
+#include "port/search/loader.h"
+#include "port/search/pairings.h"
+
+// One run of the port, which fills each layer just before it is used.
+
+namespace tensorgraft::porting {
+
+enum class Topic : std::uint8_t { pairing, transposition, layout, inputs, offset, horizon };
+using DecisionKey = std::pair<const Site*, Topic>;
+/// The labels of the options that a trial takes in place of its own first choice.
+using Deviations = std::map<DecisionKey, std::uint64_t>;
+
+struct Decision {
+  DecisionKey key;
+  std::shared_ptr<const std::vector<Option>> options;
+  std::size_t taken;
+};
+
+/// What all trials of one search share.
+struct Problem {
+  Runner& port;
+  std::size_t input;
+  /// The reference's run, and a run of the port with any weights.
+  Sides<const Trace*> traces;
+  Sites& sources;
+  Sites& targets;
+  Pairings& pairings;
+  Loader& loader;
+  Tolerance tolerance;
+
+  struct Layouts {
+    std::vector<Layout> layouts;
+    std::shared_ptr<const std::vector<Option>> options;
+  };
+  std::map<LayoutQuestion, Layouts> layouts{};
+  /// The forms of the sites for whose input the closest option is known.
+  std::set<std::uint64_t> refined{};
+};
+
+struct Outcome {
+  Deviations deviations;
+  std::vector<Decision> decisions{};
+  Links links{};
+  /// The sites that it came to, and whether the reference had their inputs.
+  std::vector<std::pair<const Site*, bool>> visits{};
+  /// How many of the reference's activations it has reproduced, and the error of the last.
+  std::size_t score = 0;
+  double error = 0;
+  /// Rounding may hide a wrong option from the tolerance. So a trial stops at the first inexact
+  /// input of each form of site, and the search looks for the closest. This is that form, or 0.
+  std::uint64_t inexact_form = 0;
+  bool has_outputs = false;
+  bool agrees = false;
+  /// About as many as the weights that it has used.
+  double work = 0;
+};
+
+/// Ends soon after the port stops reproducing the reference's activations.
+Outcome run_trial(Problem& problem, Deviations deviations);
+
+}  // namespace tensorgraft::porting

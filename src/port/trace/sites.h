@@ -1,0 +1,89 @@
+#pragma once
+
+#include <array>
+#include <deque>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "match/model/model.h"
+#include "port/trace/trace.h"
+
+// A model's layers as its run shows them, whatever they are called.
+
+namespace tensorgraft::porting {
+
+using matching::Leaf;
+using matching::Weight;
+
+/// One use of a layer: a weight with its bias and its statistics. A tied weight has several.
+struct Site {
+  /// In the order of execution.
+  std::size_t index;
+  Operation::Kind kind;
+  std::string module;
+  /// By leaf. They belong to the Model.
+  std::array<Weight*, matching::leaves.size()> weights{};
+  /// The same as a layer for matching::fit(), laid out as the operation used them.
+  matching::Layer layer{};
+  /// The nodes before its first operation and after its last, and that operation.
+  std::size_t input = 0;
+  std::size_t output = 0;
+  std::size_t last_operation = 0;
+  /// Equal for the sites that read one tensor.
+  std::size_t origin = 0;
+  /// As in an Operation, for all sites that read its input.
+  Shape head_sizes{};
+  /// In a recurrent layer, the matrix that it applies to its state.
+  Weight* state = nullptr;
+  /// Under weight norm, the length that goes with the weight.
+  Weight* length = nullptr;
+  bool is_buffer = false;
+  /// Whether the trace lacks it, so that it has no nodes.
+  bool is_unseen = false;
+  bool is_orientation_known = false;
+
+  Weight* at(Leaf leaf) const { return weights[static_cast<std::size_t>(leaf)]; }
+  Weight& main() const { return *at(Leaf::weight); }
+  std::int64_t elements() const { return main().entry->tensor.elements(); }
+  /// Whether it mixes its inputs, so that they hold all that came before.
+  bool mixes() const {
+    using enum Operation::Kind;
+    return kind == dense || kind == convolution || kind == recurrent;
+  }
+  Features features_in(const Activation& activation) const;
+};
+
+class Sites {
+ public:
+  /// With `merge_ties`, the first name of tied weights stands for all.
+  Sites(const matching::Model& model, const Trace& trace, bool merge_ties = false);
+
+  const std::deque<Site>& all() const { return sites_; }
+  /// Null for a tensor that is no weight.
+  Weight* weight_named(const std::string& name) const;
+  /// Null for a weight that the run did not use.
+  const Site* first_use(const Weight* weight) const;
+
+  /// Adds an operation that the trace did not have, as when other experts are chosen.
+  void add_unseen(const Operation& operation, const Activation& input);
+
+ private:
+  void add(const Operation& operation, const Activation& input, std::size_t origin);
+  bool extend_last(const Operation& operation, Weight* weight, Leaf leaf, std::size_t origin);
+  void place(Site& site, Leaf leaf, Weight* weight);
+
+  const matching::Model& model_;
+  bool merge_ties_;
+  /// By their names in the live model, which a fold may have changed.
+  std::unordered_map<std::string_view, const Entry*> entries_;
+  std::deque<Site> sites_;
+  std::unordered_map<const Weight*, const Site*> first_uses_;
+  std::size_t operations_ = 0;
+  /// Of the last operation's output.
+  std::size_t last_origin_ = 0;
+  /// The last site has no weight so far, and its mean stands in for one.
+  bool starts_with_mean_ = false;
+};
+
+}  // namespace tensorgraft::porting

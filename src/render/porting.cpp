@@ -1,0 +1,181 @@
+#include "render/porting.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "base/columns.h"
+#include "base/format.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "match/rules/rules_text.h"
+
+namespace tensorgraft {
+namespace {
+
+using porting::ComparedLayer;
+using porting::Comparison;
+
+std::string shown_module(const std::string& name) {
+  return name.empty() ? "(the model)" : printable(name);
+}
+
+std::string shown_error(double error) {
+  return std::isfinite(error) ? formatted("{:.1e}", error) : "";
+}
+
+std::string verdict_of(const Comparison& comparison) {
+  const char* verb = comparison.ok() ? "agree" : "differ";
+  if (!std::isfinite(comparison.error)) return "The outputs differ.";
+  return formatted("The outputs {}: their error is {:.1e}, and the tolerance {:.1e}.", verb,
+                   comparison.error, comparison.tolerance);
+}
+
+std::string fault_of(const Comparison& comparison) {
+  if (!comparison.first) return "";
+  const ComparedLayer& layer = comparison.layers[*comparison.first];
+  return formatted("First wrong: {}. Likely cause: {}.", shown_module(layer.port), layer.cause);
+}
+
+std::string html_of(std::string_view text) {
+  std::string html;
+  for (const char c : text)
+    html += contains("<>&\"", {&c, 1}) ? formatted("&#{};", int{c}) : std::string{c};
+  return html;
+}
+
+/// The errors on a scale of logarithms, with the tolerance as a line.
+std::string chart_of(const Comparison& comparison) {
+  constexpr int lowest = -9;
+  constexpr int highest = 1;
+  const auto y_of = [](double error) {
+    return 10 + (24 * (highest - std::clamp<double>(std::log10(error), lowest, highest)));
+  };
+  std::string svg = R"(<svg viewBox="0 0 960 290" role="img" aria-label="The error by depth">)";
+  for (int power = lowest; power <= highest; power += 2) {
+    svg += formatted(R"(<path d="M50 {0}H950"/><text x="0" y="{0}" dy="4">1e{1}</text>)",
+                     y_of(std::pow(10, power)), power);
+  }
+  svg += formatted(
+      R"(<path class="limit" d="M50 {0:.1f}H950"/><text x="56" y="{0:.1f}" dy="-4">tolerance</text>)"
+      R"(<text x="440" y="280">layers, in the order in which they run</text>)",
+      y_of(comparison.tolerance));
+  for (std::size_t at = 0; at < comparison.layers.size(); ++at) {
+    const ComparedLayer& layer = comparison.layers[at];
+    if (std::isnan(layer.error)) continue;
+    svg += formatted(
+        R"(<a href="#{}"><circle class="{}" cx="{:.1f}" cy="{:.1f}" r="{}"><title>{} {}</title></circle></a>)",
+        at, layer.status == ComparedLayer::Status::differs ? "differs" : "",
+        56 + (890 * static_cast<double>(at) / static_cast<double>(comparison.layers.size())),
+        y_of(layer.error), at == comparison.first ? 7 : 3, html_of(shown_module(layer.port)),
+        shown_error(layer.error));
+  }
+  return svg + "</svg>";
+}
+
+constexpr std::string_view comparison_head = R"(<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>tensorgraft comparison</title>
+<style>
+:root { color-scheme: light dark; }
+body { max-width: 960px; margin: 18px auto; padding: 0 18px; font: 13px/1.4 system-ui, sans-serif; }
+h1 { font-size: 19px; }
+path { stroke: #8884; } .limit { stroke: #888; stroke-dasharray: 5; }
+text { fill: #888; } circle { fill: #3569d6; } circle.differs { fill: #d42a3c; }
+table { width: 100%; border-collapse: collapse; }
+th, td { padding: 2px 8px; border-bottom: 1px solid #8884; text-align: left; overflow-wrap: anywhere; }
+tr.first, tr:target { background: #d42a3c33; }
+</style>
+)";
+
+std::vector<std::string> sentences_of(const porting::Port& port) {
+  if (!port.ok()) {
+    return {formatted("Not ported: {}.", port.objection),
+            formatted("{} of the model's {} got the reference's activations, in {}. Its weights "
+                      "are as they were.",
+                      with_commas(port.reached), counted(port.layers, "layer"),
+                      counted(port.trials, "trial"))};
+  }
+  std::vector<std::string> sentences{
+      formatted("Ported {} with {}, in {}.", counted(port.filled, "tensor"),
+                counted(port.rule_count, "rule"), counted(port.trials, "trial")),
+      formatted(
+          "The outputs agree: their error is {:.1e}{}.", port.errors[0],
+          port.errors.size() > 1
+              ? formatted(", and {:.1e} for an input that the search did not use", port.errors[1])
+              : ". No second input could be made")};
+  const auto list = [&](std::string_view title, const std::vector<std::string>& names) {
+    if (!names.empty())
+      sentences.push_back(formatted("{}: {}.", title, matching::summary_of(names)));
+  };
+  list("Filled by their names and shapes, since no run used them", port.untested);
+  list("Kept as they were, so that graft needs --exclude for them", port.kept);
+  list("In the reference, and not used", port.unused);
+  return sentences;
+}
+
+}  // namespace
+
+const char* name_of(ComparedLayer::Status status) {
+  return std::array{"same", "other layout", "differs"}.at(static_cast<std::size_t>(status));
+}
+
+std::string render_comparison(const Comparison& comparison) {
+  constexpr std::size_t sampled = 12;
+  constexpr std::size_t before_fault = 6;
+  constexpr std::size_t after_fault = 3;
+  const std::size_t count = comparison.layers.size();
+  const std::size_t stride = count <= 2 * sampled ? 1 : (count / sampled) + 1;
+  const std::size_t first = comparison.first.value_or(count + before_fault);
+  Columns rows({{}, {}, {}, {true}, {}});
+  rows.add({"", "port", "reference", "error"});
+  std::size_t shown = 0;
+  for (std::size_t at = 0; at < count; ++at) {
+    if (at % stride != 0 && at + 1 != count &&
+        (at + before_fault < first || at > first + after_fault))
+      continue;
+    const ComparedLayer& layer = comparison.layers[at];
+    const bool is_unknown = layer.reference.empty() && !layer.port.empty();
+    rows.add({at == first ? ">" : " ", shown_module(layer.port),
+              is_unknown ? "" : shown_module(layer.reference), shown_error(layer.error),
+              name_of(layer.status)});
+    ++shown;
+  }
+  std::string text = verdict_of(comparison) + "\n" + rows.render(false);
+  if (shown < count)
+    text +=
+        formatted("This shows {} of {}; .layers has them all.\n", shown, counted(count, "layer"));
+  return comparison.ok() ? text : text + fault_of(comparison) + "\n";
+}
+
+std::string render_comparison_page(const Comparison& comparison) {
+  std::string page(comparison_head);
+  page += formatted("<h1>{}</h1>\n<p>{}</p>\n{}\n", verdict_of(comparison),
+                    html_of(fault_of(comparison)), chart_of(comparison));
+  page += "<table>\n<tr><th>Port<th>Reference<th>Error<th>Values\n";
+  for (std::size_t at = 0; at < comparison.layers.size(); ++at) {
+    const ComparedLayer& layer = comparison.layers[at];
+    page += formatted("<tr id=\"{}\"{}><td>{}<td>{}<td>{}<td>{}\n", at,
+                      at == comparison.first ? " class=\"first\"" : "",
+                      html_of(shown_module(layer.port)), html_of(printable(layer.reference)),
+                      shown_error(layer.error), name_of(layer.status));
+  }
+  return page + "</table>\n</html>\n";
+}
+
+std::string render_port(const porting::Port& port) {
+  const std::string text = joined(sentences_of(port), "\n") + "\n";
+  return port.comparison ? text + "\nIn the best trial:\n" + render_comparison(*port.comparison)
+                         : text;
+}
+
+std::string render_port_rules(const porting::Port& port) {
+  std::string text;
+  for (const std::string& sentence : sentences_of(port)) text += matching::comment(sentence);
+  return text + port.rules;
+}
+
+}  // namespace tensorgraft
