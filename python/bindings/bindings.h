@@ -52,6 +52,7 @@ void bind_jobs(nb::module_& module);
 void bind_tensors(nb::module_& module);
 void bind_checkpoints(nb::module_& module);
 void bind_graft(nb::module_& module);
+void bind_targets(nb::module_& module);
 void bind_match(nb::module_& module);
 void bind_embeddings(nb::module_& module);
 void bind_inspect(nb::module_& module);

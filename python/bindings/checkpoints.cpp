@@ -4,6 +4,7 @@
 #include "base/errors.h"
 #include "bindings.h"
 #include "checkpoint/describe.h"
+#include "checkpoint/extras.h"
 #include "checkpoint/naming.h"
 #include "checkpoint/settings.h"
 #include "codec/json.h"
@@ -48,6 +49,16 @@ Checkpoint with_facts_of(const Checkpoint& checkpoint, const Checkpoint& describ
 Checkpoint with_metadata(const Checkpoint& checkpoint, Metadata metadata) {
   Traits traits = checkpoint.traits();
   traits.metadata = std::move(metadata);
+  return Checkpoint({checkpoint.all_entries().begin(), checkpoint.all_entries().end()},
+                    std::move(traits));
+}
+
+Checkpoint with_automatic_names(const Checkpoint& checkpoint,
+                                const std::vector<std::string>& stems) {
+  const auto names = std::make_shared<AutomaticNames>();
+  names->stems.insert(stems.begin(), stems.end());
+  Traits traits = checkpoint.traits();
+  traits.extras = names;
   return Checkpoint({checkpoint.all_entries().begin(), checkpoint.all_entries().end()},
                     std::move(traits));
 }
@@ -153,6 +164,7 @@ void bind_checkpoints(nb::module_& module) {
       .def("audit_read", audit_read, nb::arg("name").none(), nb::arg("accept"))
       .def("with_metadata", with_metadata)
       .def("with_facts_of", with_facts_of)
+      .def("with_automatic_names", with_automatic_names)
       .def("__len__", [](const Checkpoint& self) { return self.entries().size(); })
       .def("names", names_of)
       .def("shapes", shapes_of, nb::sig("def shapes(self) -> dict[str, tuple[int, ...]]"))

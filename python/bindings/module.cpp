@@ -88,6 +88,7 @@ NB_MODULE(_core, module) {
   python::bind_tensors(module);
   python::bind_checkpoints(module);
   python::bind_graft(module);
+  python::bind_targets(module);
   python::bind_match(module);
   python::bind_clusters(module);
   python::bind_embeddings(module);

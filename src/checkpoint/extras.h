@@ -90,6 +90,14 @@ class UnreadValues final : public Extras {
   std::string weights_node_;
 };
 
+/// Of a live Keras model: the names to which Keras adds serial numbers, such as "dense" for
+/// `dense_3`. Those numbers count the layers of a whole process, and so differ between twins.
+struct AutomaticNames final : Extras {
+  std::vector<std::string> contents() const override { return {}; }
+
+  std::set<std::string, std::less<>> stems;
+};
+
 /// Null when the checkpoint has no extras of that type.
 template <typename T>
 const T* extras_of(const Checkpoint& checkpoint) {

@@ -92,6 +92,8 @@ struct Facts {
   std::optional<FtrlSettings> ftrl{};
   /// For a quantized weight that was added from another checkpoint: what that one's config says.
   std::shared_ptr<const Settings> own_settings{};
+  /// For a tensor without values: what its model would start from. That is made only if it is read.
+  std::shared_ptr<const Tensor> initial_values{};
 
   bool operator==(const Facts&) const = default;
 };
@@ -112,6 +114,11 @@ void change_facts(Entry& entry, const Change& change) {
 
 inline const std::string& place_of(const Entry& entry) {
   return facts_of(entry).place.empty() ? entry.name : facts_of(entry).place;
+}
+
+/// What a target's tensor starts from. It has no values if the target is a spec.
+inline const Tensor& initial_tensor_of(const Entry& entry) {
+  return facts_of(entry).initial_values ? *facts_of(entry).initial_values : entry.tensor;
 }
 
 inline Relation relation_of(const Entry& entry) {

@@ -10,6 +10,7 @@
 
 #include "base/names.h"
 #include "base/text.h"
+#include "checkpoint/extras.h"
 #include "checkpoint/naming.h"
 
 namespace tensorgraft {
@@ -162,6 +163,58 @@ void pair_unnamed_layers(const Checkpoint& source, const Checkpoint& target, Cou
   }
 }
 
+/// All weights, by their names without the serial numbers that Keras gave them.
+std::map<std::string, Series> series_in(const Checkpoint& checkpoint, const AutomaticNames& names) {
+  std::map<std::string, Series> all;
+  for (const Entry& entry : checkpoint.entries()) {
+    if (entry.role != Role::weight) continue;
+    std::vector<std::string> segments;
+    for (const std::string_view segment : split(entry.name, '/')) {
+      const std::string_view stem = without_serial(segment);
+      segments.emplace_back(names.stems.contains(stem) ? stem : segment);
+    }
+    all[joined(segments, "/")].push_back(&entry);
+  }
+  for (auto& [key, series] : all) std::ranges::sort(series, natural_less, &Entry::name);
+  return all;
+}
+
+/// Pairs two series of one length in turn, unless their names pair them already.
+Counterparts pair_renumbered(const Checkpoint& source, const Checkpoint& target,
+                             const AutomaticNames& names) {
+  const std::array sides{series_in(source, names), series_in(target, names)};
+  // If each side has a series of its own, one layer may have lost its name and another gained one.
+  std::array<std::set<std::string_view>, 2> own_leaves;
+  for (const std::size_t side : {0, 1}) {
+    for (const auto& [key, series] : sides.at(side)) {
+      if (!sides.at(1 - side).contains(key)) own_leaves.at(side).insert(last_segment(key, '/'));
+    }
+  }
+  const auto is_in_target = [&](const Entry* from) { return target.find(from->name) != nullptr; };
+  const auto is_paired_by_edit = [&](const Entry* from) {
+    return from->origin != from->name && is_in_target(from);
+  };
+  Counterparts pairs;
+  std::map<std::string_view, std::string_view> layers;
+  for (const auto& [key, to] : sides[1]) {
+    const auto old = sides[0].find(key);
+    const std::string_view leaf = last_segment(key, '/');
+    if (old == sides[0].end() || (own_leaves[0].contains(leaf) && own_leaves[1].contains(leaf)))
+      continue;
+    const Series& from = old->second;
+    if (std::ranges::all_of(from, is_in_target) || std::ranges::any_of(from, is_paired_by_edit) ||
+        running_order(from) != running_order(to))
+      continue;
+    for (std::size_t i = 0; i < to.size(); ++i) {
+      // A layer must not take its bias from another layer than its kernel.
+      const std::string_view layer = parent_of(from[i]->name, '/');
+      if (layers.emplace(parent_of(to[i]->name, '/'), layer).first->second != layer) return {};
+      pairs.emplace(to[i], from[i]);
+    }
+  }
+  return pairs;
+}
+
 /// A layer with another name and other sizes is another layer, whatever its position.
 void unpair_other_layers(Counterparts& pairs) {
   const auto layer_of = [](const Entry* entry) { return parent_of(facts_of(*entry).label, '/'); };
@@ -197,7 +250,9 @@ std::string chosen_label(const Entry& entry) {
 Counterparts pair_by_labels(const Checkpoint& source, const Checkpoint& target) {
   if (std::ranges::none_of(source.entries(), is_positional) &&
       std::ranges::none_of(target.entries(), is_positional)) {
-    return {};
+    const auto* names = extras_of<AutomaticNames>(target);
+    if (names == nullptr) names = extras_of<AutomaticNames>(source);
+    return names != nullptr ? pair_renumbered(source, target, *names) : Counterparts();
   }
   Counterparts pairs;
   std::unordered_set<const Entry*> taken;

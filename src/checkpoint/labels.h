@@ -20,7 +20,8 @@ using Counterparts = std::unordered_map<const Entry*, const Entry*>;
 /// when the optimizer is built. This pairs such weights by their labels where those tell them
 /// apart, then by the order in which unnamed layers were made, and last by their places.
 ///
-/// Empty when neither side has such weights. A target that is left out may go by its name.
+/// If neither side has such weights, it pairs only those that a live Keras model numbers otherwise
+/// than its twin. A target that is left out may go by its name.
 Counterparts pair_by_labels(const Checkpoint& source, const Checkpoint& target);
 
 }  // namespace tensorgraft

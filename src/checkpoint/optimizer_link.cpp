@@ -238,6 +238,53 @@ void OptimizerLink::link_like(const Membership& before) {
   weights_ = linked;
 }
 
+std::vector<Weights> OptimizerLink::groups() const {
+  std::vector<Weights> groups(optimizer_.groups.size());
+  for (std::size_t i = 0; i < weights_.size(); ++i)
+    groups[optimizer_.parameters[i].group].push_back(weights_[i]);
+  return groups;
+}
+
+void OptimizerLink::link_as_predecessor(const OptimizerLink& successor,
+                                        const Counterpart& counterpart) {
+  const std::vector<Weights> later = successor.groups();
+  // A checkpoint's entries lie in one array, in the model's order.
+  const bool is_in_model_order = std::ranges::all_of(later, std::ranges::is_sorted);
+  const bool is_in_name_order = std::ranges::all_of(
+      later, [](const Weights& group) { return std::ranges::is_sorted(group, {}, &Entry::name); });
+  if (is_in_model_order) {
+    try {
+      return link_by_shapes();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the successor may tell more.
+    }
+  }
+  Weights linked;
+  for (std::size_t group = 0; group < later.size(); ++group) {
+    Weights weights;
+    for (const Entry* weight : later[group]) {
+      const Entry* own = counterpart(*weight);
+      if (own != nullptr && std::ranges::count(weights, own) == 0) weights.push_back(own);
+    }
+    if (is_in_model_order) {
+      std::ranges::sort(weights);
+    } else if (is_in_name_order) {
+      std::ranges::sort(weights, {}, &Entry::name);
+    }
+    const auto count = std::ranges::count(optimizer_.parameters, group, &Parameter::group);
+    if (count != std::ssize(weights)) {
+      throw uncertain(formatted("its group {} has {}, and the new optimizer has {} of the weights",
+                                group, counted(count, "parameter"), weights.size()));
+    }
+    std::ranges::copy(weights, std::back_inserter(linked));
+  }
+  for (std::size_t i = 0; i < linked.size(); ++i) {
+    const std::optional<Shape> shape = shape_of(optimizer_.parameters[i]);
+    if (shape && shape != linked[i]->tensor.shape())
+      throw uncertain("the shapes of its state are not in the order of the new optimizer's");
+  }
+  weights_ = std::move(linked);
+}
+
 OptimizerLink::Membership OptimizerLink::membership() const {
   std::unordered_map<const TensorImpl*, std::size_t> groups;
   for (std::size_t i = 0; i < weights_.size(); ++i) {

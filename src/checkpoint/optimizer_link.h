@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <string>
 #include <unordered_map>
@@ -41,12 +42,19 @@ class OptimizerLink {
   /// For one without state: by the number of parameters, and the groups that they were in before.
   void link_like(const Membership& before);
 
+  /// Gives a weight of this checkpoint for one of another, or null.
+  using Counterpart = std::function<const Entry*(const Entry&)>;
+  /// For one without names whose `successor` is linked, and was made by the same code. Its groups
+  /// need not be in the model's order then, and shapes need not tell which weights are frozen.
+  void link_as_predecessor(const OptimizerLink& successor, const Counterpart& counterpart);
+
   /// Of the weights that the link is certain about.
   Membership membership() const;
 
  private:
   using Weights = std::vector<const Entry*>;
 
+  std::vector<Weights> groups() const;
   std::optional<Weights> fit(const Weights& weights) const;
   std::vector<Weights> groups_like(const Weights& weights, const Membership& before) const;
   Error uncertain(const std::string& why) const;

@@ -63,6 +63,8 @@ struct TrainingState {
   std::vector<StateDict> models{};
   /// An edit has changed tensors since the file was opened, so the positions no longer hold.
   bool is_edited = false;
+  /// It is of optimizers in memory. Their names are sure, and no other state can be handed to them.
+  bool is_live = false;
 };
 
 /// A parameter of an optimizer whose weight is known. All names are those of the file.

@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/plan.h"
+#include "formats/config_target.h"
 #include "output/save.h"
 #include "render/conversion.h"
 
@@ -47,7 +48,7 @@ CommandPlan graft(const Arguments& arguments) {
   const SaveOptions options = save_options_of(arguments);
   CommandPlan plan;
   const Checkpoint source = open(arguments.operands[0]);
-  const Graft graft(source, open(*target), graft_options_of(arguments));
+  const Graft graft(source, open_target(*target, source), graft_options_of(arguments));
   plan.warnings = graft.warnings();
 
   // A person reads the report while the write goes on; a program gets JSON only if all went well.
@@ -81,7 +82,7 @@ Command graft_command() {
       {{"Options",
         {{.name = "into",
           .values = {"TARGET"},
-          .help = "The new model: a checkpoint or a spec",
+          .help = "The new model: a checkpoint, a spec, or a config.json of transformers",
           .required = true},
          {"output", {"DST"}, "Where to write; without it, only the plan is printed", 'o'},
          {"auto", {}, "Apply the edits that `match` is sure of"},

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <csignal>
 #include <filesystem>
+#include <functional>
 
 #include "base/errors.h"
 #include "cli/run.h"
@@ -14,16 +15,16 @@ namespace {
 /// that environment.
 constexpr const char* python_command = "tensorgraft-python";
 
-[[noreturn]] void hand_over(char** argv) {
+[[noreturn]] void hand_over(char** argv, std::string_view need, std::string_view packages) {
   std::error_code ignored;
   const std::filesystem::path beside =
       std::filesystem::read_symlink("/proc/self/exe", ignored).replace_filename(python_command);
   if (beside.is_absolute()) ::execv(beside.c_str(), argv);
   ::execvp(python_command, argv);
   throw tensorgraft::unimplemented(
-      "URLs and --ray need the Python package, and its `{}` is not on the PATH. In a clone of "
-      "tensorgraft, run: pip install '.[remote]', or '.[ray]'",
-      python_command);
+      "{} the Python package, and its `{}` is not on the PATH. In a clone of tensorgraft, run: pip "
+      "install {}",
+      need, python_command, packages);
 }
 
 }  // namespace
@@ -37,5 +38,5 @@ int main(int argc, char** argv) {
   ::mallopt(M_TRIM_THRESHOLD, 4 << 20);
 #endif
   const std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
-  return tensorgraft::cli::run(words, {.hand_over = [argv] { hand_over(argv); }});
+  return tensorgraft::cli::run(words, {.hand_over = std::bind_front(hand_over, argv)});
 }

@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/terminal.h"
+#include "formats/config_target.h"
 #include "io/document.h"
 
 namespace tensorgraft::cli {
@@ -13,7 +14,7 @@ namespace {
 ExitCode match(const Arguments& arguments) {
   const std::optional<std::string> output = arguments.one("output");
   const Checkpoint source = open(arguments.operands[0]);
-  const Match match(source, open(arguments.operands[1]),
+  const Match match(source, open_target(arguments.operands[1], source),
                     {edits_of(arguments), !arguments.has("no-values"), job_of(arguments)});
   const Rendering rendering = rendering_of(arguments);
   const bool writes = output && !match.empty();

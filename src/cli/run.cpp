@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "base/url.h"
 #include "cli/options.h"
+#include "formats/config_target.h"
 #include "redis/url.h"
 #include "render/problems.h"
 #include "tensorgraft/audit.h"
@@ -28,7 +29,7 @@ const Command& command_named(const std::string& name, std::span<const Command> a
       .with_hint(nearest.names().empty() ? see : nearest.hint());
 }
 
-bool needs_python(const Command& command, const Arguments& arguments) {
+bool names_store_or_cluster(const Command& command, const Arguments& arguments) {
   const auto is_in_store = [](const std::string& word) {
     return is_url(word) && !redis::has_redis_scheme(word);
   };
@@ -39,6 +40,21 @@ bool needs_python(const Command& command, const Arguments& arguments) {
   return std::ranges::any_of(arguments.flags, [&](const Arguments::Given& flag) {
     return flag.name == ray_flag.name || std::ranges::any_of(flag.values, is_in_store);
   });
+}
+
+bool has_config_as_target(const Command& command, const Arguments& arguments) {
+  const bool is_operand = !command.operands.empty() && command.operands.back() == "TARGET";
+  const std::optional<std::string> target =
+      is_operand ? arguments.operands.back() : arguments.one("into");
+  return target && !is_url(*target) && config_alone(Path(*target));
+}
+
+/// This comes before any input is opened, since a pipe can be read only once.
+void hand_over_if_needed(const Command& command, const Arguments& arguments, const Host& host) {
+  if (names_store_or_cluster(command, arguments))
+    host.hand_over("URLs and --ray need", "'.[remote]', or '.[ray]'");
+  if (has_config_as_target(command, arguments))
+    host.hand_over("a config without weights needs transformers and", ". torch transformers");
 }
 
 /// `words` start with one of the commands, which `help` lists.
@@ -57,7 +73,7 @@ ExitCode dispatch(std::span<const std::string> words, std::span<const Command> a
     return dispatch(words.subspan(1), command.subcommands, [&] { return help_for(command); }, host);
   }
   if (const auto arguments = parse(command, words.subspan(1))) {
-    if (host.hand_over && needs_python(command, *arguments)) host.hand_over();
+    if (host.hand_over) hand_over_if_needed(command, *arguments, host);
     const Handler* handler = std::get_if<Handler>(&command.action);
     return handler ? (*handler)(*arguments) : run_planned(command, *arguments, host.connect);
   }

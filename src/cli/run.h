@@ -3,6 +3,7 @@
 #include <functional>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "cli/plan.h"
 
@@ -10,8 +11,9 @@ namespace tensorgraft::cli {
 
 /// What differs between the native program and the command within Python.
 struct Host {
-  /// Called before a command that names a store or a cluster does anything. Null in Python.
-  std::function<void()> hand_over{};
+  /// Called before a command that needs Python does anything. Null in Python. The arguments are for
+  /// the error without Python: what needs it, and the words for `pip install`.
+  std::function<void(std::string_view need, std::string_view packages)> hand_over{};
   /// Null in the native program.
   Connect connect{};
 };

@@ -204,6 +204,14 @@ std::vector<std::string> files_named_by_configs(const Path& folder) {
   return {found.names.begin(), found.names.end()};
 }
 
+void add_side_files(const Path& folder, Traits& traits) {
+  traits.folder = std::make_shared<const Path>(folder.absolute());
+  for (const std::string& name : folder.list()) {
+    if (is_own_file(name) && folder.child(name).is_file())
+      traits.side_files.push_back(folder.child(name).absolute().text());
+  }
+}
+
 std::vector<std::string> components_of(const Path& folder) {
   const Path index = folder.child(pipeline_index_name);
   if (!index.is_file()) return {};

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "io/path.h"
+#include "tensorgraft/checkpoint.h"
 
 // The files beside the weights that belong to the model. A folder may hold anything else too, such
 // as a token or a training log, so an output takes only what is known by name or named by a config.
@@ -38,6 +39,9 @@ bool is_quantizer_file(std::string_view name);
 
 /// The code and the files in subfolders that the folder's configs name, from the folder on.
 std::vector<std::string> files_named_by_configs(const Path& folder);
+
+/// Sets the traits' folder, and lists the model's own files in it.
+void add_side_files(const Path& folder, Traits& traits);
 
 /// The subfolders that a pipeline's index names. Empty for any other folder.
 std::vector<std::string> components_of(const Path& folder);

@@ -187,6 +187,14 @@ Candidate::Candidate(Path where) : path(std::move(where)), type(path.files().typ
   if (type == FileType::file) read_head(*this);
 }
 
+bool holds_checkpoint(const Path& directory) {
+  try {
+    return locate(Candidate(directory)) || only_checkpoint_in(directory);
+  } catch (const Error&) {
+    return true;
+  }
+}
+
 Contents open_file(const Path& path, Damage& damage) {
   const Candidate candidate = within_file(path.text(), [&] {
     Candidate named(path);

@@ -53,6 +53,9 @@ struct FormatReader {
 /// In the order in which they are asked.
 std::span<const FormatReader> format_readers();
 
+/// Whether a directory has a checkpoint, or several, or what is left of one.
+bool holds_checkpoint(const Path& directory);
+
 /// Opens one file that some reader recognises, such as a shard that an index names.
 Contents open_file(const Path& path, Damage& damage);
 Contents open_file(const Candidate& candidate, Damage& damage);

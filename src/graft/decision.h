@@ -21,6 +21,7 @@ enum class Cause : std::uint8_t {
   step,
   hyperparameter,
   describes_the_target,
+  random_state_absent,
   optimizer_state_absent,
   variable_not_restored,
   variable_uncertain,

@@ -32,9 +32,9 @@ bool is_renamed_in_memory(const Checkpoint& source, const Checkpoint& target,
   const auto is_absent_from = [](const Checkpoint& other) {
     return [&](const Entry& entry) { return other.find(entry.name) == nullptr; };
   };
-  return leaves_names_alone(options) && target.traits().format.empty() && from && to &&
-         from->library == "transformers" && from->model_type == to->model_type &&
-         from->architecture == to->architecture &&
+  const bool is_live = source.traits().format.empty() || target.traits().format.empty();
+  return leaves_names_alone(options) && is_live && from && to && from->library == "transformers" &&
+         from->model_type == to->model_type && from->architecture == to->architecture &&
          std::ranges::any_of(source.entries(), is_absent_from(target)) &&
          std::ranges::any_of(target.entries(), is_absent_from(source));
 }

@@ -7,7 +7,7 @@
 namespace tensorgraft {
 
 /// transformers names some models one way in memory and another on disk. True for such a live
-/// model and a folder of its class, if the options leave the names alone.
+/// model and a folder of its class, on either side, if the options leave the names alone.
 bool is_renamed_in_memory(const Checkpoint& source, const Checkpoint& target,
                           const GraftOptions& options);
 

@@ -56,7 +56,8 @@ class GrownDimension {
       if (!decision.takes_source() || decision.fill != Fill::automatic) continue;
       AxisMove& move = decision.axes[axis.index];
       move.fill = fill_for(axis);
-      if (move.fill == Fill::init && (!axis.target().tensor.has_values() || decision.takes_length))
+      if (move.fill == Fill::init &&
+          (!initial_tensor_of(axis.target()).has_values() || decision.takes_length))
         stand_in_for_initial_values(axis, move);
     }
   }

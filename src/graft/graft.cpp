@@ -22,6 +22,7 @@
 #include "graft/report/findings.h"
 #include "graft/report/report.h"
 #include "graft/result.h"
+#include "graft/resume/live.h"
 #include "graft/resume/resume.h"
 #include "graft/resume/trainer_folder.h"
 #include "match/rules/rules.h"
@@ -71,6 +72,12 @@ std::optional<Inference> inference_for_auto(const Checkpoint& source, const Chec
 
 ResumedRun sides_of(const Checkpoint& source, const Checkpoint& target,
                     const GraftOptions& options) {
+  if (has_live_optimizers(target) && is_trainer_folder(source)) {
+    throw unimplemented(
+        "a Trainer's folder does not say which weight each state is for, so it cannot fill a live "
+        "optimizer. Graft it into a new folder with resume=True, and give that to the Trainer")
+        .in_file(source.traits().path);
+  }
   if (options.resume && !is_trainer_folder(source))
     return prepare_to_resume(source, target, options);
   return {apply_edits(source, options.edits, Overflow::fail), target};
@@ -84,7 +91,9 @@ double coverage_of(const Plan& plan, const Checkpoint& result) {
   };
   for (const Decision* decision : plan.listed) {
     const Entry& target = *decision->target;
-    if (target.role != Role::weight || repeats_a_tie(plan.target, target)) continue;
+    if (target.role != Role::weight || repeats_a_tie(plan.target, target) ||
+        decision->cause == Cause::random_state_absent)
+      continue;
     if (!decision->takes_source()) {
       // The rows that a key-value table loses count, though it is empty in the target.
       const bool loses_rows = facts_of(target).length_is_data && decision->counterpart != nullptr;
@@ -207,7 +216,7 @@ struct Graft::State {
 Graft::Graft(const Checkpoint& source, const Checkpoint& target, const GraftOptions& options) {
   const Checkpoint from = with_config_beside(with_float4_spelling(fully_described(source), target));
   const Checkpoint to = with_config_beside(fully_described(target));
-  GraftOptions own = for_saved_adapter(from, to, options);
+  GraftOptions own = for_saved_adapter(from, to, rooted_for_live_target(from, to, options));
   own.infer_edits |= is_renamed_in_memory(from, to, own);
   state_ = std::make_shared<const State>(from, to, prepared_for_auto(from, to, own));
 }

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/errors.h"
+#include "base/names.h"
 #include "base/text.h"
 #include "checkpoint/lookup.h"
 #include "checkpoint/naming.h"
@@ -266,6 +267,9 @@ void Pairing::pair_weight(Decision& decision) {
     if (source == nullptr) source = own;
   }
   if (source == nullptr && plan_.target.tied_to(target).empty()) source = decision.counterpart;
+  // A live Keras model lists the state of each dropout among its variables.
+  if (source == nullptr && last_segment(target.name, '/') == "seed_generator_state")
+    return keep(decision, Cause::random_state_absent);
   if (source == nullptr) {
     decision.status = GraftStatus::missing;
     decision.cause = Cause::absent;

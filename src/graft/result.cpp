@@ -20,10 +20,9 @@ namespace {
 /// What the target starts from, in the result's shape and with its rows in the order of their ids.
 Tensor initial_values(const Decision& decision) {
   const Entry& target = *decision.target;
-  if (target.tensor.has_values() && !decision.takes_length) {
-    return decision.target_mod_parts > 0 ? interleave(target.tensor, decision.target_mod_parts)
-                                         : target.tensor;
-  }
+  const Tensor& initial = initial_tensor_of(target);
+  if (initial.has_values() && !decision.takes_length)
+    return decision.target_mod_parts > 0 ? interleave(initial, decision.target_mod_parts) : initial;
   if (target.role == Role::slot)
     return constant(target.tensor.dtype(), decision.shape(), initial_value_of(target));
   throw invalid_argument(
@@ -133,6 +132,10 @@ Entry source_of(const Decision& decision) {
 
 Entry entry_of(const Decision& decision) {
   Entry entry = *decision.target;
+  if (facts_of(entry).initial_values) {
+    entry.tensor = initial_tensor_of(entry);
+    change_facts(entry, [](Facts& facts) { facts.initial_values.reset(); });
+  }
   if (!decision.takes_source()) {
     if (!entry.tensor.has_values() || decision.derivation == Derivation::zeros)
       entry.tensor = zeros(entry.tensor.dtype(), entry.tensor.shape());
@@ -151,8 +154,8 @@ Entry entry_of(const Decision& decision) {
 
 bool is_left_out(const Decision& decision) {
   const Entry& target = *decision.target;
-  return !decision.takes_source() && !target.tensor.has_values() && target.role != Role::step &&
-         decision.derivation == Derivation::none;
+  return !decision.takes_source() && !initial_tensor_of(target).has_values() &&
+         target.role != Role::step && decision.derivation == Derivation::none;
 }
 
 Checkpoint result_of(const Plan& plan) {

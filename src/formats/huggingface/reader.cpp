@@ -166,14 +166,6 @@ void read_quantizer_file(Traits& traits, const Path& folder) {
   }
 }
 
-void add_side_files(const Path& folder, Traits& traits) {
-  traits.folder = std::make_shared<const Path>(folder.absolute());
-  for (const std::string& name : folder.list()) {
-    if (is_own_file(name) && folder.child(name).is_file())
-      traits.side_files.push_back(folder.child(name).absolute().text());
-  }
-}
-
 /// Describes the entries, which an outline needs.
 Contents open_model(const Path& folder, const Path& weights_path, Damage& damage) {
   const Candidate weights(weights_path);

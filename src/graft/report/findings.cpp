@@ -109,6 +109,7 @@ std::string detail_of(const Decision& decision, const Inference* inference) {
     case Cause::hyperparameter:
       return "a setting of the new optimizer; --resume takes the source's";
     case Cause::describes_the_target: return "says how the new model's table is cut into parts";
+    case Cause::random_state_absent: return "a random generator's state, which the source lacks";
     case Cause::optimizer_state_absent: return "optimizer state that the source lacks";
     case Cause::variable_not_restored: return "slots of variables that are not restored";
     case Cause::variable_uncertain:

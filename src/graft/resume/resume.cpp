@@ -10,6 +10,7 @@
 #include "checkpoint/extras.h"
 #include "checkpoint/optimizer_link.h"
 #include "graft/plan.h"
+#include "graft/resume/live.h"
 #include "graft/resume/treatment.h"
 
 namespace tensorgraft {
@@ -111,14 +112,15 @@ class Resumption {
         target_(std::move(target)),
         handover_{source_.checkpoint.traits().extras} {
     for (std::size_t i = 0; i < source_.state.items.size(); ++i) pair_item(i);
+    if (target_.state.is_live && pairs_.size() != target_.state.items.size()) throw unpaired_live();
   }
 
   /// With each slot named after its weight, so that edits treat the two alike.
-  Checkpoint linked_source() {
+  Checkpoint linked_source(const GraftOptions& options) {
     std::vector<Entry> entries = entries_outside(source_.checkpoint, taken_);
     for (Pair& pair : pairs_) {
       if (!pair.from.link_by_names() && pair.from.has_state()) {
-        pair.from.link_by_shapes();
+        target_.state.is_live ? link_by_live_target(pair, options) : pair.from.link_by_shapes();
         assumes_order_ = true;
         for (std::size_t i = 0; i < pair.from.optimizer().parameters.size(); ++i) {
           if (pair.from.optimizer().parameters[i].has_state)
@@ -166,7 +168,11 @@ class Resumption {
 
   std::vector<std::string> notes() const {
     std::vector<std::string> notes{"--resume takes from the source: " + some_of(taken_, 12)};
-    if (assumes_order_) {
+    if (assumes_order_ && target_.state.is_live) {
+      notes.emplace_back(
+          "the saved optimizer has no parameter names, so it is taken to have listed its "
+          "parameters in the same way as the live one, with the same weights frozen");
+    } else if (assumes_order_) {
       notes.emplace_back(
           "an optimizer without parameter names is linked by order and shape, which holds if each "
           "of its groups was listed in the order of model.parameters(), and the same weights are "
@@ -196,10 +202,12 @@ class Resumption {
   void pair_item(std::size_t index) {
     const TrainingItem& item = source_.state.items[index];
     const std::optional<std::size_t> to = target_.counterpart(item, source_);
+    const bool is_live = target_.state.is_live;
+    if (is_live && (!to || item.optimizers.size() != 1)) return;
     // A tensor that both sides have is grafted like any other.
     if (source_.checkpoint.find(item.name) != nullptr && to) return;
     const TrainingItem& other = to ? target_.state.items[*to] : item;
-    if (item.kind == Kind::optimizer &&
+    if (item.kind == Kind::optimizer && !is_live &&
         (!to || other.is_list != item.is_list || other.optimizers.size() != item.optimizers.size()))
       throw invalid_argument("--resume finds no place in the target for {}", in_quotes(item.name));
     for (std::size_t i = 0; i < item.optimizers.size(); ++i) {
@@ -209,8 +217,35 @@ class Resumption {
                         handover_.items.size()});
     }
     taken_.push_back(item.name);
-    replaced_.push_back(other.name);
+    // A live model may have a part of the optimizer's name.
+    replaced_.push_back(is_live ? other.name + ".state" : other.name);
     handover_.items.push_back({index, to});
+  }
+
+  Error unpaired_live() const {
+    std::vector<std::string> names;
+    for (const TrainingItem& item : source_.state.items) {
+      for (const OptimizerState& optimizer : item.optimizers) names.push_back(optimizer.name);
+    }
+    return invalid_argument(
+               "the source's optimizers are {}. Give each live one under its key in the file, as "
+               "optimizer={{KEY: optimizer}}. One in a list of several cannot be restored",
+               some_of(names))
+        .in_file(source_.checkpoint.traits().path);
+  }
+
+  /// The live optimizer shows how the training script lists parameters. A plan of the weights alone
+  /// says which of the source's those were.
+  void link_by_live_target(Pair& pair, const GraftOptions& options) const {
+    const Checkpoint& source = source_.checkpoint;
+    const Checkpoint weights(entries_outside(source, taken_), source.traits());
+    std::optional<Plan> plan;
+    pair.to.link_by_names();
+    pair.from.link_as_predecessor(pair.to, [&](const Entry& weight) {
+      if (!plan) plan.emplace(source, apply_edits(weights, options.edits), bare_target(), options);
+      const Entry* edited = plan->decision_on(plan->target.at(weight.name)).counterpart;
+      return edited != nullptr ? source.find(edited->origin.view()) : nullptr;
+    });
   }
 
   void link_target(Pair& pair, const Plan& plan) {
@@ -334,11 +369,14 @@ ResumedRun prepare_to_resume(const Checkpoint& source, const Checkpoint& target,
     return entry.role == Role::slot && !entry.variable.empty();
   });
   std::optional<TrainingState> state = has_named_slots ? std::nullopt : training_state_of(source);
+  // For a live optimizer, a source with nothing to hand over is an error.
+  if (!state && has_live_optimizers(target)) state.emplace();
   if (!state) return {apply_edits(source, options.edits, Overflow::fail), target};
 
   Resumption resumption({source, std::move(*state), "source"},
                         {target, training_state_of(target).value_or(TrainingState()), "target"});
-  const Plan weights(source, apply_edits(resumption.linked_source(), options.edits, Overflow::fail),
+  const Checkpoint linked_source = resumption.linked_source(options);
+  const Plan weights(source, apply_edits(linked_source, options.edits, Overflow::fail),
                      resumption.bare_target(), options);
   const Checkpoint linked_target = resumption.linked_target(weights);
   return {weights.source, linked_target, resumption.notes(),
