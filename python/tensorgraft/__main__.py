@@ -1,4 +1,4 @@
-"""The command, with object stores and clusters. The native program hands over to it for those."""
+"""The command, for what the native program hands over: stores, clusters and configs as targets."""
 
 import contextlib
 import functools

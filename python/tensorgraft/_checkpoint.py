@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import functools
 import json
 import operator
 import os
@@ -10,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 from tensorgraft import _arrays, _core, _inputs, errors
 from tensorgraft._audit import Check
 from tensorgraft._cluster import run_job
+from tensorgraft._live_tensorflow import TensorFlowVariables
+from tensorgraft._live_torch import config_of
 from tensorgraft._options import (
     Framework,
     Globs,
@@ -28,7 +31,7 @@ if TYPE_CHECKING:
 
     from typing_extensions import Unpack
 
-# A path, a Checkpoint, a mapping of names to arrays or tensors, or a torch module.
+# A path, a Checkpoint, a mapping of names to arrays or tensors, a torch module or a Keras model.
 Source = Any
 Sizes = int | str | Sequence[int | None]
 # The sides of a grid, as `(14, 14)` or "14x14", or the length of a sequence.
@@ -375,20 +378,38 @@ def open(source: Source) -> Checkpoint:
     """Opens a checkpoint of any format, reading only its index and running no code from it.
 
     `source` is any path that the command takes. It may also be a mapping of names to NumPy arrays
-    or torch tensors, or a torch module; the checkpoint then refers to their memory.
+    or torch tensors, a torch module or a Keras model; the checkpoint then refers to their memory.
     """
     if isinstance(source, Checkpoint):
         return source
+    if _inputs.is_keras_model(source):
+        return Checkpoint(TensorFlowVariables(source, None, random_state=False).checkpoint())
     if _inputs.is_torch_module(source):
-        source = _inputs.tensors_in(source.state_dict())
+        tensors = _inputs.tensors_in(source.state_dict())
+        return Checkpoint(_inputs.checkpoint_of(tensors, config_of(source)))
     if isinstance(source, Mapping):
         return Checkpoint(_inputs.checkpoint_of(source))
+    core, place = _open_path(os.fsdecode(source), _core.Checkpoint.open)
+    return Checkpoint(core, (place, []))
+
+
+def open_target(target: Source, source: Checkpoint) -> Checkpoint:
+    """Like `open`, but a config alone stands for its model. `source` may name its class."""
+    if not isinstance(target, str | bytes | os.PathLike):
+        return open(target)
+    core, place = _open_path(os.fsdecode(target), lambda at: _core.open_target(at, source._core))
+    return Checkpoint(core, (functools.partial(open_target, place, source), []))
+
+
+def _open_path(
+    path: str, opener: Callable[[str], _core.Checkpoint]
+) -> tuple[_core.Checkpoint, str]:
     try:
-        core = _core.Checkpoint.open(os.fsdecode(source))
+        core = opener(path)
     except errors.NotFoundError as error:
         raise errors._as(errors.MissingFileError, error) from None
     errors._warn(core.notes)
-    return Checkpoint(core, (_place_of(core, os.fsdecode(source)), []))
+    return core, _place_of(core, path)
 
 
 def load(

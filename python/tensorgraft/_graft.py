@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorgraft import _core, errors
 from tensorgraft._audit import Check, Choice, audit_of
-from tensorgraft._checkpoint import Checkpoint, Origin, SaveResult, Source, open
+from tensorgraft._checkpoint import Checkpoint, Origin, SaveResult, Source, open, open_target
 from tensorgraft._cluster import portable
 from tensorgraft._options import GraftOptions, PathLike, SaveOptions, graft_options_of, listed
 
@@ -112,9 +112,11 @@ class Graft:
 def graft(src: Source, into: Source, **options: Unpack[GraftOptions]) -> Graft:
     """Plans `into` with the values of `src` in it. Each is anything that `open` takes.
 
-    The options are those of `tensorgraft graft`. An incomplete plan raises only once it is saved.
+    `into` may also be a transformers config.json, or a folder that has one and no weights. The
+    options are those of `tensorgraft graft`. An incomplete plan raises only once it is saved.
     """
-    source, target, kept = open(src), open(into), portable(options)
+    source = open(src)
+    target, kept = open_target(into, source), portable(options)
     core = _core.Graft.plan(source._core, target._core, graft_options_of(options | kept))
     plan = Graft(
         core, functools.partial(_grafted, source, target, kept), listed(kept.get("accept"))

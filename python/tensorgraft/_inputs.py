@@ -22,6 +22,14 @@ def is_torch_module(value: object) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
 
 
+def is_keras_model(value: object) -> bool:
+    """True for any layer of Keras 3 or tf_keras. On the torch backend it is a torch module too."""
+    return any(
+        kind.__name__ == "Layer" and kind.__module__.partition(".")[0] in ("keras", "tf_keras")
+        for kind in type(value).__mro__
+    )
+
+
 def tensors_in(state: object, name: str = "") -> dict[str, Any]:
     """The tensors of a state dict, also those in its dicts and tuples, named as in a torch file."""
     if is_torch(state):

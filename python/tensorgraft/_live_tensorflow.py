@@ -1,4 +1,4 @@
-"""TensorFlow variables as the target of a graft."""
+"""TensorFlow variables or a Keras model as one side of a graft."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tensorgraft import _core, _inputs
+from tensorgraft import _core, _inputs, _live_keras
 from tensorgraft._options import Framework
 from tensorgraft._tensor import dtype_name
 from tensorgraft.errors import Error, InvalidArgumentError
@@ -41,7 +41,10 @@ def is_in_graph(variable: Any) -> bool:
     return hasattr(initializer, "graph")
 
 
-def by_name(model: Any) -> dict[str, list[Any]]:
+def by_name(model: Any, *, random_state: bool = True) -> dict[str, list[Any]]:
+    """The parts of each variable. `random_state` keeps the seeds of a Keras model's layers."""
+    if _inputs.is_keras_model(model):
+        model = _live_keras.variables_of(model, random_state=random_state)
     variables = flatten(
         model.values() if isinstance(model, Mapping) else getattr(model, "variables", model)
     )
@@ -72,8 +75,9 @@ def spec_of(graph: Any) -> _core.Checkpoint | None:
 class TensorFlowVariables:
     framework: Framework = "numpy"
 
-    def __init__(self, model: Any, session: Any) -> None:
-        self._parts = by_name(model)
+    def __init__(self, model: Any, session: Any, *, random_state: bool = True) -> None:
+        self._model = model
+        self._parts = by_name(model, random_state=random_state)
         self._session = session
         if session is None and any(map(is_in_graph, flatten(self._parts.values()))):
             self._session = sys.modules["tensorflow"].compat.v1.get_default_session()
@@ -105,6 +109,8 @@ class TensorFlowVariables:
                 _core.entry(name, tensor, 0, [(i.var_offset, i.var_shape) for i in infos])
             )
         checkpoint = _core.Checkpoint.of(entries)
+        if _inputs.is_keras_model(self._model):
+            checkpoint = checkpoint.with_automatic_names(_live_keras.automatic_names(self._model))
         graph = self._session and spec_of(self._session.graph)
         return checkpoint.with_facts_of(graph) if graph else checkpoint
 

@@ -1,4 +1,4 @@
-"""A torch module as the target of a graft."""
+"""A torch module as one side of a graft."""
 
 from __future__ import annotations
 
@@ -24,6 +24,19 @@ def replaced(value: Any, name: str, new: Mapping[str, Any]) -> Any:
     return new.get(name, value)
 
 
+def config_of(module: Any) -> str:
+    """A transformers model's settings, such as its heads and its classes, as JSON, or empty."""
+    to_json = getattr(getattr(module, "config", None), "to_json_string", None)
+    config = json.loads(to_json()) if to_json else {}
+    # A config names its class only once it has been saved.
+    if config and hasattr(type(module), "config_class"):
+        config["architectures"] = [type(module).__name__]
+    adapter = getattr(module, "active_peft_config", None)
+    if adapter is not None and hasattr(adapter, "to_dict"):
+        config["peft_config"] = adapter.to_dict()
+    return json.dumps(config, default=str) if config else ""
+
+
 class TorchModule:
     framework: Framework = "torch"
 
@@ -39,18 +52,7 @@ class TorchModule:
         self._pending: dict[str, Any] = {}
 
     def checkpoint(self) -> _core.Checkpoint:
-        # A transformers model has its settings, such as its heads and its classes.
-        to_json = getattr(getattr(self._module, "config", None), "to_json_string", None)
-        config = json.loads(to_json()) if to_json else {}
-        # A config names its class only once it has been saved.
-        if config and hasattr(type(self._module), "config_class"):
-            config["architectures"] = [type(self._module).__name__]
-        adapter = getattr(self._module, "active_peft_config", None)
-        if adapter is not None and hasattr(adapter, "to_dict"):
-            config["peft_config"] = adapter.to_dict()
-        return _inputs.checkpoint_of(
-            self._tensors, json.dumps(config, default=str) if config else ""
-        )
+        return _inputs.checkpoint_of(self._tensors, config_of(self._module))
 
     def assign(self, values: Mapping[str, Any]) -> None:
         torch = sys.modules["torch"]

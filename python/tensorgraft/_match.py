@@ -5,7 +5,7 @@ import os
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorgraft import _core
-from tensorgraft._checkpoint import Source, open
+from tensorgraft._checkpoint import Source, open, open_target
 from tensorgraft._options import JobOptions, PathLike, job_of
 
 if TYPE_CHECKING:
@@ -88,7 +88,8 @@ def match(
 ) -> Match:
     """Infers the edits that make `src` fit `target`. Each is anything that `open` takes.
 
-    With `values=False` it goes by names and shapes alone.
+    `target` may also be a transformers config, as in `graft`. With `values=False` it goes by names
+    and shapes alone.
     """
-    job = job_of(options, JobOptions)
-    return Match(_core.Match.infer(open(src)._core, open(target)._core, values, job))
+    job, source = job_of(options, JobOptions), open(src)
+    return Match(_core.Match.infer(source._core, open_target(target, source)._core, values, job))
