@@ -19,6 +19,7 @@ from support import tf_judge
 from support.command import PROGRAM, ROOT, error_of, run
 from support.manual import BLOCK, PAGES, blocks_in, commands_in, help_texts
 from support.servers import Server
+from support.tiny_models import llama
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
@@ -57,6 +58,7 @@ def write_torch_inputs():
     for name, model in {"last": network(), "new": network("encoder", 5)}.items():
         optimizer = torch.optim.Adam(model.named_parameters())
         torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, f"{name}.pt")
+    llama("llama", vocab_size=32000, hidden_size=8)
     os.mkdir("quantized")
     codes = torch.ones(4, 4).to(torch.float8_e4m3fn)
     save_file({"fc.weight": codes, "fc.weight_scale": torch.ones(1)}, "quantized/model.safetensors")
