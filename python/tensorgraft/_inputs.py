@@ -23,7 +23,7 @@ def is_torch_module(value: object) -> bool:
 
 
 def is_keras_model(value: object) -> bool:
-    """True for any layer of Keras 3 or tf_keras. On Keras's torch backend it is a torch module too."""
+    """True for any layer of Keras 3 or tf_keras. On the torch backend it is a torch module too."""
     return any(
         kind.__name__ == "Layer" and kind.__module__.partition(".")[0] in ("keras", "tf_keras")
         for kind in type(value).__mro__
