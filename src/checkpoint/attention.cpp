@@ -12,6 +12,7 @@ namespace {
 
 struct KnownLayout {
   std::string_view library;
+  /// Empty for all.
   std::string_view model_types;
   RotaryLayout rotary;
   QkvLayout qkv = QkvLayout::unknown;
@@ -28,6 +29,8 @@ constexpr auto known_layouts = std::to_array<KnownLayout>({
      RotaryLayout::pairs},
     {"transformers", "bloom", RotaryLayout::none, QkvLayout::by_head},
     {"transformers", "gpt2", RotaryLayout::none, QkvLayout::in_order},
+    {"meta", "", RotaryLayout::pairs},
+    {"gguf", "", RotaryLayout::unknown, QkvLayout::in_order},
     {"gguf", "llama baichuan internlm2 cohere2 olmo granite", RotaryLayout::pairs},
     {"gguf",
      "qwen2 qwen2moe qwen3 qwen3moe gemma gemma2 gemma3 phi2 phi3 stablelm olmo2 starcoder2 "
@@ -61,15 +64,14 @@ AttentionLayout::AttentionLayout(const Settings* settings) {
   key_heads = settings->key_value_heads.value_or(heads);
   head_size = settings->head_size.value_or(settings->width.value_or(0) / heads);
   rotary_size = rotary_size_in(*settings, head_size);
-  if (settings->library == "meta") rotary = RotaryLayout::pairs;
   for (const KnownLayout& known : known_layouts) {
     if (known.library != settings->library ||
-        !is_among(settings->model_type, split(known.model_types, ' ')))
+        (!known.model_types.empty() &&
+         !is_among(settings->model_type, split(known.model_types, ' '))))
       continue;
-    rotary = known.rotary;
-    qkv = known.qkv;
+    if (known.rotary != RotaryLayout::unknown) rotary = known.rotary;
+    if (known.qkv != QkvLayout::unknown) qkv = known.qkv;
   }
-  if (settings->library == "gguf") qkv = QkvLayout::in_order;
   const auto alibi = settings->behaviour.find("alibi");
   if (alibi != settings->behaviour.end() && alibi->second == "true") rotary = RotaryLayout::none;
 }

@@ -96,6 +96,13 @@ def leaf_of(operand: Any, function: Any, arguments: Any, keywords: dict[str, Any
     return Leaf.weight if kind in (Kind.dense, Kind.lookup, Kind.recurrent) else None
 
 
+def leaves_in(name: str, operands: int) -> Sequence[Leaf | None]:
+    """What arithmetic on weights alone shows: `sqrt(variance)`, and `bias - mean * scale`."""
+    if name in ("sub", "__sub__") and operands == 2:
+        return Leaf.bias, Leaf.mean
+    return [Leaf.variance if name in ("sqrt", "rsqrt") else None] * operands
+
+
 def output_axis(operand: Any, name: str, arguments: Any) -> int | None:
     """The axis of a matrix or a filter along which its outputs lie."""
     if name == "einsum" and isinstance(arguments[0], str):

@@ -33,6 +33,8 @@ class Weight(NamedTuple):
     # Several if it is tied.
     names: list[str]
     is_buffer: bool
+    # What the arithmetic on it shows, in a batch norm that is written out.
+    leaf: _core.Leaf | None = None
 
     def name_in(self, module: str) -> str:
         return next((name for name in self.names if name.startswith(module + ".")), self.names[0])
@@ -114,7 +116,12 @@ class Tracer(TorchFunctionMode):
 
     def _derive(self, function: Any, args: Any, kwargs: Any, operands: list[torch.Tensor]) -> Any:
         result = self._call(function, args, kwargs)
-        weights = {id(w.tensor): w for operand in operands for w in self._weights_of(operand)}
+        weights: dict[int, Weight] = {}
+        leaves = operations.leaves_in(function.__name__, len(operands))
+        for operand, leaf in zip(operands, leaves, strict=True):
+            for weight in self._weights_of(operand):
+                known = leaf if weight.leaf is None else weight.leaf
+                weights.setdefault(id(weight.tensor), weight._replace(leaf=known))
         for at, tensor in enumerate(flat([result])):
             if tensor.is_floating_point() and not any(tensor is operand for operand in operands):
 
@@ -144,7 +151,9 @@ class Tracer(TorchFunctionMode):
             leaf = operations.leaf_of(operand, function, args, kwargs)
             for weight in self._weights_of(operand):
                 name = weight.name_in(module)
-                rows.setdefault(name, (name, leaf, weight.is_buffer))
+                rows.setdefault(
+                    name, (name, weight.leaf if leaf is None else leaf, weight.is_buffer)
+                )
                 if self._recorder is not None:
                     self._recorder.note_dtype(weight.tensor)
                 if inputs_first is None:

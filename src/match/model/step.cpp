@@ -73,10 +73,11 @@ Step reorder_step(std::size_t axis, std::span<const std::size_t> order) {
   return recut_step(axis, {.order = {order.begin(), order.end()}});
 }
 
-Step rotary_step(std::size_t axis, std::int64_t heads, std::int64_t rotated, RotaryLayout layout) {
+Step rotary_step(std::size_t axis, std::int64_t heads, std::int64_t rotated, RotaryLayout layout,
+                 bool is_filter) {
   return {Step::Kind::rearrange,
-          formatted("rotary < {}{}{} {}", axis > 0 ? formatted("{}/", axis) : "", heads,
-                    rotated > 0 ? formatted(":{}", rotated) : "", name_of(layout))};
+          formatted("rotary < {}{}{} {}", axis > 0 || is_filter ? formatted("{}/", axis) : "",
+                    heads, rotated > 0 ? formatted(":{}", rotated) : "", name_of(layout))};
 }
 
 Step fused_step(std::size_t axis, const AttentionLayout& from, const AttentionLayout& to) {

@@ -53,8 +53,10 @@ Step recut_step(std::size_t axis, const Recut& recut);
 /// Cuts one axis into equal parts, and joins those in another order.
 Step reorder_step(std::size_t axis, std::span<const std::size_t> order);
 
-/// The rows of `heads` heads, of which `rotated` each rotate; 0 is all.
-Step rotary_step(std::size_t axis, std::int64_t heads, std::int64_t rotated, RotaryLayout layout);
+/// The rows of `heads` heads, of which `rotated` each rotate; 0 is all. The edit takes the first
+/// axis of a vector or a matrix by default, and must be told that of a filter.
+Step rotary_step(std::size_t axis, std::int64_t heads, std::int64_t rotated, RotaryLayout layout,
+                 bool is_filter = false);
 /// Gives a fused layer of queries, keys and values the layout `to`. Both know their heads.
 Step fused_step(std::size_t axis, const AttentionLayout& from, const AttentionLayout& to);
 

@@ -1,19 +1,41 @@
 #include "port/compare/alignment.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
+#include <set>
+#include <tuple>
 
 namespace tensorgraft::porting {
+namespace {
+
+/// The tensors within a site of several operations, such as a product before its bias is added.
+std::set<std::size_t> unfinished_origins(const Run& run) {
+  std::set<std::size_t> origins;
+  for (const Operation& operation : run.trace.operations)
+    origins.insert(run.trace.nodes[operation.output].origin);
+  for (const Site& site : run.sites.all()) origins.erase(run.trace.nodes[site.output].origin);
+  return origins;
+}
+
+}  // namespace
 
 Alignment::Alignment(const Run& reference_run, const Run& port_run, const Tolerance& tolerance)
     : reference(reference_run), port(port_run) {
   const std::vector<Operation>& operations = port.trace.operations;
+  const std::array unfinished{unfinished_origins(reference), unfinished_origins(port)};
   std::size_t depth = 0;
   std::size_t near = 0;
   for (std::size_t node = 0; node < port.trace.nodes.size(); ++node) {
     while (depth < operations.size() && operations[depth].output <= node) ++depth;
     tolerances_.push_back(tolerance.at(depth));
     sightings_.push_back(recognise(reference.trace, port.trace.at(node), tolerances_.back(), near));
+    // Otherwise a layer that has lost its bias would pass for right.
+    if (!unfinished[1].contains(port.trace.nodes[node].origin)) {
+      std::erase_if(sightings_.back().nodes, [&](const auto& one) {
+        return unfinished[0].contains(reference.trace.nodes[one.first].origin);
+      });
+    }
     if (sightings_.back()) near = sightings_.back().closest().first;
   }
 }

@@ -19,6 +19,17 @@ Activation values_of(const Tensor& tensor) {
   return {tensor.shape(), {values.begin(), values.end()}};
 }
 
+Activation affine(const Activation& given, double factor, double offset) {
+  std::vector<float> values = given.values;
+  for (float& value : values) value = static_cast<float>((value * factor) + offset);
+  return {given.shape, std::move(values)};
+}
+
+double tolerance_of_weights(const Alignment& alignment) {
+  return std::max({Tolerance::finest, 2 * rounding_of(alignment.reference.trace.coarsest),
+                   2 * rounding_of(alignment.port.trace.coarsest)});
+}
+
 /// One leaf of both sites, with the reference's laid out as the port's is.
 std::optional<matching::Sides<Activation>> tensors_at(const Site& wanted, const Site& site,
                                                       Leaf leaf) {
@@ -34,9 +45,7 @@ std::optional<matching::Sides<Activation>> tensors_at(const Site& wanted, const 
 /// The number that `got` is `wanted` times, or plus, if there is one.
 std::string relation_between(const Activation& wanted, const Activation& got, double tolerance) {
   const auto holds = [&](double factor, double offset) {
-    std::vector<float> values = wanted.values;
-    for (float& value : values) value = static_cast<float>((value * factor) + offset);
-    return closest_by_shape({wanted.shape, std::move(values)}, got).error <= tolerance;
+    return closest_by_shape(affine(wanted, factor, offset), got).error <= tolerance;
   };
   if (wanted.values.size() != got.values.size() || got.has_nan) return "";
   if (got.length == 0) return "is all zeros";
@@ -88,14 +97,41 @@ bool has_same_values(const Alignment& alignment, const Site& site) {
                                         values_of(site.main().entry->tensor), Tolerance::finest);
 }
 
+std::string cause_in_weights(const Alignment& alignment, const Site& site) {
+  const double tolerance = tolerance_of_weights(alignment);
+  for (const Leaf leaf : {Leaf::weight, Leaf::bias}) {
+    if (site.at(leaf) == nullptr || (!site.is_vector() && !site.recurs) || site.is_buffer) continue;
+    const Activation own = values_of(site.at(leaf)->entry->tensor);
+    // Norms may be stored less one, and Keras adds up the two biases of torch's recurrent layers.
+    const double offset = site.is_vector() && leaf == Leaf::weight ? 1 : 0;
+    bool has_rival = false;
+    bool is_known = false;
+    for (const Site& other : alignment.reference.sites.all()) {
+      const Weight* weight = other.at(leaf);
+      if (is_known || weight == nullptr || alignment.reference.sites.first_use(weight) != &other ||
+          weight->entry->tensor.elements() != std::ssize(own.values) ||
+          other.recurs != site.recurs ||
+          (leaf == Leaf::bias && contains(site.main().entry->name + other.main().entry->name, "/")))
+        continue;
+      has_rival = true;
+      const Activation values = values_of(weight->entry->tensor);
+      for (const double added : {0.0, offset, -offset})
+        is_known |= may_agree(affine(values, 1, added), own, tolerance);
+    }
+    if (has_rival && !is_known)
+      return formatted("its {} has values that the reference lacks",
+                       leaf == Leaf::bias ? "bias" : "weight");
+  }
+  return "";
+}
+
 std::string cause_in_site(const Alignment& alignment, const Site& site) {
   constexpr std::array nouns{"weight", "bias", "running mean", "running variance"};
   const Site* wanted = alignment.counterpart_of(site);
   if (wanted == nullptr ||
       (site.state != nullptr && site.layer.orientation != wanted->layer.orientation))
     return "some of its outputs are none of the reference's, so its weight or its bias is wrong";
-  const double tolerance =
-      std::max(Tolerance::finest, 2 * rounding_of(alignment.port.trace.coarsest));
+  const double tolerance = tolerance_of_weights(alignment);
   for (const Leaf leaf : {Leaf::weight, Leaf::bias, Leaf::mean, Leaf::variance}) {
     const char* noun = nouns.at(static_cast<std::size_t>(leaf));
     if ((wanted->at(leaf) == nullptr) != (site.at(leaf) == nullptr))

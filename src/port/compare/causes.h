@@ -20,6 +20,11 @@ std::string cause_in_code(const Alignment& alignment, std::span<const Site* cons
 /// Whether it gives the reference's values, but with its features in another order.
 bool is_reordered(const Alignment& alignment, const Site& site);
 
+/// Why a vector or a recurrent layer is wrong by its weights alone: the reference has tensors of
+/// their size, but none with their values. Empty if it has. This serves where no input is
+/// recognised.
+std::string cause_in_weights(const Alignment& alignment, const Site& site);
+
 /// Whether its weight has the values of its counterpart's, in any order.
 bool has_same_values(const Alignment& alignment, const Site& site);
 

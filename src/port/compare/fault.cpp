@@ -122,6 +122,14 @@ class FaultFinder {
   }
 
   Fault in_call(const Call& call) const {
+    for (const Site& site : sites_) {
+      if (!is_suspect_[site.output] || site.last_operation < call.first_operation ||
+          (site.last_operation >= call.end_operation && !site.recurs) ||
+          alignment_.port.sites.first_use(&site.main()) != &site)
+        continue;
+      if (std::string cause = cause_in_weights(alignment_, site); !cause.empty())
+        return at(site, std::move(cause));
+    }
     const auto first_wrong = std::ranges::find_if(sites_, [&](const Site& site) {
       return site.last_operation >= call.first_operation &&
              site.last_operation < call.end_operation && site.mixes() && is_suspect_[site.input];

@@ -31,11 +31,11 @@ std::vector<Layout> readings_of(const LayoutQuestion& question, std::int64_t hea
   }
   if (parts.size() > 1) return readings;
   const std::int64_t rows = parts[0];
-  if (rows % 4 == 0 && head_size == 1) add(0, Shape(4, rows / 4), 4);
+  if (rows % 4 == 0 && head_size == 1) add(0, Shape(4, rows / 4), question.has_gates ? 0 : 4);
   for (std::int64_t keys = head_size; 3 * keys <= rows; keys += head_size) {
     const std::int64_t queries = rows - (2 * keys);
     if (queries % keys != 0 || (queries != keys && question.head_sizes.empty())) continue;
-    const double cost = queries == question.inputs ? 0 : 2;
+    const double cost = queries == question.inputs || question.has_gates ? 0 : 2;
     add(0, {queries, keys, keys}, cost);
     if (queries == keys) continue;
     add(0, {keys, queries, keys}, cost + 1);
@@ -179,7 +179,9 @@ std::vector<Layout> layouts_for(const LayoutQuestion& question) {
   return layouts;
 }
 
-void Layout::apply(matching::Recipe& recipe) const {
+void Layout::apply(matching::Link& link) const {
+  const bool is_filter = link.targets[0]->shape().size() > 2;
+  matching::Recipe& recipe = link.own_transform().recipe;
   const std::size_t axis = recipe.axis;
   const bool is_split = recipe.after.size() > 1;
   const std::size_t parts = is_split ? recipe.after.size() : recipe.before.size();
@@ -190,7 +192,7 @@ void Layout::apply(matching::Recipe& recipe) const {
   };
   std::vector<Steps> steps(roles.size());
   for (std::size_t role = 0; role < roles.size(); ++role) {
-    if ((rotating >> role & 1U) != 0) steps[role] = {rotation.step(axis, roles[role])};
+    if ((rotating >> role & 1U) != 0) steps[role] = {rotation.step(axis, roles[role], is_filter)};
   }
   if (cut && parts == 1)
     return add(false, 0,

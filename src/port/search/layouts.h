@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "match/model/form.h"
+#include "match/layout/link.h"
 #include "port/search/option.h"
 
 // The orders in which two models may keep the outputs of one layer.
@@ -19,8 +19,8 @@ struct Rotation {
   RotaryLayout layout = RotaryLayout::none;
 
   auto operator<=>(const Rotation&) const = default;
-  matching::Step step(std::size_t axis, std::int64_t rows) const {
-    return matching::rotary_step(axis, rows / head_size, rotated, layout);
+  matching::Step step(std::size_t axis, std::int64_t rows, bool is_filter = false) const {
+    return matching::rotary_step(axis, rows / head_size, rotated, layout, is_filter);
   }
 };
 
@@ -36,6 +36,8 @@ struct LayoutQuestion {
   bool has_later_sibling = false;
   /// That of an earlier sibling, which still lacks its partner.
   Rotation pending{};
+  /// Whether it may make the gates of a recurrent layer.
+  bool has_gates = false;
 
   auto operator<=>(const LayoutQuestion&) const = default;
 };
@@ -54,8 +56,8 @@ struct Layout : Option {
   /// A bit for each role that gets the rotation.
   unsigned rotating = 0;
 
-  /// Adds the layout to the recipe of a weight or of its bias.
-  void apply(matching::Recipe& recipe) const;
+  /// Adds the layout to the link of a weight or of its bias.
+  void apply(matching::Link& link) const;
 };
 
 /// The likeliest first.

@@ -51,13 +51,15 @@ Links links_of(const Pairing& pairing, Pairings& pairings, const Links& made) {
   Links links;
   for (const Leaf leaf : pairing.sources.empty() ? std::span<const Leaf>() : matching::leaves) {
     const matching::Fit* fit = pairings.fit(pairing, leaf);
-    if (fit == nullptr) {
+    const matching::Recipe* recipe = fit != nullptr ? &fit->recipe : nullptr;
+    if (leaf == Leaf::weight && pairing.of_weight) recipe = &*pairing.of_weight;
+    if (recipe == nullptr) {
       if (leaf != Leaf::bias || links.empty()) continue;
       if (std::optional<Link> bias = bias_with_gaps(pairing, links[0].recipe()))
         links.push_back(*bias);
       continue;
     }
-    Link link{{}, {}, shown_by_running(fit->recipe)};
+    Link link{{}, {}, shown_by_running(*recipe)};
     for (const Site* site : pairing.sources) link.sources.push_back(site->at(leaf));
     for (const Site* site : pairing.targets) link.targets.push_back(site->at(leaf));
     if (!std::ranges::all_of(link.targets, &Weight::is_free)) continue;

@@ -5,6 +5,7 @@
 
 #include "match/layout/layout.h"
 #include "match/model/numbered.h"
+#include "port/search/patches.h"
 
 namespace tensorgraft::porting {
 namespace {
@@ -16,7 +17,7 @@ constexpr std::size_t most_singles = 6;
 constexpr std::size_t most_neighbours = 6;
 constexpr std::size_t most_parts = 4;
 
-enum Labels : std::uint8_t { as_it_is, single, joined, cut, as_matched };
+enum Labels : std::uint8_t { as_it_is, single, joined, cut, patches, as_matched };
 
 bool is_matrix(const Site& site) { return matching::long_axes(site.main().shape()) > 1; }
 
@@ -89,7 +90,7 @@ bool Pairings::add(Pairing pairing) {
   const Site& target = *pairing.targets[0];
   if (found->is_unusual && source.is_orientation_known && target.is_orientation_known)
     pairing.cost += 4;
-  if (source.mixes() != target.mixes() || source.is_buffer != target.is_buffer) pairing.cost += 2;
+  if (source.mixes() != target.mixes()) pairing.cost += 2;
   for (const Leaf leaf : {Leaf::bias, Leaf::mean}) {
     if ((source.at(leaf) == nullptr) != (target.at(leaf) == nullptr)) pairing.cost += 0.5;
   }
@@ -108,8 +109,12 @@ bool Pairings::add(Pairing pairing) {
 Pairings::Candidates Pairings::candidates_at(const Position& position) const {
   Candidates candidates;
   for (const Site& site : sites_[0]->all()) {
-    if (!position.is_used[site.index] && is_matrix(site) == is_matrix(position.target))
-      candidates.push_back({&site, 0, position.input.has(site.input)});
+    const bool reads_input = position.input.has(site.input);
+    // A cell is used at every step of a sequence, and a tied table once more in another way.
+    const Site* first = sites_[0]->first_use(&site.main());
+    if (!position.is_used[site.index] && is_matrix(site) == is_matrix(position.target) &&
+        (first == &site || reads_input || first->kind != site.kind))
+      candidates.push_back({&site, 0, reads_input});
   }
   std::ranges::sort(candidates, {}, [&](const Candidate& one) {
     const std::size_t at = one.site->index;
@@ -130,19 +135,30 @@ void Pairings::add_singles(const Position& position, const Candidates& candidate
     std::size_t& count = counts[reads_input ? 1 : 0];
     if (site->elements() != target.elements() || count == most_singles) continue;
     const double place = static_cast<double>(count);
-    const double distance = std::min(0.1 * static_cast<double>(rank), 2.0);
+    const double distance = std::min(0.1 * static_cast<double>(rank), 2.0) +
+                            (site->is_buffer == target.is_buffer ? 0 : 2);
     Pairing pairing{{reads_input ? 0.5 * place : stranger + place + distance,
                      mixed(mixed(single, reads_input ? 1 : 0), count)},
                     {site},
                     {&target}};
     if (site->state != nullptr && target.state != nullptr) {
+      if ((site->state == &site->main()) != (target.state == &target.main())) continue;
       pairing.links = matching::links_of_cell(models_, {{site->state}, {target.state}, nullptr});
-      if (!pairing.links.empty() &&
-          (site->state == &site->main()) != (target.state == &target.main()))
-        continue;
     }
     if (!pairing.links.empty()) found_.push_back(pairing);
     if (!pairing.links.empty() || add(pairing)) ++count;
+    if (target.index < 2 && site->index < 2 && !reads_input) add_patches(std::move(pairing));
+  }
+}
+
+/// The first layer of a vision model may be a convolution, or a dense layer on flattened patches.
+void Pairings::add_patches(Pairing pairing) {
+  pairing.cost += 0.5;
+  for (matching::Recipe& recipe : recipes_for_patches(*pairing.sources[0], *pairing.targets[0])) {
+    pairing.of_weight = std::move(recipe);
+    pairing.label = mixed(pairing.label, patches);
+    found_.push_back(pairing);
+    pairing.cost += 0.3;
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -24,6 +25,8 @@ struct Pairing : Option {
   std::vector<const Site*> targets{};
   /// Where the links are known already, as for a stack of experts. Their layout is not asked for.
   Links links{};
+  /// Where the shapes alone do not give the recipe of the weight.
+  std::optional<matching::Recipe> of_weight{};
 };
 
 /// What a trial knows when it comes to a site.
@@ -58,6 +61,7 @@ class Pairings {
 
   Candidates candidates_at(const Position& position) const;
   void add_singles(const Position& position, const Candidates& candidates, double stranger);
+  void add_patches(Pairing pairing);
   void add_joins(const Position& position, const Candidates& candidates, double stranger);
   void add_cuts(const Position& position, const Candidates& candidates, double stranger);
   void add_matched(const Position& position, double stranger);

@@ -29,7 +29,7 @@ std::vector<double> alibis_of(const Problem& problem, const Outcome& outcome) {
     if (site->is_unseen) continue;
     const bool is_open = outcome.inexact_form != 0 && site == outcome.visits.back().first;
     double& weight = is_right && !is_open ? nodes[site->input].right : nodes[site->input].wrong;
-    weight = std::max(weight, site->mixes() ? 1 : 0.2);
+    weight = std::max(weight, site->mixes() && !site->recurs ? 1 : 0.1);
   }
   for (const std::size_t output : trace.outputs) nodes[output].feeds_fault = outcome.has_outputs;
   for (std::size_t at = nodes.size(); at-- > 0;) {

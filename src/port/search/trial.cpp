@@ -40,8 +40,7 @@ class Trial {
     ++depth_;
     outcome_.work += work_of_operation;
     if (sites.empty()) return true;
-    const Sighting seen =
-        recognise(*problem_.traces[0], input, problem_.tolerance.at(depth_), node_);
+    const Sighting seen = sighting_of(*sites[0], input);
     for (const Site* site : sites) {
       if (site->kind != Operation::Kind::lookup)
         outcome_.work += static_cast<double>(site->elements());
@@ -57,6 +56,15 @@ class Trial {
         fill(*site, seen, input.width());
     }
     return true;
+  }
+
+  Sighting sighting_of(const Site& site, const Activation& input) const {
+    const double tolerance = problem_.tolerance.at(depth_);
+    Sighting seen = recognise(*problem_.traces[0], input, tolerance, node_);
+    if (site.is_vector() && !visited_.contains(&site))
+      seen.nodes.merge(
+          recognise(problem_.standardised, standardised(input), tolerance, node_).nodes);
+    return seen;
   }
 
   std::vector<const Site*> sites_of(const Operation& operation, const Activation& input) {
@@ -100,7 +108,7 @@ class Trial {
 
   /// One input that the reference lacks may be no fault, as when only one model pads it first.
   bool go_on(const Site& site) {
-    return !site.mixes() || siblings_ > 0 || ++misses_ < 2 ||
+    return !site.mixes() || site.recurs || siblings_ > 0 || ++misses_ < 2 ||
            choose(site, Topic::horizon, {0, 3}) == 1;
   }
 
@@ -152,9 +160,11 @@ class Trial {
       links[0].own_transform().recipe = turned;
 
     const std::optional<Shape> parts = parts_of(links);
-    if (!parts || (*parts)[0] < 2 || site.state != nullptr) return;
-    LayoutQuestion question{*parts, site.elements(), site.head_sizes, has_later_sibling(pairing),
-                            pending_};
+    if (!parts || (*parts)[0] < 2 ||
+        (site.state != nullptr && pairing.sources[0]->state != nullptr))
+      return;
+    LayoutQuestion question{*parts,   site.elements(), site.head_sizes, has_later_sibling(pairing),
+                            pending_, site.recurs};
     question.inputs /=
         pairing.targets.size() == 1
             ? std::reduce(parts->begin(), parts->end())
@@ -168,9 +178,11 @@ class Trial {
       known.options =
           std::make_shared<const std::vector<Option>>(known.layouts.begin(), known.layouts.end());
     }
+    // All matrices of a recurrent layer have their gates in one order.
+    if (site.recurs) form_ = (*parts)[0];
     const Layout& layout =
         known.layouts[choose(site, Topic::layout, known.options, pending_.head_size)];
-    for (Link& link : links) layout.apply(link.own_transform().recipe);
+    for (Link& link : links) layout.apply(link);
     if (layout.rotating == 0) return;
     rotation_ = layout.rotation;
     pending_ =
@@ -192,8 +204,7 @@ class Trial {
 
   /// Some models multiply by one plus a norm's weight.
   void offset_vector(const Site& site, Links& links) {
-    if (site.kind == Operation::Kind::lookup || site.kind == Operation::Kind::shift ||
-        matching::long_axes(site.main().shape()) > 1 || links[0].original != nullptr)
+    if (!site.is_vector() || site.kind == Operation::Kind::shift || links[0].original != nullptr)
       return;
     const std::size_t offset = choose(site, Topic::offset, {0, 1.5, 1.5});
     if (offset > 0)
@@ -207,16 +218,18 @@ class Trial {
     const auto found = seen.nodes.find(source.input);
     const Agreement* agreement = found != seen.nodes.end() ? &found->second : nullptr;
     const std::int64_t rows = site.elements();
-    if (agreement != nullptr && agreement->reorders_features(width)) {
-      if (choose(site, Topic::inputs, {0, 2}, 1) == 0)
-        reorder_inputs(links, site, problem_.targets, width, std::bind_front(step_for, *agreement));
-    } else if (agreement == nullptr && !site.mixes() && rotation_.head_size > 0 &&
-               rows % rotation_.head_size == 0 && choose(site, Topic::inputs, {0, 1}) == 0) {
-      // It lies between rotated queries and the next layer, as their norm does.
-      reorder_inputs(
-          links, site, problem_.targets, rows,
-          [&](const Shape& /*shape*/, std::size_t axis) { return rotation_.step(axis, rows); });
-    }
+    const bool is_reordered = agreement != nullptr && agreement->reorders_features(width);
+    // A vector that lies between rotated queries and the next layer is their norm.
+    const bool is_rotated = (agreement == nullptr || is_reordered) && site.is_vector() &&
+                            rotation_.head_size > 0 && rows % rotation_.head_size == 0;
+    if ((!is_reordered && !is_rotated) ||
+        choose(site, Topic::inputs, {0, 1.5}, is_reordered ? 1 : 0) == 1)
+      return;
+    reorder_inputs(links, site, problem_.targets, is_rotated ? rows : width,
+                   [&](const Shape& shape, std::size_t axis) {
+                     return is_rotated ? rotation_.step(axis, rows)
+                                       : step_for(*agreement, shape, axis);
+                   });
   }
 
   /// `variant` keeps apart the precedents of one form and one topic.
@@ -233,8 +246,15 @@ class Trial {
                                       options->begin());
     };
     std::size_t taken = position_of(outcome_.deviations, key);
-    if (taken < options->size()) precedents_[form] = (*options)[taken].label;
+    // Code that adds one to the weights of its norms does so whatever their size.
+    const std::uint64_t kind =
+        topic == Topic::offset ? static_cast<std::uint64_t>(site.kind) : form;
+    if (taken < options->size()) {
+      precedents_[form] = (*options)[taken].label;
+      precedents_.try_emplace(kind, precedents_[form]);
+    }
     if (taken == options->size()) taken = position_of(precedents_, form);
+    if (taken == options->size()) taken = position_of(precedents_, kind);
     if (taken == options->size()) taken = 0;
     outcome_.decisions.push_back({key, std::move(options), taken});
     return taken;
@@ -272,6 +292,15 @@ class Trial {
 };
 
 }  // namespace
+
+Trace standardised_inputs(const Sites& sites, const Trace& trace) {
+  Trace inputs;
+  inputs.nodes.resize(trace.nodes.size(), {{{0}, {}}, {}, 0});
+  for (const Site& site : sites.all()) {
+    if (site.is_vector()) inputs.nodes[site.input].activation = standardised(trace.at(site.input));
+  }
+  return inputs;
+}
 
 Outcome run_trial(Problem& problem, Deviations deviations) {
   return Trial(problem, std::move(deviations)).run();

@@ -26,6 +26,9 @@ struct Decision {
   std::size_t taken;
 };
 
+/// A trace with the same nodes, of which only the standardised inputs of vectors have values.
+Trace standardised_inputs(const Sites& sites, const Trace& trace);
+
 /// What all trials of one search share.
 struct Problem {
   Runner& port;
@@ -37,6 +40,10 @@ struct Problem {
   Pairings& pairings;
   Loader& loader;
   Tolerance tolerance;
+
+  /// Of the reference's nodes, those that its norms read. One model's weight may meet a tensor
+  /// before it is normalised, and the other's afterwards.
+  Trace standardised = standardised_inputs(sources, *traces[0]);
 
   struct Layouts {
     std::vector<Layout> layouts;

@@ -4,6 +4,8 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <numeric>
+#include <tuple>
 #include <utility>
 
 #include "base/box.h"
@@ -153,6 +155,20 @@ Activation::Activation(Shape sizes, std::vector<float> numbers)
     length += value * value;
   }
   length = std::sqrt(length);
+}
+
+Activation standardised(const Activation& activation) {
+  std::vector<float> values = activation.values;
+  const auto width = static_cast<std::size_t>(activation.width());
+  for (std::size_t start = 0; start < values.size(); start += width) {
+    const std::span row = std::span(values).subspan(start, width);
+    const double mean = std::accumulate(row.begin(), row.end(), 0.0) / static_cast<double>(width);
+    double squares = 0;
+    for (const double value : row) squares += (value - mean) * (value - mean);
+    const double scale = squares > 0 ? 1 / std::sqrt(squares) : 0;
+    for (float& value : row) value = static_cast<float>((value - mean) * scale);
+  }
+  return {activation.shape, std::move(values)};
 }
 
 double rounding_of(DType dtype) {

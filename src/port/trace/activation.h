@@ -27,6 +27,9 @@ struct Activation {
   bool has_nan = false;
 };
 
+/// Each row with a mean of 0 and a length of 1. A norm without its weights does not change that.
+Activation standardised(const Activation& activation);
+
 /// The relative error that rounding alone explains. It grows with the number of layers passed.
 class Tolerance {
  public:

@@ -35,7 +35,7 @@ Leaf likely_leaf(const Operation& operation, const Weight& weight, bool is_buffe
   if (matching::long_axes(weight.shape()) > 1 && weight.leaf != Leaf::bias) return Leaf::weight;
   if (!is_shift && operation.kind != Kind::other) return weight.leaf;
   if (!weight.layer->is_bare && (is_buffer || operation.operands.size() > 1)) return weight.leaf;
-  if (is_buffer) return is_shift ? Leaf::mean : Leaf::variance;
+  if (is_buffer && operation.operands.size() == 1 && is_shift) return Leaf::mean;
   return is_shift ? Leaf::bias : Leaf::weight;
 }
 
@@ -90,7 +90,9 @@ Sites::Sites(const matching::Model& model, const Trace& trace, bool merge_ties)
     const auto last = std::ranges::find_if(sites_.rbegin(), sites_.rend(), &Site::mixes);
     for (auto site = last; site != sites_.rend() && site - last < 8; ++site) {
       for (const std::int64_t size : operation.head_sizes) {
-        if (site->origin == last->origin && std::ranges::count(site->head_sizes, size) == 0)
+        if (site->origin == last->origin &&
+            matching::long_axes(site->main().shape()) < (site->kind == Kind::dense ? 5 : 3) &&
+            std::ranges::count(site->head_sizes, size) == 0)
           site->head_sizes.push_back(size);
       }
     }
@@ -131,9 +133,10 @@ bool Sites::extend_last(const Operation& operation, Weight* weight, Leaf leaf, s
   const bool is_next = last.last_operation + 1 == operations_ ||
                        (origin == last_origin_ && last.last_operation + 2 == operations_);
   const bool is_named_alike = last.main().layer == weight->layer;
-  const bool has_mean = starts_with_mean_ || last.at(Leaf::mean) != nullptr;
+  const bool has_statistics =
+      starts_with_mean_ || last.at(Leaf::mean) != nullptr || last.at(Leaf::variance) != nullptr;
   if (!goes_with(last, *weight) ||
-      !(is_named_alike || (is_next && (leaf == Leaf::bias || (has_mean && !last.mixes())))))
+      !(is_named_alike || (is_next && (leaf == Leaf::bias || (has_statistics && !last.mixes())))))
     return false;
   if (leaf == Leaf::weight && std::exchange(starts_with_mean_, false)) {
     place(last, Leaf::mean, &last.main());
@@ -168,6 +171,10 @@ void Sites::add(const Operation& operation, const Activation& input, std::size_t
                                  .is_unseen = origin == no_origin});
     place(site, Leaf::weight, weight);
     describe_layer(site, operation, input);
+    Site& earliest = sites_[first_use(weight)->index];
+    site.recurs =
+        site.kind == Kind::recurrent || (!is_new && site.mixes() && earliest.kind == site.kind);
+    earliest.recurs |= site.recurs;
     if (weight->layer->has(Leaf::count)) place(site, Leaf::count, &weight->layer->at(Leaf::count));
   };
   std::vector<std::tuple<Weight*, Leaf, bool>> others;

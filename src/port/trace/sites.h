@@ -38,6 +38,8 @@ struct Site {
   Weight* state = nullptr;
   /// Under weight norm, the length that goes with the weight.
   Weight* length = nullptr;
+  /// Whether it is a recurrent layer, or is used again and again as a cell's layers are.
+  bool recurs = false;
   bool is_buffer = false;
   /// Whether the trace lacks it, so that it has no nodes.
   bool is_unseen = false;
@@ -50,6 +52,9 @@ struct Site {
   bool mixes() const {
     using enum Operation::Kind;
     return kind == dense || kind == convolution || kind == recurrent;
+  }
+  bool is_vector() const {
+    return !mixes() && kind != Operation::Kind::lookup && matching::long_axes(main().shape()) < 2;
   }
   Features features_in(const Activation& activation) const;
 };
