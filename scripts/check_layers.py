@@ -21,7 +21,8 @@ LAYERS = [
     ["output"],
     ["edit"],
     ["match", "inspect", "redis"],
-    ["graft", "port", "embeddings"],
+    ["graft", "embeddings"],
+    ["port"],
     ["render", "compat"],
     ["cli"],
 ]

@@ -150,6 +150,7 @@ void bind_port(nb::module_& module) {
   nb::class_<Port>(module, "Port")
       .def_ro("objection", &Port::objection)
       .def_ro("errors", &Port::errors)
+      .def_ro("flags", &Port::flags)
       .def_ro("kept", &Port::kept)
       .def_ro("untested", &Port::untested)
       .def_ro("unused", &Port::unused)

@@ -84,6 +84,11 @@ class Port:
         return self._core.rules()
 
     @property
+    def flags(self) -> list[str]:
+        """The words that the command `graft` needs beside the rules. Mostly there are none."""
+        return self._core.flags
+
+    @property
     def errors(self) -> list[float]:
         """Of the outputs: for the given inputs, and for others if those could be made."""
         return self._core.errors
@@ -124,21 +129,21 @@ class Port:
         return f"<Port: {self._core.objection or 'ok'}>"
 
 
-def runner_of(model: Any, inputs: Any, adapt: Adapter | None) -> Runner:
+def runner_of(model: Any, inputs: Any, adapt: Adapter | None, widens: bool) -> Runner:
     if _inputs.is_keras_model(model):
         return KerasRunner(model, inputs, adapt)
     if not _inputs.is_torch_module(model):
         raise TypeError(f"only a torch module or a Keras model runs, not a {type(model).__name__}")
     from tensorgraft._running.torch_runner import TorchRunner
 
-    return TorchRunner(model, inputs, adapt)
+    return TorchRunner(model, inputs, adapt, widens)
 
 
 @contextlib.contextmanager
 def running(
-    reference: Any, model: Any, inputs: Any, adapt: Adapter | None
+    reference: Any, model: Any, inputs: Any, adapt: Adapter | None, *, widens: bool
 ) -> Iterator[tuple[Runner, Runner]]:
-    runners = runner_of(reference, inputs, None), runner_of(model, inputs, adapt)
+    runners = runner_of(reference, inputs, None, widens), runner_of(model, inputs, adapt, widens)
     with runners[0].borrowed(), runners[1].borrowed():
         if type(runners[0]) is not type(runners[1]):
             for runner in runners:
@@ -159,7 +164,7 @@ def compare(
     `inputs` is a tensor, a tuple of arguments or a dict of keywords. If the port takes other ones,
     `port_inputs` makes those from `inputs`. Both models are left as they were.
     """
-    with running(reference, port, inputs, port_inputs) as runners:
+    with running(reference, port, inputs, port_inputs, widens=False) as runners:
         return Comparison(_core.compare(*runners, tolerance))
 
 
@@ -175,7 +180,7 @@ def port(
 
     The arguments are those of `compare`. Unless the result is `ok`, the model is left as it was.
     """
-    with running(reference, model, inputs, port_inputs) as runners:
+    with running(reference, model, inputs, port_inputs, widens=True) as runners:
         found = Port(_core.port(*runners, tolerance))
         runners[1].keeps_weights = found.ok
     return found

@@ -1,17 +1,35 @@
 #include "port/port.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/format.h"
 #include "base/text.h"
+#include "checkpoint/lookup.h"
 #include "match/inference.h"
 #include "match/rules/rules_text.h"
 #include "port/completion.h"
 #include "port/search/search.h"
 #include "tensorgraft/edit.h"
+#include "tensorgraft/graft.h"
 
 namespace tensorgraft::porting {
 namespace {
+
+/// A glob for each name, which also stands for those that end alike if `names` has them all.
+std::vector<std::string> globs_for(const std::vector<std::string>& names, const Checkpoint& model) {
+  const std::set<std::string_view> wanted(names.begin(), names.end());
+  std::vector<std::string> globs;
+  for (const std::string& name : names) {
+    if (first_match(globs, name) != nullptr) continue;
+    const std::string ending = "*" + name.substr(name.find_last_of("0123456789") + 1);
+    const bool is_exact = std::ranges::all_of(model.entries(), [&](const Entry& entry) {
+      return wanted.contains(entry.name) || !glob_matches(ending, entry);
+    });
+    globs.push_back(is_exact ? ending : name);
+  }
+  return globs;
+}
 
 class Porter {
  public:
@@ -44,7 +62,7 @@ class Porter {
     const Trace wanted = reference_.record(input, false);
     const Trace plan = model_.record(input, false);
     const Tolerance tolerance = tolerance_for(wanted, plan, given_tolerance_);
-    result.tolerance = tolerance.at(plan.operations.size());
+    result.tolerance = tolerance.at(plan.depths().back());
     Sites sources(source_model_, wanted);
     Sites targets(target_model_, plan, true);
     Pairings pairings({&source_model_, &target_model_}, {&sources, &targets}, matched_);
@@ -75,7 +93,9 @@ class Porter {
       result.objection = "the outputs agree for the input of the search, but not for another";
     }
     is_input_weak_ = !result.ok();
-    if (result.ok()) result.rules = matching::sure_rules_text(prepared_, rules.sure);
+    if (!result.ok()) return result;
+    result.rules = matching::sure_rules_text(prepared_, rules.sure);
+    result.flags = flags_for(rules.sure, result.kept);
     return result;
   }
 
@@ -105,6 +125,21 @@ class Porter {
     return formatted(
         "the outputs agree, but do not show the source of {}; give inputs that reach those",
         some_of(open));
+  }
+
+  /// graft cannot know what the runs have proved, so it may still ask.
+  std::vector<std::string> flags_for(std::span<const matching::Rule> rules,
+                                     const std::vector<std::string>& kept) const {
+    GraftOptions options{prepared_};
+    for (const matching::Rule& rule : rules) options.edits.push_back(rule.edit);
+    options.exclude = globs_for(kept, target_);
+    std::vector<std::string> flags;
+    for (const std::string& glob : options.exclude) flags.insert(flags.end(), {"--exclude", glob});
+    const Graft graft(reference_.weights(), target_, options);
+    std::set<std::string> kinds;
+    for (const Check& check : graft.checks()) kinds.insert(check.kind);
+    for (const std::string& kind : kinds) flags.insert(flags.end(), {"--accept", kind});
+    return flags;
   }
 
   /// Fills the model through the rules themselves, so that the proof is theirs. Returns its

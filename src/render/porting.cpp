@@ -112,8 +112,11 @@ std::vector<std::string> sentences_of(const porting::Port& port) {
       sentences.push_back(formatted("{}: {}.", title, matching::summary_of(names)));
   };
   list("Filled by their names and shapes, since no run used them", port.untested);
-  list("Kept as they were, so that graft needs --exclude for them", port.kept);
+  list("Kept as they were", port.kept);
   list("In the reference, and not used", port.unused);
+  std::string flags;
+  for (const std::string& word : port.flags) flags += " " + shell_word(word);
+  if (!flags.empty()) sentences.push_back("Beside the rules, give graft:" + flags);
   return sentences;
 }
 

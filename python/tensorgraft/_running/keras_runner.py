@@ -59,6 +59,13 @@ def wrapped(layer: Any, attribute: str, wrapper: Callable[..., Any]) -> Iterator
         own.update(before)
 
 
+def over_time(layer: Any, _call: Any, inputs: Any, **_: Any) -> Any:
+    """TimeDistributed in one call. Keras 3 makes one for each step, or compiles them."""
+    reshape = sys.modules["keras"].ops.reshape
+    outputs = layer.layer(reshape(inputs, (-1, *inputs.shape[2:])), training=False)
+    return reshape(outputs, (*inputs.shape[:2], *outputs.shape[1:]))
+
+
 class LayerTracer:
     """Code between layers is not seen, so its results are taken to come from all unread outputs."""
 
@@ -165,6 +172,8 @@ class KerasRunner(Runner):
                     operands,
                     None if kind is None else True,
                 )
+                if type(layer).__module__ == "keras.src.layers.rnn.time_distributed":
+                    stack.enter_context(wrapped(layer, "call", functools.partial(over_time, layer)))
                 if own or is_recording:
                     call = functools.partial(tracer.call, name, operation if own else None)
                     stack.enter_context(wrapped(layer, "call", call))

@@ -15,6 +15,7 @@ from tensorgraft._options import job_of
 from tensorgraft._running.recorder import Recorder
 from tensorgraft._running.runner import Observer, Runner
 from tensorgraft._running.torch_tracer import Tracer, Weight
+from tensorgraft._running.torch_widening import NARROW, widened
 from tensorgraft._running.values import map_tensors
 from tensorgraft.errors import InvalidArgumentError
 
@@ -34,7 +35,10 @@ def full_precision() -> Iterator[None]:
 class TorchRunner(Runner):
     channel_moves = ((-1, 1), (-1, -3))
 
-    def __init__(self, model: Any, inputs: Any, adapt: Callable[[Any], Any] | None = None) -> None:
+    def __init__(
+        self, model: Any, inputs: Any, adapt: Callable[[Any], Any] | None, widens: bool
+    ) -> None:
+        """If it `widens`, a 16-bit model computes in float32."""
         super().__init__(inputs, adapt)
         self._model = model = getattr(model, "_orig_mod", model)  # Within torch.compile's wrapper.
         tensors = [*model.parameters(), *model.buffers()]
@@ -46,9 +50,11 @@ class TorchRunner(Runner):
             raise InvalidArgumentError(
                 "TorchScript does not show its layers as it runs; give the module from which it was made"
             )
-        self._example = next((t for t in tensors if t.is_floating_point()), torch.zeros(()))
+        example = next((t for t in tensors if t.is_floating_point()), torch.zeros(()))
+        self._device, self._dtype = example.device, example.dtype
         self._devices = {tensor.device for tensor in tensors}
-        self._tracer = Tracer({}, None, None)
+        self._widens = widens and any(tensor.dtype in NARROW for tensor in tensors)
+        self._tracer = Tracer({}, None, None, False)
         self._job = job_of({})
         # By id: each tensor whose memory is swapped, with its own.
         self._originals: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
@@ -102,7 +108,16 @@ class TorchRunner(Runner):
     def assign(self, tensors: list[tuple[str, _core.Tensor]]) -> None:
         arrays = _arrays.read([tensor for _, tensor in tensors], "torch", self._job)
         for (name, _), array in zip(tensors, arrays, strict=True):
-            values = array.to(self._tied[name][0].device, self._tied[name][0].dtype)
+            first = self._tied[name][0]
+            dtype = self._originals.get(id(first), (first, first))[1].dtype
+            if (
+                dtype == torch.float16
+                and array.isfinite().all()
+                and not array.half().isfinite().all()
+            ):
+                raise InvalidArgumentError(f"{name!r} would get values that float16 cannot hold")
+            is_kept_wide = self._widens and dtype in NARROW and array.dtype != torch.float64
+            values = array.to(first.device, None if is_kept_wide else dtype)
             for tensor in self._tied[name]:
                 self._assigned[id(tensor)] = values
                 self._swap(
@@ -115,8 +130,8 @@ class TorchRunner(Runner):
         tensor = (
             value.detach() if isinstance(value, torch.Tensor) else torch.from_numpy(np.array(value))
         )
-        dtype = self._example.dtype if tensor.is_floating_point() else None
-        return tensor.to(self._example.device, dtype, copy=True)
+        dtype = self._dtype if tensor.is_floating_point() else None
+        return tensor.to(self._device, widened(dtype) if self._widens else dtype, copy=True)
 
     @contextlib.contextmanager
     def _hooked(self, recorder: Recorder) -> Iterator[None]:
@@ -156,7 +171,7 @@ class TorchRunner(Runner):
         inputs = map_tensors(self._to_torch, inputs)
         # Even a tracer that is paused keeps torch's layers off their fused paths, which treat
         # padding in another way.
-        self._tracer = Tracer(self._weights, recorder, observer)
+        self._tracer = Tracer(self._weights, recorder, observer, self._widens)
         hooks = self._hooked(recorder) if recorder else contextlib.nullcontext()
         with self._same_buffers(), hooks, torch.no_grad(), self._tracer:
             if isinstance(inputs, Mapping):

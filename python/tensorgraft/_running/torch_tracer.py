@@ -14,6 +14,7 @@ from tensorgraft import _core
 from tensorgraft._running import torch_operations as operations
 from tensorgraft._running.recorder import ByTensor, Recorder
 from tensorgraft._running.runner import Observer, Stopped
+from tensorgraft._running.torch_widening import call_wide
 from tensorgraft._running.values import to_floats
 
 
@@ -61,15 +62,20 @@ def flat(values: Any) -> list[torch.Tensor]:
 
 class Tracer(TorchFunctionMode):
     def __init__(
-        self, weights: dict[int, Weight], recorder: Recorder | None, observer: Observer | None
+        self,
+        weights: dict[int, Weight],
+        recorder: Recorder | None,
+        observer: Observer | None,
+        widens: bool,
     ) -> None:
         """A buffer that the model writes to is state, and is removed from `weights`."""
         super().__init__()  # type: ignore[no-untyped-call]
         self._weights, self._recorder, self._observer = weights, recorder, observer
+        self._widens = widens
         self._derived = ByTensor[Derived]()
         # Counts the times that weights were assigned.
         self.version = 0
-        self.is_paused = recorder is None and observer is None
+        self.is_paused = recorder is None and observer is None and not widens
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -90,7 +96,7 @@ class Tracer(TorchFunctionMode):
                     self._weights.pop(id(weight.tensor), None)
                 operands = []
         if not operands or operations.is_factory(name):
-            result = function(*args, **kwargs)
+            result = self._call(function, args, kwargs)
             if self._recorder is not None and tensors:
                 self._follow(self._recorder, name, kwargs, tensors, result)
             return result
@@ -112,10 +118,17 @@ class Tracer(TorchFunctionMode):
         return value if derived is None or derived.version == self.version else derived.compute()
 
     def _call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        return function(*self._fresh(args), **{key: self._fresh(kwargs[key]) for key in kwargs})
+        if not self._widens:
+            return function(*args, **kwargs)
+        is_in_place = operations.is_in_place(getattr(function, "__name__", ""), kwargs)
+        return call_wide(function, args, kwargs, is_in_place)
+
+    def _call_fresh(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        fresh = {key: self._fresh(value) for key, value in kwargs.items()}
+        return self._call(function, self._fresh(args), fresh)
 
     def _derive(self, function: Any, args: Any, kwargs: Any, operands: list[torch.Tensor]) -> Any:
-        result = self._call(function, args, kwargs)
+        result = self._call_fresh(function, args, kwargs)
         weights: dict[int, Weight] = {}
         leaves = operations.leaves_in(function.__name__, len(operands))
         for operand, leaf in zip(operands, leaves, strict=True):
@@ -126,7 +139,7 @@ class Tracer(TorchFunctionMode):
             if tensor.is_floating_point() and not any(tensor is operand for operand in operands):
 
                 def compute(at: int = at) -> torch.Tensor:
-                    return flat([self._call(function, args, kwargs)])[at]
+                    return flat([self._call_fresh(function, args, kwargs)])[at]
 
                 self._derived.set(tensor, Derived(tuple(weights.values()), compute, self.version))
         return result
@@ -135,6 +148,10 @@ class Tracer(TorchFunctionMode):
         self, recorder: Recorder, name: str, kwargs: Any, tensors: list[torch.Tensor], result: Any
     ) -> None:
         is_in_place = operations.is_in_place(name, kwargs)
+        if self._widens and not any(map(self._weights_of, tensors)):
+            # A constant that was rounded stays so.
+            for tensor in tensors:
+                recorder.note_dtype(tensor)
         for tensor in tensors[:1] if is_in_place else flat([result]):
             if is_in_place or not any(tensor is given for given in tensors):
                 parents = (node for given in tensors for node in recorder.flow_of(given).parents)
@@ -154,7 +171,7 @@ class Tracer(TorchFunctionMode):
                 rows.setdefault(
                     name, (name, weight.leaf if leaf is None else leaf, weight.is_buffer)
                 )
-                if self._recorder is not None:
+                if self._recorder is not None and not self._widens:
                     self._recorder.note_dtype(weight.tensor)
                 if inputs_first is None:
                     inputs_first = operations.has_inputs_first(
@@ -175,11 +192,11 @@ class Tracer(TorchFunctionMode):
         if self._observer is not None and not self._observer(operation, to_floats(inputs[0])):
             raise Stopped
         if self._recorder is None:
-            return self._call(function, args, kwargs)
+            return self._call_fresh(function, args, kwargs)
         recorder = self._recorder
         node = recorder.node(inputs[0])
         parents = [node for tensor in inputs for node in recorder.flow_of(tensor).parents]
-        result = function(*args, **kwargs)
+        result = self._call(function, args, kwargs)
         outputs = flat([result]) or inputs[:1]
         for output in outputs:
             recorder.computed(output, parents)

@@ -22,13 +22,11 @@ std::set<std::size_t> unfinished_origins(const Run& run) {
 
 Alignment::Alignment(const Run& reference_run, const Run& port_run, const Tolerance& tolerance)
     : reference(reference_run), port(port_run) {
-  const std::vector<Operation>& operations = port.trace.operations;
   const std::array unfinished{unfinished_origins(reference), unfinished_origins(port)};
-  std::size_t depth = 0;
+  const std::vector<std::size_t> depths = port.trace.depths();
   std::size_t near = 0;
   for (std::size_t node = 0; node < port.trace.nodes.size(); ++node) {
-    while (depth < operations.size() && operations[depth].output <= node) ++depth;
-    tolerances_.push_back(tolerance.at(depth));
+    tolerances_.push_back(tolerance.at(depths[node]));
     sightings_.push_back(recognise(reference.trace, port.trace.at(node), tolerances_.back(), near));
     // Otherwise a layer that has lost its bias would pass for right.
     if (!unfinished[1].contains(port.trace.nodes[node].origin)) {
@@ -74,13 +72,14 @@ const Site* Alignment::counterpart_of(const Site& site) const {
 
 bool Alignment::is_rearranged(const Site& site) const {
   std::vector<Features> known;
-  bool has_heads = !site.head_sizes.empty() && site.kind == Operation::Kind::dense;
+  bool has_reason = !site.head_sizes.empty() && site.kind == Operation::Kind::dense;
   for (const Site* other : readers_of(site)) {
     known.push_back(other->features_in(reference.trace.at(other->output)));
-    has_heads |= !other->head_sizes.empty() && other->kind == Operation::Kind::dense;
+    has_reason |= other->kind != site.kind;
+    has_reason |= !other->head_sizes.empty() && other->kind == Operation::Kind::dense;
   }
   // A plain layer has no reason to order its outputs in a way that has no name.
-  return site.mixes() && (has_heads || known.size() > 1 || counterpart_of(site) == nullptr) &&
+  return site.mixes() && (has_reason || known.size() > 1 || counterpart_of(site) == nullptr) &&
          has_same_features(known, site.features_in(port.trace.at(site.output)),
                            tolerances_[site.output]);
 }

@@ -100,7 +100,9 @@ bool has_same_values(const Alignment& alignment, const Site& site) {
 std::string cause_in_weights(const Alignment& alignment, const Site& site) {
   const double tolerance = tolerance_of_weights(alignment);
   for (const Leaf leaf : {Leaf::weight, Leaf::bias}) {
-    if (site.at(leaf) == nullptr || (!site.is_vector() && !site.recurs) || site.is_buffer) continue;
+    if (site.at(leaf) == nullptr || (site.mixes() && !site.recurs && site.index > 0) ||
+        site.is_buffer)
+      continue;
     const Activation own = values_of(site.at(leaf)->entry->tensor);
     // Norms may be stored less one, and Keras adds up the two biases of torch's recurrent layers.
     const double offset = site.is_vector() && leaf == Leaf::weight ? 1 : 0;

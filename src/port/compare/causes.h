@@ -20,7 +20,7 @@ std::string cause_in_code(const Alignment& alignment, std::span<const Site* cons
 /// Whether it gives the reference's values, but with its features in another order.
 bool is_reordered(const Alignment& alignment, const Site& site);
 
-/// Why a vector or a recurrent layer is wrong by its weights alone: the reference has tensors of
+/// Why a layer that is never fused is wrong by its weights alone: the reference has tensors of
 /// their size, but none with their values. Empty if it has. This serves where no input is
 /// recognised.
 std::string cause_in_weights(const Alignment& alignment, const Site& site);

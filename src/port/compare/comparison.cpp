@@ -113,7 +113,7 @@ Comparison compare(Runner& reference, Runner& port, const Checkpoint& weights, s
   const Run wanted(reference.weights(), reference.record(input, true));
   const Run got(weights, port.record(input, true));
   const Tolerance allowed = tolerance_for(wanted.trace, got.trace, tolerance);
-  Comparison result{.tolerance = allowed.at(got.trace.operations.size())};
+  Comparison result{.tolerance = allowed.at(got.trace.depths().back())};
   const OutputError outputs =
       compare_outputs(outputs_of(wanted.trace), outputs_of(got.trace), result.tolerance);
   result.error = outputs.error;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "base/format.h"
 #include "base/text.h"
@@ -17,11 +18,11 @@ class FaultFinder {
         trace_(alignment.port.trace),
         sites_(alignment.port.sites.all()),
         is_suspect_(trace_.nodes.size()),
-        is_rearranged_(trace_.nodes.size()),
         last_(std::ranges::max(wrong)) {
-    for (const Site& site : sites_)
-      is_rearranged_[site.output] =
-          !alignment.sighting(site.output) && alignment.is_rearranged(site);
+    for (const Site& site : sites_) {
+      if (!alignment.sighting(site.output) && alignment.is_rearranged(site))
+        rearranged_.insert(trace_.nodes[site.output].origin);
+    }
     for (const std::size_t node : wrong) is_suspect_[node] = true;
     for (std::size_t node = last_ + 1; node-- > 0;) {
       for (const std::size_t parent : trace_.nodes[node].parents) {
@@ -49,7 +50,7 @@ class FaultFinder {
 
  private:
   bool is_right(std::size_t node) const {
-    return alignment_.sighting(node) || is_rearranged_[node];
+    return alignment_.sighting(node) || rearranged_.contains(trace_.nodes[node].origin);
   }
 
   Fault at(const Site& site, std::string cause) const {
@@ -65,6 +66,9 @@ class FaultFinder {
   }
 
   Fault in_site(const Site& site) const {
+    if (std::optional<Fault> fault =
+            site.recurs ? in_weights(site.last_operation, 0) : std::nullopt)
+      return *fault;
     // Its weight may be right, and an earlier layer's outputs out of order.
     const bool is_out_of_order = alignment_.sighting(site.input)
                                      .closest()
@@ -121,15 +125,23 @@ class FaultFinder {
     return std::nullopt;
   }
 
-  Fault in_call(const Call& call) const {
+  /// The first suspect site among these operations whose weights alone show that it is wrong. A
+  /// recurrent layer hides its inner values, so all later ones count too.
+  std::optional<Fault> in_weights(std::size_t first_operation, std::size_t end_operation) const {
     for (const Site& site : sites_) {
-      if (!is_suspect_[site.output] || site.last_operation < call.first_operation ||
-          (site.last_operation >= call.end_operation && !site.recurs) ||
+      if (!is_suspect_[site.output] || site.last_operation < first_operation ||
+          (site.last_operation >= end_operation && !site.recurs) ||
           alignment_.port.sites.first_use(&site.main()) != &site)
         continue;
       if (std::string cause = cause_in_weights(alignment_, site); !cause.empty())
         return at(site, std::move(cause));
     }
+    return std::nullopt;
+  }
+
+  Fault in_call(const Call& call) const {
+    if (std::optional<Fault> fault = in_weights(call.first_operation, call.end_operation))
+      return *fault;
     const auto first_wrong = std::ranges::find_if(sites_, [&](const Site& site) {
       return site.last_operation >= call.first_operation &&
              site.last_operation < call.end_operation && site.mixes() && is_suspect_[site.input];
@@ -170,7 +182,8 @@ class FaultFinder {
   const std::deque<Site>& sites_;
   /// For each node: whether it is not right, and nor is anything between it and a wrong output.
   std::vector<bool> is_suspect_;
-  std::vector<bool> is_rearranged_;
+  /// The origins of the outputs that are right, though they are fused or ordered otherwise.
+  std::set<std::size_t> rearranged_;
   std::size_t last_;
 };
 

@@ -27,8 +27,9 @@ std::vector<double> alibis_of(const Problem& problem, const Outcome& outcome) {
   std::vector<Evidence> nodes(trace.nodes.size());
   for (const auto& [site, is_right] : outcome.visits) {
     if (site->is_unseen) continue;
-    const bool is_open = outcome.inexact_form != 0 && site == outcome.visits.back().first;
-    double& weight = is_right && !is_open ? nodes[site->input].right : nodes[site->input].wrong;
+
+    double& weight =
+        is_right && site != outcome.inexact ? nodes[site->input].right : nodes[site->input].wrong;
     weight = std::max(weight, site->mixes() && !site->recurs ? 1 : 0.1);
   }
   for (const std::size_t output : trace.outputs) nodes[output].feeds_fault = outcome.has_outputs;
@@ -130,41 +131,80 @@ class Frontier {
   Entry last_;
 };
 
+class Search {
+ public:
+  Search(Problem& problem, std::size_t& trials) : problem_(problem), trials_(trials) {
+    for (const Site& site : problem.targets.all())
+      whole_run_ += static_cast<double>(site.elements());
+  }
+
+  Outcome run() {
+    best_ = trial({}, 0);
+    while (!best_.agrees || best_.inexact != nullptr) {
+      if (best_.inexact != nullptr) {
+        refine();
+      } else if (!advance()) {
+        return trial(best_.deviations, 0);
+      }
+    }
+    return std::move(best_);
+  }
+
+ private:
+  Outcome trial(Deviations deviations, std::size_t wanted_score) {
+    ++trials_;
+    return run_trial(problem_, std::move(deviations), wanted_score);
+  }
+
+  /// Gives `judge` the trials around the best one, until it returns true or the means are spent.
+  template <typename Judge>
+  bool explore(double most_cost, double work, std::size_t wanted_score, const Judge& judge) {
+    Frontier frontier(problem_, best_);
+    while (work > 0) {
+      std::optional<Deviations> deviations = frontier.next(most_cost);
+      if (!deviations) break;
+      Outcome outcome = trial(std::move(*deviations), wanted_score);
+      work -= outcome.work;
+      frontier.extend(outcome);
+      if (judge(outcome)) return true;
+    }
+    return false;
+  }
+
+  bool advance() {
+    return explore(highest_cost, std::max(most_work, most_runs * whole_run_), best_.score + 1,
+                   [&](Outcome& outcome) {
+                     const bool is_further = outcome.agrees || outcome.score > best_.score;
+                     if (is_further) best_ = std::move(outcome);
+                     return is_further;
+                   });
+  }
+
+  void refine() {
+    const std::uint64_t form = best_.inexact_form;
+    const bool is_settled =
+        explore(costliest_refinement, std::max(most_work / 20, 2 * whole_run_), best_.score,
+                [&](Outcome& outcome) {
+                  const bool is_at_same_place = outcome.inexact_form == form;
+                  const bool is_exact =
+                      !is_at_same_place && (outcome.agrees || outcome.score > best_.score);
+                  if (is_exact || (is_at_same_place && outcome.score >= best_.score &&
+                                   outcome.error < closer * best_.error))
+                    best_ = std::move(outcome);
+                  return is_exact;
+                });
+    if (!is_settled) problem_.refined.insert(form);
+    best_ = trial(best_.deviations, best_.score);
+  }
+
+  Problem& problem_;
+  std::size_t& trials_;
+  double whole_run_ = 0;
+  Outcome best_;
+};
+
 }  // namespace
 
-Outcome search(Problem& problem, std::size_t& trials) {
-  const auto run = [&](Deviations deviations) {
-    ++trials;
-    return run_trial(problem, std::move(deviations));
-  };
-  double whole_run = 0;
-  for (const Site& site : problem.targets.all()) whole_run += static_cast<double>(site.elements());
-  const double budget = std::max(most_work, most_runs * whole_run);
-
-  Outcome best = run({});
-  while (!best.agrees) {
-    const std::uint64_t form = best.inexact_form;
-    Frontier frontier(problem, best);
-    bool has_advanced = false;
-    for (double work = 0;
-         work < (form != 0 ? 2 * whole_run + (most_work / 20) : budget) && !has_advanced;) {
-      std::optional<Deviations> deviations =
-          frontier.next(form != 0 ? costliest_refinement : highest_cost);
-      if (!deviations) break;
-      Outcome outcome = run(std::move(*deviations));
-      work += outcome.work;
-      frontier.extend(outcome);
-      has_advanced = outcome.agrees || outcome.score > best.score;
-      const bool is_closer = form != 0 && outcome.inexact_form == form &&
-                             outcome.score == best.score && outcome.error < closer * best.error;
-      if (has_advanced || is_closer) best = std::move(outcome);
-    }
-    if (has_advanced) continue;
-    problem.refined.insert(form);
-    best = run(best.deviations);
-    if (form == 0) break;
-  }
-  return best;
-}
+Outcome search(Problem& problem, std::size_t& trials) { return Search(problem, trials).run(); }
 
 }  // namespace tensorgraft::porting

@@ -12,10 +12,13 @@ namespace {
 /// What one operation costs beside its arithmetic, counted in weights.
 constexpr double work_of_operation = 2e5;
 
+constexpr std::uint64_t form_of_outputs = 1;
+
 class Trial {
  public:
-  Trial(Problem& problem, Deviations deviations)
+  Trial(Problem& problem, Deviations deviations, std::size_t wanted_score)
       : problem_(problem),
+        wanted_score_(wanted_score),
         outcome_{std::move(deviations)},
         is_used_(problem.sources.all().size()) {}
 
@@ -27,9 +30,12 @@ class Trial {
     for (const Link& link : outcome_.links) link.mark_taken(false);
     outcome_.has_outputs = !outputs.empty();
     if (outcome_.has_outputs) {
-      const double tolerance = problem_.tolerance.at(depth_);
-      outcome_.agrees =
-          compare_outputs(outputs_of(*problem_.traces[0]), outputs, tolerance).error <= tolerance;
+      const double tolerance = problem_.tolerance.at(visited_.size());
+      const double error =
+          compare_outputs(outputs_of(*problem_.traces[0]), outputs, tolerance).error;
+      outcome_.agrees = error <= tolerance;
+      if (outcome_.agrees && !outcome_.visits.empty())
+        note_error(*outcome_.visits.back().first, form_of_outputs, error);
     }
     return std::move(outcome_);
   }
@@ -37,7 +43,6 @@ class Trial {
  private:
   bool visit(const Operation& operation, const Activation& input) {
     const std::vector<const Site*> sites = sites_of(operation, input);
-    ++depth_;
     outcome_.work += work_of_operation;
     if (sites.empty()) return true;
     const Sighting seen = sighting_of(*sites[0], input);
@@ -59,7 +64,7 @@ class Trial {
   }
 
   Sighting sighting_of(const Site& site, const Activation& input) const {
-    const double tolerance = problem_.tolerance.at(depth_);
+    const double tolerance = problem_.tolerance.at(visited_.size());
     Sighting seen = recognise(*problem_.traces[0], input, tolerance, node_);
     if (site.is_vector() && !visited_.contains(&site))
       seen.nodes.merge(
@@ -98,12 +103,18 @@ class Trial {
     node_ = node;
     if (!nodes_.insert(node).second) return true;
     ++outcome_.score;
-    outcome_.error = agreement.error;
     misses_ = 0;
-    if (agreement.error <= Tolerance::finest || !site.mixes() || problem_.refined.contains(form_))
-      return true;
-    outcome_.inexact_form = form_;
-    return false;
+    if (site.mixes()) note_error(site, form_, agreement.error);
+    return outcome_.inexact == nullptr || outcome_.score < wanted_score_;
+  }
+
+  void note_error(const Site& site, std::uint64_t form, double error) {
+    if (outcome_.inexact != nullptr || error <= Tolerance::finest ||
+        problem_.refined.contains(form))
+      return;
+    outcome_.inexact = &site;
+    outcome_.inexact_form = form;
+    outcome_.error = error;
   }
 
   /// One input that the reference lacks may be no fault, as when only one model pads it first.
@@ -268,12 +279,12 @@ class Trial {
   }
 
   Problem& problem_;
+  std::size_t wanted_score_;
   Outcome outcome_;
   /// The last deviation for each form and topic.
   std::unordered_map<std::uint64_t, std::uint64_t> precedents_;
   std::set<const Site*> visited_;
   std::set<const Site*> settled_;
-  std::size_t depth_ = 0;
 
   /// In the reference: the sites that are used, the next one, and the nodes that were reproduced.
   std::vector<bool> is_used_;
@@ -302,8 +313,8 @@ Trace standardised_inputs(const Sites& sites, const Trace& trace) {
   return inputs;
 }
 
-Outcome run_trial(Problem& problem, Deviations deviations) {
-  return Trial(problem, std::move(deviations)).run();
+Outcome run_trial(Problem& problem, Deviations deviations, std::size_t wanted_score) {
+  return Trial(problem, std::move(deviations), wanted_score).run();
 }
 
 }  // namespace tensorgraft::porting

@@ -60,19 +60,21 @@ struct Outcome {
   Links links{};
   /// The sites that it came to, and whether the reference had their inputs.
   std::vector<std::pair<const Site*, bool>> visits{};
-  /// How many of the reference's activations it has reproduced, and the error of the last.
+  /// How many of the reference's activations it has reproduced.
   std::size_t score = 0;
-  double error = 0;
-  /// Rounding may hide a wrong option from the tolerance. So a trial stops at the first inexact
-  /// input of each form of site, and the search looks for the closest. This is that form, or 0.
+  /// In 16 bits, rounding may hide a wrong option from the tolerance. So the search looks for the
+  /// closest option at the first inexact input of each form of site. This is that site, or null.
+  const Site* inexact = nullptr;
   std::uint64_t inexact_form = 0;
+  double error = 0;
   bool has_outputs = false;
   bool agrees = false;
   /// About as many as the weights that it has used.
   double work = 0;
 };
 
-/// Ends soon after the port stops reproducing the reference's activations.
-Outcome run_trial(Problem& problem, Deviations deviations);
+/// Ends soon after the port stops reproducing the reference's activations. After an inexact input
+/// it ends once it has the wanted score.
+Outcome run_trial(Problem& problem, Deviations deviations, std::size_t wanted_score);
 
 }  // namespace tensorgraft::porting

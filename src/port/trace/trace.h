@@ -69,6 +69,8 @@ struct Trace {
   DType coarsest = DType::float32;
 
   const Activation& at(std::size_t node) const { return nodes[node].activation; }
+  /// For each node, how many different layers have run up to it.
+  std::vector<std::size_t> depths() const;
   void note_dtype(DType dtype) {
     if (rounding_of(dtype) > rounding_of(coarsest)) coarsest = dtype;
   }
