@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from bench import computing, files, inspecting, loading, matching, redis_export, report, scaling
+from bench import computing, files, inspecting, loading, matching, porting, redis_export, report, scaling
 from bench.harness import Job, Workspace, measure
 
 JOBS: list[Job] = [
@@ -14,6 +14,7 @@ JOBS: list[Job] = [
     *inspecting.JOBS,
     *redis_export.JOBS,
     *matching.JOBS,
+    *porting.JOBS,
 ]
 
 

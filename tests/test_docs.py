@@ -23,8 +23,8 @@ from support.tiny_models import llama
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
-# These need a store or a published model.
-NOT_RUN = re.compile(r"://(?!localhost)|timm|distilgpt2")
+# These need a store or a published model. tests/slow/test_real_ports.py runs those of ports.
+NOT_RUN = re.compile(r"://(?!localhost)|timm|distilgpt2|MyLlama|my-llama|\(reference, model")
 # What a name stands for in an example that holds these words.
 STAND_INS = {
     "--rename-prefix dnn/": {"old": "examples/recsys/old", "new": "examples/recsys/new"},

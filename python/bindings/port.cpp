@@ -1,9 +1,11 @@
 #include "port/port.h"
 
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/map.h>
 
 #include "bindings.h"
 #include "io/document.h"
+#include "port/saved_form.h"
 #include "render/porting.h"
 
 namespace tensorgraft::python {
@@ -150,12 +152,16 @@ void bind_port(nb::module_& module) {
   nb::class_<Port>(module, "Port")
       .def_ro("objection", &Port::objection)
       .def_ro("errors", &Port::errors)
-      .def_ro("flags", &Port::flags)
+      .def_ro("exclude", &Port::exclude)
+      .def_ro("accept", &Port::accept)
       .def_ro("kept", &Port::kept)
       .def_ro("untested", &Port::untested)
       .def_ro("unused", &Port::unused)
       .def_ro("trials", &Port::trials)
       .def_prop_ro("comparison", [](const Port& self) { return self.comparison; })
+      .def("serve_saved_form", [](Port& self, const Checkpoint& live, Checkpoint saved, std::map<std::string, std::string> live_names) {
+            porting::serve_saved_form(self, live, {std::move(saved), std::move(live_names)});
+          }, WithoutGil())
       .def("rules", render_port_rules)
       .def("text", render_port)
       .def(

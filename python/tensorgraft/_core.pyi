@@ -393,6 +393,115 @@ class Match:
 
     def save(self, arg0: str, arg1: bool, /) -> None: ...
 
+class OperationKind(enum.Enum):
+    dense = 0
+
+    convolution = 1
+
+    lookup = 2
+
+    norm = 3
+
+    shift = 4
+
+    recurrent = 5
+
+    other = 6
+
+class Leaf(enum.Enum):
+    weight = 0
+
+    bias = 1
+
+    mean = 2
+
+    variance = 3
+
+class Operation:
+    def __init__(self, kind: OperationKind, module: str, operands: Sequence[tuple[str, Leaf | None, bool]], inputs_first: bool | None) -> None: ...
+
+class Trace:
+    def __init__(self) -> None: ...
+
+    def add_node(self, arg0: Annotated[NDArray[numpy.float32], dict(order='C', device='cpu', writable=False)], arg1: Sequence[int], arg2: int, /) -> int: ...
+
+    def add_operation(self, arg0: Operation, arg1: int, arg2: int, /) -> None: ...
+
+    def add_head_size(self, arg: int, /) -> None: ...
+
+    def add_call(self, name: str, input: int | None, output: int, first_operation: int) -> None: ...
+
+    def add_dtype(self, arg: str, /) -> None: ...
+
+    @property
+    def operations(self) -> int: ...
+
+    @property
+    def nodes(self) -> int: ...
+
+    @property
+    def outputs(self) -> list[int]: ...
+
+    @outputs.setter
+    def outputs(self, arg: Sequence[int], /) -> None: ...
+
+class Comparison:
+    @property
+    def error(self) -> float: ...
+
+    @property
+    def tolerance(self) -> float: ...
+
+    @property
+    def first(self) -> int | None: ...
+
+    @property
+    def layers(self) -> list[tuple[str, str, float, str, str]]: ...
+
+    def text(self) -> str: ...
+
+    def save_page(self, arg0: str, arg1: bool, /) -> None: ...
+
+class Port:
+    @property
+    def objection(self) -> str: ...
+
+    @property
+    def errors(self) -> list[float]: ...
+
+    @property
+    def exclude(self) -> list[str]: ...
+
+    @property
+    def accept(self) -> list[str]: ...
+
+    @property
+    def kept(self) -> list[str]: ...
+
+    @property
+    def untested(self) -> list[str]: ...
+
+    @property
+    def unused(self) -> list[str]: ...
+
+    @property
+    def trials(self) -> int: ...
+
+    @property
+    def comparison(self) -> Comparison | None: ...
+
+    def serve_saved_form(self, arg0: Checkpoint, arg1: Checkpoint, arg2: Mapping[str, str], /) -> None: ...
+
+    def rules(self) -> str: ...
+
+    def text(self) -> str: ...
+
+    def save(self, arg0: str, arg1: bool, /) -> None: ...
+
+def compare(reference: object, port: object, tolerance: float | None) -> Comparison: ...
+
+def port(reference: object, model: object, tolerance: float | None) -> Port: ...
+
 class Cluster:
     pass
 

@@ -3,12 +3,13 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from tensorgraft import _core, _inputs
-from tensorgraft._options import PathLike
+from tensorgraft._options import GraftOptions, PathLike
 from tensorgraft._running.keras_runner import KerasRunner
 from tensorgraft._running.runner import Runner
+from tensorgraft._saved_tensors import saved_form
 from tensorgraft.errors import InvalidArgumentError
 
 Adapter = Callable[[Any], Any]
@@ -84,9 +85,10 @@ class Port:
         return self._core.rules()
 
     @property
-    def flags(self) -> list[str]:
-        """The words that the command `graft` needs beside the rules. Mostly there are none."""
-        return self._core.flags
+    def options(self) -> GraftOptions:
+        """The keywords that `graft` and `restore` need beside the rules. Mostly there are none."""
+        needed = {"exclude": self._core.exclude, "accept": self._core.accept}
+        return cast(GraftOptions, {key: words for key, words in needed.items() if words})
 
     @property
     def errors(self) -> list[float]:
@@ -181,6 +183,8 @@ def port(
     The arguments are those of `compare`. Unless the result is `ok`, the model is left as it was.
     """
     with running(reference, model, inputs, port_inputs, widens=True) as runners:
-        found = Port(_core.port(*runners, tolerance))
-        runners[1].keeps_weights = found.ok
-    return found
+        core = _core.port(*runners, tolerance)
+        if not core.objection and (saved := saved_form(reference)):
+            core.serve_saved_form(runners[0].weights, *saved)
+        runners[1].keeps_weights = not core.objection
+    return Port(core)

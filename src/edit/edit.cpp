@@ -1,5 +1,7 @@
 #include "tensorgraft/edit.h"
 
+#include <algorithm>
+
 #include "base/errors.h"
 #include "base/limits.h"
 #include "base/names.h"
@@ -53,9 +55,8 @@ std::vector<Edit> read_rules(const Path& path) {
       edit.arguments[0] = path.sibling(edit.arguments[0]).text();
     edits.push_back(std::move(edit));
   }
-  // `match` says so when the names agree as they are.
-  const bool needs_none =
-      contains(text, " matched, with 0 rules.") && !contains(text, "Undecided:");
+  // `match` and `port` say so when the names agree as they are.
+  const bool needs_none = contains(text, ", with 0 rules.") && !contains(text, "Undecided:");
   if (edits.empty() && !needs_none) {
     throw invalid_argument("it holds no edits. Check the step that wrote it, or leave --rules out")
         .in_file(path.text());
@@ -63,22 +64,45 @@ std::vector<Edit> read_rules(const Path& path) {
   return edits;
 }
 
+struct EditStep {
+  /// Null for the lines `if` and `end` of a rules file.
+  const Verb* verb;
+  Edit edit;
+  /// For an `if`, the position of its `end`.
+  std::size_t end = 0;
+};
+
 /// Puts the lines of rules files in their place, and joins neighbouring keeps.
-void flatten(std::span<const Edit> edits, int depth,
-             std::vector<std::pair<const Verb*, Edit>>& steps) {
+void flatten(std::span<const Edit> edits, int depth, std::vector<EditStep>& steps) {
+  std::vector<std::size_t> open_blocks;
   for (const Edit& edit : edits) {
+    if (depth > 0 && (edit.verb == "if" || edit.verb == "end")) {
+      const bool opens = edit.verb == "if";
+      if (edit.arguments.size() != (opens ? 1 : 0) || (!opens && open_blocks.empty()))
+        throw invalid_argument("write a block as `if NAME`, its edits, and `end`").in_file(edit.location);
+      if (opens) {
+        open_blocks.push_back(steps.size());
+      } else {
+        steps[open_blocks.back()].end = steps.size();
+        open_blocks.pop_back();
+      }
+      steps.push_back({nullptr, edit});
+      continue;
+    }
     const Verb& verb = verb_of(edit);
     if (edit.verb == rules_verb) {
       if (depth == limits::nesting) {
         throw limit_exceeded("the rules file includes itself").in_file(edit.arguments[0]);
       }
       flatten(read_rules(Path(edit.arguments[0])), depth + 1, steps);
-    } else if (edit.verb == keep_verb && !steps.empty() && steps.back().first == &verb) {
-      steps.back().second.arguments.push_back(edit.arguments[0]);
+    } else if (edit.verb == keep_verb && !steps.empty() && steps.back().verb == &verb) {
+      steps.back().edit.arguments.push_back(edit.arguments[0]);
     } else {
-      steps.emplace_back(&verb, edit);
+      steps.push_back({&verb, edit});
     }
   }
+  if (!open_blocks.empty())
+    throw invalid_argument("this `if` has no `end`").in_file(steps[open_blocks.back()].edit.location);
 }
 
 std::string as_typed(Edit edit) {
@@ -102,9 +126,14 @@ Checkpoint apply_edits(const Checkpoint& checkpoint, std::span<const Edit> edits
                        Overflow overflow) {
   if (edits.empty()) return checkpoint;
   Editor editor(fully_described(checkpoint));
-  std::vector<std::pair<const Verb*, Edit>> steps;
+  std::vector<EditStep> steps;
   flatten(edits, 0, steps);
-  for (const auto& [verb, edit] : steps) {
+  for (std::size_t at = 0; at < steps.size(); ++at) {
+    const auto& [verb, edit, end] = steps[at];
+    if (verb == nullptr) {
+      if (end > 0 && std::ranges::count(editor.entries(), edit.arguments[0], &Entry::name) == 0) at = end;
+      continue;
+    }
     try {
       verb->apply({editor, edit.arguments, overflow});
     } catch (const Error& error) {

@@ -95,7 +95,8 @@ class Porter {
     is_input_weak_ = !result.ok();
     if (!result.ok()) return result;
     result.rules = matching::sure_rules_text(prepared_, rules.sure);
-    result.flags = flags_for(rules.sure, result.kept);
+    result.exclude = globs_for(result.kept, target_);
+    result.accept = checks_of_graft(rules.sure, result.exclude);
     return result;
   }
 
@@ -128,18 +129,15 @@ class Porter {
   }
 
   /// graft cannot know what the runs have proved, so it may still ask.
-  std::vector<std::string> flags_for(std::span<const matching::Rule> rules,
-                                     const std::vector<std::string>& kept) const {
+  std::vector<std::string> checks_of_graft(std::span<const matching::Rule> rules,
+                                           const std::vector<std::string>& exclude) const {
     GraftOptions options{prepared_};
     for (const matching::Rule& rule : rules) options.edits.push_back(rule.edit);
-    options.exclude = globs_for(kept, target_);
-    std::vector<std::string> flags;
-    for (const std::string& glob : options.exclude) flags.insert(flags.end(), {"--exclude", glob});
+    options.exclude = exclude;
     const Graft graft(reference_.weights(), target_, options);
     std::set<std::string> kinds;
     for (const Check& check : graft.checks()) kinds.insert(check.kind);
-    for (const std::string& kind : kinds) flags.insert(flags.end(), {"--accept", kind});
-    return flags;
+    return {kinds.begin(), kinds.end()};
   }
 
   /// Fills the model through the rules themselves, so that the proof is theirs. Returns its

@@ -17,8 +17,9 @@ struct Port {
   /// A rules file. Without a proof it has only comments.
   std::string rules{};
   std::size_t rule_count = 0;
-  /// The words that graft needs beside those.
-  std::vector<std::string> flags{};
+  /// The options that graft needs beside those.
+  std::vector<std::string> exclude{};
+  std::vector<std::string> accept{};
 
   std::size_t filled = 0;
   /// The model's tensors that have no source, those that have one but that no run used, and the

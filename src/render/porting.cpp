@@ -100,8 +100,8 @@ std::vector<std::string> sentences_of(const porting::Port& port) {
                       counted(port.trials, "trial"))};
   }
   std::vector<std::string> sentences{
-      formatted("Ported {} with {}, in {}.", counted(port.filled, "tensor"),
-                counted(port.rule_count, "rule"), counted(port.trials, "trial")),
+      formatted("Ported {} in {}, with {}.", counted(port.filled, "tensor"),
+                counted(port.trials, "trial"), counted(port.rule_count, "rule")),
       formatted(
           "The outputs agree: their error is {:.1e}{}.", port.errors[0],
           port.errors.size() > 1
@@ -115,7 +115,8 @@ std::vector<std::string> sentences_of(const porting::Port& port) {
   list("Kept as they were", port.kept);
   list("In the reference, and not used", port.unused);
   std::string flags;
-  for (const std::string& word : port.flags) flags += " " + shell_word(word);
+  for (const std::string& glob : port.exclude) flags += " --exclude " + shell_word(glob);
+  for (const std::string& kind : port.accept) flags += " --accept " + kind;
   if (!flags.empty()) sentences.push_back("Beside the rules, give graft:" + flags);
   return sentences;
 }

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
+import tensorgraft as tg
 from support import tf_judge
 from support.arrays import counting
 from support.command import error_of, listing, run, run_json
@@ -145,6 +146,22 @@ def test_an_error_in_a_rules_file_names_the_line(line, cause):
     message = error_of("convert", "m", "out", "--rules", "rules")
     assert "rules:2" in message
     assert cause in message
+
+
+def test_a_block_of_rules_applies_only_to_a_checkpoint_that_has_its_tensor():
+    Path("r.rules").write_text("if old\n if no\n  drop old\n end\n rename old new\nend\nrename new last\n")
+    for name in ("old", "new"):
+        assert list(tg.open({name: np.ones(1)}).rules("r.rules")) == ["last"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("if a\ndrop a", "1: this `if` has no `end`"), ("end", "1: write a block"), ("if\nend", "1: write")],
+)
+def test_a_block_of_rules_must_be_whole(text, cause):
+    Path("r.rules").write_text(text)
+    with pytest.raises(tg.InvalidArgumentError, match=cause):
+        tg.open({"a": np.ones(1)}).rules("r.rules")
 
 
 def test_a_rules_file_that_includes_itself():

@@ -1,17 +1,7 @@
 """The twins that judge `compare` and `port` are themselves right."""
 
 import pytest
-import torch
 from port.twins import make_twins, plant_fault
-
-
-@pytest.fixture(autouse=True)
-def one_thread():
-    """On a busy machine, torch's threads wait for each other far longer than these models run."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -98,6 +98,8 @@ Tolerance tolerance_for(const Trace& reference, const Trace& port, std::optional
     return std::ranges::count_if(reference.outputs,
                                  [&](std::size_t node) { return test(reference.at(node)); });
   };
+  if (given && !(*given >= 0 && *given < 1))
+    throw invalid_argument("the tolerance is a share of the outputs, so it must be from 0 to under 1");
   if (reference.outputs.empty() || port.outputs.empty())
     throw invalid_argument("the {} returns no tensor",
                            reference.outputs.empty() ? "reference" : "port");
@@ -122,13 +124,12 @@ Comparison compare(Runner& reference, Runner& port, const Checkpoint& weights, s
   std::optional<Fault> fault;
   std::vector<std::size_t> wrong;
   for (const std::size_t output : outputs.wrong) wrong.push_back(got.trace.outputs[output]);
-  if (!outputs.are_comparable) {
+  if (!wrong.empty()) fault = find_fault(alignment, wrong);
+  if (!outputs.are_comparable || (fault && fault->layer.port.empty() && !outputs.have_same_sizes)) {
     fault = {{"", "", outputs.error, Status::differs,
               formatted("the reference returns {}, and the port {}", shapes_of(wanted.trace),
                         shapes_of(got.trace))},
              got.trace.nodes.size()};
-  } else if (!wrong.empty()) {
-    fault = find_fault(alignment, wrong);
   }
 
   Rows rows(alignment);

@@ -1,10 +1,43 @@
 #include "port/trace/recognition.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
+#include <optional>
 #include <tuple>
 
 namespace tensorgraft::porting {
+namespace {
+
+/// Code that generates text may return only the last position: [batch, 1, n] or [batch, n].
+std::optional<Activation> last_position(const Activation& all, const Activation& last) {
+  if (all.shape.size() != 3 || all.values.empty()) return std::nullopt;
+  const std::int64_t batch = all.shape[0];
+  const std::int64_t width = all.width();
+  if (last.shape != Shape{batch, 1, width} && last.shape != Shape{batch, width})
+    return std::nullopt;
+  std::vector<float> values;
+  for (std::int64_t row = 1; row <= batch; ++row) {
+    const auto end = all.values.begin() + (row * all.shape[1] * width);
+    values.insert(values.end(), end - width, end);
+  }
+  return Activation(last.shape, std::move(values));
+}
+
+std::optional<double> error_of_output(const Activation& reference, const Activation& port) {
+  if (reference.values.size() != port.values.size() || port.values.empty()) return std::nullopt;
+  // Equal shapes have one meaning, so only others may have their axes in another order.
+  return reference.shape == port.shape ? error_between(reference, port)
+                                       : closest_by_shape(reference, port).error;
+}
+
+std::optional<double> error_at_last_position(const Activation& reference, const Activation& port) {
+  if (const auto last = last_position(reference, port)) return error_between(*last, port);
+  if (const auto last = last_position(port, reference)) return error_between(reference, *last);
+  return std::nullopt;
+}
+
+}  // namespace
 
 const std::pair<const std::size_t, Agreement>& Sighting::closest() const {
   return *std::ranges::min_element(nodes, {}, [](const auto& node) {
@@ -41,27 +74,30 @@ Sighting recognise(const Trace& reference, const Activation& port, double tolera
 
 OutputError compare_outputs(std::span<const Activation> reference, std::span<const Activation> port,
                             double tolerance) {
+  OutputError result;
   std::vector<std::tuple<double, std::size_t, std::size_t>> pairs;
   for (std::size_t a = 0; a < reference.size(); ++a) {
     for (std::size_t b = 0; b < port.size(); ++b) {
-      if (reference[a].values.size() != port[b].values.size() || port[b].values.empty()) continue;
-      // Equal shapes have one meaning, so only others may have their axes in another order.
-      pairs.emplace_back(reference[a].shape == port[b].shape
-                             ? error_between(reference[a], port[b])
-                             : closest_by_shape(reference[a], port[b]).error,
-                         a, b);
+      if (const auto error = error_of_output(reference[a], port[b])) pairs.emplace_back(*error, a, b);
     }
   }
+  result.have_same_sizes = !pairs.empty();
+  if (pairs.empty() && !reference.empty() && !port.empty()) {
+    if (const auto error = error_at_last_position(reference[0], port[0]))
+      pairs.emplace_back(*error, 0, 0);
+  }
   std::ranges::sort(pairs);
-  OutputError result{pairs.empty() ? std::numeric_limits<double>::infinity() : 0};
-  result.are_comparable = !pairs.empty();
-  std::vector<bool> is_paired(reference.size() + port.size());
+  std::array is_paired{std::vector<bool>(reference.size()), std::vector<bool>(port.size())};
   for (const auto& [error, a, b] : pairs) {
-    if (is_paired[a] || is_paired[reference.size() + b]) continue;
-    is_paired[a] = is_paired[reference.size() + b] = true;
+    if (is_paired[0][a] || is_paired[1][b]) continue;
+    is_paired[0][a] = is_paired[1][b] = true;
     result.error = error;
     if (error > tolerance) result.wrong.push_back(b);
   }
+  result.are_comparable = !pairs.empty() && std::ranges::any_of(is_paired, [](const auto& side) {
+    return std::ranges::count(side, false) == 0;
+  });
+  if (!result.are_comparable) return {std::numeric_limits<double>::infinity()};
   return result;
 }
 

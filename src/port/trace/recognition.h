@@ -27,14 +27,16 @@ Sighting recognise(const Trace& reference, const Activation& port, double tolera
                    std::size_t near);
 
 struct OutputError {
-  /// The largest among the outputs that both models have. Infinite if they have none in common.
+  /// The largest among the outputs that both models have. Infinite unless they are comparable.
   double error = 0;
   /// The positions of the port's outputs that are further off than the tolerance.
   std::vector<std::size_t> wrong{};
   bool are_comparable = false;
+  bool have_same_sizes = false;
 };
 
-/// Outputs pair by their sizes and values. Either model may have some that the other lacks.
+/// Outputs pair by their sizes and values. One model may have more than the other, but not both
+/// some of their own.
 OutputError compare_outputs(std::span<const Activation> reference, std::span<const Activation> port,
                             double tolerance);
 

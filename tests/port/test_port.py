@@ -1,0 +1,216 @@
+import copy
+import shlex
+from pathlib import Path
+
+import pytest
+import torch
+import transformers as hf
+from port.implementations import FastLlama, MetaLlama, TorchBert
+from port.small_models import TOKENS, assert_holds, causal_model, difference, trained, weights_of
+from port.twins import make_twins
+from safetensors.torch import load_file
+from torch import nn
+
+import tensorgraft as tg
+from support.command import run
+
+each_style = pytest.mark.parametrize("style", [MetaLlama, FastLlama])
+
+
+def flags_of(found):
+    return shlex.split(str(found).partition("give graft:")[2])
+
+
+class Wrapped(nn.Module):
+    def __init__(self, inner, call):
+        super().__init__()
+        self.inner, self.call = inner, call
+
+    def forward(self, *inputs):
+        return self.call(self.inner, *inputs)
+
+
+@each_style
+@pytest.mark.parametrize("is_tied", [False, True])
+def test_the_rules_of_a_port_serve_a_fine_tune_on_the_command_line(style, is_tied):
+    reference = causal_model(tie_word_embeddings=is_tied)
+    model = style(reference.config)
+    torch.save(model.state_dict(), "new.pt")
+    found = tg.port(reference, model, TOKENS)
+    assert found.ok and len(found.errors) == 2 and not found.unused
+    assert difference(reference, model, TOKENS.flip(1)) < 1e-4
+
+    found.save("port.rules")
+    assert Path("port.rules").read_text() == found.rules
+    trained(reference).save_pretrained("tuned")
+    flags = ["--rules", "port.rules", *flags_of(found)]
+    run("graft", "tuned", "--into", "new.pt", *flags, "-o", "out.safetensors")
+    model.load_state_dict(load_file("out.safetensors"))
+    assert difference(reference, model) < 1e-4
+
+
+@pytest.mark.parametrize("kind", ["gpt_neox", "mixtral"])
+def test_the_rules_serve_a_folder_that_has_other_names_than_the_live_model(kind):
+    reference, model = causal_model(kind), Wrapped(causal_model(kind), lambda inner, x: inner(x))
+    torch.save(model.state_dict(), "new.pt")
+    found = tg.port(reference, model, TOKENS)
+    found.save("port.rules")
+    trained(reference).save_pretrained("tuned")
+    flags = ["--rules", "port.rules", *flags_of(found)]
+    run("graft", "tuned", "--into", "new.pt", *flags, "-o", "out.safetensors")
+    model.load_state_dict(load_file("out.safetensors"))
+    assert difference(reference, model) < 1e-4
+
+
+@each_style
+def test_a_port_goes_into_transformers_too(style):
+    model = causal_model()
+    reference = trained(style(model.config))
+    assert tg.port(reference, model, TOKENS)
+    assert difference(reference, model) < 1e-4
+
+
+def test_later_blocks_take_no_more_trials():
+    def trials(depth):
+        reference = causal_model(num_hidden_layers=depth)
+        return tg.port(reference, MetaLlama(reference.config), TOKENS).trials
+
+    assert trials(12) == trials(2) < 5
+
+
+def test_bert_goes_into_torch_s_encoder_from_keywords_with_padding():
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4}
+    reference = trained(hf.BertModel(hf.BertConfig(vocab_size=50, num_hidden_layers=2, **sizes)))
+    model = TorchBert(reference.config)
+    mask = (torch.arange(7) < torch.tensor([[7], [4]])).long()
+    found = tg.port(reference, model, {"input_ids": TOKENS, "attention_mask": mask})
+    assert found.ok and found.unused == ["pooler.dense.weight", "pooler.dense.bias"]
+    assert model.training and difference(reference, model.eval()) < 1e-4
+
+
+def test_the_port_may_take_other_inputs():
+    reference = causal_model()
+    model = Wrapped(MetaLlama(reference.config), lambda inner, x, start: inner(x[:, start:]))
+    assert tg.port(reference, model, TOKENS, port_inputs=lambda tokens: (tokens, 0))
+    assert difference(reference, model.inner) < 1e-4
+
+
+@pytest.mark.parametrize("last", [-1, [-1]])
+def test_the_port_may_return_only_the_last_position(last):
+    reference = causal_model()
+    model = Wrapped(MetaLlama(reference.config), lambda inner, x: inner(x)[:, last])
+    assert tg.port(reference, model, TOKENS)
+    assert difference(reference, model.inner) < 1e-4
+
+
+@pytest.mark.parametrize("start", [0.0, float("nan")])
+def test_the_model_may_start_from_any_values(start):
+    reference = causal_model()
+    model = MetaLlama(reference.config)
+    for parameter in model.parameters():
+        nn.init.constant_(parameter, start)
+    assert tg.port(reference, model, TOKENS)
+    assert difference(reference, model) < 1e-4
+
+
+@pytest.mark.parametrize("tokens", [TOKENS[:, :1], TOKENS * 0, TOKENS * 0 + 7, TOKENS[:1, :2]])
+def test_a_weak_input_proves_no_wrong_port(tokens):
+    reference = causal_model()
+    model = MetaLlama(reference.config)
+    found = tg.port(reference, model, tokens)
+    assert difference(reference, model) < 1e-4 if found else "several different" in str(found)
+
+
+def test_an_input_of_zeros_is_enough_for_floats():
+    reference, model = (trained(nn.Sequential(nn.Linear(6, 6), nn.Linear(6, 6))) for _ in "ab")
+    assert tg.port(reference, model, torch.zeros(1, 6))
+    assert difference(reference, model, torch.randn(3, 6)) < 1e-5
+
+
+@pytest.mark.parametrize("dtypes", ["bfloat16 bfloat16", "bfloat16 float32", "float32 float16"])
+def test_rounding_hides_no_layout(dtypes):
+    source, target = (getattr(torch, name) for name in dtypes.split())
+    reference = causal_model().to(source)
+    model = MetaLlama(reference.config).to(target)
+    found = tg.port(reference, model, TOKENS)
+    assert found.ok and {parameter.dtype for parameter in model.parameters()} == {target}
+    found.save("port.rules")
+    reference = causal_model()
+    tg.restore(model.float(), reference, rules="port.rules")
+    assert difference(reference, model) < 1e-4
+
+
+def test_a_deep_recurrent_model_in_16_bits_gets_the_right_rules():
+    twins = make_twins(35)
+    found = tg.port(twins.reference.bfloat16(), twins.twin.bfloat16(), twins.inputs)
+    found.save("port.rules")
+    twins.reference.float().load_state_dict(twins.fine_tune()[0])
+    tg.restore(twins.twin.float(), twins.reference, rules="port.rules")
+    assert twins.error() < 1e-4
+
+
+def test_a_model_of_other_code_is_not_ported_and_keeps_its_weights():
+    reference = causal_model(num_hidden_layers=2)
+    model = MetaLlama(reference.config)
+    model.layers[1].ffn_norm.eps = 1.0
+    before = weights_of(model)
+    found = tg.port(reference, model, TOKENS)
+    assert not found.ok and found.comparison.first.port == "layers.1.ffn_norm"
+    assert "layers got the reference's activations" in str(found) and "epsilon" in str(found)
+    assert all(line.startswith("#") for line in found.rules.splitlines())
+    assert_holds(model, before)
+    with pytest.raises(tg.InvalidArgumentError, match="no rules to save"):
+        found.save("port.rules")
+
+
+def test_a_head_of_another_size_is_no_port_though_the_features_agree():
+    def headed(classes):
+        layers = nn.Sequential(nn.Linear(4, 8), nn.Linear(8, classes))
+        return trained(Wrapped(layers, lambda inner, x: (inner[0](x), inner(x))))
+
+    found = tg.port(headed(3), headed(5), torch.randn(2, 4))
+    assert not found.ok and "returns [2, 8] and [2, 3], and the port [2, 8] and [2, 5]" in str(found)
+
+
+def test_an_error_in_the_model_leaves_its_weights():
+    def fail_later(inner, x):
+        calls.append(x)
+        return inner(x) if len(calls) < 2 else 1 / 0
+
+    reference, calls = causal_model(), []
+    model = Wrapped(MetaLlama(reference.config), fail_later)
+    before = weights_of(model)
+    with pytest.raises(ZeroDivisionError):
+        tg.port(reference, model, TOKENS)
+    assert_holds(model, before)
+
+
+def test_the_model_keeps_its_parameters_and_shares_no_memory_with_the_reference():
+    reference = causal_model()
+    model, before = causal_model(), weights_of(reference)
+    places = [(id(parameter), parameter.data_ptr()) for parameter in model.parameters()]
+    assert tg.port(reference, model, TOKENS)
+    assert places == [(id(parameter), parameter.data_ptr()) for parameter in model.parameters()]
+    assert_holds(model, before)
+    assert_holds(reference, before)
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_weight_norm_may_be_on_either_side(side):
+    models = [nn.Sequential(nn.Conv1d(3, 5, 3), nn.ReLU(), nn.Conv1d(5, 2, 3)) for _ in "ab"]
+    nn.utils.parametrizations.weight_norm(models[side][0])
+    inputs = torch.randn(2, 3, 9)
+    assert tg.port(*map(trained, models), inputs)
+    assert difference(*models, inputs) < 1e-5
+
+
+def test_what_cannot_run_is_refused_with_the_reason():
+    reference, inputs = nn.Linear(2, 2), torch.ones(1, 2)
+    with pytest.raises(tg.InvalidArgumentError, match="meta device"):
+        tg.port(reference, copy.deepcopy(reference).to("meta"), inputs)
+    with pytest.raises(TypeError, match="not a str"):
+        tg.port("model.pt", reference, inputs)
+    with pytest.raises(tg.InvalidArgumentError, match="NaN"):
+        tg.port(reference, nn.Linear(2, 2), inputs * torch.nan)
+    with pytest.raises(tg.InvalidArgumentError, match="tolerance"):
+        tg.port(reference, nn.Linear(2, 2), inputs, tolerance=float("nan"))

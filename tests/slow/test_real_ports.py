@@ -1,0 +1,59 @@
+"""Downloads SmolLM2-135M and MiniLM from huggingface.co."""
+
+import re
+import sys
+
+import pytest
+import torch
+import transformers as hf
+from port.implementations import FastLlama, MetaLlama, TorchBert
+from port.small_models import difference
+
+import tensorgraft as tg
+from support.command import ROOT, run
+from support.manual import blocks_in, commands_in
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MINI = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+@pytest.mark.parametrize("style", [MetaLlama, FastLlama])
+def test_smollm2_goes_into_other_llamas(style):
+    def tokens(text):
+        return hf.AutoTokenizer.from_pretrained(SMOL)(text, return_tensors="pt").input_ids
+
+    reference = hf.AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32)
+    model = style(reference.config)
+    found = tg.port(reference, model, tokens("The capital of France is Paris."))
+    assert found.ok and found.trials < 10
+    assert difference(reference, model, tokens("Nobody writes a conversion script.")) < 1e-4
+
+
+def test_minilm_goes_into_torch_s_encoder():
+    reference = hf.AutoModel.from_pretrained(MINI)
+    model = TorchBert(reference.config)
+    texts = ["A short one.", "And a rather longer sentence here."]
+    inputs = hf.AutoTokenizer.from_pretrained(MINI)(texts, padding=True, return_tensors="pt")
+    assert tg.port(reference, model, inputs)
+    assert difference(reference, model.eval(), inputs.input_ids.flip(1)) < 1e-4
+
+
+def without_errors(text):
+    """Those depend on the processor."""
+    return re.sub(r"\d\.\de[-+]\d\d", "?", text)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/port.md"])
+def test_the_pages_port_smollm2_as_they_say(page, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "path", [str(ROOT / "examples/python"), *sys.path])
+    names = {}
+    for language, text in blocks_in(ROOT / page):
+        if language == "python" and (page != "README.md" or "tg.port" in text):
+            exec(text, names)
+        elif language == "text":
+            shown = re.escape(without_errors(text)).replace(re.escape("...\n"), ".*")
+            assert re.fullmatch(shown, without_errors(capsys.readouterr().out), re.S)
+        elif "my-llama" in text:
+            names["reference"].save_pretrained("my-fine-tune")
+            run(*commands_in(text)[0].line.split()[1:])
+    assert names["found"].ok
