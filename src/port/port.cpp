@@ -76,6 +76,10 @@ class Porter {
     const matching::RuleSet rules = matching::rules_for(source_model_, target_model_, best.links);
     const Checkpoint weights = apply(rules.sure, loader, result);
     if (!best.agrees) {
+      for (const auto& [site, is_right] : best.visits) {
+        if (site->main().is_free() && !site->is_buffer && site != best.visits.back().first)
+          result.sourceless.push_back(site->main().entry->name);
+      }
       result.comparison = compare(reference_, model_, weights, input, given_tolerance_);
       result.objection = "no weights were found that make the outputs agree";
       return result;

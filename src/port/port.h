@@ -32,6 +32,8 @@ struct Port {
   std::size_t reached = 0;
   std::size_t layers = 0;
   std::size_t trials = 0;
+  /// The weights on the way there for which the reference has nothing.
+  std::vector<std::string> sourceless{};
   /// For the best trial, if its outputs do not agree.
   std::optional<Comparison> comparison{};
 

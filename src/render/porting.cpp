@@ -92,14 +92,21 @@ tr.first, tr:target { background: #d42a3c33; }
 )";
 
 std::vector<std::string> sentences_of(const porting::Port& port) {
+  std::vector<std::string> sentences;
+  const auto list = [&](std::string_view title, const std::vector<std::string>& names) {
+    if (!names.empty())
+      sentences.push_back(formatted("{}: {}.", title, matching::summary_of(names)));
+  };
   if (!port.ok()) {
-    return {formatted("Not ported: {}.", port.objection),
+    sentences = {formatted("Not ported: {}.", port.objection),
             formatted("{} of the model's {} got the reference's activations, in {}. Its weights "
                       "are as they were.",
                       with_commas(port.reached), counted(port.layers, "layer"),
                       counted(port.trials, "trial"))};
+    list("Without a source", port.sourceless);
+    return sentences;
   }
-  std::vector<std::string> sentences{
+  sentences = {
       formatted("Ported {} in {}, with {}.", counted(port.filled, "tensor"),
                 counted(port.trials, "trial"), counted(port.rule_count, "rule")),
       formatted(
@@ -107,10 +114,6 @@ std::vector<std::string> sentences_of(const porting::Port& port) {
           port.errors.size() > 1
               ? formatted(", and {:.1e} for an input that the search did not use", port.errors[1])
               : ". No second input could be made")};
-  const auto list = [&](std::string_view title, const std::vector<std::string>& names) {
-    if (!names.empty())
-      sentences.push_back(formatted("{}: {}.", title, matching::summary_of(names)));
-  };
   list("Filled by their names and shapes, since no run used them", port.untested);
   list("Kept as they were", port.kept);
   list("In the reference, and not used", port.unused);

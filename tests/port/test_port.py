@@ -2,6 +2,7 @@ import copy
 import shlex
 from pathlib import Path
 
+import peft
 import pytest
 import torch
 import transformers as hf
@@ -195,10 +196,19 @@ def test_the_model_keeps_its_parameters_and_shares_no_memory_with_the_reference(
     assert_holds(reference, before)
 
 
-@pytest.mark.parametrize("side", [0, 1])
-def test_weight_norm_may_be_on_either_side(side):
+def test_an_adapter_of_the_reference_is_merged():
+    config = peft.LoraConfig(r=2, lora_alpha=6, target_modules=["q_proj", "down_proj"])
+    reference = trained(peft.get_peft_model(causal_model(), config))
+    model = MetaLlama(reference.config)
+    assert tg.port(reference, model, TOKENS)
+    assert difference(reference, model) < 1e-4
+
+
+@pytest.mark.parametrize("sides", [[0], [1], [0, 1]])
+def test_weight_norm_may_be_on_either_side(sides):
     models = [nn.Sequential(nn.Conv1d(3, 5, 3), nn.ReLU(), nn.Conv1d(5, 2, 3)) for _ in "ab"]
-    nn.utils.parametrizations.weight_norm(models[side][0])
+    for side in sides:
+        nn.utils.parametrizations.weight_norm(models[side][0])
     inputs = torch.randn(2, 3, 9)
     assert tg.port(*map(trained, models), inputs)
     assert difference(*models, inputs) < 1e-5

@@ -32,7 +32,8 @@ def call_wide(function: Any, args: Any, kwargs: dict[str, Any], is_in_place: boo
         return args[0].float()
     if name in EXACT:
         result = function(*args, **kwargs)
-        return widened(result) if name in LOOKUPS else result
+        # Some code compares the dtype of its weights with that of its input.
+        return widened(result) if name in LOOKUPS or isinstance(result, torch.dtype) else result
     if is_in_place and isinstance(args[0], torch.Tensor) and args[0].dtype in NARROW:
         narrow = [
             a.to(args[0].dtype) if torch.is_tensor(a) and a.is_floating_point() else a for a in args

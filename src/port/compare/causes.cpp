@@ -14,6 +14,8 @@
 namespace tensorgraft::porting {
 namespace {
 
+constexpr const char* suspects_in_norm = "its epsilon may differ, or one model adds 1 to the weight";
+
 Activation values_of(const Tensor& tensor) {
   const std::vector<double> values = matching::values_in(tensor, whole(tensor.shape()));
   return {tensor.shape(), {values.begin(), values.end()}};
@@ -45,7 +47,7 @@ std::optional<matching::Sides<Activation>> tensors_at(const Site& wanted, const 
 /// The number that `got` is `wanted` times, or plus, if there is one.
 std::string relation_between(const Activation& wanted, const Activation& got, double tolerance) {
   const auto holds = [&](double factor, double offset) {
-    return closest_by_shape(affine(wanted, factor, offset), got).error <= tolerance;
+    return error_in_shape(affine(wanted, factor, offset), got) <= tolerance;
   };
   if (wanted.values.size() != got.values.size() || got.has_nan) return "";
   if (got.length == 0) return "is all zeros";
@@ -155,10 +157,10 @@ std::string cause_in_site(const Alignment& alignment, const Site& site) {
                    site.kind == convolution ? "its padding, stride or dilation may differ"
                    : site.mixes() || site.kind == lookup
                        ? "its code differs"
-                       : "its epsilon may differ, or one model adds 1 to the weight");
+                       : suspects_in_norm);
 }
 
-std::string cause_in_code(const Alignment& alignment, std::span<const Site* const> before,
+std::string cause_in_code(const Alignment& alignment, const Call& call, std::span<const Site* const> before,
                           std::size_t node, std::optional<std::size_t> wanted) {
   const Activation& got = alignment.port.trace.at(node);
   if (got.has_nan) return "it makes NaN";
@@ -167,6 +169,9 @@ std::string cause_in_code(const Alignment& alignment, std::span<const Site* cons
         relation_between(alignment.reference.trace.at(*wanted), got, alignment.tolerance_at(node));
     if (!relation.empty()) return "what it computes " + relation;
   }
+  const std::vector<const Site*> within = alignment.port.sites.within(call);
+  if (within.size() == 1 && within[0]->is_vector())
+    return formatted("its input is right, so {}", suspects_in_norm);
   std::vector<const Site*> mixing;
   std::ranges::copy_if(before, std::back_inserter(mixing), &Site::mixes);
   const bool is_attention = std::ranges::any_of(mixing, [](const Site* site) {

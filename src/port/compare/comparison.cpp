@@ -60,9 +60,11 @@ class Rows {
     return std::nullopt;
   }
 
-  /// Once values no longer agree, the closest among the next few calls of its size and kind.
+  /// Once values no longer agree: among the next few calls of its size and kind, the one of its
+  /// name, or else the closest that is related at all.
   const Call* next_like(const Call& call) const {
     constexpr std::size_t most_tried = 12;
+    constexpr double unrelated = 0.9;
     const Call* best = nullptr;
     double least = 0;
     std::size_t tried = 0;
@@ -74,7 +76,8 @@ class Rows {
       if (is_layer(other) != is_layer(call)) continue;
       ++tried;
       const double error = alignment_.error_of(other.output, call.output);
-      if (error < (best == nullptr ? 1 : least / 2))
+      if (other.name == call.name && std::isfinite(error)) return &other;
+      if (error < (best == nullptr ? unrelated : least / 2))
         std::tie(best, least) = std::pair(&other, error);
     }
     return best;
@@ -135,7 +138,10 @@ Comparison compare(Runner& reference, Runner& port, const Checkpoint& weights, s
   Rows rows(alignment);
   for (const Call& call : got.trace.calls) {
     const bool is_whole = &call == &got.trace.calls.back();
-    const bool is_reached = fault && (is_whole || call.output >= fault->node);
+    // The last layer of a module returns the same tensor as the module.
+    const bool is_inner = fault && call.output == fault->node && std::any_of(&call + 1, &got.trace.calls.back() + 1, [&](const Call& outer) {
+      return outer.output == call.output && outer.name == fault->layer.port; });
+    const bool is_reached = fault && (is_whole || (call.output >= fault->node && !is_inner));
     std::optional<ComparedLayer> row = rows.of(call, is_reached);
     if (is_whole) row = {"", "", outputs.error, fault ? Status::differs : Status::same};
     const bool is_fault = is_reached && !result.first && call.name == fault->layer.port;

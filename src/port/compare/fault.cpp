@@ -142,14 +142,14 @@ class FaultFinder {
   Fault in_call(const Call& call) const {
     if (std::optional<Fault> fault = in_weights(call.first_operation, call.end_operation))
       return *fault;
-    const auto first_wrong = std::ranges::find_if(sites_, [&](const Site& site) {
-      return site.last_operation >= call.first_operation &&
-             site.last_operation < call.end_operation && site.mixes() && is_suspect_[site.input];
-    });
+    const std::vector<const Site*> within = alignment_.port.sites.within(call);
+    const auto found = std::ranges::find_if(
+        within, [&](const Site* site) { return site->mixes() && is_suspect_[site->input]; });
+    const Site* first_wrong = found != within.end() ? *found : nullptr;
     const bool is_whole = &call == &trace_.calls.back();
     const std::size_t output = is_whole ? last_ : call.output;
     const std::vector<const Site*> before =
-        sites_before(first_wrong != sites_.end() ? first_wrong->input : output, call);
+        sites_before(first_wrong != nullptr ? first_wrong->input : output, call);
     std::vector<const Site*> reordered;
     for (const Site* site : before) {
       if (std::optional<Fault> fault = site->mixes() ? traded(*site) : std::nullopt) return *fault;
@@ -166,9 +166,9 @@ class FaultFinder {
     Fault fault{
         {call.name, wanted != nullptr ? wanted->name : "",
          wanted != nullptr ? alignment_.error_of(wanted->output, output) : std::nan(""),
-         ComparedLayer::Status::differs, cause_in_code(alignment_, before, output, wanted_node)},
+         ComparedLayer::Status::differs, cause_in_code(alignment_, call, before, output, wanted_node)},
         output};
-    if (is_whole && first_wrong != sites_.end()) {
+    if (is_whole && first_wrong != nullptr) {
       // The code is the model's own, so the layer after it says more.
       fault = {{first_wrong->module, "", std::nan(""), fault.layer.status,
                 "its input is wrong already: " + fault.layer.cause},

@@ -114,7 +114,7 @@ void reorder_inputs(Links& links, const Site& target, const Sites& sites, std::i
   }
 }
 
-Links derived_links(const Site& target, const Links& links) {
+Links derived_links(const Site& target, const Site& source, const Links& links) {
   Weight& main = target.main();
   const auto link = std::ranges::find_if(
       links, [&](const Link& one) { return std::ranges::count(one.targets, &main) > 0; });
@@ -132,7 +132,13 @@ Links derived_links(const Site& target, const Links& links) {
         .after = {{matching::compute_step(zeros), matching::reshape_step(bias->shape())}}};
     derived.push_back({{link->sources[0]}, {bias}, shown_by_running(recipe), 0, &main});
   }
-  if (target.length != nullptr) {
+  if (target.length != nullptr && source.length != nullptr) {
+    const Shape& shape = target.length->shape();
+    Recipe recipe;
+    if (source.length->shape() != shape) recipe.after[0] = {matching::reshape_step(shape)};
+    if (element_count(source.length->shape()) == element_count(shape))
+      derived.push_back({{source.length}, {target.length}, shown_by_running(recipe)});
+  } else if (target.length != nullptr) {
     const Recipe recipe{.after = {matching::steps_to_length(target.length->shape())}};
     derived.push_back({{link->sources[0]}, {target.length}, shown_by_running(recipe), 0, &main});
   }

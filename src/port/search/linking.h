@@ -24,7 +24,7 @@ void reorder_inputs(Links& links, const Site& target, const Sites& sites, std::i
 /// The step that puts an axis into the order that an activation has.
 matching::Step step_for(const Agreement& agreement, const Shape& shape, std::size_t axis);
 
-/// A link that fills a bias with zeros, or the length of weight norm, from the site's weight.
-Links derived_links(const Site& target, const Links& links);
+/// The links that follow from the weight's: zeros for a bias, and the length of weight norm.
+Links derived_links(const Site& target, const Site& source, const Links& links);
 
 }  // namespace tensorgraft::porting

@@ -7,7 +7,7 @@ namespace tensorgraft::porting {
 namespace {
 
 /// The work for one obstacle: this much, which takes seconds, or so many whole runs.
-constexpr double most_work = 2e10;
+constexpr double most_work = 1.5e10;
 constexpr double most_runs = 30;
 /// How far to look for a closer option, and how much closer it must be.
 constexpr double costliest_refinement = 5;

@@ -10,7 +10,7 @@ namespace tensorgraft::porting {
 namespace {
 
 /// What one operation costs beside its arithmetic, counted in weights.
-constexpr double work_of_operation = 2e5;
+constexpr double work_of_operation = 5e5;
 
 constexpr std::uint64_t form_of_outputs = 1;
 
@@ -138,7 +138,7 @@ class Trial {
     for (const Site* target :
          pairing.links.empty() ? pairing.targets : std::vector<const Site*>()) {
       settled_.insert(target);
-      std::ranges::move(derived_links(*target, links), std::back_inserter(links));
+      std::ranges::move(derived_links(*target, *pairing.sources[0], links), std::back_inserter(links));
     }
     problem_.loader.load(links);
     for (Link& link : links) take(std::move(link));

@@ -218,6 +218,11 @@ Agreement closest_by_shape(const Activation& reference, const Activation& port) 
   return best;
 }
 
+double error_in_shape(const Activation& reference, const Activation& port) {
+  return reference.shape == port.shape ? error_between(reference, port)
+                                       : closest_by_shape(reference, port).error;
+}
+
 bool may_agree(const Activation& reference, const Activation& port, double tolerance) {
   const double reach = tolerance * reference.length;
   const double of_sums = reach * std::sqrt(static_cast<double>(port.values.size()));

@@ -70,6 +70,9 @@ double error_between(const Activation& reference, const Activation& port);
 /// The least error under the permutations of axes that turn one shape into the other.
 Agreement closest_by_shape(const Activation& reference, const Activation& port);
 
+/// The same, except that equal shapes are taken to have their axes in one order.
+double error_in_shape(const Activation& reference, const Activation& port);
+
 /// False if no order of the values could make the two agree.
 bool may_agree(const Activation& reference, const Activation& port, double tolerance);
 

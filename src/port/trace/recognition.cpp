@@ -24,13 +24,6 @@ std::optional<Activation> last_position(const Activation& all, const Activation&
   return Activation(last.shape, std::move(values));
 }
 
-std::optional<double> error_of_output(const Activation& reference, const Activation& port) {
-  if (reference.values.size() != port.values.size() || port.values.empty()) return std::nullopt;
-  // Equal shapes have one meaning, so only others may have their axes in another order.
-  return reference.shape == port.shape ? error_between(reference, port)
-                                       : closest_by_shape(reference, port).error;
-}
-
 std::optional<double> error_at_last_position(const Activation& reference, const Activation& port) {
   if (const auto last = last_position(reference, port)) return error_between(*last, port);
   if (const auto last = last_position(port, reference)) return error_between(reference, *last);
@@ -78,7 +71,8 @@ OutputError compare_outputs(std::span<const Activation> reference, std::span<con
   std::vector<std::tuple<double, std::size_t, std::size_t>> pairs;
   for (std::size_t a = 0; a < reference.size(); ++a) {
     for (std::size_t b = 0; b < port.size(); ++b) {
-      if (const auto error = error_of_output(reference[a], port[b])) pairs.emplace_back(*error, a, b);
+      if (reference[a].values.size() == port[b].values.size() && !port[b].values.empty())
+        pairs.emplace_back(error_in_shape(reference[a], port[b]), a, b);
     }
   }
   result.have_same_sizes = !pairs.empty();

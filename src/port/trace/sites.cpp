@@ -5,6 +5,8 @@
 
 #include "base/text.h"
 #include "checkpoint/facts.h"
+#include "checkpoint/lineage.h"
+#include "edit/adapters/adapter.h"
 
 namespace tensorgraft::porting {
 namespace {
@@ -81,7 +83,10 @@ Sites::Sites(const matching::Model& model, const Trace& trace, bool merge_ties)
     : model_(model), merge_ties_(merge_ties) {
   for (const Entry& entry : model.checkpoint().all_entries()) {
     entries_[entry.name] = &entry;
-    entries_.try_emplace(entry.origin.view(), &entry);
+    for (const Region& region : regions_of(entry)) {
+      if (!AdapterKey::parse(region.source.view()))
+        entries_.try_emplace(region.source.view(), &entry);
+    }
   }
   for (const Operation& operation : trace.operations) {
     add(operation, trace.at(operation.input), trace.nodes[operation.input].origin);
@@ -112,6 +117,15 @@ Weight* Sites::weight_named(const std::string& name) const {
 const Site* Sites::first_use(const Weight* weight) const {
   const auto found = first_uses_.find(weight);
   return found != first_uses_.end() ? found->second : nullptr;
+}
+
+std::vector<const Site*> Sites::within(const Call& call) const {
+  std::vector<const Site*> found;
+  for (const Site& site : sites_) {
+    if (site.last_operation >= call.first_operation && site.last_operation < call.end_operation)
+      found.push_back(&site);
+  }
+  return found;
 }
 
 void Sites::add_unseen(const Operation& operation, const Activation& input) {

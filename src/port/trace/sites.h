@@ -69,6 +69,7 @@ class Sites {
   Weight* weight_named(const std::string& name) const;
   /// Null for a weight that the run did not use.
   const Site* first_use(const Weight* weight) const;
+  std::vector<const Site*> within(const Call& call) const;
 
   /// Adds an operation that the trace did not have, as when other experts are chosen.
   void add_unseen(const Operation& operation, const Activation& input);
