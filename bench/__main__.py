@@ -4,7 +4,17 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from bench import computing, files, inspecting, loading, matching, porting, redis_export, report, scaling
+from bench import (
+    computing,
+    files,
+    inspecting,
+    loading,
+    matching,
+    porting,
+    redis_export,
+    report,
+    scaling,
+)
 from bench.harness import Job, Workspace, measure
 
 JOBS: list[Job] = [

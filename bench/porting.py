@@ -13,8 +13,9 @@ TOKENS = 32
 def models() -> tuple[Any, Any, Any]:
     """With the sizes of SmolLM2-135M. Both have run once."""
     import torch
-    from examples.python.my_llama import MyLlama
     from transformers import AutoConfig, AutoModelForCausalLM
+
+    from examples.python.my_llama import MyLlama
 
     sizes = {"vocab_size": 49152, "hidden_size": 576, "intermediate_size": 1536}
     sizes |= {"num_hidden_layers": 30, "num_attention_heads": 9, "num_key_value_heads": 3}

@@ -159,9 +159,13 @@ void bind_port(nb::module_& module) {
       .def_ro("unused", &Port::unused)
       .def_ro("trials", &Port::trials)
       .def_prop_ro("comparison", [](const Port& self) { return self.comparison; })
-      .def("serve_saved_form", [](Port& self, const Checkpoint& live, Checkpoint saved, std::map<std::string, std::string> live_names) {
+      .def(
+          "serve_saved_form",
+          [](Port& self, const Checkpoint& live, Checkpoint saved,
+             std::map<std::string, std::string> live_names) {
             porting::serve_saved_form(self, live, {std::move(saved), std::move(live_names)});
-          }, WithoutGil())
+          },
+          WithoutGil())
       .def("rules", render_port_rules)
       .def("text", render_port)
       .def(

@@ -79,7 +79,8 @@ void flatten(std::span<const Edit> edits, int depth, std::vector<EditStep>& step
     if (depth > 0 && (edit.verb == "if" || edit.verb == "end")) {
       const bool opens = edit.verb == "if";
       if (edit.arguments.size() != (opens ? 1 : 0) || (!opens && open_blocks.empty()))
-        throw invalid_argument("write a block as `if NAME`, its edits, and `end`").in_file(edit.location);
+        throw invalid_argument("write a block as `if NAME`, its edits, and `end`")
+            .in_file(edit.location);
       if (opens) {
         open_blocks.push_back(steps.size());
       } else {
@@ -102,7 +103,8 @@ void flatten(std::span<const Edit> edits, int depth, std::vector<EditStep>& step
     }
   }
   if (!open_blocks.empty())
-    throw invalid_argument("this `if` has no `end`").in_file(steps[open_blocks.back()].edit.location);
+    throw invalid_argument("this `if` has no `end`")
+        .in_file(steps[open_blocks.back()].edit.location);
 }
 
 std::string as_typed(Edit edit) {
@@ -131,7 +133,8 @@ Checkpoint apply_edits(const Checkpoint& checkpoint, std::span<const Edit> edits
   for (std::size_t at = 0; at < steps.size(); ++at) {
     const auto& [verb, edit, end] = steps[at];
     if (verb == nullptr) {
-      if (end > 0 && std::ranges::count(editor.entries(), edit.arguments[0], &Entry::name) == 0) at = end;
+      if (end > 0 && std::ranges::count(editor.entries(), edit.arguments[0], &Entry::name) == 0)
+        at = end;
       continue;
     }
     try {

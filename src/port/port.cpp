@@ -31,6 +31,19 @@ std::vector<std::string> globs_for(const std::vector<std::string>& names, const 
   return globs;
 }
 
+bool has_dtype(const Checkpoint& checkpoint, std::initializer_list<DType> dtypes) {
+  return std::ranges::any_of(checkpoint.entries(), [&](const Entry& entry) {
+    return std::ranges::count(dtypes, entry.tensor.dtype()) > 0;
+  });
+}
+
+/// Arithmetic on 16-bit weights would round, as when a norm is stored less one.
+std::vector<Edit> widening_of(const Checkpoint& source) {
+  if (!has_dtype(source, {DType::float16, DType::bfloat16}) || has_dtype(source, {DType::float64}))
+    return {};
+  return {{"cast", {"float32"}}};
+}
+
 class Porter {
  public:
   Porter(Runner& reference, Runner& model, std::optional<double> tolerance)
@@ -39,7 +52,8 @@ class Porter {
         given_tolerance_(tolerance),
         target_(model.weights()),
         prepared_(matching::preparation_of(reference.weights(), target_, {})),
-        source_(apply_edits(reference.weights(), prepared_)),
+        widening_(widening_of(reference.weights())),
+        source_(apply_edits(apply_edits(reference.weights(), widening_), prepared_)),
         source_model_(source_),
         target_model_(target_) {
     std::vector<std::string> notes;
@@ -98,7 +112,12 @@ class Porter {
     }
     is_input_weak_ = !result.ok();
     if (!result.ok()) return result;
-    result.rules = matching::sure_rules_text(prepared_, rules.sure);
+    const auto computes = [](const matching::Rule& rule) { return rule.edit.verb == "compute"; };
+    std::vector<Edit> first = prepared_;
+    if (!first.empty() || std::ranges::any_of(rules.sure, computes))
+      first.insert(first.begin(), widening_.begin(), widening_.end());
+    result.rules = matching::sure_rules_text(first, rules.sure);
+    result.rule_count = first.size() + rules.sure.size();
     result.exclude = globs_for(result.kept, target_);
     result.accept = checks_of_graft(rules.sure, result.exclude);
     return result;
@@ -149,7 +168,6 @@ class Porter {
   Checkpoint apply(std::span<const matching::Rule> rules, Loader& loader, Port& result) {
     std::vector<Edit> edits;
     for (const matching::Rule& rule : rules) edits.push_back(rule.edit);
-    result.rule_count = prepared_.size() + edits.size();
     const Checkpoint made = apply_edits(source_, edits);
     std::vector<Entry> entries(target_.entries().begin(), target_.entries().end());
     std::vector<Entry> changed;
@@ -178,6 +196,7 @@ class Porter {
   std::optional<double> given_tolerance_;
   Checkpoint target_;
   std::vector<Edit> prepared_;
+  std::vector<Edit> widening_;
   Checkpoint source_;
   matching::Model source_model_;
   matching::Model target_model_;

@@ -98,22 +98,22 @@ std::vector<std::string> sentences_of(const porting::Port& port) {
       sentences.push_back(formatted("{}: {}.", title, matching::summary_of(names)));
   };
   if (!port.ok()) {
-    sentences = {formatted("Not ported: {}.", port.objection),
-            formatted("{} of the model's {} got the reference's activations, in {}. Its weights "
-                      "are as they were.",
-                      with_commas(port.reached), counted(port.layers, "layer"),
-                      counted(port.trials, "trial"))};
+    sentences = {
+        formatted("Not ported: {}.", port.objection),
+        formatted("{} of the model's {} got the reference's activations, in {}. Its weights "
+                  "are as they were.",
+                  with_commas(port.reached), counted(port.layers, "layer"),
+                  counted(port.trials, "trial"))};
     list("Without a source", port.sourceless);
     return sentences;
   }
-  sentences = {
-      formatted("Ported {} in {}, with {}.", counted(port.filled, "tensor"),
-                counted(port.trials, "trial"), counted(port.rule_count, "rule")),
-      formatted(
-          "The outputs agree: their error is {:.1e}{}.", port.errors[0],
-          port.errors.size() > 1
-              ? formatted(", and {:.1e} for an input that the search did not use", port.errors[1])
-              : ". No second input could be made")};
+  sentences = {formatted("Ported {} in {}, with {}.", counted(port.filled, "tensor"),
+                         counted(port.trials, "trial"), counted(port.rule_count, "rule")),
+               formatted("The outputs agree: their error is {:.1e}{}.", port.errors[0],
+                         port.errors.size() > 1
+                             ? formatted(", and {:.1e} for an input that the search did not use",
+                                         port.errors[1])
+                             : ". No second input could be made")};
   list("Filled by their names and shapes, since no run used them", port.untested);
   list("Kept as they were", port.kept);
   list("In the reference, and not used", port.unused);

@@ -149,14 +149,20 @@ def test_an_error_in_a_rules_file_names_the_line(line, cause):
 
 
 def test_a_block_of_rules_applies_only_to_a_checkpoint_that_has_its_tensor():
-    Path("r.rules").write_text("if old\n if no\n  drop old\n end\n rename old new\nend\nrename new last\n")
+    Path("r.rules").write_text(
+        "if old\n if no\n  drop old\n end\n rename old new\nend\nrename new last\n"
+    )
     for name in ("old", "new"):
         assert list(tg.open({name: np.ones(1)}).rules("r.rules")) == ["last"]
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("if a\ndrop a", "1: this `if` has no `end`"), ("end", "1: write a block"), ("if\nend", "1: write")],
+    [
+        ("if a\ndrop a", "1: this `if` has no `end`"),
+        ("end", "1: write a block"),
+        ("if\nend", "1: write"),
+    ],
 )
 def test_a_block_of_rules_must_be_whole(text, cause):
     Path("r.rules").write_text(text)

@@ -141,8 +141,10 @@ def test_rounding_hides_no_layout(dtypes):
     assert difference(reference, model) < 1e-4
 
 
-def test_a_deep_recurrent_model_in_16_bits_gets_the_right_rules():
-    twins = make_twins(35)
+@pytest.mark.parametrize("seed", [35, 40, 83])
+def test_twins_in_16_bits_get_the_right_rules(seed):
+    """A deep LSTM; layers of which only some have biases; and norms that are stored less one."""
+    twins = make_twins(seed)
     found = tg.port(twins.reference.bfloat16(), twins.twin.bfloat16(), twins.inputs)
     found.save("port.rules")
     twins.reference.float().load_state_dict(twins.fine_tune()[0])
@@ -170,7 +172,9 @@ def test_a_head_of_another_size_is_no_port_though_the_features_agree():
         return trained(Wrapped(layers, lambda inner, x: (inner[0](x), inner(x))))
 
     found = tg.port(headed(3), headed(5), torch.randn(2, 4))
-    assert not found.ok and "returns [2, 8] and [2, 3], and the port [2, 8] and [2, 5]" in str(found)
+    assert not found.ok and "returns [2, 8] and [2, 3], and the port [2, 8] and [2, 5]" in str(
+        found
+    )
 
 
 def test_an_error_in_the_model_leaves_its_weights():

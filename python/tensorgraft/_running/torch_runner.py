@@ -12,6 +12,7 @@ import torch
 from tensorgraft import _arrays, _core, _inputs
 from tensorgraft._live_torch import TorchModule
 from tensorgraft._options import job_of
+from tensorgraft._restore import batches
 from tensorgraft._running.recorder import Recorder
 from tensorgraft._running.runner import Observer, Runner
 from tensorgraft._running.torch_tracer import Tracer, Weight
@@ -106,24 +107,25 @@ class TorchRunner(Runner):
                 tensor.detach().copy_(self._assigned.pop(key))
 
     def assign(self, tensors: list[tuple[str, _core.Tensor]]) -> None:
-        arrays = _arrays.read([tensor for _, tensor in tensors], "torch", self._job)
-        for (name, _), array in zip(tensors, arrays, strict=True):
-            first = self._tied[name][0]
-            dtype = self._originals.get(id(first), (first, first))[1].dtype
-            if (
-                dtype == torch.float16
-                and array.isfinite().all()
-                and not array.half().isfinite().all()
-            ):
-                raise InvalidArgumentError(f"{name!r} would get values that float16 cannot hold")
-            is_kept_wide = self._widens and dtype in NARROW and array.dtype != torch.float64
-            values = array.to(first.device, None if is_kept_wide else dtype)
-            for tensor in self._tied[name]:
-                self._assigned[id(tensor)] = values
-                self._swap(
-                    tensor, values if isinstance(tensor, torch.nn.Parameter) else values.clone()
-                )
+        for batch in batches(dict(tensors)):
+            arrays = _arrays.read(list(batch.values()), "torch", self._job)
+            for name, array in zip(batch, arrays, strict=True):
+                values = self._fitted(name, array)
+                for tensor in self._tied[name]:
+                    self._assigned[id(tensor)] = values
+                    is_buffer = not isinstance(tensor, torch.nn.Parameter)
+                    self._swap(tensor, values.clone() if is_buffer else values)
         self._tracer.version += 1
+
+    def _fitted(self, name: str, array: Any) -> Any:
+        """On the weight's device and in its dtype, except where that rounds in a widened run."""
+        first = self._tied[name][0]
+        values = array.to(self._originals.get(id(first), (first, first))[1].dtype)
+        if values.dtype in NARROW and not values.to(array.dtype).equal(array):
+            if array.isfinite().all() and not values.isfinite().all():
+                raise InvalidArgumentError(f"{name!r} would get values that its dtype cannot hold")
+            values = array.float() if self._widens else values
+        return values.to(first.device)
 
     def _to_torch(self, value: Any) -> torch.Tensor:
         """A copy, since a model may write to its input."""

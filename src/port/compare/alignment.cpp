@@ -65,7 +65,8 @@ const Site* Alignment::counterpart_of(const Site& site) const {
   // Unrelated outputs are all about as far off, and then the name may tell.
   const auto distance = [&](const Site* other) {
     return std::tuple(std::min(error_of(other->output, site.output), 0.9),
-                     other->module != site.module, other->main().layer->own_concepts != site.main().layer->own_concepts);
+                      other->module != site.module,
+                      other->main().layer->own_concepts != site.main().layer->own_concepts);
   };
   return readers.empty() ? nullptr : std::ranges::min(readers, {}, distance);
 }

@@ -14,7 +14,8 @@
 namespace tensorgraft::porting {
 namespace {
 
-constexpr const char* suspects_in_norm = "its epsilon may differ, or one model adds 1 to the weight";
+constexpr const char* suspects_in_norm =
+    "its epsilon may differ, or one model adds 1 to the weight";
 
 Activation values_of(const Tensor& tensor) {
   const std::vector<double> values = matching::values_in(tensor, whole(tensor.shape()));
@@ -155,13 +156,13 @@ std::string cause_in_site(const Alignment& alignment, const Site& site) {
   using enum Operation::Kind;
   return formatted("its weights are the reference's, so {}",
                    site.kind == convolution ? "its padding, stride or dilation may differ"
-                   : site.mixes() || site.kind == lookup
-                       ? "its code differs"
-                       : suspects_in_norm);
+                   : site.mixes() || site.kind == lookup ? "its code differs"
+                                                         : suspects_in_norm);
 }
 
-std::string cause_in_code(const Alignment& alignment, const Call& call, std::span<const Site* const> before,
-                          std::size_t node, std::optional<std::size_t> wanted) {
+std::string cause_in_code(const Alignment& alignment, const Call& call,
+                          std::span<const Site* const> before, std::size_t node,
+                          std::optional<std::size_t> wanted) {
   const Activation& got = alignment.port.trace.at(node);
   if (got.has_nan) return "it makes NaN";
   if (wanted) {

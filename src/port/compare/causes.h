@@ -12,10 +12,11 @@ namespace tensorgraft::porting {
 /// For a site that gets the right input and gives a wrong output.
 std::string cause_in_site(const Alignment& alignment, const Site& site);
 
-/// For the code of a call that gets right values from the sites `before`, and gives the wrong `node`.
-/// `wanted` is the reference's node, if it is known.
-std::string cause_in_code(const Alignment& alignment, const Call& call, std::span<const Site* const> before,
-                          std::size_t node, std::optional<std::size_t> wanted);
+/// For the code of a call that gets right values from the sites `before`, and gives the wrong
+/// `node`. `wanted` is the reference's node, if it is known.
+std::string cause_in_code(const Alignment& alignment, const Call& call,
+                          std::span<const Site* const> before, std::size_t node,
+                          std::optional<std::size_t> wanted);
 
 /// Whether it gives the reference's values, but with its features in another order.
 bool is_reordered(const Alignment& alignment, const Site& site);

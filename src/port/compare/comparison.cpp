@@ -102,7 +102,8 @@ Tolerance tolerance_for(const Trace& reference, const Trace& port, std::optional
                                  [&](std::size_t node) { return test(reference.at(node)); });
   };
   if (given && !(*given >= 0 && *given < 1))
-    throw invalid_argument("the tolerance is a share of the outputs, so it must be from 0 to under 1");
+    throw invalid_argument(
+        "the tolerance is a share of the outputs, so it must be from 0 to under 1");
   if (reference.outputs.empty() || port.outputs.empty())
     throw invalid_argument("the {} returns no tensor",
                            reference.outputs.empty() ? "reference" : "port");
@@ -139,8 +140,11 @@ Comparison compare(Runner& reference, Runner& port, const Checkpoint& weights, s
   for (const Call& call : got.trace.calls) {
     const bool is_whole = &call == &got.trace.calls.back();
     // The last layer of a module returns the same tensor as the module.
-    const bool is_inner = fault && call.output == fault->node && std::any_of(&call + 1, &got.trace.calls.back() + 1, [&](const Call& outer) {
-      return outer.output == call.output && outer.name == fault->layer.port; });
+    const bool is_inner =
+        fault && call.output == fault->node &&
+        std::any_of(&call + 1, &got.trace.calls.back() + 1, [&](const Call& outer) {
+          return outer.output == call.output && outer.name == fault->layer.port;
+        });
     const bool is_reached = fault && (is_whole || (call.output >= fault->node && !is_inner));
     std::optional<ComparedLayer> row = rows.of(call, is_reached);
     if (is_whole) row = {"", "", outputs.error, fault ? Status::differs : Status::same};

@@ -163,11 +163,11 @@ class FaultFinder {
     const Call* wanted = alignment_.counterpart_of(call);
     const std::optional<std::size_t> wanted_node =
         wanted != nullptr ? std::optional(wanted->output) : std::nullopt;
-    Fault fault{
-        {call.name, wanted != nullptr ? wanted->name : "",
-         wanted != nullptr ? alignment_.error_of(wanted->output, output) : std::nan(""),
-         ComparedLayer::Status::differs, cause_in_code(alignment_, call, before, output, wanted_node)},
-        output};
+    Fault fault{{call.name, wanted != nullptr ? wanted->name : "",
+                 wanted != nullptr ? alignment_.error_of(wanted->output, output) : std::nan(""),
+                 ComparedLayer::Status::differs,
+                 cause_in_code(alignment_, call, before, output, wanted_node)},
+                output};
     if (is_whole && first_wrong != nullptr) {
       // The code is the model's own, so the layer after it says more.
       fault = {{first_wrong->module, "", std::nan(""), fault.layer.status,

@@ -19,7 +19,9 @@ std::shared_ptr<const Transform> shown_by_running(Recipe recipe) {
 }
 
 std::size_t input_axis(const Site& site) {
-  return site.layer.orientation == matching::Orientation::outputs_last ? 0 : 1;
+  return site.layer.orientation == matching::Orientation::outputs_last
+             ? site.main().shape().size() - 2
+             : 1;
 }
 
 /// Some models have no bias for their keys. The part before each such gap is padded with zeros.
@@ -75,6 +77,11 @@ Links links_of(const Pairing& pairing, Pairings& pairings, const Links& made) {
   return links;
 }
 
+bool is_misfit(const Link& link) {
+  return link.original == nullptr && !std::ranges::equal(matching::made_by(link), link.targets, {},
+                                                         &Tensor::shape, &Weight::shape);
+}
+
 std::optional<Shape> parts_of(const Links& links) {
   std::optional<Shape> parts;
   for (const Link& link : links) {
@@ -106,7 +113,9 @@ void reorder_inputs(Links& links, const Site& target, const Sites& sites, std::i
       const Site* site = sites.first_use(weight);
       const Shape& shape = weight->shape();
       if (site == nullptr || site->origin != target.origin || weight == site->state) continue;
-      if (site->mixes() && (weight != &site->main() || shape.size() != 2)) continue;
+      if (site->mixes() &&
+          (weight != &site->main() || matching::long_axes(shape) > 2 || shape.size() < 2))
+        continue;
       const std::size_t axis = site->mixes() ? input_axis(*site) : shape.size() - 1;
       if (!shape.empty() && shape[axis] == width)
         link.own_transform().recipe.after[i].push_back(make(shape, axis));

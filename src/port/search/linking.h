@@ -13,6 +13,10 @@ namespace tensorgraft::porting {
 /// `made` has the links so far: a source that serves again is copied from where it went first.
 Links links_of(const Pairing& pairing, Pairings& pairings, const Links& made);
 
+/// Whether it makes a tensor of another shape than its target's, as the bias of a layer that was
+/// paired wrongly may.
+bool is_misfit(const Link& link);
+
 /// The rows of each part between the recipe's steps, if each link has them on the recipe's axis.
 std::optional<Shape> parts_of(const Links& links);
 

@@ -58,7 +58,7 @@ class Trial {
         return weight != nullptr && weight->is_free();
       };
       if (std::ranges::any_of(site->weights, is_open) && !settled_.contains(site))
-        fill(*site, seen, input.width());
+        fill(*site, seen, site->width_of(input));
     }
     return true;
   }
@@ -138,8 +138,10 @@ class Trial {
     for (const Site* target :
          pairing.links.empty() ? pairing.targets : std::vector<const Site*>()) {
       settled_.insert(target);
-      std::ranges::move(derived_links(*target, *pairing.sources[0], links), std::back_inserter(links));
+      std::ranges::move(derived_links(*target, *pairing.sources[0], links),
+                        std::back_inserter(links));
     }
+    std::erase_if(links, is_misfit);
     problem_.loader.load(links);
     for (Link& link : links) take(std::move(link));
     for (const Site* source : pairing.sources) use(*source);

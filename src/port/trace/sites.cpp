@@ -79,6 +79,13 @@ Features Site::features_in(const Activation& activation) const {
   return {&activation, are_first && rank > 2 ? 1 : std::max<std::size_t>(rank, 1) - 1};
 }
 
+std::int64_t Site::width_of(const Activation& activation) const {
+  const Shape& shape = activation.shape;
+  const bool is_pixel = shape.size() > 2 && features_in(activation).axis == 1 &&
+                        element_count({shape.begin() + 2, shape.end()}) == 1;
+  return is_pixel ? shape[1] : activation.width();
+}
+
 Sites::Sites(const matching::Model& model, const Trace& trace, bool merge_ties)
     : model_(model), merge_ties_(merge_ties) {
   for (const Entry& entry : model.checkpoint().all_entries()) {

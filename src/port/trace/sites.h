@@ -57,6 +57,8 @@ struct Site {
     return !mixes() && kind != Operation::Kind::lookup && matching::long_axes(main().shape()) < 2;
   }
   Features features_in(const Activation& activation) const;
+  /// The length of the last axis, or the channels of a map of one pixel.
+  std::int64_t width_of(const Activation& activation) const;
 };
 
 class Sites {
