@@ -3,10 +3,12 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from runpy import run_path
 from typing import Any
 
 from bench.harness import Contender, Contest, Workspace, script
 
+MY_LLAMA = "examples/python/my_llama.py"
 TOKENS = 32
 
 
@@ -15,7 +17,6 @@ def models() -> tuple[Any, Any, Any]:
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
 
-    from examples.python.my_llama import MyLlama
 
     sizes = {"vocab_size": 49152, "hidden_size": 576, "intermediate_size": 1536}
     sizes |= {"num_hidden_layers": 30, "num_attention_heads": 9, "num_key_value_heads": 3}
@@ -23,7 +24,7 @@ def models() -> tuple[Any, Any, Any]:
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     auto: Any = AutoModelForCausalLM
-    reference, model = auto.from_config(config).eval(), MyLlama(config)
+    reference, model = auto.from_config(config).eval(), run_path(MY_LLAMA)["MyLlama"](config)
     tokens = torch.randint(config.vocab_size, (1, TOKENS))
     for one in (reference, model):
         one(tokens)

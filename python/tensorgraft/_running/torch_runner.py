@@ -49,7 +49,7 @@ class TorchRunner(Runner):
             )
         if any(isinstance(module, torch.jit.ScriptModule) for module in model.modules()):
             raise InvalidArgumentError(
-                "TorchScript does not show its layers as it runs; give the module from which it was made"
+                "TorchScript does not show its layers; give the module from which it was made"
             )
         example = next((t for t in tensors if t.is_floating_point()), torch.zeros(()))
         self._device, self._dtype = example.device, example.dtype
