@@ -32,7 +32,9 @@ def other_values(
         # No id grows, since each column may have a vocabulary of its own.
         low = array.min() if kinds > 1 else min(array.min(), 0)
         return random.integers(int(low), array.astype(np.int64), endpoint=True)
-    return random.permuted(array, axis=None) if kinds > 1 else random.normal(size=array.shape)
+    if kinds > 1:
+        return random.permuted(array, axis=None)
+    return np.asarray(random.normal(size=array.shape))
 
 
 def made_from(inputs: Any, seed: int) -> Any:

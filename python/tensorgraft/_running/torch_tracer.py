@@ -69,7 +69,7 @@ class Tracer(TorchFunctionMode):
         widens: bool,
     ) -> None:
         """A buffer that the model writes to is state, and is removed from `weights`."""
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._weights, self._recorder, self._observer = weights, recorder, observer
         self._widens = widens
         self._derived = ByTensor[Derived]()
@@ -162,7 +162,7 @@ class Tracer(TorchFunctionMode):
         self, function: Any, args: Any, kwargs: Any, operands: list[torch.Tensor]
     ) -> _core.Operation:
         module = self._recorder.module if self._recorder else ""
-        rows = {}
+        rows: dict[str, tuple[str, _core.Leaf | None, bool]] = {}
         inputs_first = None
         for operand in operands:
             leaf = operations.leaf_of(operand, function, args, kwargs)
