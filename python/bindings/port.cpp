@@ -41,6 +41,12 @@ class PythonRunner final : public porting::Runner {
     runner_.attr("assign")(tensors);
   }
 
+  std::vector<std::string> parameters() override {
+    return nb::cast<std::vector<std::string>>(runner_.attr("parameters")());
+  }
+
+  void reset() override { runner_.attr("reset")(); }
+
   bool has_input(std::size_t input) override {
     return nb::cast<bool>(runner_.attr("has_input")(input));
   }
@@ -151,6 +157,7 @@ void bind_port(nb::module_& module) {
           WithoutGil());
   nb::class_<Port>(module, "Port")
       .def_ro("objection", &Port::objection)
+      .def_ro("has_rules", &Port::has_rules)
       .def_ro("errors", &Port::errors)
       .def_ro("exclude", &Port::exclude)
       .def_ro("accept", &Port::accept)

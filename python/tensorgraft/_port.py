@@ -81,7 +81,7 @@ class Port:
 
     @property
     def rules(self) -> str:
-        """The text of a rules file. Unless `ok`, it has only comments."""
+        """The text of a rules file. It has only comments unless the rules are proved."""
         return self._core.rules()
 
     @property
@@ -116,9 +116,10 @@ class Port:
         return self._core.trials
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
-        """Writes the rules, for `Checkpoint.rules` or `--rules`. Raises unless `ok`."""
-        if not self.ok:
-            raise InvalidArgumentError(f"there are no rules to save: {self._core.objection}")
+        """Writes the rules, for `Checkpoint.rules` or `--rules`. Raises unless they are proved."""
+        if not self._core.has_rules:
+            cause = self._core.objection or "they would serve only these very weights"
+            raise InvalidArgumentError(f"there are no rules to save: {cause}")
         self._core.save(os.fsdecode(path), force)
 
     def __bool__(self) -> bool:
@@ -184,7 +185,7 @@ def port(
     """
     with running(reference, model, inputs, port_inputs, widens=True) as runners:
         core = _core.port(*runners, tolerance)
-        if not core.objection and (saved := saved_form(reference)):
+        if core.has_rules and (saved := saved_form(reference)):
             core.serve_saved_form(runners[0].weights, *saved)
         runners[1].keeps_weights = not core.objection
     return Port(core)

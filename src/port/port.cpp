@@ -9,6 +9,7 @@
 #include "match/inference.h"
 #include "match/rules/rules_text.h"
 #include "port/completion.h"
+#include "port/perturbation.h"
 #include "port/search/search.h"
 #include "tensorgraft/edit.h"
 #include "tensorgraft/graft.h"
@@ -46,23 +47,47 @@ std::vector<Edit> widening_of(const Checkpoint& source) {
 
 class Porter {
  public:
-  Porter(Runner& reference, Runner& model, std::optional<double> tolerance)
+  /// The search sees the reference with the `perturbation`, and the proof as it is.
+  Porter(Runner& reference, Runner& model, std::optional<double> tolerance, std::vector<Entry> perturbation)
       : reference_(reference),
         model_(model),
         given_tolerance_(tolerance),
+        perturbation_(std::move(perturbation)),
         target_(model.weights()),
         prepared_(matching::preparation_of(reference.weights(), target_, {})),
         widening_(widening_of(reference.weights())),
-        source_(apply_edits(apply_edits(reference.weights(), widening_), prepared_)),
+        source_(prepare(perturbed(reference.weights(), perturbation_))),
         source_model_(source_),
         target_model_(target_) {
-    std::vector<std::string> notes;
+std::vector<std::string> notes;
     matched_ = matching::infer_links(source_model_, target_model_, {.use_values = false}, notes);
+  }
+
+  Port run() {
+    Port first = attempt(0);
+    if (!is_input_weak_ || !reference_.has_input(1)) return first;
+    // An input of zeros, or of one token again and again, lets wrong weights pass.
+    Port second = attempt(1);
+    second.trials += first.trials;
+    return second;
+  }
+
+ private:
+  Checkpoint prepare(const Checkpoint& weights) const {
+    return apply_edits(apply_edits(weights, widening_), prepared_);
+  }
+
+  Trace record_reference(std::size_t input) {
+    reference_.assign(perturbation_);
+    Trace trace = reference_.record(input, false);
+    reference_.reset();
+    return trace;
   }
 
   /// Searches with one input, and proves the result with the user's and with the next.
   Port attempt(std::size_t input) {
     Port result;
+    model_.reset();
     Loader loader(model_);
     Links links = matched_;
     std::erase_if(links,
@@ -73,7 +98,9 @@ class Porter {
         for (Weight& weight : layer->weights) weight.is_taken = false;
       }
     }
-    const Trace wanted = reference_.record(input, false);
+    const Trace wanted = record_reference(input);
+    if (!perturbation_.empty() && std::ranges::any_of(outputs_of(wanted), &Activation::has_nan))
+      return {"the reference makes NaN with other weights"};
     const Trace plan = model_.record(input, false);
     const Tolerance tolerance = tolerance_for(wanted, plan, given_tolerance_);
     result.tolerance = tolerance.at(plan.depths().back());
@@ -85,6 +112,8 @@ class Porter {
         compare_outputs(outputs_of(wanted), outputs_of(plan), 0).are_comparable;
     Outcome best = are_comparable ? search(problem, result.trials) : Outcome();
     count_layers(best, targets, result);
+    if (!best.agrees) result.objection = "no weights were found that make the outputs agree";
+    if (!best.agrees && !perturbation_.empty()) return result;
 
     result.untested = complete(best.links, matched_, target_model_, targets);
     const matching::RuleSet rules = matching::rules_for(source_model_, target_model_, best.links);
@@ -95,14 +124,13 @@ class Porter {
           result.sourceless.push_back(site->main().entry->name);
       }
       result.comparison = compare(reference_, model_, weights, input, given_tolerance_);
-      result.objection = "no weights were found that make the outputs agree";
       return result;
     }
     result.objection = objection_to({&source_model_, &target_model_}, sources, targets, wanted);
     for (const std::size_t other : {std::size_t{0}, input + 1}) {
       if (!result.ok() || !reference_.has_input(other)) continue;
       const std::vector<Activation> outputs =
-          other == input ? outputs_of(wanted) : reference_.run(other, {});
+          other == input && perturbation_.empty() ? outputs_of(wanted) : reference_.run(other, {});
 
       result.errors.push_back(
           compare_outputs(outputs, model_.run(other, {}), result.tolerance).error);
@@ -117,16 +145,13 @@ class Porter {
     if (!first.empty() || std::ranges::any_of(rules.sure, computes))
       first.insert(first.begin(), widening_.begin(), widening_.end());
     result.rules = matching::sure_rules_text(first, rules.sure);
+    result.has_rules = true;
     result.rule_count = first.size() + rules.sure.size();
     result.exclude = globs_for(result.kept, target_);
     result.accept = checks_of_graft(rules.sure, result.exclude);
     return result;
   }
 
-  /// Whether the last search ended well and the proof did not, so that another input may do better.
-  bool is_input_weak() const { return is_input_weak_; }
-
- private:
   static void count_layers(const Outcome& best, const Sites& targets, Port& result) {
     const auto last = std::ranges::find(best.visits.rbegin(), best.visits.rend(), true,
                                         &std::pair<const Site*, bool>::second);
@@ -168,7 +193,7 @@ class Porter {
   Checkpoint apply(std::span<const matching::Rule> rules, Loader& loader, Port& result) {
     std::vector<Edit> edits;
     for (const matching::Rule& rule : rules) edits.push_back(rule.edit);
-    const Checkpoint made = apply_edits(source_, edits);
+    const Checkpoint made = apply_edits(prepare(reference_.weights()), edits);
     std::vector<Entry> entries(target_.entries().begin(), target_.entries().end());
     std::vector<Entry> changed;
     std::set<std::uint32_t> ties;
@@ -194,6 +219,7 @@ class Porter {
   Runner& reference_;
   Runner& model_;
   std::optional<double> given_tolerance_;
+  std::vector<Entry> perturbation_;
   Checkpoint target_;
   std::vector<Edit> prepared_;
   std::vector<Edit> widening_;
@@ -201,19 +227,37 @@ class Porter {
   matching::Model source_model_;
   matching::Model target_model_;
   Links matched_;
+  /// Whether the last search ended well and the proof did not, so that another input may do better.
   bool is_input_weak_ = false;
 };
 
 }  // namespace
 
 Port port(Runner& reference, Runner& model, std::optional<double> tolerance) {
-  Porter porter(reference, model, tolerance);
-  Port first = porter.attempt(0);
-  if (!porter.is_input_weak() || !reference.has_input(1)) return first;
-  // An input of zeros, or of one token again and again, lets wrong weights pass.
-  Port second = porter.attempt(1);
-  second.trials += first.trials;
-  return second;
+  std::size_t trials = 0;
+  const auto run = [&](std::vector<Entry> perturbation) {
+    Port found = Porter(reference, model, tolerance, std::move(perturbation)).run();
+    found.trials = trials += found.trials;
+    return found;
+  };
+  std::vector<Entry> perturbation = perturbation_of(reference.weights(), reference.parameters());
+  Port found = run(perturbation);
+  if (found.ok() || perturbation.empty()) return found;
+  found = run({});
+  if (!found.ok()) return found;
+
+  // The port may lack a weight that does nothing so far, such as a bias of zeros. In a fine-tune
+  // that one may matter, so graft is left to ask.
+  const auto is_unused = [&](const Entry& entry) { return std::ranges::count(found.unused, entry.name) > 0; };
+  if (std::erase_if(perturbation, is_unused) > 0) {
+    found = run(perturbation);
+    std::erase(found.accept, "unused");
+    if (found.ok()) return found;
+    found = run({});
+  }
+  found.rules.clear();
+  found.has_rules = false;
+  return found;
 }
 
 }  // namespace tensorgraft::porting

@@ -14,7 +14,9 @@ struct Port {
   /// Of the outputs: for the given input, and then for one that the search did not use.
   std::vector<double> errors{};
   double tolerance = 0;
-  /// A rules file. Without a proof it has only comments.
+  /// Whether the rules are proved for other weights too. If not, there are none.
+  bool has_rules = false;
+  /// The lines of a rules file.
   std::string rules{};
   std::size_t rule_count = 0;
   /// The options that graft needs beside those.

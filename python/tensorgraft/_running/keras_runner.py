@@ -133,13 +133,21 @@ class KerasRunner(Runner):
         if not self._model.built:
             self.run(0, None)
         self._variables = {name: parts[0] for name, parts in by_name(self._model.weights).items()}
-        originals = {name: np.array(variable.numpy()) for name, variable in self._variables.items()}
-        self.weights = _inputs.checkpoint_of(originals)
+        self._originals = {name: np.array(one.numpy()) for name, one in self._variables.items()}
+        self.weights = _inputs.checkpoint_of(self._originals)
         try:
             yield
         finally:
-            for name in () if self.keeps_weights else self._assigned:
-                self._variables[name].assign(originals[name])
+            if not self.keeps_weights:
+                self.reset()
+
+    def parameters(self) -> list[str]:
+        return list(self._variables)
+
+    def reset(self) -> None:
+        while self._assigned:
+            name = self._assigned.pop()
+            self._variables[name].assign(self._originals[name])
 
     def assign(self, tensors: list[tuple[str, _core.Tensor]]) -> None:
         arrays = _arrays.read([tensor for _, tensor in tensors], "numpy", self._job)

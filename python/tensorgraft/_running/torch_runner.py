@@ -117,6 +117,19 @@ class TorchRunner(Runner):
                     self._swap(tensor, values.clone() if is_buffer else values)
         self._tracer.version += 1
 
+    def parameters(self) -> list[str]:
+        return [
+            weight.names[0]
+            for weight in self._weights.values()
+            if not weight.is_buffer or weight.names[0].endswith(("running_mean", "running_var"))
+        ]
+
+    def reset(self) -> None:
+        for key in self._assigned:
+            tensor, original = self._originals[key]
+            tensor.data = original if isinstance(tensor, torch.nn.Parameter) else original.clone()
+        self._assigned.clear()
+
     def _fitted(self, name: str, array: Any) -> Any:
         """On the weight's device and in its dtype, except where that rounds in a widened run."""
         first = self._tied[name][0]

@@ -126,7 +126,9 @@ std::vector<Reading> readings_of(const Part& part, bool is_member) {
       Shape& all = readings[i].signature;
       if (all.empty()) continue;
       all[0] = own[0] += all[0];
-      if (own != all || forms[i].order != readings[i].forms[0].order) all.clear();
+      // Matrices may each be stored either way round.
+      const Shape& order = readings[i].forms[0].order;
+      if (own != all || (forms[i].order != order && (order.size() != 2 || forms[i].order.size() != 2))) all.clear();
       readings[i].forms.push_back(forms[i]);
     }
   }
@@ -171,7 +173,10 @@ Recipe recipe_for(std::vector<Form> from, std::vector<Form> to) {
   for (Form& form : to) cut_to_rank(form, rank);
   Recipe recipe{{}, {}, static_cast<std::size_t>(to[0].order[0])};
   for (const Form& form : from) recipe.before.push_back(steps_from(form, to[0]));
-  for (const Form& form : to) recipe.after.push_back(steps_into(form));
+  for (const Form& form : to) {
+    Steps& steps = recipe.after.emplace_back(steps_into(form));
+    if (form.order != to[0].order) steps.insert(steps.begin(), permute_step({1, 0}));
+  }
   if (from.size() + to.size() > 2) {
     for (const Form& part : from.size() > 1 ? from : to)
       recipe.sizes.push_back(part.merged[part.order[0]]);

@@ -22,12 +22,6 @@ Activation values_of(const Tensor& tensor) {
   return {tensor.shape(), {values.begin(), values.end()}};
 }
 
-Activation affine(const Activation& given, double factor, double offset) {
-  std::vector<float> values = given.values;
-  for (float& value : values) value = static_cast<float>((value * factor) + offset);
-  return {given.shape, std::move(values)};
-}
-
 double tolerance_of_weights(const Alignment& alignment) {
   return std::max({Tolerance::finest, 2 * rounding_of(alignment.reference.trace.coarsest),
                    2 * rounding_of(alignment.port.trace.coarsest)});
@@ -199,7 +193,7 @@ std::string cause_in_code(const Alignment& alignment, const Call& call,
                             "connection differs"
                           : "an activation function, a setting or a residual connection differs";
   return before.empty()
-             ? formatted("its input is right, so {}", suspects)
+             ? formatted("all before is right, so {}", suspects)
              : formatted("the values of {} are right, so {}", names_of(before), suspects);
 }
 

@@ -35,10 +35,12 @@ class FaultFinder {
     auto site = sites_.begin();
     for (const Call& call : trace_.calls) {
       for (; site != sites_.end() && site->last_operation < call.end_operation; ++site) {
-        if (is_suspect_[site->output] && !alignment_.readers_of(*site).empty())
-          return in_site(*site);
+        if (!is_suspect_[site->output] || !alignment_.sighting(site->input)) continue;
+        if (!alignment_.readers_of(*site).empty()) return in_site(*site);
+        if (std::optional<Fault> fault = cut_short(site->input)) return *fault;
       }
       if (!is_suspect_[call.output] || !call.input || !alignment_.sighting(*call.input)) continue;
+      if (std::optional<Fault> fault = cut_short(*call.input)) return *fault;
       const auto reads_it = [&](const Site& one) {
         return one.mixes() && one.origin == trace_.nodes[call.output].origin;
       };
@@ -63,6 +65,28 @@ class FaultFinder {
     return {{site.module, named != nullptr ? named->module : "", error,
              ComparedLayer::Status::differs, std::move(cause)},
             site.output};
+  }
+
+  /// A module that returns `node`, which the reference has only on its way to that module's output.
+  std::optional<Fault> cut_short(std::size_t node) const {
+    const Sighting& seen = alignment_.sighting(node);
+    const std::vector<Call>& others = alignment_.reference.trace.calls;
+    const auto takes_it = [&](const Call& other) {
+      return other.has_weights() && other.input && seen.has(*other.input);
+    };
+    const auto maker = std::ranges::find(trace_.calls.rbegin(), trace_.calls.rend(), node, &Call::output);
+    if (std::ranges::any_of(others, takes_it) || maker == trace_.calls.rend() || !maker->input) return std::nullopt;
+    for (const Call& other : others) {
+      if (!other.input || !alignment_.sighting(*maker->input).has(*other.input) ||
+          seen.has(other.output) || other.output < seen.closest().first ||
+          &other == &others.back())
+        continue;
+      return Fault{{maker->name, other.name, alignment_.error_of(other.output, node),
+                    ComparedLayer::Status::differs,
+                    "it returns what the reference has only on the way to its output, so a residual connection or a last step may be missing"},
+                   node};
+    }
+    return std::nullopt;
   }
 
   Fault in_site(const Site& site) const {
@@ -171,7 +195,7 @@ class FaultFinder {
     if (is_whole && first_wrong != nullptr) {
       // The code is the model's own, so the layer after it says more.
       fault = {{first_wrong->module, "", std::nan(""), fault.layer.status,
-                "its input is wrong already: " + fault.layer.cause},
+                "the model's own code gives it a wrong input: " + fault.layer.cause},
                first_wrong->output};
     }
     return fault;

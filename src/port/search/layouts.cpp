@@ -92,6 +92,12 @@ std::optional<double> cost_of_rotating(const LayoutQuestion& question, const Lay
   return rotating == 1 || rotating == 3 ? 0 : 0.7;
 }
 
+/// Whether it leaves all rows in their places, but for a rotation.
+bool is_idle(const LayoutQuestion& question, const Layout& layout) {
+  return std::ranges::is_sorted(layout.order) && layout.groups_in_whole == layout.groups_in_cut &&
+         (layout.groups_in_cut == 1 || question.parts.size() == 1);
+}
+
 /// All layouts that rest on one head size. That of size 1 also stands for those that need none.
 std::vector<Layout> layouts_with(const LayoutQuestion& question, std::int64_t size, double cost) {
   std::vector<Layout> layouts = readings_of(question, size);
@@ -134,16 +140,14 @@ std::vector<Layout> layouts_with(const LayoutQuestion& question, std::int64_t si
   });
   std::erase_if(layouts, [&](const Layout& layout) {
     const bool regroups = layout.groups_in_whole > 1 || layout.groups_in_cut > 1;
-    const bool is_idle = std::ranges::is_sorted(layout.order) && layout.rotating == 0 &&
-                         (!regroups || (question.parts.size() == 1 &&
-                                        layout.groups_in_whole == layout.groups_in_cut));
-    return (layout.cut && is_idle) || (size > 1 && !regroups && layout.rotating == 0);
+    return (layout.cut && layout.rotating == 0 && is_idle(question, layout)) || (size > 1 && !regroups && layout.rotating == 0);
   });
   return layouts;
 }
 
-std::uint64_t label_of(const Layout& layout) {
+std::uint64_t label_of(const LayoutQuestion& question, const Layout& layout) {
   std::uint64_t label = 1;
+  if (layout.rotating == 0 && is_idle(question, layout)) return label;
   const auto& [size, rotated, rotary] = layout.rotation;
   for (const std::int64_t number : {layout.groups_in_whole, layout.groups_in_cut, size, rotated,
                                     static_cast<std::int64_t>(rotary)})
@@ -172,7 +176,13 @@ std::vector<Layout> layouts_for(const LayoutQuestion& question) {
     std::ranges::move(layouts_with(question, size, cost), std::back_inserter(layouts));
   }
   for (Layout& layout : layouts) {
-    layout.label = label_of(layout);
+    layout.label = label_of(question, layout);
+    if (layout.rotating != 0) {
+      Layout plain = layout;
+      plain.rotating = 0;
+      plain.rotation = {};
+      layout.unrotated = label_of(question, plain);
+    }
     if (question.pending.head_size > 0 && layout.rotating == 0) layout.cost += 1;
   }
   sort_by_cost(layouts);

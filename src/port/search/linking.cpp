@@ -9,14 +9,6 @@ namespace tensorgraft::porting {
 namespace {
 
 using matching::Recipe;
-using matching::Transform;
-
-constexpr std::string_view by_running = "the layers that follow get the reference's activations";
-
-std::shared_ptr<const Transform> shown_by_running(Recipe recipe) {
-  return std::make_shared<const Transform>(Transform{
-      .recipe = std::move(recipe), .evidence = std::string(by_running), .is_arranged = true});
-}
 
 std::size_t input_axis(const Site& site) {
   return site.layer.orientation == matching::Orientation::outputs_last

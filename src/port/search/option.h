@@ -12,6 +12,8 @@ struct Option {
   double cost = 0;
   /// The same for the like answer in another block.
   std::uint64_t label = 0;
+  /// Not 0 for a layout that rotates: the label of the one that it would be otherwise.
+  std::uint64_t unrotated = 0;
 };
 
 /// The search tries no combination of options that costs more.

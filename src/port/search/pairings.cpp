@@ -6,6 +6,7 @@
 #include "match/layout/layout.h"
 #include "match/model/numbered.h"
 #include "port/search/patches.h"
+#include "port/search/stacks.h"
 
 namespace tensorgraft::porting {
 namespace {
@@ -17,7 +18,7 @@ constexpr std::size_t most_singles = 6;
 constexpr std::size_t most_neighbours = 6;
 constexpr std::size_t most_parts = 4;
 
-enum Labels : std::uint8_t { as_it_is, single, joined, cut, patches, as_matched };
+enum Labels : std::uint8_t { as_it_is, single, joined, cut, patches, stack, as_matched };
 
 bool is_matrix(const Site& site) { return matching::long_axes(site.main().shape()) > 1; }
 
@@ -52,6 +53,11 @@ bool is_special(const Link& link) {
 }
 
 }  // namespace
+
+std::shared_ptr<const matching::Transform> shown_by_running(matching::Recipe recipe) {
+  return std::make_shared<const matching::Transform>(matching::Transform{
+      .recipe = std::move(recipe), .evidence = "the layers that follow get the reference's activations", .is_arranged = true});
+}
 
 Pairings::Pairings(const Sides<const matching::Model*>& models, const Sides<const Sites*>& sites,
                    const Links& matched)
@@ -207,6 +213,63 @@ void Pairings::add_cuts(const Position& position, const Candidates& candidates, 
   }
 }
 
+/// One side has a tensor with all experts along its first axis, and the other a list of them.
+void Pairings::add_stacks(const Position& position, const Candidates& candidates) {
+  const auto is_stack = [](const Site* site) {
+    return site->main().shape().size() == 3 && site->kind != Operation::Kind::convolution;
+  };
+  const auto is_open = [](const Site* site) { return site->main().is_free() && is_matrix(*site); };
+  Sides<std::vector<const Site*>> near{{{}, {&position.target}}};
+  for (const Candidate& one : candidates) {
+    if (near[0].size() < most_neighbours && is_open(one.site)) near[0].push_back(one.site);
+  }
+  if (!is_open(&position.target)) return;
+  const bool is_target_stack = is_stack(&position.target);
+  const std::deque<Site>& all = sites_[1]->all();
+  for (std::size_t at = position.target.index + 1; !is_target_stack && at < all.size() && near[1].size() < 3; ++at) {
+    if (is_open(&all[at])) near[1].push_back(&all[at]);
+  }
+  const std::size_t whole = is_target_stack ? 1 : 0;
+  const std::vector<const Site*>& members = near[1 - whole];
+  for (std::size_t rank = 0; rank < near[whole].size(); ++rank) {
+    const Site* stacked = near[whole][rank];
+    if (!is_stack(stacked)) continue;
+    const std::int64_t count = stacked->main().shape()[0];
+    const auto add_members = [&](const std::vector<std::size_t>& chosen) {
+      if (!is_target_stack && std::ranges::count(chosen, 0) == 0) return;
+      Sides<matching::Part> parts;
+      parts[whole].layers = {stacked->layer.main().layer};
+      parts[1 - whole].stacked = count;
+      parts[1 - whole].layers.resize(count * chosen.size());
+      std::uint64_t label = mixed(stack, rank);
+      for (std::size_t part = 0; part < chosen.size(); ++part) {
+        const auto list = list_around(*models_[1 - whole], members[chosen[part]]->main(), count);
+        if (list.empty()) return;
+        for (std::size_t i = 0; i < list.size(); ++i) parts[1 - whole].layers[(i * chosen.size()) + part] = list[i];
+        label = mixed(label, chosen[part]);
+      }
+      add_stack(std::move(parts), cost_of_order(chosen) + (0.5 * static_cast<double>(rank)), label);
+    };
+    for (std::size_t at = 0; at < members.size(); ++at) {
+      if (members[at]->elements() * count == stacked->elements()) add_members({at});
+    }
+    for_each_sequence(members, stacked->elements() / count, add_members);
+  }
+}
+
+void Pairings::add_stack(Sides<matching::Part> parts, double cost, std::uint64_t label) {
+  const std::optional<matching::Fit> fit = matching::fit(parts[0], parts[1]);
+  if (!fit) return;
+  Link link{{}, {}, shown_by_running(fit->recipe), std::max(parts[0].stacked, parts[1].stacked)};
+  for (matching::Layer* layer : parts[0].layers) link.sources.push_back(models_[0]->weight_of(*layer->at(Leaf::weight).entry));
+  for (matching::Layer* layer : parts[1].layers) link.targets.push_back(models_[1]->weight_of(*layer->at(Leaf::weight).entry));
+  found_.push_back({{cost, label}, {}, {}, {link}});
+  if (matching::Recipe turned = matching::turned(link); turned != link.recipe()) {
+    link.own_transform().recipe = std::move(turned);
+    found_.push_back({{cost + 0.7, mixed(label, 1)}, {}, {}, {link}});
+  }
+}
+
 /// What the match says where it knows more than shapes, and each other layout that it asks about.
 void Pairings::add_matched(const Position& position, double stranger) {
   const Link* main = matched_link(&position.target.main());
@@ -246,6 +309,7 @@ std::vector<Pairing> Pairings::at(const Position& position) {
     add_joins(position, candidates, stranger);
     add_cuts(position, candidates, stranger);
   }
+  add_stacks(position, candidates);
   add_matched(position, stranger);
   // A buffer is more often a mask or a table of angles than something trained.
   found_.push_back({{target.is_buffer ? stranger / 5 : 9, as_it_is}});

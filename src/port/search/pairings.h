@@ -29,6 +29,8 @@ struct Pairing : Option {
   std::optional<matching::Recipe> of_weight{};
 };
 
+std::shared_ptr<const matching::Transform> shown_by_running(matching::Recipe recipe);
+
 /// What a trial knows when it comes to a site.
 struct Position {
   const Site& target;
@@ -64,6 +66,8 @@ class Pairings {
   void add_patches(Pairing pairing);
   void add_joins(const Position& position, const Candidates& candidates, double stranger);
   void add_cuts(const Position& position, const Candidates& candidates, double stranger);
+  void add_stacks(const Position& position, const Candidates& candidates);
+  void add_stack(Sides<matching::Part> parts, double cost, std::uint64_t label);
   void add_matched(const Position& position, double stranger);
   bool add(Pairing pairing);
   const Link* matched_link(const Weight* target) const;

@@ -1,5 +1,6 @@
 #include "port/search/search.h"
 
+#include <cmath>
 #include <queue>
 #include <tuple>
 
@@ -12,6 +13,10 @@ constexpr double most_runs = 30;
 /// How far to look for a closer option, and how much closer it must be.
 constexpr double costliest_refinement = 5;
 constexpr double closer = 0.9;
+/// By what factor a wrong input must come nearer to the reference's for the search to go on from
+/// there, and from what distance on it is taken for unrelated.
+constexpr double nearer = 0.8;
+constexpr double far = 1.1;
 
 /// How unlikely each decision is to be the cause of a trial's end. It is likely if it feeds an
 /// input that the reference lacks, little has been reproduced from it, and its own input was right.
@@ -62,6 +67,33 @@ std::vector<double> alibis_of(const Problem& problem, const Outcome& outcome) {
   return alibis;
 }
 
+/// Whether the first input that differs between the two is much nearer to the reference's.
+bool is_nearer(const Outcome& outcome, const Outcome& other) {
+  const auto [own, its] = std::ranges::mismatch(
+      outcome.distances, other.distances, [](const auto& a, const auto& b) {
+        return a.first == b.first && std::abs(a.second - b.second) <= 1e-3 * b.second;
+      });
+  return own != outcome.distances.end() && its != other.distances.end() &&
+         own->first == its->first && own->second < nearer * its->second;
+}
+
+/// The options of a decision, by their costs in the light of an outcome. A rotary layout changes
+/// only how an attention layer weighs its values, so it is worth trying once those are right.
+std::shared_ptr<const std::vector<Option>> options_after(const Decision& decision, bool is_near) {
+  if (std::ranges::none_of(*decision.options, &Option::unrotated)) return decision.options;
+  const Option taken = (*decision.options)[decision.taken];
+  const std::uint64_t plain = taken.unrotated != 0 ? taken.unrotated : taken.label;
+  const auto unrotated = std::ranges::find(*decision.options, plain, &Option::label);
+  const double paid = unrotated != decision.options->end() ? unrotated->cost : 0;
+  auto options = std::make_shared<std::vector<Option>>(*decision.options);
+  for (Option& option : *options) {
+    if (option.unrotated == 0) continue;
+    option.cost += is_near && option.unrotated == plain ? -paid : 2;
+  }
+  sort_by_cost(*options);
+  return options;
+}
+
 /// The deviations from one trial, and from those, by rising cost.
 class Frontier {
  public:
@@ -109,9 +141,13 @@ class Frontier {
     constexpr double of_any_change = 0.5;
     const auto parent = std::make_shared<Parent>(Parent{outcome.deviations});
     const std::vector<double> alibis = alibis_of(problem_, outcome);
+    const bool is_near = outcome.distances.empty() || outcome.distances[0].second < far;
     for (std::size_t at = first; at < alibis.size(); ++at) {
       if (cost + alibis[at] >= highest_cost) continue;
-      parent->decisions.push_back(outcome.decisions[at]);
+      Decision& decision = parent->decisions.emplace_back(outcome.decisions[at]);
+      const std::uint64_t taken = (*decision.options)[decision.taken].label;
+      decision.options = options_after(decision, is_near);
+      decision.taken = std::ranges::find(*decision.options, taken, &Option::label) - decision.options->begin();
       parent->costs.push_back(cost + alibis[at] + of_any_change);
       push(parent, parent->decisions.size() - 1, 0);
     }
@@ -158,7 +194,7 @@ class Search {
 
   /// Gives `judge` the trials around the best one, until it returns true or the means are spent.
   template <typename Judge>
-  bool explore(double most_cost, double work, std::size_t wanted_score, const Judge& judge) {
+  bool explore(double most_cost, double& work, std::size_t wanted_score, const Judge& judge) {
     Frontier frontier(problem_, best_);
     while (work > 0) {
       std::optional<Deviations> deviations = frontier.next(most_cost);
@@ -171,19 +207,28 @@ class Search {
     return false;
   }
 
+  /// Looks for a trial that gets further, by way of those that get nearer.
   bool advance() {
-    return explore(highest_cost, std::max(most_work, most_runs * whole_run_), best_.score + 1,
-                   [&](Outcome& outcome) {
-                     const bool is_further = outcome.agrees || outcome.score > best_.score;
-                     if (is_further) best_ = std::move(outcome);
-                     return is_further;
-                   });
+    double work = std::max(most_work, most_runs * whole_run_);
+    const Outcome start = best_;
+    const auto is_further = [&](const Outcome& outcome) { return outcome.agrees || outcome.score > start.score; };
+    const auto take_if_better = [&](Outcome& outcome) {
+      const bool is_better = is_further(outcome) || (outcome.score == start.score && is_nearer(outcome, best_));
+      if (is_better) best_ = std::move(outcome);
+      return is_better;
+    };
+    while (explore(highest_cost, work, start.score + 1, take_if_better)) {
+      if (is_further(best_)) return true;
+    }
+    best_ = start;
+    return false;
   }
 
   void refine() {
     const std::uint64_t form = best_.inexact_form;
+    double work = std::max(most_work / 20, 2 * whole_run_);
     const bool is_settled =
-        explore(costliest_refinement, std::max(most_work / 20, 2 * whole_run_), best_.score,
+        explore(costliest_refinement, work, best_.score,
                 [&](Outcome& outcome) {
                   const bool is_at_same_place = outcome.inexact_form == form;
                   const bool is_exact =

@@ -53,6 +53,7 @@ class Trial {
       if (!visited_.insert(site).second) continue;
       outcome_.visits.emplace_back(site, static_cast<bool>(seen));
       find_form(*site);
+      if (!seen && site->mixes() && siblings_ == 0) note_distance(*site, input);
       if (!(seen ? advance(*site, seen) : go_on(*site))) return false;
       const auto is_open = [](const Weight* weight) {
         return weight != nullptr && weight->is_free();
@@ -115,6 +116,23 @@ class Trial {
     outcome_.inexact = &site;
     outcome_.inexact_form = form;
     outcome_.error = error;
+  }
+
+  void note_distance(const Site& site, const Activation& input) {
+    constexpr std::size_t most_compared = 4;
+    const Trace& trace = *problem_.traces[0];
+    std::set<std::size_t> compared;
+    double least = 2;
+    for (const Site& source : problem_.sources.all()) {
+      const Activation& wanted = trace.at(source.input);
+      if (is_used_[source.index] || !source.mixes() || nodes_.contains(source.input) ||
+          wanted.values.size() != input.values.size() || input.length == 0 ||
+          !compared.insert(source.input).second)
+        continue;
+      least = std::min(least, error_in_shape(wanted, affine(input, wanted.length / input.length, 0)));
+      if (compared.size() == most_compared) break;
+    }
+    if (!compared.empty()) outcome_.distances.emplace_back(&site, least);
   }
 
   /// One input that the reference lacks may be no fault, as when only one model pads it first.

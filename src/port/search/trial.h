@@ -62,6 +62,9 @@ struct Outcome {
   std::vector<std::pair<const Site*, bool>> visits{};
   /// How many of the reference's activations it has reproduced.
   std::size_t score = 0;
+  /// For the mixing sites whose input the reference lacks: how far that is from the nearest that it
+  /// has, whatever the scale. It is 0 for equal values, and about 1.4 for unrelated ones.
+  std::vector<std::pair<const Site*, double>> distances{};
   /// In 16 bits, rounding may hide a wrong option from the tolerance. So the search looks for the
   /// closest option at the first inexact input of each form of site. This is that site, or null.
   const Site* inexact = nullptr;

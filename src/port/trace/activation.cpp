@@ -157,6 +157,12 @@ Activation::Activation(Shape sizes, std::vector<float> numbers)
   length = std::sqrt(length);
 }
 
+Activation affine(const Activation& given, double factor, double offset) {
+  std::vector<float> values = given.values;
+  for (float& value : values) value = static_cast<float>((value * factor) + offset);
+  return {given.shape, std::move(values)};
+}
+
 Activation standardised(const Activation& activation) {
   std::vector<float> values = activation.values;
   const auto width = static_cast<std::size_t>(activation.width());

@@ -27,6 +27,8 @@ struct Activation {
   bool has_nan = false;
 };
 
+Activation affine(const Activation& given, double factor, double offset);
+
 /// Each row with a mean of 0 and a length of 1. A norm without its weights does not change that.
 Activation standardised(const Activation& activation);
 

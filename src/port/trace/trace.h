@@ -56,6 +56,7 @@ struct Call {
   std::size_t first_operation;
   std::size_t end_operation;
 
+  bool holds(std::size_t operation) const { return operation >= first_operation && operation < end_operation; }
   bool has_weights() const { return end_operation > first_operation; }
 };
 
@@ -87,7 +88,11 @@ class Runner {
 
   /// The weights as they were at first, whatever is assigned later.
   virtual Checkpoint weights() = 0;
+  /// The names of those that training changes.
+  virtual std::vector<std::string> parameters() = 0;
   virtual void assign(std::span<const Entry> weights) = 0;
+  /// Takes back all that was assigned.
+  virtual void reset() = 0;
 
   /// Whether such an input can be made.
   virtual bool has_input(std::size_t input) = 0;
