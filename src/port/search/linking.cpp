@@ -115,6 +115,18 @@ void reorder_inputs(Links& links, const Site& target, const Sites& sites, std::i
   }
 }
 
+Link with_second_bias(Link bias, Weight& second) {
+  Recipe& recipe = bias.own_transform().recipe;
+  const std::int64_t rows = second.entry->tensor.elements();
+  matching::Steps steps{matching::compute_step("sum([<],0)"), matching::reshape_step({rows})};
+  for (const matching::Steps& own : {recipe.before[0], recipe.after[0]})
+    steps.insert(steps.end(), own.begin(), own.end());
+  const matching::Steps as_row{matching::reshape_step({1, rows})};
+  recipe = {{as_row, as_row}, {steps}, 0, {1, 1}};
+  bias.sources.push_back(&second);
+  return bias;
+}
+
 Links derived_links(const Site& target, const Site& source, const Links& links) {
   Weight& main = target.main();
   const auto link = std::ranges::find_if(

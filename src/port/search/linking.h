@@ -28,6 +28,9 @@ void reorder_inputs(Links& links, const Site& target, const Sites& sites, std::i
 /// The step that puts an axis into the order that an activation has.
 matching::Step step_for(const Agreement& agreement, const Shape& shape, std::size_t axis);
 
+/// Makes the link of one bias give its sum with another of the same size.
+Link with_second_bias(Link bias, Weight& second);
+
 /// The links that follow from the weight's: zeros for a bias, and the length of weight norm.
 Links derived_links(const Site& target, const Site& source, const Links& links);
 

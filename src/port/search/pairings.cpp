@@ -147,6 +147,9 @@ void Pairings::add_singles(const Position& position, const Candidates& candidate
                      mixed(mixed(single, reads_input ? 1 : 0), count)},
                     {site},
                     {&target}};
+    // The norms of two parallel branches differ only in what follows them.
+    if (site->readers.first != target.readers.first) pairing.cost += 1.2;
+    if (site->readers.second != target.readers.second) pairing.cost += 0.8;
     if (site->state != nullptr && target.state != nullptr) {
       if ((site->state == &site->main()) != (target.state == &target.main())) continue;
       pairing.links = matching::links_of_cell(models_, {{site->state}, {target.state}, nullptr});

@@ -16,7 +16,7 @@ constexpr double closer = 0.9;
 /// By what factor a wrong input must come nearer to the reference's for the search to go on from
 /// there, and from what distance on it is taken for unrelated.
 constexpr double nearer = 0.8;
-constexpr double far = 1.1;
+constexpr double far = 1;
 
 /// How unlikely each decision is to be the cause of a trial's end. It is likely if it feeds an
 /// input that the reference lacks, little has been reproduced from it, and its own input was right.
@@ -28,6 +28,7 @@ std::vector<double> alibis_of(const Problem& problem, const Outcome& outcome) {
     double reproduced_after = 0;
     double missed_before = 0;
     bool feeds_fault = false;
+    bool feeds_first_fault = false;
   };
   std::vector<Evidence> nodes(trace.nodes.size());
   for (const auto& [site, is_right] : outcome.visits) {
@@ -38,10 +39,13 @@ std::vector<double> alibis_of(const Problem& problem, const Outcome& outcome) {
     weight = std::max(weight, site->mixes() && !site->recurs ? 1 : 0.1);
   }
   for (const std::size_t output : trace.outputs) nodes[output].feeds_fault = outcome.has_outputs;
+  const bool has_first = !outcome.distances.empty() && !outcome.distances[0].first->is_unseen;
+  if (has_first) nodes[outcome.distances[0].first->input].feeds_first_fault = true;
   for (std::size_t at = nodes.size(); at-- > 0;) {
     const Evidence& node = nodes[at];
     for (const std::size_t parent : trace.nodes[at].parents) {
       nodes[parent].feeds_fault |= node.feeds_fault || node.wrong > 0;
+      nodes[parent].feeds_first_fault |= node.feeds_first_fault;
       nodes[parent].reproduced_after =
           std::max(nodes[parent].reproduced_after, node.reproduced_after + node.right);
     }
@@ -61,7 +65,10 @@ std::vector<double> alibis_of(const Problem& problem, const Outcome& outcome) {
     } else if (!output.feeds_fault && output.wrong == 0) {
       alibis.push_back(highest_cost);
     } else {
-      alibis.push_back(4 * (output.reproduced_after + nodes[site->input].missed_before));
+      // The norm of the wrong branch gives an input that the reference has, too.
+      const double doubt = topic == Topic::pairing && site->is_vector() ? 0.75 : 0;
+      const double aside = has_first && !output.feeds_first_fault ? 0.75 : 0;
+      alibis.push_back(4 * (std::max(output.reproduced_after - doubt, 0.0) + std::max(nodes[site->input].missed_before, aside)));
     }
   }
   return alibis;
@@ -87,8 +94,11 @@ std::shared_ptr<const std::vector<Option>> options_after(const Decision& decisio
   const double paid = unrotated != decision.options->end() ? unrotated->cost : 0;
   auto options = std::make_shared<std::vector<Option>>(*decision.options);
   for (Option& option : *options) {
-    if (option.unrotated == 0) continue;
-    option.cost += is_near && option.unrotated == plain ? -paid : 2;
+    if (is_near && option.unrotated == plain) {
+      option.cost -= paid;
+    } else if (option.unrotated != 0) {
+      option.cost += 3;
+    }
   }
   sort_by_cost(*options);
   return options;
@@ -112,10 +122,10 @@ class Frontier {
   }
 
   /// Adds the deviations from the outcome of the last one. They come after it, so none comes twice.
-  void extend(const Outcome& outcome) {
+  void extend(const Outcome& outcome, double extra_cost) {
     const DecisionKey& key = last_.parent->decisions[last_.decision].key;
     const auto changed = std::ranges::find(outcome.decisions, key, &Decision::key);
-    add(outcome, changed - outcome.decisions.begin() + 1, last_.cost);
+    add(outcome, changed - outcome.decisions.begin() + 1, last_.cost + extra_cost);
   }
 
  private:
@@ -201,7 +211,9 @@ class Search {
       if (!deviations) break;
       Outcome outcome = trial(std::move(*deviations), wanted_score);
       work -= outcome.work;
-      frontier.extend(outcome);
+      // A change that makes things worse is seldom one half of the answer.
+      const bool is_worse = outcome.score < best_.score || is_nearer(best_, outcome);
+      frontier.extend(outcome, is_worse ? 3 : 0);
       if (judge(outcome)) return true;
     }
     return false;

@@ -1,6 +1,8 @@
 #include "port/search/trial.h"
 
 #include <bit>
+#include <numbers>
+#include <numeric>
 
 #include "match/layout/layout.h"
 #include "match/model/numbered.h"
@@ -13,6 +15,16 @@ namespace {
 constexpr double work_of_operation = 5e5;
 
 constexpr std::uint64_t form_of_outputs = 1;
+
+/// Whatever their scales.
+double distance_between(const Activation& wanted, const Activation& got) {
+  if (wanted.length == 0 || got.length == 0 || wanted.values.size() != got.values.size()) return std::numbers::sqrt2;
+  return error_in_shape(wanted, affine(got, wanted.length / got.length, 0));
+}
+
+Activation first_row(const Activation& all) {
+  return {{all.width()}, {all.values.begin(), all.values.begin() + all.width()}};
+}
 
 class Trial {
  public:
@@ -126,10 +138,11 @@ class Trial {
     for (const Site& source : problem_.sources.all()) {
       const Activation& wanted = trace.at(source.input);
       if (is_used_[source.index] || !source.mixes() || nodes_.contains(source.input) ||
-          wanted.values.size() != input.values.size() || input.length == 0 ||
+          wanted.values.size() != input.values.size() || input.values.empty() ||
           !compared.insert(source.input).second)
         continue;
-      least = std::min(least, error_in_shape(wanted, affine(input, wanted.length / input.length, 0)));
+      // Under a causal mask the first position depends on the values alone.
+      least = std::min(least, std::midpoint(distance_between(wanted, input), distance_between(first_row(wanted), first_row(input))));
       if (compared.size() == most_compared) break;
     }
     if (!compared.empty()) outcome_.distances.emplace_back(&site, least);
@@ -152,6 +165,7 @@ class Trial {
       if (!links.empty() && links[0].targets[0] == &pairing.targets[0]->main())
         site.mixes() ? arrange_matrix(site, pairing, links) : offset_vector(site, links);
     }
+    if (pairing.links.empty() && !links.empty()) add_second_bias(site, *pairing.sources[0], links);
     if (!pairing.sources.empty()) follow_input(site, *pairing.sources[0], seen, width, links);
     for (const Site* target :
          pairing.links.empty() ? pairing.targets : std::vector<const Site*>()) {
@@ -171,7 +185,7 @@ class Trial {
   void take(Link link) {
     for (const Weight* weight : link.sources) {
       const Site* source = problem_.sources.first_use(weight);
-      if (source != nullptr && weight->is_free()) use(*source);
+      if (source != nullptr && weight == &source->main() && weight->is_free()) use(*source);
     }
     add(outcome_.links, std::move(link));
   }
@@ -220,7 +234,24 @@ class Trial {
         std::popcount(layout.rotating) == 1 && pending_.head_size == 0 ? rotation_ : Rotation();
   }
 
-  bool has_later_sibling(const Pairing& pairing) const {
+  /// torch's recurrent layers have a bias for the input and one for the state, and a cell that is
+  /// written out may have only their sum.
+  void add_second_bias(const Site& site, const Site& source, Links& links) const {
+    if (source.state == nullptr || site.state != nullptr || links.size() != 2 || !links[1].is_single()) return;
+    const auto is_partner = [](const Site& one, const Site& other) {
+      return &one.main() != &other.main() && other.recurs && other.index + 2 >= one.index && other.index <= one.index + 2;
+    };
+    const bool is_alone = std::ranges::any_of(problem_.targets.all(), [&](const Site& other) {
+      return is_partner(site, other) && other.at(Leaf::bias) == nullptr;
+    });
+    for (const Site& other : problem_.sources.all()) {
+      Weight* second = other.at(Leaf::bias);
+      if (is_alone && other.state == source.state && is_partner(source, other) && second != nullptr && second->is_free())
+        links[1] = with_second_bias(links[1], *second);
+    }
+  }
+
+bool has_later_sibling(const Pairing& pairing) const {
     constexpr std::size_t farthest = 8;
     const Site& first = *pairing.targets[0];
     const std::deque<Site>& all = problem_.targets.all();

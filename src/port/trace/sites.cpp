@@ -109,6 +109,14 @@ Sites::Sites(const matching::Model& model, const Trace& trace, bool merge_ties)
       }
     }
   }
+  std::unordered_map<std::size_t, Site*> vectors;
+  for (Site& site : sites_) {
+    if (site.is_vector()) vectors[trace.nodes[site.output].origin] = &site;
+    if (const auto before = vectors.find(site.origin); before != vectors.end() && site.mixes()) {
+      before->second->readers.first += site.elements();
+      before->second->readers.second |= !site.head_sizes.empty();
+    }
+  }
 }
 
 Weight* Sites::weight_named(const std::string& name) const {
