@@ -19,11 +19,13 @@ build:
 demo: build
 	@examples/recsys/demo.sh $(BUILD)/demo
 
-# The frameworks that judge the tests, and the linters.
+# The frameworks that judge the tests, and the linters. DeepSpeed lies apart, or transformers would
+# import it in every process.
 $(VENV)/.installed: requirements-dev.txt
 	@scripts/install-packages.sh build test
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --requirement requirements-dev.txt
+	$(VENV)/bin/pip install --quiet --upgrade --no-deps --target $(VENV)/deepspeed deepspeed==0.20.3
 	@touch $@
 
 DEVELOPER_FLAGS = -DTENSORGRAFT_TESTS=ON -DTENSORGRAFT_PYTHON=ON \

@@ -54,7 +54,7 @@ PUBLIC_HEADERS = {
 }
 
 # The values of `Traits::format`.
-FORMAT_NAMES = ["dcp", "gguf", "npy", "npz", "safetensors", "spec", "tf", "torch"]
+FORMAT_NAMES = ["dcp", "gguf", "npy", "npz", "ranks", "safetensors", "spec", "tf", "torch"]
 
 PACKAGE = "tensorgraft"
 

@@ -63,6 +63,8 @@ def write_torch_inputs():
     codes = torch.ones(4, 4).to(torch.float8_e4m3fn)
     save_file({"fc.weight": codes, "fc.weight_scale": torch.ones(1)}, "quantized/model.safetensors")
     torch.save({"state_dict": weights, "epoch": 3}, "last.ckpt")
+    os.mkdir("deepspeed-run")
+    torch.save({"module": weights}, "deepspeed-run/mp_rank_00_model_states.pt")
     os.mkdir("adapter")
     factors = {"head.lora_A.weight": torch.rand(1, 6), "head.lora_B.weight": torch.rand(2, 1)}
     save_file(factors, "adapter/adapter_model.safetensors")

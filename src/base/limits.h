@@ -8,6 +8,8 @@
 namespace tensorgraft::limits {
 
 inline constexpr std::size_t rank = 64;
+/// The processes of a distributed run.
+inline constexpr std::int64_t ranks = 1 << 16;
 inline constexpr std::size_t name_bytes = 8192;
 inline constexpr std::uint64_t tensor_bytes = std::uint64_t{1} << 62;
 /// The size of a spec, a graph, a text file, or one block of an index.

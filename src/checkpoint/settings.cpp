@@ -273,6 +273,8 @@ SettingsPtr settings_in(const Json& config, std::string file) {
   if (!scalars && quantization == nullptr && adapter == nullptr) return nullptr;
 
   Settings settings = scalars ? *scalars : Settings();
+  if (adapter != nullptr && adapter != &config)
+    settings.adapter_config = std::make_shared<const Json>(*adapter);
   settings.file = std::move(file);
   if (adapter != nullptr && adapter->type() == Json::Type::object)
     add_adapter_settings(*adapter, settings);

@@ -32,6 +32,8 @@ struct Settings {
   Shape patch_grid;
   /// All that the config says of that method, in the method's own words. A spec does not keep it.
   std::shared_ptr<const Json> quantization_config;
+  /// The same for the adapter of a live PEFT model, which has no file.
+  std::shared_ptr<const Json> adapter_config;
   std::optional<std::int64_t> layers;
   std::optional<std::int64_t> width;
   std::optional<std::int64_t> heads;

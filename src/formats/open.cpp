@@ -8,7 +8,10 @@
 #include "checkpoint/describe.h"
 #include "formats/damaged.h"
 #include "formats/diagnosis.h"
+#include "formats/model_files.h"
+#include "formats/rank_files.h"
 #include "formats/reader.h"
+#include "formats/runs.h"
 #include "formats/shards.h"
 #include "io/opened_files.h"
 #include "io/output.h"
@@ -19,6 +22,8 @@ namespace {
 
 constexpr std::uint64_t head_bytes = 1024;
 constexpr int attempts_to_open = 3;
+/// As in run/checkpoint-9/global_step9, or run/global_step_9/actor.
+constexpr int deepest_model = 3;
 
 struct Located {
   const FormatReader* reader;
@@ -44,19 +49,24 @@ bool needs_an_index(std::string_view name) {
   return shard && shard->count > 1 && !name.ends_with(".gguf");
 }
 
+using LocatedFiles = std::map<std::string, Located>;
+
 /// For a directory with no layout that a format knows.
-std::optional<Located> only_checkpoint_in(const Path& directory) {
+LocatedFiles checkpoints_in(const Path& directory) {
   // With the model's index away, what is left may be its optimizer.
   if (!Staging::interrupted_in(directory).empty())
     throw not_found("the directory holds no whole checkpoint");
-  std::map<std::string, Located> found;
+  LocatedFiles found;
   for (const std::string& name : directory.list()) {
     const Path path = directory.child(name);
     if (name.starts_with('.') || !path.is_file()) continue;
     const std::optional<Located> located = locate(Candidate(path));
     if (located && located->reader->has_values) found.emplace(located->path.name(), *located);
   }
-  if (found.empty()) return std::nullopt;
+  return found;
+}
+
+Located only_one_of(const LocatedFiles& found) {
   std::vector<std::string> names;
   for (const auto& [name, located] : found) names.push_back(name);
   std::ranges::sort(names, natural_less);
@@ -71,10 +81,25 @@ std::optional<Located> only_checkpoint_in(const Path& directory) {
       names.size(), some_of(names, 6));
 }
 
-Contents open_candidate(const Candidate& candidate, Damage& damage) {
+/// `depth` counts the subfolders that were taken on the way here.
+Contents open_candidate(const Candidate& candidate, Damage& damage, int depth = 0) {
   std::optional<Located> located = locate(candidate);
   if (!located && candidate.type == FileType::directory) {
-    located = only_checkpoint_in(candidate.path);
+    const LocatedFiles files = checkpoints_in(candidate.path);
+    const bool has_no_model = std::ranges::all_of(files, is_trainer_state, &LocatedFiles::value_type::first);
+    if (const std::optional<Subfolder> subfolder =
+            has_no_model && depth < deepest_model ? subfolder_with_model(candidate.path) : std::nullopt) {
+      Contents model = within_file(subfolder->path.text(), [&] {
+        return open_candidate(Candidate(subfolder->path), damage, depth + 1);
+      });
+      std::vector<std::string>& notes = model.traits.notes;
+      notes.insert(notes.begin(), formatted("opened {}, {}", printable(subfolder->path.text()), subfolder->reason));
+      // The Trainer keeps the config beside DeepSpeed's folder.
+      if (model.traits.format == ranks_format_name) add_model_files(model, candidate.path, damage);
+      return model;
+    }
+    // A step that was cut short may have nothing else.
+    if (!files.empty() && !(has_no_model && depth > 0)) located = only_one_of(files);
   }
   if (!located) throw unrecognised(candidate);
   // A pipe can be read only once.
@@ -189,7 +214,7 @@ Candidate::Candidate(Path where) : path(std::move(where)), type(path.files().typ
 
 bool holds_checkpoint(const Path& directory) {
   try {
-    return locate(Candidate(directory)) || only_checkpoint_in(directory);
+    return locate(Candidate(directory)) || !checkpoints_in(directory).empty() || subfolder_with_model(directory);
   } catch (const Error&) {
     return true;
   }

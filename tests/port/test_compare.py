@@ -57,6 +57,20 @@ def test_the_wrong_rotary_layout_shows_in_the_attention():
     assert first.port == "layers.2.attention" and "rotary layout" in first.cause
 
 
+def test_a_lost_residual_connection_is_blamed_on_its_block():
+    class Block(nn.Sequential):
+        kept = 1
+
+        def forward(self, x):
+            return self.kept * x + super().forward(x)
+
+    reference = nn.Sequential(*(Block(nn.LayerNorm(8), nn.Linear(8, 8)) for _ in range(3)))
+    model = copy.deepcopy(reference)
+    model[1].kept = 0
+    first = tg.compare(reference, model, torch.randn(5, 8)).first
+    assert first[:2] == ("1", "1") and "residual" in first.cause
+
+
 def test_the_tolerance_follows_the_dtype_unless_it_is_given():
     reference = causal_model()
     narrow = copy.deepcopy(reference).bfloat16()

@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 import torch
@@ -36,9 +37,8 @@ def test_keras_may_be_on_both_sides():
 
 
 def test_a_keras_model_that_is_not_ported_keeps_its_weights():
-    pair = branches()
-    before = pair.reference.get_weights()
-    pair.twin.register_forward_hook(lambda _module, _inputs, output: output + 1)
-    assert not tg.port(pair.twin, pair.reference, pair.twin_inputs)
-    for old, new in zip(before, pair.reference.get_weights(), strict=True):
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1, "sigmoid")])
+    before = model.get_weights()
+    assert not tg.port(torch.nn.Linear(3, 1), model, torch.randn(4, 3))
+    for old, new in zip(before, model.get_weights(), strict=True):
         np.testing.assert_array_equal(old, new)

@@ -152,6 +152,118 @@ def test_twins_in_16_bits_get_the_right_rules(seed):
     assert twins.error() < 1e-4
 
 
+def assert_rules_serve_a_fine_tune(reference, model, inputs):
+    before = weights_of(reference)
+    found = tg.port(reference, model, inputs)
+    assert_holds(reference, before)
+    assert difference(reference, model, inputs) < 1e-5
+    found.save("port.rules")
+    tg.restore(model, trained(reference), rules="port.rules", **found.options)
+    assert difference(reference, model, inputs) < 1e-4
+
+
+def test_the_fresh_norms_of_parallel_branches_do_not_trade_places():
+    def block(first):
+        parts = {name: nn.Sequential(nn.LayerNorm(6), nn.Linear(6, 6)) for name in "ab"}
+        if first == "a":
+            return Wrapped(nn.ModuleDict(parts), lambda m, x: m.a(x).tanh() + m.b(x))
+        return Wrapped(nn.ModuleDict(parts), lambda m, x: m.a(x) + m.b(x).tanh())
+
+    assert_rules_serve_a_fine_tune(block("a"), block("b"), torch.randn(3, 6))
+
+
+@pytest.mark.parametrize("scale", [0, 1e-6])
+def test_a_branch_that_starts_closed_gets_the_right_layout(scale):
+    def block(gate):
+        def call(m, x):
+            halves = m[0](x).chunk(2, -1)
+            return x + m[1](halves[gate].sigmoid() * halves[1 - gate])
+
+        return Wrapped(nn.Sequential(nn.Linear(6, 8), nn.Linear(4, 6, bias=False)), call)
+
+    reference = block(0)
+    reference.inner[1].weight.data *= scale
+    assert_rules_serve_a_fine_tune(reference, block(1), torch.randn(3, 6))
+
+
+def test_a_bias_of_zeros_that_the_port_lacks_is_not_waved_through_for_a_fine_tune():
+    reference, model = nn.Sequential(nn.Linear(4, 3)), nn.Sequential(nn.Linear(4, 3, bias=False))
+    nn.init.zeros_(reference[0].bias)
+    found = tg.port(reference, model, torch.randn(2, 4))
+    assert found.ok and found.unused == ["0.bias"]
+    found.save("port.rules")
+    with pytest.raises(tg.CheckError):
+        tg.restore(model, trained(reference), rules="port.rules", **found.options)
+
+
+def test_models_that_agree_only_while_a_weight_is_zero_get_no_rules():
+    def block(activation):
+        layers = nn.Sequential(nn.Linear(4, 5), activation, nn.Linear(5, 4))
+        return Wrapped(layers, lambda m, x: x + m(x))
+
+    reference, model = block(nn.ReLU()), block(nn.Tanh())
+    nn.init.zeros_(reference.inner[2].weight)
+    found = tg.port(reference, model, torch.randn(2, 4))
+    assert found.ok and "found no rules" in str(found)
+    with pytest.raises(tg.InvalidArgumentError, match="only these very weights"):
+        found.save("port.rules")
+
+
+class Experts(nn.Module):
+    """Three of them, in a list with the gate first or in two stacks with the gate last."""
+
+    def __init__(self, is_stacked):
+        super().__init__()
+        self.router, self.is_stacked = nn.Linear(6, 3), is_stacked
+        if is_stacked:
+            self.a, self.b = nn.Parameter(torch.randn(3, 6, 10)), nn.Parameter(torch.randn(3, 5, 6))
+        else:
+            sizes = (6, 5), (6, 5), (5, 6)
+            self.all = nn.ModuleList(
+                nn.ModuleDict({k: nn.Linear(*s, bias=False) for k, s in zip("xyz", sizes, strict=True)})
+                for _ in range(3)
+            )
+
+    def expert(self, number, x):
+        if self.is_stacked:
+            values, gate = (x @ self.a[number]).chunk(2, -1)
+            return (gate.relu() * values) @ self.b[number]
+        own = self.all[number]
+        return own.z(own.x(x).relu() * own.y(x))
+
+    def forward(self, x):
+        shares = self.router(x).softmax(-1)
+        return sum(shares[:, [number]] * self.expert(number, x) for number in range(3))
+
+
+@pytest.mark.parametrize("is_stacked", [False, True])
+def test_experts_are_stacked_whatever_their_names(is_stacked):
+    assert_rules_serve_a_fine_tune(Experts(is_stacked), Experts(not is_stacked), torch.randn(4, 6))
+
+
+def test_the_parts_of_a_fused_layer_may_be_stored_either_way_round():
+    fused = Wrapped(nn.Linear(6, 10, bias=False), lambda m, x: nn.functional.glu(m(x)))
+    parts = nn.ParameterDict({"p": torch.randn(5, 6), "q": torch.randn(6, 5)})
+    apart = Wrapped(parts, lambda m, x: (x @ m["p"].T) * (x @ m["q"]).sigmoid())
+    assert_rules_serve_a_fine_tune(fused, apart, torch.randn(4, 6))
+    Path("port.rules").unlink()
+    assert_rules_serve_a_fine_tune(apart, fused, torch.randn(4, 6))
+
+
+def test_a_cell_with_one_bias_gets_the_sum_of_torch_s_two():
+    def cell(m, steps):
+        h = c = torch.zeros(2, 4)
+        for x in steps:
+            i, o, f, g = (m[0](x) + m[1](h)).chunk(4, -1)
+            c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+            h = o.sigmoid() * c.tanh()
+        return h
+
+    reference = Wrapped(nn.LSTM(3, 4), lambda m, steps: m(steps)[0][-1])
+    model = Wrapped(nn.ModuleList([nn.Linear(3, 16), nn.Linear(4, 16, bias=False)]), cell)
+    assert_rules_serve_a_fine_tune(reference, model, torch.randn(5, 2, 3))
+
+
 def test_a_model_of_other_code_is_not_ported_and_keeps_its_weights():
     reference = causal_model(num_hidden_layers=2)
     model = MetaLlama(reference.config)

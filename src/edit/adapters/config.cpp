@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "checkpoint/settings.h"
 #include "edit/substitution.h"
+#include "checkpoint/settings.h"
 #include "formats/neighbours.h"
 
 namespace tensorgraft {
@@ -68,6 +69,8 @@ AdapterConfig::AdapterConfig(const Traits& traits, std::string_view adapter) {
       text != traits.metadata.end()) {
     json_ = Json::parse(text->second);
     is_by_component_ = json_->find("r") == nullptr;
+  } else if (traits.settings && traits.settings->adapter_config) {
+    json_ = *traits.settings->adapter_config;
   } else if (const std::optional<Path> folder = folder_of(traits)) {
     Path file = folder->child(adapter_config_name);
     if (is_plain_file_name(adapter) && folder->child(adapter).child(adapter_config_name).is_file())

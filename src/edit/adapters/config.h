@@ -17,7 +17,7 @@ using model_folder::adapter_config_name;
 class AdapterConfig {
  public:
   AdapterConfig() = default;
-  /// From the metadata that diffusers writes, or else from an adapter_config.json beside the
+  /// From the metadata that diffusers writes, from a live model, or else from an adapter_config.json beside the
   /// weights or in the subfolder `adapter`. Throws unimplemented for a variant that is no plain
   /// sum.
   AdapterConfig(const Traits& traits, std::string_view adapter);

@@ -13,6 +13,7 @@
 #include "formats/huggingface/huggingface.h"
 #include "formats/huggingface/stale_index.h"
 #include "formats/huggingface/ties.h"
+#include "formats/model_files.h"
 
 namespace tensorgraft::huggingface {
 namespace {
@@ -167,18 +168,22 @@ void read_quantizer_file(Traits& traits, const Path& folder) {
 }
 
 /// Describes the entries, which an outline needs.
-Contents open_model(const Path& folder, const Path& weights_path, Damage& damage) {
-  const Candidate weights(weights_path);
-  Contents model = within_file(weights.path.text(), [&] {
-    return is_index(weights) ? open_shards(weights, damage) : open_file(weights, damage);
-  });
+void add_folder(Contents& model, const Path& folder, std::string weights, const Damage& damage) {
   add_side_files(folder, model.traits);
   if (folder.child(config_name).is_file()) read_config(model, folder.child(config_name), damage);
   read_quantizer_file(model.traits, folder);
   model.describe_entries();
   auto outline = std::make_shared<Outline>(model.entries);
-  outline->weights = weights.path.name();
+  outline->weights = std::move(weights);
   model.traits.outline = std::move(outline);
+}
+
+Contents open_model(const Path& folder, const Path& weights_path, Damage& damage) {
+  const Candidate weights(weights_path);
+  Contents model = within_file(weights.path.text(), [&] {
+    return is_index(weights) ? open_shards(weights, damage) : open_file(weights, damage);
+  });
+  add_folder(model, folder, weights.path.name(), damage);
   return model;
 }
 
@@ -228,3 +233,12 @@ Contents open(const Candidate& located, Damage& damage) {
 FormatReader reader() { return {locate, open}; }
 
 }  // namespace tensorgraft::huggingface
+
+namespace tensorgraft {
+
+void add_model_files(Contents& model, const Path& folder, const Damage& damage) {
+  if (!model.traits.folder && folder.child(model_folder::config_name).is_file())
+    huggingface::add_folder(model, folder, "", damage);
+}
+
+}  // namespace tensorgraft

@@ -24,6 +24,10 @@ struct StoredDType {
 std::span<const StoredDType> stored_dtypes();
 
 FormatReader reader();
+/// Folders with a file for each rank.
+FormatReader ranks_reader();
+/// If a file that was opened alone is one of those, marks its pieces, and says so.
+void note_if_one_rank(Contents& file);
 FormatWriter writer();
 
 }  // namespace tensorgraft::safetensors

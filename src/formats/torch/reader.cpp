@@ -1,9 +1,6 @@
-#include "base/errors.h"
-#include "base/text.h"
-#include "checkpoint/settings.h"
-#include "codec/json.h"
 #include "codec/zip.h"
 #include "formats/torch/oversized.h"
+#include "formats/torch/ranks/ranks.h"
 #include "formats/torch/torch.h"
 #include "formats/torch/tree.h"
 
@@ -14,18 +11,6 @@ std::optional<Path> locate(const Candidate& candidate) {
   if (!zip::starts_like_zip(candidate.head) && !starts_like_legacy_stream(candidate.head))
     return std::nullopt;
   return candidate.path;
-}
-
-/// Meta's `consolidated.00.pth` has its settings in a file beside it.
-SettingsPtr settings_beside(const Path& path, std::vector<std::string>& notes) {
-  const Path params = path.sibling("params.json");
-  if (!path.name().starts_with("consolidated") || !params.is_file()) return nullptr;
-  try {
-    return settings_in(Json::read_file(*params.open()), params.name());
-  } catch (const Error& error) {
-    notes.push_back(formatted("{} is not read: {}", printable(params.text()), error.cause()));
-    return nullptr;
-  }
 }
 
 Contents open(const Candidate& located, Damage& damage) {
@@ -45,8 +30,9 @@ Contents open(const Candidate& located, Damage& damage) {
     traits.notes.emplace_back(
         "tensors that are constants of the TorchScript code have no names, and are left out");
   }
-  traits.settings = settings_beside(located.path, traits.notes);
+  traits.settings = meta_settings_beside(located.path, traits.notes);
   Contents contents{std::move(entries), std::move(traits)};
+  note_if_one_rank(located.path, *tree, contents);
   contents.add_record(tree->archive.record, damage);
   return contents;
 }

@@ -13,6 +13,8 @@ inline constexpr std::string_view format_name = "torch";
 FormatReader reader();
 /// Folders of torch.distributed.checkpoint.
 FormatReader dcp_reader();
+/// Folders with a torch.save file for each rank: DeepSpeed, FSDP, Megatron and Meta's Llama.
+FormatReader ranks_reader();
 /// Zip archives.
 FormatWriter writer();
 

@@ -11,7 +11,6 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "checkpoint/facts.h"
 #include "formats/torch/modules.h"
 #include "formats/torch/tensors.h"
 #include "tensor/quantization.h"
@@ -41,15 +40,6 @@ std::optional<std::string> scalar_text(Value key) {
   return std::nullopt;
 }
 
-/// The shape of the whole, for a DTensor. It is rebuilt from (function, class, arguments, state).
-std::optional<Shape> shape_of_distributed(Value value) {
-  if (!value.is(Type::object) || !value.name().starts_with("_rebuild_from_type"))
-    return std::nullopt;
-  const std::span<const Value> call = value[pickle::arguments].items();
-  if (call.size() < 3 || call[1].name() != "DTensor") return std::nullopt;
-  return shape_in(call[2][2]);
-}
-
 /// Finds every tensor, depth first. A container that is shared is walked under each of its names.
 class Walker {
  public:
@@ -73,8 +63,7 @@ class Walker {
       tree_.places.push_back({"", archive_.root, 0, 0});
     if (!wrappers_.empty()) {
       tree_.notes.push_back(
-          "these are tensor subclasses, listed by the parts that the file holds. Of a DTensor "
-          "that is one rank's shard, not the whole: " +
+          "these are tensor subclasses, listed by the parts that the file holds: " +
           some_of(wrappers_));
     }
     if (!renamed_.empty()) {
@@ -121,14 +110,7 @@ class Walker {
     const Value value = place.value = simplified(slot);
     if (!value.has_items() || !ancestors_.insert(value.identity()).second) return false;
     tree_.places.push_back(std::move(place));
-    const std::size_t first_part = entries_.size();
     const bool found = visit_items(tree_.places.size() - 1, role, depth + 1);
-    if (const std::optional<Shape> whole = shape_of_distributed(value)) {
-      for (Entry& part : std::span(entries_).subspan(first_part)) {
-        if (part.name.ends_with("_local_tensor") && part.tensor.shape() != *whole)
-          change_facts(part, [](Facts& facts) { facts.is_piece = true; });
-      }
-    }
     ancestors_.erase(value.identity());
     if (found) {
       slot = value;

@@ -70,8 +70,11 @@ std::vector<std::pair<Rotation, double>> rotations_of(const LayoutQuestion& ques
   for (const std::int64_t length : lengths) {
     if (length > size || length < 4 || length % 2 != 0) continue;
     const double cost = length == size ? 0.7 : (2 * length == size ? 2 : 2.5);
-    for (const RotaryLayout layout : {RotaryLayout::pairs, RotaryLayout::halves})
-      rotations.push_back({{size, length == size ? 0 : length, layout}, cost});
+    for (const RotaryLayout layout : {RotaryLayout::pairs, RotaryLayout::halves}) {
+      const Rotation rotation{size, length == size ? 0 : length, layout};
+      const double surprise = question.usual.head_size > 0 ? 3 : 0;
+      rotations.emplace_back(rotation, rotation == question.usual ? 0.3 : cost + surprise);
+    }
   }
   return rotations;
 }
@@ -171,7 +174,7 @@ std::vector<Layout> layouts_for(const LayoutQuestion& question) {
   for (const std::int64_t size : sizes) {
     if (size < 2 || size > largest_head || rows % size != 0) continue;
     const bool is_seen = std::ranges::count(seen, size) > 0;
-    const double cost = size == question.pending.head_size ? 0 : (is_seen ? of_seen : 5);
+    const double cost = size == question.pending.head_size || size == question.usual.head_size ? 0 : (is_seen ? of_seen : 5);
     if (is_seen) of_seen += 1.2;
     std::ranges::move(layouts_with(question, size, cost), std::back_inserter(layouts));
   }

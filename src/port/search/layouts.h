@@ -36,6 +36,8 @@ struct LayoutQuestion {
   bool has_later_sibling = false;
   /// That of an earlier sibling, which still lacks its partner.
   Rotation pending{};
+  /// That of an earlier block.
+  Rotation usual{};
   /// Whether it may make the gates of a recurrent layer.
   bool has_gates = false;
 

@@ -221,7 +221,8 @@ class Search {
 
   /// Looks for a trial that gets further, by way of those that get nearer.
   bool advance() {
-    double work = std::max(most_work, most_runs * whole_run_);
+    // A later obstacle costs each trial the way there.
+    double work = std::max(most_work * (best_.deviations.empty() ? 1 : 2), most_runs * whole_run_);
     const Outcome start = best_;
     const auto is_further = [&](const Outcome& outcome) { return outcome.agrees || outcome.score > start.score; };
     const auto take_if_better = [&](Outcome& outcome) {

@@ -104,6 +104,7 @@ class Trial {
     for (const std::int64_t size : site.main().shape()) form = matching::mixed(form, size);
     if (site.mixes()) {
       siblings_ = site.origin == origin_ ? siblings_ + 1 : 0;
+      if (site.origin != origin_ && rotation_.head_size > 0) usual_rotation_ = rotation_;
       if (site.origin != origin_) pending_ = rotation_ = {};
       origin_ = site.origin;
       form = matching::mixed(form, siblings_);
@@ -209,7 +210,7 @@ class Trial {
         (site.state != nullptr && pairing.sources[0]->state != nullptr))
       return;
     LayoutQuestion question{*parts,   site.elements(), site.head_sizes, has_later_sibling(pairing),
-                            pending_, site.recurs};
+                            pending_, usual_rotation_, site.recurs};
     question.inputs /=
         pairing.targets.size() == 1
             ? std::reduce(parts->begin(), parts->end())
@@ -351,6 +352,7 @@ bool has_later_sibling(const Pairing& pairing) const {
   std::size_t siblings_ = 0;
   Rotation rotation_;
   Rotation pending_;
+  Rotation usual_rotation_;
 };
 
 }  // namespace

@@ -1,0 +1,97 @@
+#include "formats/runs.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "base/errors.h"
+#include "base/names.h"
+#include "base/text.h"
+#include "codec/text_file.h"
+
+namespace tensorgraft {
+namespace {
+
+constexpr auto step_words = std::to_array<std::string_view>(
+    {"checkpoint", "ckpt", "step", "steps", "global_step", "iter", "iteration", "epoch"});
+/// Those of the Trainer, of accelerate, and of verl, whose critic is a model too.
+constexpr auto model_folders = std::to_array<std::string_view>(
+    {"model", "pytorch_model", "pytorch_model_fsdp_0", "actor", "critic"});
+
+struct Step {
+  std::string_view word;
+  std::uint64_t number;
+
+  static std::optional<Step> of(std::string_view name) {
+    auto [word, digits] = split_trailing_number(name);
+    word = word.substr(0, word.find_last_not_of("-_=.") + 1);
+    const std::optional<std::uint64_t> number = parse_unsigned(digits);
+    if (!number || std::ranges::count(step_words, word) == 0) return std::nullopt;
+    return Step{word, *number};
+  }
+};
+
+/// DeepSpeed's `latest` holds the name of a folder, and Megatron's file the number of one.
+std::optional<Subfolder> step_named_as_latest(const Path& folder,
+                                              std::span<const std::string> subfolders) {
+  constexpr std::uint64_t longest = 1024;
+  for (const char* name : {"latest", "latest_checkpointed_iteration.txt"}) {
+    const Path file = folder.child(name);
+    if (!file.is_file() || file.open()->size() > longest) continue;
+    const std::string text(trimmed(read_text(*file.open())));
+    const auto named = std::ranges::find_if(subfolders, [&](const std::string& subfolder) {
+      const std::optional<Step> step = Step::of(subfolder);
+      return subfolder == text || (step && step->number == parse_unsigned(text));
+    });
+    if (named != subfolders.end())
+      return Subfolder{folder.child(*named), formatted("which the file {} names", name)};
+    throw not_found("it names the step {}, which is not in its folder", in_quotes(text))
+        .with_hint(subfolders.empty() ? "" : "Give one of " + some_of(subfolders, 6))
+        .in_file(file.text());
+  }
+  return std::nullopt;
+}
+
+Error unclear(std::span<const std::string> names) {
+  return invalid_argument(
+      "the directory does not say which of its folders is meant. Give the path of one: {}",
+      some_of(names, 6));
+}
+
+}  // namespace
+
+std::optional<Subfolder> subfolder_with_model(const Path& folder) {
+  std::vector<std::string> subfolders = folder.list();
+  std::erase_if(subfolders, [&](const std::string& name) {
+    return name.starts_with('.') || !folder.child(name).is_directory();
+  });
+  std::ranges::sort(subfolders, natural_less);
+  if (std::optional<Subfolder> latest = step_named_as_latest(folder, subfolders)) return latest;
+
+  std::vector<std::string> steps;
+  std::vector<std::string> models;
+  std::map<std::string_view, const std::string*> newest;
+  for (const std::string& name : subfolders) {
+    if (std::ranges::count(model_folders, name) > 0) models.push_back(name);
+    if (const std::optional<Step> step = Step::of(name)) {
+      steps.push_back(name);
+      newest[std::string_view(name).substr(0, split_trailing_number(name).first.size())] = &name;
+    }
+  }
+  if (models.size() + newest.size() > 1) {
+    steps.insert(steps.begin(), models.begin(), models.end());
+    throw unclear(steps);
+  }
+  if (!models.empty()) return Subfolder{folder.child(models[0]), "which has the model"};
+  if (newest.empty()) return std::nullopt;
+  return Subfolder{folder.child(*newest.begin()->second),
+                   steps.size() == 1 ? "the only step" : formatted("the newest of {} steps", steps.size())};
+}
+
+bool is_trainer_state(std::string_view name) {
+  constexpr std::array stems{"training_args.", "rng_state", "random_states", "scheduler",
+                             "optimizer", "scaler.", "sampler", "data.pt"};
+  return std::ranges::any_of(stems, [&](std::string_view stem) { return name.starts_with(stem); });
+}
+
+}  // namespace tensorgraft
