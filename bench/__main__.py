@@ -11,6 +11,7 @@ from bench import (
     loading,
     matching,
     porting,
+    ranks,
     redis_export,
     report,
     scaling,
@@ -19,6 +20,7 @@ from bench.harness import Job, Workspace, measure
 
 JOBS: list[Job] = [
     *files.JOBS,
+    *ranks.JOBS,
     *computing.JOBS,
     *loading.JOBS,
     *inspecting.JOBS,

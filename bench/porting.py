@@ -17,7 +17,6 @@ def models() -> tuple[Any, Any, Any]:
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
 
-
     sizes = {"vocab_size": 49152, "hidden_size": 576, "intermediate_size": 1536}
     sizes |= {"num_hidden_layers": 30, "num_attention_heads": 9, "num_key_value_heads": 3}
     config = AutoConfig.for_model("llama", tie_word_embeddings=True, **sizes)

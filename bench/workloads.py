@@ -170,3 +170,11 @@ def llama(folder: str) -> None:
         r=16, lora_alpha=32, target_modules="all-linear", init_lora_weights=False
     )
     peft.get_peft_model(model, lora).save_pretrained(f"{folder}/adapter")
+
+
+def zero3(folder: str) -> None:
+    import torch
+
+    from bench.ranks import RANKS, save_as_rank
+
+    torch.multiprocessing.spawn(save_as_rank, (folder,), RANKS)

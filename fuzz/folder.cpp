@@ -2,12 +2,14 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <map>
 #include <vector>
 
 #include "base/format.h"
+#include "base/text.h"
 #include "codec/sstable.h"
 #include "codec/zip.h"
 #include "io/path.h"
@@ -51,7 +53,8 @@ std::string zip_of(const Parts& parts) {
 
 std::string content_of(std::string_view file, const Parts& parts) {
   if (file.ends_with(".index") || file.ends_with(".v1")) return table_of(parts);
-  if (file.ends_with(".pt") || file.ends_with(".npz")) return zip_of(parts);
+  if (file.ends_with(".pt") || file.ends_with(".pth") || file.ends_with(".npz"))
+    return zip_of(parts);
   std::string content = encoded<std::uint64_t>(parts[0].second.size());
   for (const auto& part : parts) content += part.second;
   return content;
@@ -72,7 +75,7 @@ Folder::Folder(std::string_view input)
     const std::string_view name = take(input);
     const std::string_view content = take(input);
     const std::string_view file = name.substr(0, name.find(':'));
-    if (!is_plain_file_name(file)) continue;
+    if (!std::ranges::all_of(split(file, '/'), is_plain_file_name) || file.size() > 200) continue;
     if (is_first) first_ = path_of(file);
     if (file == name) {
       write(file, content);
@@ -94,6 +97,8 @@ std::string Folder::path_of(std::string_view name) const {
 
 std::string Folder::write(std::string_view name, std::string_view content) const {
   std::string path = path_of(name);
+  std::error_code ignored;
+  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), ignored);
   std::ofstream(path, std::ios::binary) << content;
   return path;
 }

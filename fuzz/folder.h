@@ -11,7 +11,7 @@ namespace tensorgraft::fuzz {
 /// length would stop most mutations at the door, so those of a container are made here:
 ///
 ///     FILE.index:KEY, FILE.v1:KEY    a record of the sorted table FILE
-///     FILE.pt:NAME, FILE.npz:NAME    a member of the zip archive FILE
+///     FILE.pt:NAME, FILE.npz:NAME    a member of the zip archive FILE; also for .pth
 ///     FILE.safetensors:PART          the header of FILE, and then its data
 class Folder {
  public:

@@ -17,7 +17,9 @@ import torch
 
 from support import samples, tf_judge, torch_files
 from support.command import run
+from support.ranks import run_ranks
 from support.tables import snappy
+from support.tensor_parallel import write_megatron, write_meta
 
 Section = tuple[bytes, bytes]
 
@@ -84,7 +86,7 @@ def parts_of(file: Path) -> list[Section]:
     content = file.read_bytes()
     if file.suffix in (".index", ".v1"):
         inner = list(records(content))
-    elif file.suffix in (".pt", ".npz"):
+    elif file.suffix in (".pt", ".npz") or file.name.startswith("consolidated"):
         with zipfile.ZipFile(file) as archive:
             inner = [(name.encode(), archive.read(name)) for name in archive.namelist()]
     elif file.suffix == ".safetensors":
@@ -142,6 +144,25 @@ def torch_seeds() -> Iterator[bytes]:
         yield packed(write)
 
 
+def as_folder(folder: Path) -> bytes:
+    parts = [(b".", b"")]
+    for file in sorted(folder.rglob("*")):
+        if file.is_file() and file.suffix != ".py" and not file.name.startswith("extra"):
+            above = str(file.relative_to(folder)).removesuffix(file.name).encode()
+            parts += [(above + name, content) for name, content in parts_of(file)]
+    return b"@@@@".join(item for part in parts for item in part)
+
+
+def rank_seeds() -> list[bytes]:
+    with tempfile.TemporaryDirectory() as directory, contextlib.chdir(directory):
+        run_ranks("tiny", 2, directory)
+        write_megatron(2, [[[0]]])
+        Path("meta").mkdir()
+        with contextlib.chdir("meta"):
+            write_meta(2)
+        return [as_folder(folder) for folder in sorted(Path().iterdir()) if folder.is_dir()]
+
+
 def object_graph() -> bytes:
     samples.tf_objects()
     return tf_judge.load("m-1")["_CHECKPOINTABLE_OBJECT_GRAPH"].item()
@@ -160,6 +181,7 @@ def seeds() -> dict[str, list[bytes]]:
         "graphs": [raw(samples.tf_meta), in_scratch(object_graph)],
         "zip": [without_checksums(raw(write)) for write in archives],
         "torch": [*torch_seeds()],
+        "ranks": rank_seeds(),
         "safetensors": [
             raw(samples.safetensors),
             *map(packed, [samples.safetensors, samples.huggingface]),

@@ -467,6 +467,9 @@ class Port:
     def objection(self) -> str: ...
 
     @property
+    def has_rules(self) -> bool: ...
+
+    @property
     def errors(self) -> list[float]: ...
 
     @property

@@ -26,7 +26,8 @@ void check_concerns(const Checkpoint& checkpoint, Auditor& auditor) {
 void check_pieces(std::vector<std::string> pieces, Auditor& auditor) {
   if (pieces.empty()) return;
   auditor.add({"piece", std::move(pieces),
-               "these are one rank's pieces of larger tensors. For the whole model, give the folder that has the files of all ranks"},
+               "these are one rank's pieces of larger tensors. For the whole model, give the "
+               "folder that has the files of all ranks"},
               {.question = "is one rank's piece what you want?",
                .options = {{{accept_flag("piece")}, "the result is for that rank alone"}}});
 }

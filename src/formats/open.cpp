@@ -86,14 +86,17 @@ Contents open_candidate(const Candidate& candidate, Damage& damage, int depth = 
   std::optional<Located> located = locate(candidate);
   if (!located && candidate.type == FileType::directory) {
     const LocatedFiles files = checkpoints_in(candidate.path);
-    const bool has_no_model = std::ranges::all_of(files, is_trainer_state, &LocatedFiles::value_type::first);
-    if (const std::optional<Subfolder> subfolder =
-            has_no_model && depth < deepest_model ? subfolder_with_model(candidate.path) : std::nullopt) {
+    const bool has_no_model =
+        std::ranges::all_of(files, is_trainer_state, &LocatedFiles::value_type::first);
+    if (const std::optional<Subfolder> subfolder = has_no_model && depth < deepest_model
+                                                       ? subfolder_with_model(candidate.path)
+                                                       : std::nullopt) {
       Contents model = within_file(subfolder->path.text(), [&] {
         return open_candidate(Candidate(subfolder->path), damage, depth + 1);
       });
       std::vector<std::string>& notes = model.traits.notes;
-      notes.insert(notes.begin(), formatted("opened {}, {}", printable(subfolder->path.text()), subfolder->reason));
+      notes.insert(notes.begin(), formatted("opened {}, {}", printable(subfolder->path.text()),
+                                            subfolder->reason));
       // The Trainer keeps the config beside DeepSpeed's folder.
       if (model.traits.format == ranks_format_name) add_model_files(model, candidate.path, damage);
       return model;
@@ -214,7 +217,8 @@ Candidate::Candidate(Path where) : path(std::move(where)), type(path.files().typ
 
 bool holds_checkpoint(const Path& directory) {
   try {
-    return locate(Candidate(directory)) || !checkpoints_in(directory).empty() || subfolder_with_model(directory);
+    return locate(Candidate(directory)) || !checkpoints_in(directory).empty() ||
+           subfolder_with_model(directory);
   } catch (const Error&) {
     return true;
   }

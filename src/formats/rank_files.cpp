@@ -29,11 +29,13 @@ std::optional<Shape> numbers_in(std::string_view name, std::string_view pattern)
   constexpr std::size_t most_digits = 15;
   Shape numbers;
   for (const char wanted : pattern) {
-    const auto digits = static_cast<std::size_t>(std::ranges::find_if_not(name, is_digit) - name.begin());
+    const auto digits =
+        static_cast<std::size_t>(std::ranges::find_if_not(name, is_digit) - name.begin());
     if (wanted == '#' ? digits == 0 || digits > most_digits : !name.starts_with(wanted))
       return std::nullopt;
     if (wanted == '#')
-      numbers.push_back(static_cast<std::int64_t>(parse_unsigned(name.substr(0, digits)).value_or(0)));
+      numbers.push_back(
+          static_cast<std::int64_t>(parse_unsigned(name.substr(0, digits)).value_or(0)));
     name.remove_prefix(wanted == '#' ? digits : 1);
   }
   return name.empty() ? std::optional(numbers) : std::nullopt;
@@ -73,9 +75,9 @@ Contents joined_model(const Pieces& pieces, const Path& folder, std::string_view
 }
 
 void note_one_rank(Contents& contents, std::string_view kind, std::string_view rest) {
-  contents.traits.notes.push_back(
-      formatted("this is one rank's file of {}, not the model. For that, give the folder that has {}",
-                kind, rest));
+  contents.traits.notes.push_back(formatted(
+      "this is one rank's file of {}, not the model. For that, give the folder that has {}", kind,
+      rest));
 }
 
 void mark_as_piece(Entry& entry) {

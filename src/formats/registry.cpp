@@ -14,9 +14,18 @@ namespace tensorgraft {
 
 std::span<const FormatReader> format_readers() {
   static const std::array readers{
-      huggingface::reader(), tensorflow::reader(),      torch::dcp_reader(), torch::ranks_reader(), safetensors::ranks_reader(), numpy::npz_reader(),
-      torch::reader(),       numpy::npy_reader(),       gguf::reader(),      safetensors::reader(),
-      spec::reader(),        tensorflow::meta_reader(),
+      huggingface::reader(),
+      tensorflow::reader(),
+      torch::dcp_reader(),
+      torch::ranks_reader(),
+      safetensors::ranks_reader(),
+      numpy::npz_reader(),
+      torch::reader(),
+      numpy::npy_reader(),
+      gguf::reader(),
+      safetensors::reader(),
+      spec::reader(),
+      tensorflow::meta_reader(),
   };
   return readers;
 }

@@ -84,13 +84,14 @@ std::optional<Subfolder> subfolder_with_model(const Path& folder) {
   }
   if (!models.empty()) return Subfolder{folder.child(models[0]), "which has the model"};
   if (newest.empty()) return std::nullopt;
-  return Subfolder{folder.child(*newest.begin()->second),
-                   steps.size() == 1 ? "the only step" : formatted("the newest of {} steps", steps.size())};
+  return Subfolder{
+      folder.child(*newest.begin()->second),
+      steps.size() == 1 ? "the only step" : formatted("the newest of {} steps", steps.size())};
 }
 
 bool is_trainer_state(std::string_view name) {
   constexpr std::array stems{"training_args.", "rng_state", "random_states", "scheduler",
-                             "optimizer", "scaler.", "sampler", "data.pt"};
+                             "optimizer",      "scaler.",   "sampler",       "data.pt"};
   return std::ranges::any_of(stems, [&](std::string_view stem) { return name.starts_with(stem); });
 }
 

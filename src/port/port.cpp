@@ -48,7 +48,8 @@ std::vector<Edit> widening_of(const Checkpoint& source) {
 class Porter {
  public:
   /// The search sees the reference with the `perturbation`, and the proof as it is.
-  Porter(Runner& reference, Runner& model, std::optional<double> tolerance, std::vector<Entry> perturbation)
+  Porter(Runner& reference, Runner& model, std::optional<double> tolerance,
+         std::vector<Entry> perturbation)
       : reference_(reference),
         model_(model),
         given_tolerance_(tolerance),
@@ -59,7 +60,7 @@ class Porter {
         source_(prepare(perturbed(reference.weights(), perturbation_))),
         source_model_(source_),
         target_model_(target_) {
-std::vector<std::string> notes;
+    std::vector<std::string> notes;
     matched_ = matching::infer_links(source_model_, target_model_, {.use_values = false}, notes);
   }
 
@@ -248,7 +249,9 @@ Port port(Runner& reference, Runner& model, std::optional<double> tolerance) {
 
   // The port may lack a weight that does nothing so far, such as a bias of zeros. In a fine-tune
   // that one may matter, so graft is left to ask.
-  const auto is_unused = [&](const Entry& entry) { return std::ranges::count(found.unused, entry.name) > 0; };
+  const auto is_unused = [&](const Entry& entry) {
+    return std::ranges::count(found.unused, entry.name) > 0;
+  };
   if (std::erase_if(perturbation, is_unused) > 0) {
     found = run(perturbation);
     std::erase(found.accept, "unused");

@@ -107,20 +107,24 @@ std::vector<std::string> sentences_of(const porting::Port& port) {
     list("Without a source", port.sourceless);
     return sentences;
   }
-  sentences = {formatted("Ported {} in {}, {}.", counted(port.filled, "tensor"),
-                counted(port.trials, "trial"), port.has_rules ? "with " + counted(port.rule_count, "rule") : "but found no rules that would serve other weights than these"),
-               formatted("The outputs agree: their error is {:.1e}{}.", port.errors[0],
-                         port.errors.size() > 1
-                             ? formatted(", and {:.1e} for an input that the search did not use",
-                                         port.errors[1])
-                             : ". No second input could be made")};
+  sentences = {
+      formatted("Ported {} in {}, {}.", counted(port.filled, "tensor"),
+                counted(port.trials, "trial"),
+                port.has_rules ? "with " + counted(port.rule_count, "rule")
+                               : "but found no rules that would serve other weights than these"),
+      formatted(
+          "The outputs agree: their error is {:.1e}{}.", port.errors[0],
+          port.errors.size() > 1
+              ? formatted(", and {:.1e} for an input that the search did not use", port.errors[1])
+              : ". No second input could be made")};
   list("Filled by their names and shapes, since no run used them", port.untested);
   list("Kept as they were", port.kept);
   list("In the reference, and not used", port.unused);
   std::string flags;
   for (const std::string& glob : port.exclude) flags += " --exclude " + shell_word(glob);
   for (const std::string& kind : port.accept) flags += " --accept " + kind;
-  if (port.has_rules && !flags.empty()) sentences.push_back("Beside the rules, give graft:" + flags);
+  if (port.has_rules && !flags.empty())
+    sentences.push_back("Beside the rules, give graft:" + flags);
   return sentences;
 }
 
@@ -175,7 +179,10 @@ std::string render_comparison_page(const Comparison& comparison) {
 
 std::string render_port(const porting::Port& port) {
   const std::string text = joined(sentences_of(port), "\n") + "\n";
-  return port.comparison ? text + "Either the code differs, or the search did not find the layout. In its best trial:\n" + render_comparison(*port.comparison)
+  return port.comparison ? text +
+                               "Either the code differs, or the search did not find the layout. In "
+                               "its best trial:\n" +
+                               render_comparison(*port.comparison)
                          : text;
 }
 

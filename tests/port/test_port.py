@@ -220,7 +220,9 @@ class Experts(nn.Module):
         else:
             sizes = (6, 5), (6, 5), (5, 6)
             self.all = nn.ModuleList(
-                nn.ModuleDict({k: nn.Linear(*s, bias=False) for k, s in zip("xyz", sizes, strict=True)})
+                nn.ModuleDict(
+                    {k: nn.Linear(*s, bias=False) for k, s in zip("xyz", sizes, strict=True)}
+                )
                 for _ in range(3)
             )
 
@@ -265,13 +267,14 @@ def test_a_cell_with_one_bias_gets_the_sum_of_torch_s_two():
 
 
 def test_a_model_of_other_code_is_not_ported_and_keeps_its_weights():
-    reference = causal_model(num_hidden_layers=2)
-    model = MetaLlama(reference.config)
-    model.layers[1].ffn_norm.eps = 1.0
+    reference, model = (
+        trained(nn.Sequential(nn.Linear(3, 5), nn.LayerNorm(5, eps), nn.Linear(5, 3)))
+        for eps in (1e-5, 1.0)
+    )
     before = weights_of(model)
-    found = tg.port(reference, model, TOKENS)
-    assert not found.ok and found.comparison.first.port == "layers.1.ffn_norm"
-    assert "layers got the reference's activations" in str(found) and "epsilon" in str(found)
+    found = tg.port(reference, model, torch.randn(4, 3))
+    assert not found.ok and found.comparison.first.port == "1"
+    assert "2 of the model's 3 layers got" in str(found) and "epsilon" in str(found)
     assert all(line.startswith("#") for line in found.rules.splitlines())
     assert_holds(model, before)
     with pytest.raises(tg.InvalidArgumentError, match="no rules to save"):

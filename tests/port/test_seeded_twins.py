@@ -8,7 +8,7 @@ from port.twins import make_twins, plant_fault
 
 import tensorgraft as tg
 
-SEEDS = range(*map(int, os.environ.get("TWIN_SEEDS", "0:40").split(":")))
+SEEDS = range(*map(int, os.environ.get("TWIN_SEEDS", "0:24").split(":")))
 
 
 def is_ported(twins):

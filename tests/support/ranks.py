@@ -95,11 +95,10 @@ def fsdp():
 
 
 def start_deepspeed(model, stage, groups=None, **zero):
-    import deepspeed
-    from deepspeed.comm import torch as backend
+    import deepspeed.comm.torch
 
     # Its collectives over shared memory would be compiled on first use.
-    backend.build_shm_op = lambda: None
+    sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None
     config = {"train_micro_batch_size_per_gpu": 2, "bf16": {"enabled": True}}
     config["zero_optimization"] = {"stage": stage, **zero}
     optimizer = torch.optim.Adam(groups or model.parameters(), lr=0.01)
@@ -128,9 +127,28 @@ def zero():
             torch.save(before, f"zero{stage}.pt")
 
 
+def tiny():
+    """For two ranks: folders that are small enough to be fuzzed."""
+    import torch.distributed.checkpoint as dcp
+    from torch.distributed.fsdp import FullyShardedDataParallel, StateDictType, fully_shard
+    from torch.distributed.tensor import init_device_mesh
+
+    model = fully_shard(nn.Linear(2, 3, bias=False), mesh=init_device_mesh("cpu", (2,)))
+    save_by_rank("fsdp2", model.state_dict())
+    writer = dcp.HuggingFaceStorageWriter("safetensors", save_distributed=True)
+    dcp.save(model.state_dict(), storage_writer=writer)
+    model = FullyShardedDataParallel(nn.Linear(2, 3, bias=False), device_id=torch.device("cpu"))
+    with FullyShardedDataParallel.state_dict_type(model, StateDictType.SHARDED_STATE_DICT):
+        save_by_rank("fsdp1", model.state_dict())
+    for stage in (2, 3):
+        model = nn.Linear(2, 3)
+        model.bias.requires_grad_(False)
+        start_deepspeed(model, stage).save_checkpoint(f"zero{stage}")
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    faulthandler.dump_traceback_later(int(os.environ.get("RANK_SECONDS", 240)), exit=True)
+    faulthandler.dump_traceback_later(240, exit=True)
     meeting = f"file://{Path.cwd()}/meeting"
     rank, count = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     dist.init_process_group("gloo", meeting, rank=rank, world_size=count)

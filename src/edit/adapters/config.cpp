@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "checkpoint/settings.h"
 #include "edit/substitution.h"
-#include "checkpoint/settings.h"
 #include "formats/neighbours.h"
 
 namespace tensorgraft {

@@ -17,9 +17,9 @@ using model_folder::adapter_config_name;
 class AdapterConfig {
  public:
   AdapterConfig() = default;
-  /// From the metadata that diffusers writes, from a live model, or else from an adapter_config.json beside the
-  /// weights or in the subfolder `adapter`. Throws unimplemented for a variant that is no plain
-  /// sum.
+  /// From the metadata that diffusers writes, from a live model, or else from an
+  /// adapter_config.json beside the weights or in the subfolder `adapter`. Throws unimplemented for
+  /// a variant that is no plain sum.
   AdapterConfig(const Traits& traits, std::string_view adapter);
 
   /// `module` is a path in the plain model. Throws invalid_argument if the config has another rank

@@ -48,7 +48,8 @@ bool lacks_last_ranks(std::span<const CutTensor> tensors) {
   }
   std::int64_t ranks = 0;
   for (const auto& [rows, count] : even) ranks = std::max(ranks, count);
-  const auto met = std::ranges::count_if(widths, [&](auto width) { return lengths.contains(width); });
+  const auto met =
+      std::ranges::count_if(widths, [&](auto width) { return lengths.contains(width); });
   if (widths.size() < 2 || 2 * met > std::ssize(widths)) return false;
   constexpr std::int64_t most_nodes = 64;
   for (std::int64_t more = ranks + 1; more <= most_nodes * std::min(ranks, limits::ranks); ++more) {
@@ -80,15 +81,22 @@ class RankFolder {
     const std::vector<std::string> doubted = note_missing_files();
     Pieces pieces;
     for (const CutTensor& tensor : tensors_) {
-      for (const auto& [start, piece] : tensor.pieces) pieces.add(tensor.name, tensor.shape, start, piece);
+      for (const auto& [start, piece] : tensor.pieces)
+        pieces.add(tensor.name, tensor.shape, start, piece);
     }
-    Contents model = joined_model(pieces, folder_, "safetensors by rank", std::ssize(ranks_), damage_);
+    Contents model =
+        joined_model(pieces, folder_, "safetensors by rank", std::ssize(ranks_), damage_);
     if (!doubted.empty() || lacks_last_ranks(tensors_)) {
       const std::string message = formatted(
-          "the tensors seem to lack their last pieces, though the files do not record their whole shapes. Look for {}",
-          some_of(doubted.empty() ? std::vector{rank_file_name(*ranks_.rbegin() + 1, 1, groups_)} : doubted));
+          "the tensors seem to lack their last pieces, though the files do not record their whole "
+          "shapes. Look for {}",
+          some_of(doubted.empty() ? std::vector{rank_file_name(*ranks_.rbegin() + 1, 1, groups_)}
+                                  : doubted));
       model.traits.notes.push_back(message);
-      model.traits.concerns.push_back({{"piece", {}, message}, {}, "the run wrote no other files, and the shapes are the model's"});
+      model.traits.concerns.push_back(
+          {{"piece", {}, message},
+           {},
+           "the run wrote no other files, and the shapes are the model's"});
     }
     add_model_files(model, folder_, damage_);
     return model;
@@ -123,8 +131,11 @@ class RankFolder {
   bool has_hole(std::int64_t group) const {
     return std::ranges::any_of(tensors_, [&](const CutTensor& tensor) {
       double covered = 0;
-      for (const auto& [start, piece] : tensor.pieces) covered += static_cast<double>(piece.elements());
-      return tensor.group == group && covered < std::accumulate(tensor.shape.begin(), tensor.shape.end(), 1.0, std::multiplies());
+      for (const auto& [start, piece] : tensor.pieces)
+        covered += static_cast<double>(piece.elements());
+      return tensor.group == group &&
+             covered <
+                 std::accumulate(tensor.shape.begin(), tensor.shape.end(), 1.0, std::multiplies());
     });
   }
 
@@ -150,8 +161,9 @@ class RankFolder {
       }
     }
     if (!missing.empty()) {
-      damage_.add(not_found("these are missing: {}. Gather the files of all ranks", some_of(missing))
-                      .in_file(folder_.text()));
+      damage_.add(
+          not_found("these are missing: {}. Gather the files of all ranks", some_of(missing))
+              .in_file(folder_.text()));
     }
     return doubted;
   }

@@ -128,7 +128,9 @@ std::vector<Reading> readings_of(const Part& part, bool is_member) {
       all[0] = own[0] += all[0];
       // Matrices may each be stored either way round.
       const Shape& order = readings[i].forms[0].order;
-      if (own != all || (forms[i].order != order && (order.size() != 2 || forms[i].order.size() != 2))) all.clear();
+      if (own != all ||
+          (forms[i].order != order && (order.size() != 2 || forms[i].order.size() != 2)))
+        all.clear();
       readings[i].forms.push_back(forms[i]);
     }
   }

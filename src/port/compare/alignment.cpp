@@ -95,7 +95,8 @@ const Call* Alignment::counterpart_of(const Call& call) const {
     for (const Site* other : readers_of(*site)) {
       const Features known = other->features_in(reference.trace.at(other->output));
       const Features own = site->features_in(port.trace.at(site->output));
-      if (has_same_features({&known, 1}, own, tolerances_[site->output]) || has_same_features({&own, 1}, known, tolerances_[site->output]))
+      if (has_same_features({&known, 1}, own, tolerances_[site->output]) ||
+          has_same_features({&own, 1}, known, tolerances_[site->output]))
         alike.push_back(other);
     }
     if (!alike.empty()) break;
@@ -108,8 +109,12 @@ const Call* Alignment::counterpart_of(const Call& call) const {
     const std::size_t own = call.end_operation - call.first_operation;
     const std::size_t its = other.end_operation - other.first_operation;
     const double error = error_of(other.output, call.output);
-    const bool is_stranger = !sightings_[call.output].has(other.output) && std::ranges::none_of(alike, [&](const Site* site) { return other.holds(site->last_operation); });
-    const std::tuple distance{is_stranger, sightings_[call.output].has(other.output) ? 0 : std::min(error, 0.9),
+    const bool is_stranger = !sightings_[call.output].has(other.output) &&
+                             std::ranges::none_of(alike, [&](const Site* site) {
+                               return other.holds(site->last_operation);
+                             });
+    const std::tuple distance{is_stranger,
+                              sightings_[call.output].has(other.output) ? 0 : std::min(error, 0.9),
                               other.name != call.name, std::max(own, its) - std::min(own, its)};
     if (best == nullptr || distance < least) std::tie(best, least) = std::pair(&other, distance);
   }

@@ -74,16 +74,18 @@ class FaultFinder {
     const auto takes_it = [&](const Call& other) {
       return other.has_weights() && other.input && seen.has(*other.input);
     };
-    const auto maker = std::ranges::find(trace_.calls.rbegin(), trace_.calls.rend(), node, &Call::output);
-    if (std::ranges::any_of(others, takes_it) || maker == trace_.calls.rend() || !maker->input) return std::nullopt;
+    const auto maker =
+        std::ranges::find(trace_.calls.rbegin(), trace_.calls.rend(), node, &Call::output);
+    if (std::ranges::any_of(others, takes_it) || maker == trace_.calls.rend() || !maker->input)
+      return std::nullopt;
     for (const Call& other : others) {
       if (!other.input || !alignment_.sighting(*maker->input).has(*other.input) ||
-          seen.has(other.output) || other.output < seen.closest().first ||
-          &other == &others.back())
+          seen.has(other.output) || other.output < seen.closest().first || &other == &others.back())
         continue;
       return Fault{{maker->name, other.name, alignment_.error_of(other.output, node),
                     ComparedLayer::Status::differs,
-                    "it returns what the reference has only on the way to its output, so a residual connection or a last step may be missing"},
+                    "it returns what the reference has only on the way to its output, so a "
+                    "residual connection or a last step may be missing"},
                    node};
     }
     return std::nullopt;

@@ -143,7 +143,8 @@ std::vector<Layout> layouts_with(const LayoutQuestion& question, std::int64_t si
   });
   std::erase_if(layouts, [&](const Layout& layout) {
     const bool regroups = layout.groups_in_whole > 1 || layout.groups_in_cut > 1;
-    return (layout.cut && layout.rotating == 0 && is_idle(question, layout)) || (size > 1 && !regroups && layout.rotating == 0);
+    return (layout.cut && layout.rotating == 0 && is_idle(question, layout)) ||
+           (size > 1 && !regroups && layout.rotating == 0);
   });
   return layouts;
 }
@@ -174,7 +175,9 @@ std::vector<Layout> layouts_for(const LayoutQuestion& question) {
   for (const std::int64_t size : sizes) {
     if (size < 2 || size > largest_head || rows % size != 0) continue;
     const bool is_seen = std::ranges::count(seen, size) > 0;
-    const double cost = size == question.pending.head_size || size == question.usual.head_size ? 0 : (is_seen ? of_seen : 5);
+    const double cost = size == question.pending.head_size || size == question.usual.head_size
+                            ? 0
+                            : (is_seen ? of_seen : 5);
     if (is_seen) of_seen += 1.2;
     std::ranges::move(layouts_with(question, size, cost), std::back_inserter(layouts));
   }

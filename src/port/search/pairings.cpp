@@ -55,8 +55,10 @@ bool is_special(const Link& link) {
 }  // namespace
 
 std::shared_ptr<const matching::Transform> shown_by_running(matching::Recipe recipe) {
-  return std::make_shared<const matching::Transform>(matching::Transform{
-      .recipe = std::move(recipe), .evidence = "the layers that follow get the reference's activations", .is_arranged = true});
+  return std::make_shared<const matching::Transform>(
+      matching::Transform{.recipe = std::move(recipe),
+                          .evidence = "the layers that follow get the reference's activations",
+                          .is_arranged = true});
 }
 
 Pairings::Pairings(const Sides<const matching::Model*>& models, const Sides<const Sites*>& sites,
@@ -229,7 +231,8 @@ void Pairings::add_stacks(const Position& position, const Candidates& candidates
   if (!is_open(&position.target)) return;
   const bool is_target_stack = is_stack(&position.target);
   const std::deque<Site>& all = sites_[1]->all();
-  for (std::size_t at = position.target.index + 1; !is_target_stack && at < all.size() && near[1].size() < 3; ++at) {
+  for (std::size_t at = position.target.index + 1;
+       !is_target_stack && at < all.size() && near[1].size() < 3; ++at) {
     if (is_open(&all[at])) near[1].push_back(&all[at]);
   }
   const std::size_t whole = is_target_stack ? 1 : 0;
@@ -248,7 +251,8 @@ void Pairings::add_stacks(const Position& position, const Candidates& candidates
       for (std::size_t part = 0; part < chosen.size(); ++part) {
         const auto list = list_around(*models_[1 - whole], members[chosen[part]]->main(), count);
         if (list.empty()) return;
-        for (std::size_t i = 0; i < list.size(); ++i) parts[1 - whole].layers[(i * chosen.size()) + part] = list[i];
+        for (std::size_t i = 0; i < list.size(); ++i)
+          parts[1 - whole].layers[(i * chosen.size()) + part] = list[i];
         label = mixed(label, chosen[part]);
       }
       add_stack(std::move(parts), cost_of_order(chosen) + (0.5 * static_cast<double>(rank)), label);
@@ -264,8 +268,10 @@ void Pairings::add_stack(Sides<matching::Part> parts, double cost, std::uint64_t
   const std::optional<matching::Fit> fit = matching::fit(parts[0], parts[1]);
   if (!fit) return;
   Link link{{}, {}, shown_by_running(fit->recipe), std::max(parts[0].stacked, parts[1].stacked)};
-  for (matching::Layer* layer : parts[0].layers) link.sources.push_back(models_[0]->weight_of(*layer->at(Leaf::weight).entry));
-  for (matching::Layer* layer : parts[1].layers) link.targets.push_back(models_[1]->weight_of(*layer->at(Leaf::weight).entry));
+  for (matching::Layer* layer : parts[0].layers)
+    link.sources.push_back(models_[0]->weight_of(*layer->at(Leaf::weight).entry));
+  for (matching::Layer* layer : parts[1].layers)
+    link.targets.push_back(models_[1]->weight_of(*layer->at(Leaf::weight).entry));
   found_.push_back({{cost, label}, {}, {}, {link}});
   if (matching::Recipe turned = matching::turned(link); turned != link.recipe()) {
     link.own_transform().recipe = std::move(turned);

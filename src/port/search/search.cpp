@@ -68,7 +68,8 @@ std::vector<double> alibis_of(const Problem& problem, const Outcome& outcome) {
       // The norm of the wrong branch gives an input that the reference has, too.
       const double doubt = topic == Topic::pairing && site->is_vector() ? 0.75 : 0;
       const double aside = has_first && !output.feeds_first_fault ? 0.75 : 0;
-      alibis.push_back(4 * (std::max(output.reproduced_after - doubt, 0.0) + std::max(nodes[site->input].missed_before, aside)));
+      alibis.push_back(4 * (std::max(output.reproduced_after - doubt, 0.0) +
+                            std::max(nodes[site->input].missed_before, aside)));
     }
   }
   return alibis;
@@ -76,8 +77,8 @@ std::vector<double> alibis_of(const Problem& problem, const Outcome& outcome) {
 
 /// Whether the first input that differs between the two is much nearer to the reference's.
 bool is_nearer(const Outcome& outcome, const Outcome& other) {
-  const auto [own, its] = std::ranges::mismatch(
-      outcome.distances, other.distances, [](const auto& a, const auto& b) {
+  const auto [own, its] =
+      std::ranges::mismatch(outcome.distances, other.distances, [](const auto& a, const auto& b) {
         return a.first == b.first && std::abs(a.second - b.second) <= 1e-3 * b.second;
       });
   return own != outcome.distances.end() && its != other.distances.end() &&
@@ -157,7 +158,8 @@ class Frontier {
       Decision& decision = parent->decisions.emplace_back(outcome.decisions[at]);
       const std::uint64_t taken = (*decision.options)[decision.taken].label;
       decision.options = options_after(decision, is_near);
-      decision.taken = std::ranges::find(*decision.options, taken, &Option::label) - decision.options->begin();
+      decision.taken =
+          std::ranges::find(*decision.options, taken, &Option::label) - decision.options->begin();
       parent->costs.push_back(cost + alibis[at] + of_any_change);
       push(parent, parent->decisions.size() - 1, 0);
     }
@@ -224,9 +226,12 @@ class Search {
     // A later obstacle costs each trial the way there.
     double work = std::max(most_work * (best_.deviations.empty() ? 1 : 2), most_runs * whole_run_);
     const Outcome start = best_;
-    const auto is_further = [&](const Outcome& outcome) { return outcome.agrees || outcome.score > start.score; };
+    const auto is_further = [&](const Outcome& outcome) {
+      return outcome.agrees || outcome.score > start.score;
+    };
     const auto take_if_better = [&](Outcome& outcome) {
-      const bool is_better = is_further(outcome) || (outcome.score == start.score && is_nearer(outcome, best_));
+      const bool is_better =
+          is_further(outcome) || (outcome.score == start.score && is_nearer(outcome, best_));
       if (is_better) best_ = std::move(outcome);
       return is_better;
     };
@@ -240,17 +245,14 @@ class Search {
   void refine() {
     const std::uint64_t form = best_.inexact_form;
     double work = std::max(most_work / 20, 2 * whole_run_);
-    const bool is_settled =
-        explore(costliest_refinement, work, best_.score,
-                [&](Outcome& outcome) {
-                  const bool is_at_same_place = outcome.inexact_form == form;
-                  const bool is_exact =
-                      !is_at_same_place && (outcome.agrees || outcome.score > best_.score);
-                  if (is_exact || (is_at_same_place && outcome.score >= best_.score &&
-                                   outcome.error < closer * best_.error))
-                    best_ = std::move(outcome);
-                  return is_exact;
-                });
+    const bool is_settled = explore(costliest_refinement, work, best_.score, [&](Outcome& outcome) {
+      const bool is_at_same_place = outcome.inexact_form == form;
+      const bool is_exact = !is_at_same_place && (outcome.agrees || outcome.score > best_.score);
+      if (is_exact || (is_at_same_place && outcome.score >= best_.score &&
+                       outcome.error < closer * best_.error))
+        best_ = std::move(outcome);
+      return is_exact;
+    });
     if (!is_settled) problem_.refined.insert(form);
     best_ = trial(best_.deviations, best_.score);
   }

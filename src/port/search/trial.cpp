@@ -18,7 +18,8 @@ constexpr std::uint64_t form_of_outputs = 1;
 
 /// Whatever their scales.
 double distance_between(const Activation& wanted, const Activation& got) {
-  if (wanted.length == 0 || got.length == 0 || wanted.values.size() != got.values.size()) return std::numbers::sqrt2;
+  if (wanted.length == 0 || got.length == 0 || wanted.values.size() != got.values.size())
+    return std::numbers::sqrt2;
   return error_in_shape(wanted, affine(got, wanted.length / got.length, 0));
 }
 
@@ -143,7 +144,8 @@ class Trial {
           !compared.insert(source.input).second)
         continue;
       // Under a causal mask the first position depends on the values alone.
-      least = std::min(least, std::midpoint(distance_between(wanted, input), distance_between(first_row(wanted), first_row(input))));
+      least = std::min(least, std::midpoint(distance_between(wanted, input),
+                                            distance_between(first_row(wanted), first_row(input))));
       if (compared.size() == most_compared) break;
     }
     if (!compared.empty()) outcome_.distances.emplace_back(&site, least);
@@ -238,21 +240,25 @@ class Trial {
   /// torch's recurrent layers have a bias for the input and one for the state, and a cell that is
   /// written out may have only their sum.
   void add_second_bias(const Site& site, const Site& source, Links& links) const {
-    if (source.state == nullptr || site.state != nullptr || links.size() != 2 || !links[1].is_single()) return;
+    if (source.state == nullptr || site.state != nullptr || links.size() != 2 ||
+        !links[1].is_single())
+      return;
     const auto is_partner = [](const Site& one, const Site& other) {
-      return &one.main() != &other.main() && other.recurs && other.index + 2 >= one.index && other.index <= one.index + 2;
+      return &one.main() != &other.main() && other.recurs && other.index + 2 >= one.index &&
+             other.index <= one.index + 2;
     };
     const bool is_alone = std::ranges::any_of(problem_.targets.all(), [&](const Site& other) {
       return is_partner(site, other) && other.at(Leaf::bias) == nullptr;
     });
     for (const Site& other : problem_.sources.all()) {
       Weight* second = other.at(Leaf::bias);
-      if (is_alone && other.state == source.state && is_partner(source, other) && second != nullptr && second->is_free())
+      if (is_alone && other.state == source.state && is_partner(source, other) &&
+          second != nullptr && second->is_free())
         links[1] = with_second_bias(links[1], *second);
     }
   }
 
-bool has_later_sibling(const Pairing& pairing) const {
+  bool has_later_sibling(const Pairing& pairing) const {
     constexpr std::size_t farthest = 8;
     const Site& first = *pairing.targets[0];
     const std::deque<Site>& all = problem_.targets.all();

@@ -137,8 +137,7 @@ const Site* Sites::first_use(const Weight* weight) const {
 std::vector<const Site*> Sites::within(const Call& call) const {
   std::vector<const Site*> found;
   for (const Site& site : sites_) {
-    if (call.holds(site.last_operation))
-      found.push_back(&site);
+    if (call.holds(site.last_operation)) found.push_back(&site);
   }
   return found;
 }

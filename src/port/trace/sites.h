@@ -34,7 +34,8 @@ struct Site {
   std::size_t origin = 0;
   /// As in an Operation, for all sites that read its input.
   Shape head_sizes{};
-  /// For a vector: the elements of the mixing sites that read its output, and whether any makes heads.
+  /// For a vector: the elements of the mixing sites that read its output, and whether any makes
+  /// heads.
   std::pair<std::int64_t, bool> readers{};
   /// In a recurrent layer, the matrix that it applies to its state.
   Weight* state = nullptr;

@@ -56,7 +56,9 @@ struct Call {
   std::size_t first_operation;
   std::size_t end_operation;
 
-  bool holds(std::size_t operation) const { return operation >= first_operation && operation < end_operation; }
+  bool holds(std::size_t operation) const {
+    return operation >= first_operation && operation < end_operation;
+  }
   bool has_weights() const { return end_operation > first_operation; }
 };
 

@@ -57,9 +57,7 @@ def test_without_its_optimizer_files_only_a_stage_below_3_has_a_model(runs):
         assert ("may be rounded" if stage == 2 else "which are missing") in done.stderr
 
 
-@pytest.mark.parametrize(
-    "file", [OPTIMIZER.format(1), "zero_pp_rank_0_mp_rank_00_model_states.pt"]
-)
+@pytest.mark.parametrize("file", [OPTIMIZER.format(1), "zero_pp_rank_0_mp_rank_00_model_states.pt"])
 def test_one_file_is_not_passed_off_as_the_model(runs, file):
     path = runs / "zero3/global_step1" / file
     assert "one rank's file of a DeepSpeed ZeRO checkpoint" in run("ls", path).stderr
@@ -85,5 +83,8 @@ def test_the_folder_of_a_trainer_becomes_a_model_folder(runs):
     (step / "config.json").write_text('{"model_type": "own"}')
     torch.save({"seed": torch.ones(1)}, step / "rng_state_0.pth")
     run("convert", "run", "out/")
-    assert sorted(file.name for file in Path("out").iterdir()) == ["config.json", "model.safetensors"]
+    assert sorted(file.name for file in Path("out").iterdir()) == [
+        "config.json",
+        "model.safetensors",
+    ]
     assert tg.diff("out", runs / "zero3").equal

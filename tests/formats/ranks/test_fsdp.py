@@ -69,7 +69,8 @@ def test_safetensors_without_their_last_ranks_are_not_taken_for_a_smaller_model(
 
 
 @pytest.mark.parametrize(
-    "file", [f"fsdp2/{RANK.format(0)}", f"fsdp1/{RANK.format(0)}", f"safetensors/{SHARD.format(1, 1)}"]
+    "file",
+    [f"fsdp2/{RANK.format(0)}", f"fsdp1/{RANK.format(0)}", f"safetensors/{SHARD.format(1, 1)}"],
 )
 def test_one_file_is_not_passed_off_as_the_model(runs, file):
     assert "For that, give the folder that has all files" in run("ls", runs / file).stderr

@@ -40,8 +40,8 @@ bool is_deepspeed_file(std::string_view name) {
 
 void refuse_other_parallelism(std::span<const std::string> names) {
   for (const std::string& name : names) {
-    const char* kind = contains(name, "expert")       ? "expert"
-                       : name.starts_with("layer_")   ? "pipeline"
+    const char* kind = contains(name, "expert")         ? "expert"
+                       : name.starts_with("layer_")     ? "pipeline"
                        : !contains(name, "mp_rank_00_") ? "tensor"
                                                         : nullptr;
     if (kind != nullptr && (is_deepspeed_file(name) || name.ends_with("-model_states.pt"))) {
@@ -59,7 +59,8 @@ struct Masters {
     file.read([&] {
       const Value state = file.root().at("optimizer_state_dict");
       const Value count = state.at("partition_count");
-      ranks = std::ranges::max(count.is_sequence() && !count.items().empty() ? shape_in(count) : Shape{count.integer()});
+      ranks = std::ranges::max(
+          count.is_sequence() && !count.items().empty() ? shape_in(count) : Shape{count.integer()});
       // An enum is a call on its number. bfloat16 has masters at stage 0 too.
       const Value number = stated(state, "zero_stage").value_or(Value::of_integer(0));
       stage = (number.is(Type::object) ? number[pickle::arguments][0] : number).integer();
@@ -123,7 +124,8 @@ class Runs {
 };
 
 /// Stages 1 and 2 lay a group's parameters end to end, and cut that among the ranks.
-void add_by_group(std::span<const Masters> ranks, std::span<const NamedShapes> groups, Pieces& pieces) {
+void add_by_group(std::span<const Masters> ranks, std::span<const NamedShapes> groups,
+                  Pieces& pieces) {
   const std::vector<Shape>& paddings = ranks[0].paddings;
   for (std::size_t group = 0; group < groups.size(); ++group) {
     std::vector<Tensor> shares;
@@ -131,7 +133,8 @@ void add_by_group(std::span<const Masters> ranks, std::span<const NamedShapes> g
       if (rank.groups.size() != groups.size()) throw unlike_model_file();
       shares.push_back(rank.groups[group]);
     }
-    if (!paddings.empty() && (paddings.size() != groups.size() || paddings[group].size() != groups[group].size()))
+    if (!paddings.empty() &&
+        (paddings.size() != groups.size() || paddings[group].size() != groups[group].size()))
       throw unlike_model_file();
     Runs runs(std::move(shares));
     for (std::size_t at = 0; const auto& [name, shape] : groups[group]) {
@@ -145,7 +148,8 @@ void add_by_group(std::span<const Masters> ranks, std::span<const NamedShapes> g
 }
 
 /// Stage 3 cuts each parameter among the ranks, and each rank lays its shares end to end.
-void add_by_parameter(std::span<const Masters> ranks, std::span<const NamedShapes> groups, Pieces& pieces) {
+void add_by_parameter(std::span<const Masters> ranks, std::span<const NamedShapes> groups,
+                      Pieces& pieces) {
   std::vector<Runs> runs;
   for (const Masters& rank : ranks) runs.emplace_back(rank.groups);
   for (const NamedShapes& group : groups) {
@@ -160,7 +164,8 @@ void add_by_parameter(std::span<const Masters> ranks, std::span<const NamedShape
 }
 
 /// At stage 3, each rank's model file has a share of each frozen parameter.
-void add_frozen(const Path& folder, const RankNames& files, const NamedShapes& frozen, Pieces& pieces, Damage& damage) {
+void add_frozen(const Path& folder, const RankNames& files, const NamedShapes& frozen,
+                Pieces& pieces, Damage& damage) {
   std::vector<std::vector<Tensor>> shares(frozen.size());
   for (const auto& [rank, name] : files) {
     const RankFile file(folder.child(name), damage);
@@ -170,7 +175,9 @@ void add_frozen(const Path& folder, const RankNames& files, const NamedShapes& f
     for (std::size_t at = 0; at < frozen.size(); ++at) {
       const auto found = fragments.find(frozen[at].first);
       if (found == fragments.end())
-        throw data_loss("the file lacks its share of it").in_tensor(frozen[at].first).in_file(file.path().text());
+        throw data_loss("the file lacks its share of it")
+            .in_tensor(frozen[at].first)
+            .in_file(file.path().text());
       shares[at].push_back(found->second);
     }
   }
@@ -194,13 +201,18 @@ void add_untrained(const RankFile& model, bool is_emptied, Pieces& pieces, Damag
   for (const Entry& entry : module) {
     if (entry.tie != 0 && pieces.has(entry.name)) ties.emplace(entry.tie, entry.name);
   }
-  const std::span<const Value> buffers =
-      stated(model.root(), "buffer_names") ? model.root().at("buffer_names").items() : std::span<Value>();
+  const std::span<const Value> buffers = stated(model.root(), "buffer_names")
+                                             ? model.root().at("buffer_names").items()
+                                             : std::span<Value>();
   for (const Entry& entry : module) {
     if (pieces.has(entry.name)) continue;
-    if (is_emptied && entry.tensor.elements() == 0 && std::ranges::count(buffers, entry.name, &Value::text) == 0) {
-      damage.add(data_loss("no rank has its values. An old DeepSpeed left frozen and shared parameters out")
-                     .in_file(model.path().text()).in_tensor(entry.name));
+    if (is_emptied && entry.tensor.elements() == 0 &&
+        std::ranges::count(buffers, entry.name, &Value::text) == 0) {
+      damage.add(
+          data_loss(
+              "no rank has its values. An old DeepSpeed left frozen and shared parameters out")
+              .in_file(model.path().text())
+              .in_tensor(entry.name));
     } else if (entry.tie != 0 && !ties.emplace(entry.tie, entry.name).second) {
       pieces.tie(entry.name, ties.at(entry.tie));
     } else {
@@ -219,49 +231,63 @@ Contents join_deepspeed(const Path& folder, std::span<const std::string> names, 
   RankNames optimizers = ranks_among(names, "bf16_zero_pp_rank_#_mp_rank_00_optim_states.pt");
   const RankNames plain = ranks_among(names, "zero_pp_rank_#_mp_rank_00_optim_states.pt");
   if (!plain.empty() && !optimizers.empty())
-    throw data_loss("it has the optimizer files of two saves, with and without 'bf16_'. Move one set away");
+    throw data_loss(
+        "it has the optimizer files of two saves, with and without 'bf16_'. Move one set away");
   optimizers.insert(plain.begin(), plain.end());
 
   std::vector<Masters> ranks;
   for (const auto& [rank, name] : optimizers) {
     ranks.emplace_back(RankFile(folder.child(name), damage));
-    if (std::optional<Error> missing = ranks.size() == 1 ? missing_ranks(optimizers, ranks[0].ranks) : std::nullopt)
+    if (std::optional<Error> missing =
+            ranks.size() == 1 ? missing_ranks(optimizers, ranks[0].ranks) : std::nullopt)
       throw std::move(*missing);
   }
   const bool is_stage_3 = ranks.empty() ? !models.empty() : ranks[0].stage == 3;
   if (is_stage_3 && ranks.empty())
-    throw not_found("ZeRO 3 keeps the weights in the files *{}, which are missing", optimizer_ending);
-  const Path model_path = folder.child((is_stage_3 ? "zero_pp_rank_0_" : "") + std::string(shared_model_file));
+    throw not_found("ZeRO 3 keeps the weights in the files *{}, which are missing",
+                    optimizer_ending);
+  const Path model_path =
+      folder.child((is_stage_3 ? "zero_pp_rank_0_" : "") + std::string(shared_model_file));
   if (!model_path.is_file())
-    throw not_found("this file is missing. It has the names and the shapes").in_file(model_path.text());
+    throw not_found("this file is missing. It has the names and the shapes")
+        .in_file(model_path.text());
   const RankFile model(model_path, damage);
 
   Pieces pieces;
   model.read([&] {
-    if (is_stage_3 && (stated(model.root(), "ds_autoep_layers") || stated(model.root(), "autoep_layers")))
-      throw unimplemented("this run used AutoEP, whose experts are not joined. Convert it with DeepSpeed's ds_to_universal.py");
+    if (is_stage_3 &&
+        (stated(model.root(), "ds_autoep_layers") || stated(model.root(), "autoep_layers")))
+      throw unimplemented(
+          "this run used AutoEP, whose experts are not joined. Convert it with DeepSpeed's "
+          "ds_to_universal.py");
     std::vector<NamedShapes> groups;
-    for (const Value group : ranks.empty() ? std::span<Value>() : model.root().at("param_shapes").items())
+    for (const Value group :
+         ranks.empty() ? std::span<Value>() : model.root().at("param_shapes").items())
       groups.push_back(shapes_in(group));
     if (!ranks.empty()) (is_stage_3 ? add_by_parameter : add_by_group)(ranks, groups, pieces);
     const std::optional<Value> frozen = stated(model.root(), "frozen_param_shapes");
     if (is_stage_3 && frozen && !shapes_in(*frozen).empty()) {
-      if (std::optional<Error> missing = missing_ranks(models, std::ssize(ranks))) throw std::move(*missing).in_file(folder.text());
+      if (std::optional<Error> missing = missing_ranks(models, std::ssize(ranks)))
+        throw std::move(*missing).in_file(folder.text());
       add_frozen(folder, models, shapes_in(*frozen), pieces, damage);
     }
     add_untrained(model, is_stage_3, pieces, damage);
   });
   const std::int64_t stage = ranks.empty() ? 0 : ranks[0].stage;
-  Contents joined = joined_model(pieces, folder, stage > 0 ? formatted("DeepSpeed ZeRO {}", stage) : "DeepSpeed",
-                                 std::max<std::int64_t>(std::ssize(ranks), 1), damage);
+  Contents joined =
+      joined_model(pieces, folder, stage > 0 ? formatted("DeepSpeed ZeRO {}", stage) : "DeepSpeed",
+                   std::max<std::int64_t>(std::ssize(ranks), 1), damage);
   // The masters come by the optimizer's groups.
   std::map<std::string, std::size_t> positions;
-  for (const Entry& entry : model.entries_below("module")) positions.emplace(entry.name, positions.size());
-  std::ranges::stable_sort(joined.entries, {}, [&](const Entry& entry) { return positions[entry.name]; });
+  for (const Entry& entry : model.entries_below("module"))
+    positions.emplace(entry.name, positions.size());
+  std::ranges::stable_sort(joined.entries, {},
+                           [&](const Entry& entry) { return positions[entry.name]; });
   if (ranks.empty() && stated(model.root(), "param_shapes")) {
-    joined.traits.notes.push_back(formatted(
-        "the files *{} with the float32 weights are missing, so these are the model's own, which may be rounded",
-        optimizer_ending));
+    joined.traits.notes.push_back(
+        formatted("the files *{} with the float32 weights are missing, so these are the model's "
+                  "own, which may be rounded",
+                  optimizer_ending));
   }
   return joined;
 }
@@ -271,17 +297,21 @@ void note_one_deepspeed_rank(const Path& /*path*/, const ObjectTree& tree, Conte
   const std::optional<Value> state = root.find("optimizer_state_dict");
   const bool has_masters = state && state->find("partition_count");
   // At stage 3 the state dict has no values for the parameters.
-  const bool is_emptied = root.find("module") && stated(root, "param_shapes") &&
-                          std::ranges::any_of(file.entries, [](const Entry& entry) {
-                            return entry.name.starts_with("module.") && entry.tensor.shape() == Shape{0};
-                          });
+  const bool is_emptied =
+      root.find("module") && stated(root, "param_shapes") &&
+      std::ranges::any_of(file.entries, [](const Entry& entry) {
+        return entry.name.starts_with("module.") && entry.tensor.shape() == Shape{0};
+      });
   if (!has_masters && !is_emptied) return;
   std::ranges::for_each(file.entries, mark_as_piece);
-  note_one_rank(file, "a DeepSpeed ZeRO checkpoint", formatted("all files *{} and *{}", optimizer_ending, model_ending));
+  note_one_rank(file, "a DeepSpeed ZeRO checkpoint",
+                formatted("all files *{} and *{}", optimizer_ending, model_ending));
 }
 
 }  // namespace
 
-RankLayout deepspeed_layout() { return {has_deepspeed_files, join_deepspeed, note_one_deepspeed_rank}; }
+RankLayout deepspeed_layout() {
+  return {has_deepspeed_files, join_deepspeed, note_one_deepspeed_rank};
+}
 
 }  // namespace tensorgraft::torch

@@ -54,7 +54,8 @@ std::vector<MeshCut> cuts_in(Value spec, std::size_t rank) {
   const Shape sizes = shape_of_mesh(mesh);
   const Shape own = shape_in(mesh.at("_coordinate_on_dim"));
   const std::span<const Value> placements = spec.at("placements").items();
-  if (sizes.size() != own.size() || sizes.size() != placements.size() || sizes.size() > limits::rank)
+  if (sizes.size() != own.size() || sizes.size() != placements.size() ||
+      sizes.size() > limits::rank)
     throw data_loss("its mesh is damaged");
   std::vector<MeshCut> cuts;
   for (std::size_t at = 0; at < sizes.size(); ++at) {
@@ -65,7 +66,8 @@ std::vector<MeshCut> cuts_in(Value spec, std::size_t rank) {
     const std::int64_t stated = placements[at].at("dim").integer();
     const auto axis = static_cast<std::size_t>(stated) + (stated < 0 ? rank : 0);
     if (axis >= rank || own[at] < 0 || own[at] >= sizes[at]) throw data_loss("its mesh is damaged");
-    cuts.push_back({axis, sizes[at], own[at], kind == "Shard" ? 1 : placements[at].at("split_factor").integer()});
+    cuts.push_back({axis, sizes[at], own[at],
+                    kind == "Shard" ? 1 : placements[at].at("split_factor").integer()});
   }
   const std::optional<Value> orders = spec.find("shard_order");
   for (const Value order : orders && orders->is_sequence() ? orders->items() : std::span<Value>()) {
@@ -85,7 +87,8 @@ void apply_cuts(std::span<const MeshCut> cuts, Box& box) {
     later_parts = std::min(later_parts * (later.axis == cut.axis ? later.parts : 1), limits::ranks);
   const bool waits = cut.earlier_parts != 1;
   if (waits && cut.earlier_parts != later_parts)
-    throw unimplemented("its placement is a _StridedShard that no later axis of its mesh completes");
+    throw unimplemented(
+        "its placement is a _StridedShard that no later axis of its mesh completes");
   if (waits) apply_cuts(cuts.subspan(1), box);
   std::int64_t& size = box.size[cut.axis];
   const std::int64_t share = (size + cut.parts - 1) / cut.parts;
@@ -122,8 +125,9 @@ std::vector<DistributedTensor::Shard> DistributedTensor::shards() const {
   if (!is_dtensor()) {
     for (const Value shard : call_[3][0].items()) {
       const Value metadata = slots_of(slots_of(shard).at("metadata"));
-      shards.push_back({{shape_in(metadata.at("shard_offsets")), shape_in(metadata.at("shard_sizes"))},
-                        slots_of(shard).at("tensor")});
+      shards.push_back(
+          {{shape_in(metadata.at("shard_offsets")), shape_in(metadata.at("shard_sizes"))},
+           slots_of(shard).at("tensor")});
     }
     return shards;
   }

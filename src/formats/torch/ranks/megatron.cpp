@@ -18,10 +18,12 @@ using pickle::Value;
 
 /// The names of Megatron Core's layers, and those of the legacy model.
 constexpr auto column_parallel = std::to_array<std::string_view>(
-    {"word_embeddings", "word_embeddings_for_head", "output_layer", "linear_qkv", "linear_q", "linear_kv",
-     "linear_q_proj", "linear_q_up_proj", "linear_kv_up_proj", "query_key_value", "query", "key_value"});
+    {"word_embeddings", "word_embeddings_for_head", "output_layer", "linear_qkv", "linear_q",
+     "linear_kv", "linear_q_proj", "linear_q_up_proj", "linear_kv_up_proj", "query_key_value",
+     "query", "key_value"});
 constexpr auto widening = std::to_array<std::string_view>({"linear_fc1", "dense_h_to_4h"});
-constexpr auto row_parallel = std::to_array<std::string_view>({"linear_proj", "linear_fc2", "dense_4h_to_h"});
+constexpr auto row_parallel =
+    std::to_array<std::string_view>({"linear_proj", "linear_fc2", "dense_4h_to_h"});
 
 struct MegatronRun {
   explicit MegatronRun(Value root) {
@@ -34,9 +36,11 @@ struct MegatronRun {
     tensor_ranks = number("tensor_model_parallel_size", 1);
     stages = number("pipeline_model_parallel_size", 1);
     has_expert_ranks = number("expert_model_parallel_size", 1) > 1 ||
-                       (number("num_experts", 0) > 0 && number("expert_tensor_parallel_size", tensor_ranks) != tensor_ranks);
-    is_gated = std::ranges::any_of(std::array{"swiglu", "geglu", "quick_geglu", "gated_linear_unit"},
-                                   [&](const char* key) { return number(key, 0) != 0; });
+                       (number("num_experts", 0) > 0 &&
+                        number("expert_tensor_parallel_size", tensor_ranks) != tensor_ranks);
+    is_gated =
+        std::ranges::any_of(std::array{"swiglu", "geglu", "quick_geglu", "gated_linear_unit"},
+                            [&](const char* key) { return number(key, 0) != 0; });
   }
 
   bool is_stated;
@@ -98,7 +102,8 @@ class LayerNumbers {
 };
 
 bool is_megatron_folder(std::string_view name) {
-  return numbers_in(name, "mp_rank_#") || numbers_in(name, "mp_rank_#_#") || numbers_in(name, "mp_rank_#_#_#");
+  return numbers_in(name, "mp_rank_#") || numbers_in(name, "mp_rank_#_#") ||
+         numbers_in(name, "mp_rank_#_#_#");
 }
 
 bool has_megatron_folders(std::span<const std::string> names) {
@@ -118,28 +123,35 @@ Contents join_megatron(const Path& folder, std::span<const std::string> names, D
   const RankFile first = megatron_file(folder.child(std::ranges::min(folders)), damage);
   const MegatronRun run = first.read([&] { return MegatronRun(first.root()); });
   if (run.has_expert_ranks)
-    throw unimplemented("this Megatron run used expert parallelism, whose ranks are not joined. Save it with --ckpt-format torch_dist");
+    throw unimplemented(
+        "this Megatron run used expert parallelism, whose ranks are not joined. Save it with "
+        "--ckpt-format torch_dist");
   if (!run.is_stated && folders.size() > 1)
     throw unimplemented("its files lack Megatron's `args`, which say how the model is cut");
-  if (std::min(run.tensor_ranks, run.stages) < 1 || std::max(run.tensor_ranks, run.stages) > limits::ranks)
+  if (std::min(run.tensor_ranks, run.stages) < 1 ||
+      std::max(run.tensor_ranks, run.stages) > limits::ranks)
     throw data_loss("its `args` are damaged").in_file(first.path().text());
   if (std::ssize(folders) > run.tensor_ranks * run.stages)
-    throw data_loss("the run had {}, so some of its {} folders are left from another", counted(run.tensor_ranks * run.stages, "rank"), folders.size());
+    throw data_loss("the run had {}, so some of its {} folders are left from another",
+                    counted(run.tensor_ranks * run.stages, "rank"), folders.size());
   const std::optional<Value> version = stated(first.root(), "checkpoint_version");
   if (run.tensor_ranks > 1 && !version)
-    throw unimplemented("it is of Megatron's checkpoint version 0, whose attention layers are not joined");
+    throw unimplemented(
+        "it is of Megatron's checkpoint version 0, whose attention layers are not joined");
 
   // With virtual stages, each rank has several chunks of the model, which take turns.
   std::map<std::pair<std::int64_t, std::int64_t>, std::vector<std::vector<Entry>>> chunks;
   for (std::int64_t stage = 0; stage < run.stages; ++stage) {
     for (std::int64_t rank = 0; rank < run.tensor_ranks; ++rank) {
       const std::string ending = run.stages > 1 ? formatted("_{:03}", stage) : "";
-      const RankFile file = megatron_file(folder.child(formatted("mp_rank_{:02}{}", rank, ending)), damage);
+      const RankFile file =
+          megatron_file(folder.child(formatted("mp_rank_{:02}{}", rank, ending)), damage);
       for (std::int64_t chunk = file.root().find("model") ? -1 : 0;; ++chunk) {
         const std::string key = chunk < 0 ? "model" : formatted("model{}", chunk);
         if (!file.root().find(key)) break;
         std::vector<Entry> entries = file.entries_below(key);
-        std::erase_if(entries, [](const Entry& entry) { return contains(entry.name, "_extra_state"); });
+        std::erase_if(entries,
+                      [](const Entry& entry) { return contains(entry.name, "_extra_state"); });
         chunks[{chunk, stage}].push_back(std::move(entries));
       }
     }
@@ -147,7 +159,8 @@ Contents join_megatron(const Path& folder, std::span<const std::string> names, D
   Pieces pieces;
   LayerNumbers numbers;
   for (const auto& [place, ranks] : chunks) {
-    if (std::ssize(ranks) != run.tensor_ranks) throw data_loss("its ranks hold different parts of the model");
+    if (std::ssize(ranks) != run.tensor_ranks)
+      throw data_loss("its ranks hold different parts of the model");
     numbers.next_stage();
     for (RankedTensor& tensor : by_name(ranks)) {
       tensor.name = numbers.renumbered(tensor.name);
@@ -164,14 +177,18 @@ void note_one_megatron_rank(const Path& /*path*/, const ObjectTree& tree, Conten
     const std::optional<Value> size = args ? args->find(key) : std::nullopt;
     return size && size->is(pickle::Type::integer) && size->integer() > 1;
   };
-  constexpr std::array keys{"tensor_model_parallel_size", "pipeline_model_parallel_size", "expert_model_parallel_size"};
-  if (!tree.archive.root.find("checkpoint_version") || std::ranges::none_of(keys, is_parallel)) return;
+  constexpr std::array keys{"tensor_model_parallel_size", "pipeline_model_parallel_size",
+                            "expert_model_parallel_size"};
+  if (!tree.archive.root.find("checkpoint_version") || std::ranges::none_of(keys, is_parallel))
+    return;
   std::ranges::for_each(file.entries, mark_as_piece);
   note_one_rank(file, "a Megatron checkpoint", "all folders mp_rank_*");
 }
 
 }  // namespace
 
-RankLayout megatron_layout() { return {has_megatron_folders, join_megatron, note_one_megatron_rank}; }
+RankLayout megatron_layout() {
+  return {has_megatron_folders, join_megatron, note_one_megatron_rank};
+}
 
 }  // namespace tensorgraft::torch

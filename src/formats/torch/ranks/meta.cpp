@@ -15,7 +15,8 @@ namespace {
 constexpr std::string_view consolidated_pattern = "consolidated.#.pth";
 constexpr std::string_view params_name = "params.json";
 
-constexpr auto cut_by_rows = std::to_array<std::string_view>({"wq", "wk", "wv", "w1", "w3", "output"});
+constexpr auto cut_by_rows =
+    std::to_array<std::string_view>({"wq", "wk", "wv", "w1", "w3", "output"});
 constexpr auto cut_by_columns = std::to_array<std::string_view>({"wo", "w2"});
 
 std::string_view layer_kind_of(std::string_view name) {
@@ -25,15 +26,20 @@ std::string_view layer_kind_of(std::string_view name) {
 /// What one file and its params.json show of the whole model.
 struct MetaSizes {
   MetaSizes(const Path& path, std::span<const Entry> entries) {
-    const auto queries = std::ranges::find(entries, "wq", [](const Entry& entry) { return layer_kind_of(entry.name); });
-    if (queries == entries.end() || queries->tensor.shape().size() != 2 || queries->tensor.elements() == 0) return;
+    const auto queries = std::ranges::find(
+        entries, "wq", [](const Entry& entry) { return layer_kind_of(entry.name); });
+    if (queries == entries.end() || queries->tensor.shape().size() != 2 ||
+        queries->tensor.elements() == 0)
+      return;
     width = queries->tensor.shape()[1];
     std::int64_t rows = width;
     if (const Path file = path.sibling(params_name); file.is_file()) {
       within_file(file.text(), [&] {
         const Json params = Json::read_file(*file.open());
         const auto number = [&](std::string_view key) {
-          return params.find(key) != nullptr ? std::clamp<std::int64_t>(params.at(key).integer(), 0, 1 << 30) : 0;
+          return params.find(key) != nullptr
+                     ? std::clamp<std::int64_t>(params.at(key).integer(), 0, 1 << 30)
+                     : 0;
         };
         key_heads = number("n_kv_heads");
         if (number("head_dim") > 0) rows = number("head_dim") * number("n_heads");
@@ -76,11 +82,13 @@ bool has_meta_files(std::span<const std::string> names) {
 Contents join_meta(const Path& folder, std::span<const std::string> names, Damage& damage) {
   const RankNames files = ranks_among(names, consolidated_pattern);
   std::vector<std::vector<Entry>> ranks;
-  for (const auto& [rank, name] : files) ranks.push_back(RankFile(folder.child(name), damage).entries());
+  for (const auto& [rank, name] : files)
+    ranks.push_back(RankFile(folder.child(name), damage).entries());
   const Path first = folder.child(files.begin()->second);
   const MetaSizes sizes(first, ranks[0]);
   if (sizes.ranks == 0)
-    throw unimplemented("its files are not laid out as those of Meta's Llama 1 to 3, whose ranks are joined");
+    throw unimplemented(
+        "its files are not laid out as those of Meta's Llama 1 to 3, whose ranks are joined");
   if (std::optional<Error> missing = missing_ranks(files, sizes.ranks)) throw std::move(*missing);
   Pieces pieces;
   for (RankedTensor& tensor : by_name(ranks)) add_meta_tensor(std::move(tensor), sizes, pieces);
@@ -101,7 +109,9 @@ void note_one_meta_rank(const Path& path, const ObjectTree& /*tree*/, Contents& 
   for (Entry& entry : file.entries) {
     if (entry.tensor.shape().size() > 1) mark_as_piece(entry);
   }
-  note_one_rank(file, "a model of Meta's", ranks > 1 ? formatted("consolidated.00.pth to consolidated.{:02}.pth", ranks - 1) : "all files consolidated.*.pth");
+  note_one_rank(file, "a model of Meta's",
+                ranks > 1 ? formatted("consolidated.00.pth to consolidated.{:02}.pth", ranks - 1)
+                          : "all files consolidated.*.pth");
 }
 
 }  // namespace

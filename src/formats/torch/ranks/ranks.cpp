@@ -11,7 +11,8 @@ namespace tensorgraft::torch {
 namespace {
 
 std::span<const RankLayout> rank_layouts() {
-  static const std::array layouts{deepspeed_layout(), megatron_layout(), meta_layout(), fsdp_layout()};
+  static const std::array layouts{deepspeed_layout(), megatron_layout(), meta_layout(),
+                                  fsdp_layout()};
   return layouts;
 }
 
@@ -65,7 +66,8 @@ std::vector<Entry> RankFile::entries_below(std::string_view node) const {
 
 Tensor RankFile::tensor_at(pickle::Value value, const std::string& name) const {
   const std::optional<FoundTensor> found = find_tensor(tree_->archive, value, name);
-  if (!found) throw data_loss("the file has no tensor for it").in_tensor(name).in_file(path_.text());
+  if (!found)
+    throw data_loss("the file has no tensor for it").in_tensor(name).in_file(path_.text());
   return bounded(found->tensor, bytes_);
 }
 
