@@ -118,14 +118,23 @@ class Frontier {
     push(last_.parent, last_.decision, last_.option + 1);
     const Decision& decision = last_.parent->decisions[last_.decision];
     Deviations deviations = last_.parent->deviations;
+    // The answers for layers that read the same input rest on this one's source.
+    const Site* site = decision.key.first;
+    std::erase_if(deviations, [&](const auto& one) {
+      const Site* other = one.first.first;
+      return decision.key.second == Topic::pairing && other->origin == site->origin &&
+             other->index >= site->index;
+    });
     deviations[decision.key] = (*decision.options)[last_.option].label;
     return deviations;
   }
 
   /// Adds the deviations from the outcome of the last one. They come after it, so none comes twice.
-  void extend(const Outcome& outcome, double extra_cost) {
+  void extend(const Outcome& outcome, bool is_worse) {
     const DecisionKey& key = last_.parent->decisions[last_.decision].key;
     const auto changed = std::ranges::find(outcome.decisions, key, &Decision::key);
+    // A change that makes things worse is seldom one half of the answer, except in a swap.
+    const double extra_cost = !is_worse ? 0 : (key.second == Topic::pairing ? 1 : 3);
     add(outcome, changed - outcome.decisions.begin() + 1, last_.cost + extra_cost);
   }
 
@@ -213,9 +222,7 @@ class Search {
       if (!deviations) break;
       Outcome outcome = trial(std::move(*deviations), wanted_score);
       work -= outcome.work;
-      // A change that makes things worse is seldom one half of the answer.
-      const bool is_worse = outcome.score < best_.score || is_nearer(best_, outcome);
-      frontier.extend(outcome, is_worse ? 3 : 0);
+      frontier.extend(outcome, outcome.score < best_.score || is_nearer(best_, outcome));
       if (judge(outcome)) return true;
     }
     return false;
