@@ -1,4 +1,4 @@
-"""Runs real ranks over gloo on loopback. As a script, it is one of them, and saves in each layout."""
+"""Runs real ranks over gloo on loopback. As a script, it is one of them."""
 
 import faulthandler
 import os

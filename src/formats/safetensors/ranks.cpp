@@ -190,8 +190,10 @@ Contents open_ranks(const Candidate& located, Damage& damage) {
 
 }  // namespace
 
-void note_if_one_rank(Contents& file) {
-  if (!file.traits.metadata.contains(sharding_key)) return;
+void note_if_one_rank(const Path& path, Contents& file) {
+  // That writer gives whole tensors this key too, but their files another name.
+  if (!file.traits.metadata.contains(sharding_key) || !numbers_in(path.name(), rank_pattern))
+    return;
   std::ranges::for_each(file.entries, mark_as_piece);
   note_one_rank(file, "a distributed checkpoint", "all files shard-*.safetensors");
 }

@@ -264,7 +264,7 @@ Contents open(const Candidate& located, Damage& damage) {
                      .metadata = std::move(header->metadata)}};
   contents.unknown_dtype = header->unknown_dtype;
   take_ties(contents.traits.metadata, contents.entries);
-  note_if_one_rank(contents);
+  note_if_one_rank(located.path, contents);
   if (record) contents.add_record(record.mapped(), damage);
   return contents;
 }

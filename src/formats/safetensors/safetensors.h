@@ -27,7 +27,7 @@ FormatReader reader();
 /// Folders with a file for each rank.
 FormatReader ranks_reader();
 /// If a file that was opened alone is one of those, marks its pieces, and says so.
-void note_if_one_rank(Contents& file);
+void note_if_one_rank(const Path& path, Contents& file);
 FormatWriter writer();
 
 }  // namespace tensorgraft::safetensors

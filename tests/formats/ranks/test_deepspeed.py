@@ -60,7 +60,7 @@ def test_without_its_optimizer_files_only_a_stage_below_3_has_a_model(runs):
 @pytest.mark.parametrize("file", [OPTIMIZER.format(1), "zero_pp_rank_0_mp_rank_00_model_states.pt"])
 def test_one_file_is_not_passed_off_as_the_model(runs, file):
     path = runs / "zero3/global_step1" / file
-    assert "one rank's file of a DeepSpeed ZeRO checkpoint" in run("ls", path).stderr
+    assert "one rank's file of a DeepSpeed checkpoint" in run("ls", path).stderr
     report = run_json("convert", path, "out.safetensors", code=1)
     assert [check["kind"] for check in report["checks"]] == ["piece"]
 
@@ -76,6 +76,13 @@ def test_one_file_is_not_passed_off_as_the_model(runs, file):
 def test_other_parallelism_is_refused_by_name(runs, file, kind):
     (step_of(runs, 2) / file).touch()
     assert f"used {kind} parallelism" in error_of("ls", "step")
+
+
+def test_the_first_tensor_rank_alone_is_no_model():
+    torch.save({"module": {"w": torch.ones(2)}, "mp_world_size": 2}, "mp_rank_00_model_states.pt")
+    assert "tensor or pipeline parallelism" in error_of("ls", ".")
+    report = run_json("convert", "mp_rank_00_model_states.pt", "out.npz", code=1)
+    assert [check["kind"] for check in report["checks"]] == ["piece"]
 
 
 def test_the_folder_of_a_trainer_becomes_a_model_folder(runs):

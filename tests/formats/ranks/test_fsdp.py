@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
 
 import tensorgraft as tg
 from support.command import error_of, run, run_json
@@ -81,6 +82,15 @@ def test_one_file_is_not_passed_off_as_the_model(runs, file):
 @pytest.mark.parametrize(("layout", "name"), [("partial", "Partial"), ("flat", "LOCAL_STATE_DICT")])
 def test_what_is_no_plain_piece_is_refused_by_name(runs, layout, name):
     assert name in error_of("ls", runs / layout)
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+@pytest.mark.parametrize("by_rank", [False, True])
+def test_what_one_process_writes_with_torch_s_safetensors_writer_is_whole(by_rank):
+    state = Model(is_tied=False).state_dict()
+    dcp.save(state, storage_writer=dcp.HuggingFaceStorageWriter("run", save_distributed=by_rank))
+    run("convert", "run", "out.pt")
+    assert_opens_as("out.pt", state)
 
 
 def test_plain_tensors_by_rank_are_not_guessed_at():

@@ -84,6 +84,12 @@ struct Masters {
   std::vector<Shape> paddings;
 };
 
+/// Whether a model file is one of several that each have a part of the model.
+bool is_model_parallel(Value root) {
+  const std::optional<Value> size = root.find("mp_world_size");
+  return size && size->is(Type::integer) && size->integer() > 1;
+}
+
 Error unlike_model_file() {
   return data_loss(
       "the optimizer files do not hold the parameters that the model file lists. They may be from "
@@ -255,6 +261,9 @@ Contents join_deepspeed(const Path& folder, std::span<const std::string> names, 
 
   Pieces pieces;
   model.read([&] {
+    if (is_model_parallel(model.root()))
+      throw unimplemented(
+          "this run used tensor or pipeline parallelism, and only ZeRO's ranks are joined");
     if (is_stage_3 &&
         (stated(model.root(), "ds_autoep_layers") || stated(model.root(), "autoep_layers")))
       throw unimplemented(
@@ -302,9 +311,9 @@ void note_one_deepspeed_rank(const Path& /*path*/, const ObjectTree& tree, Conte
       std::ranges::any_of(file.entries, [](const Entry& entry) {
         return entry.name.starts_with("module.") && entry.tensor.shape() == Shape{0};
       });
-  if (!has_masters && !is_emptied) return;
+  if (!has_masters && !is_emptied && !(root.find("module") && is_model_parallel(root))) return;
   std::ranges::for_each(file.entries, mark_as_piece);
-  note_one_rank(file, "a DeepSpeed ZeRO checkpoint",
+  note_one_rank(file, "a DeepSpeed checkpoint",
                 formatted("all files *{} and *{}", optimizer_ending, model_ending));
 }
 
