@@ -44,12 +44,12 @@ std::vector<std::string> digests_of(const Checkpoint& names, const Checkpoint& c
   return sha256(tensors);
 }
 
-void write_again(const Checkpoint& checkpoint, const Folder& folder) {
+void write_again(const Checkpoint& checkpoint, const Folder& folder, const std::string& format = {}) {
   std::vector<std::string> digests;
   SaveResult saved;
   if (!accepts([&] {
         digests = digests_of(checkpoint, checkpoint);
-        saved = save(checkpoint, folder.path_of(".out/m.out"), {.force = true, .sync = false});
+        saved = save(checkpoint, folder.path_of(".out/m.out" + format), {.format = format, .force = true, .sync = false});
       })) {
     return;
   }
@@ -64,6 +64,9 @@ void exercise(const Folder& folder) {
   look_at(checkpoint, folder);
   if (!is_small(checkpoint)) return;
   write_again(checkpoint, folder);
+  // No input becomes a distributed checkpoint unasked.
+  if (checkpoint.traits().format == "dcp" || checkpoint.traits().format == "torch")
+    write_again(checkpoint, folder, "dcp");
   const std::array edits{Edit{"drop-optimizer"}, Edit{"sub", {"^w", "x/y.z"}}};
   if (accepts([&] { checkpoint = apply_edits(checkpoint, edits); }))
     write_again(checkpoint, folder);

@@ -140,6 +140,7 @@ def torch_seeds() -> Iterator[bytes]:
     yield from (saved({"w": others}, protocol) for protocol in (1, 2, 4, 5))
     for write in samples.torch_zip, samples.torch_legacy, samples.torch_distributed:
         yield packed(write)
+    yield packed(samples.torch_distributed_zstd)
 
 
 def object_graph() -> bytes:

@@ -27,8 +27,8 @@ enum class Ties : std::uint8_t {
 Ties parse_ties(std::string_view name);
 
 struct SaveOptions {
-  /// "tf", "torch", "safetensors" or "npz". Empty: by a telling extension, else the checkpoint's
-  /// own.
+  /// "tf", "torch", "dcp", "safetensors" or "npz". Empty: by a telling extension, else the
+  /// checkpoint's own. A distributed checkpoint stays one unasked only as the result of a graft.
   std::string format{};
   /// Starts a new data file rather than pass this size. 0: one file.
   std::uint64_t shard_size = 0;

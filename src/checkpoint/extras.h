@@ -49,6 +49,14 @@ class Extras {
   /// items.
   virtual ExtrasPtr resumed(const Handover& /*handover*/) const { return nullptr; }
 
+  /// For a format that keeps its training state by name: these extras with the settings, schedulers
+  /// and counters that `source` has reached. Adds their names to `taken`. Null for a source of
+  /// another format.
+  virtual ExtrasPtr with_progress_of(const Checkpoint& /*source*/,
+                                     std::vector<std::string>& /*taken*/) const {
+    return nullptr;
+  }
+
   // The edits that also act on what is no tensor. Each is told before the entries change, and
   // returns null when the extras stay as they are.
 

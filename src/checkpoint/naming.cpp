@@ -112,7 +112,33 @@ std::optional<std::int64_t> cut_number(std::string_view& text, std::string_view 
   return *number;
 }
 
+/// companion_name() for `OPTIMIZER.state.KEY.SLOT`, whose weight is `[MODEL.]KEY`.
+std::optional<std::string> keyed_state_name(std::string_view name, std::string_view weight,
+                                            std::string_view new_weight) {
+  const std::size_t start = start_of_state_key(name);
+  if (start == std::string_view::npos) return std::nullopt;
+  std::string_view key = weight;
+  while (!below(name.substr(start), key, '.')) {
+    if (!contains(key, ".")) return std::nullopt;
+    key.remove_prefix(key.find('.') + 1);
+  }
+  const std::string_view model = weight.substr(0, weight.size() - key.size());
+  if (new_weight.starts_with(model)) {
+    new_weight.remove_prefix(model.size());
+  } else if (new_weight.ends_with(key)) {
+    new_weight = key;
+  }
+  return std::string(name).replace(start, key.size(), new_weight);
+}
+
 }  // namespace
+
+std::size_t start_of_state_key(std::string_view name) {
+  constexpr std::string_view mark = ".state.";
+  if (name.starts_with(mark.substr(1))) return mark.size() - 1;
+  const std::size_t at = name.find(mark);
+  return at == std::string_view::npos ? at : at + mark.size();
+}
 
 std::string_view variable_path(std::string_view name) {
   cut_suffix(name, variable_suffix);
@@ -230,6 +256,7 @@ std::optional<std::string> companion_name(std::string_view name, std::string_vie
     if (!cut_suffix(new_weight, ending.of_weight)) return std::nullopt;
     return std::string(new_weight).append(ending.own);
   }
+  if (auto renamed = keyed_state_name(name, weight, new_weight)) return renamed;
   // A slot or a moving average is `[SCOPE/]VARIABLE/...`.
   const std::string stem = std::string(variable_path(weight)) += '/';
   std::size_t start = name.starts_with(stem) ? 0 : name.rfind('/' + stem);

@@ -27,6 +27,8 @@ bool is_optimizer_class(std::string_view segment);
 bool names_optimizer(std::string_view segment);
 /// Whether a name is like `optimizer.state.3.exp_avg`, which does not say whose slot it is.
 bool names_torch_slot(std::string_view name);
+/// Where `KEY` starts in `[OPTIMIZER.]state.KEY.SLOT`, or npos.
+std::size_t start_of_state_key(std::string_view name);
 /// Whether the last segment is that of a value that a program gives its optimizer.
 bool names_hyperparameter(std::string_view name);
 /// Whether it is a name that transformers gives the weight which scores each token.

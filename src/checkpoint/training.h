@@ -1,11 +1,13 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "tensorgraft/checkpoint.h"
@@ -14,6 +16,11 @@
 // know their parameters by position, schedulers and counters.
 
 namespace tensorgraft {
+
+/// Each kind of optimizer has its own of these settings.
+inline constexpr auto optimizer_kind_settings =
+    std::to_array<std::string_view>({"betas", "momentum", "alpha", "rho", "lr_decay", "etas",
+                                     "beta2_decay", "momentum_decay", "amsgrad"});
 
 struct OptimizerState {
   struct Slot {

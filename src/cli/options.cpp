@@ -80,7 +80,7 @@ std::vector<Edit> edits_of(const Arguments& arguments) {
 FlagGroup output_flags() {
   return {
       "Output",
-      {{"to", {"FORMAT"}, "tf, torch, safetensors or npz (default: by extension, else as input)"},
+      {{"to", {"FORMAT"}, "tf, torch, dcp, safetensors or npz (default: by extension or input)"},
        {"shard-size", {"SIZE"}, "Write shards of at most this size, such as 5GB"},
        {"ties", {"copy|record"}, "Store every tied name, or one with a record of the others"},
        {"weights-only", {}, "For torch: leave out what weights_only=True would refuse"},

@@ -90,14 +90,15 @@ class Reader {
   mutable std::optional<Cursor> headers_;
 };
 
-/// Appends an archive of stored members to `out`, which must be empty at first.
+/// Appends an archive of stored members to `out`. Its offsets count from where it starts.
 class Writer {
  public:
   /// Gives a member's CRC-32 once its bytes are written.
   using CrcOf = std::function<std::uint32_t()>;
 
   /// Each member's data starts at a multiple of `alignment`.
-  Writer(Segments& out, std::uint64_t alignment) : out_(out), alignment_(alignment) {}
+  Writer(Segments& out, std::uint64_t alignment)
+      : out_(out), start_(out.size()), alignment_(alignment) {}
 
   void reserve(std::size_t count);
   /// `append` adds the member's `size` bytes to `out`.
@@ -117,6 +118,7 @@ class Writer {
   static std::string directory_of(const std::vector<Written>& members, std::uint64_t offset);
 
   Segments& out_;
+  std::uint64_t start_;
   std::uint64_t alignment_;
   std::vector<Written> members_;
 };

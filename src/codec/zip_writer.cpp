@@ -27,8 +27,9 @@ std::string common_fields(bool is_zip64) {
 
 void Writer::reserve(std::size_t count) {
   members_.reserve(count);
-  // A header, the bytes and a descriptor for each, and the directory.
-  out_.reserve((3 * count) + 1);
+  // A header, the bytes and a descriptor for each, and the directory. Exact room for each of many
+  // archives in one file would copy the segments again and again.
+  if (start_ == 0) out_.reserve((3 * count) + 1);
 }
 
 void Writer::add(std::string name, std::uint64_t size, const std::function<CrcOf()>& append) {
@@ -36,7 +37,7 @@ void Writer::add(std::string name, std::uint64_t size, const std::function<CrcOf
     throw invalid_argument("a zip archive cannot hold the name {}. Rename it with --move or --sub",
                            in_quotes(name));
   }
-  const std::uint64_t offset = out_.size();
+  const std::uint64_t offset = out_.size() - start_;
   const bool is_zip64 = size >= see_zip64;
   std::string extra = is_zip64 ? u16(1) + u16(16) + u64(0) + u64(0) : "";
   if (alignment_ > 1) {
@@ -64,7 +65,7 @@ void Writer::add(std::string name, std::string bytes) {
 }
 
 void Writer::finish(const std::string& comment) {
-  const std::uint64_t offset = out_.size();
+  const std::uint64_t offset = out_.size() - start_;
   const std::uint64_t size = directory_of(members_, offset).size();
   out_.add_computed(
       size, [members = std::move(members_), offset] { return directory_of(members, offset); });

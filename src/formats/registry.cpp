@@ -24,7 +24,7 @@ std::span<const FormatReader> format_readers() {
 std::span<const FormatWriter> format_writers() {
   // The first is also the output for formats that are only read.
   static const std::array writers{safetensors::writer(), tensorflow::writer(), torch::writer(),
-                                  numpy::npz_writer()};
+                                  numpy::npz_writer(), torch::dcp_writer()};
   return writers;
 }
 

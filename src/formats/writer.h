@@ -23,6 +23,10 @@ struct Destination {
   bool is_folder = false;
   /// Whether the user named the directory, and so expects it to open as the output.
   bool stands_for_directory = false;
+  /// Whether a folder takes only its format's own files, and no config or tokenizer.
+  bool is_bare = false;
+
+  bool is_model_folder() const { return is_folder && !is_bare; }
 };
 
 struct OutputFile {
@@ -79,6 +83,8 @@ struct FormatWriter {
   /// The files of this format that `path` opens as, even when a file has that very name. May be
   /// null.
   std::vector<std::string> (*files_hiding)(const Path& path) = nullptr;
+  /// Whether a checkpoint of this format keeps it when the user names none. Null means always.
+  bool (*is_default_for)(const Checkpoint&) = nullptr;
 };
 
 std::span<const FormatWriter> format_writers();

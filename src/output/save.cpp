@@ -55,7 +55,9 @@ const FormatWriter& choose_writer(const Checkpoint& checkpoint, const Path& path
     }
   }
   const auto own = std::ranges::find(writers, checkpoint.traits().format, &FormatWriter::name);
-  const FormatWriter& writer = own != writers.end() ? *own : writers.front();
+  const bool keeps_own =
+      own != writers.end() && (own->is_default_for == nullptr || own->is_default_for(checkpoint));
+  const FormatWriter& writer = keeps_own ? *own : writers.front();
   require_true_extension(path, writer);
   return writer;
 }
@@ -78,7 +80,7 @@ void note_what_stays_behind(const Checkpoint& checkpoint, const Destination& des
   if (traits.extras && !plan.carries_extras)
     std::ranges::move(traits.extras->contents(), std::back_inserter(plan.left_out));
   for (const std::string& lost : plan.left_out) plan.notes.push_back("left out: " + lost);
-  if (!traits.side_files.empty() && !destination.is_folder) {
+  if (!traits.side_files.empty() && !destination.is_model_folder()) {
     std::vector<std::string> names;
     for (const std::string& file : traits.side_files) names.push_back(Path(file).name());
     plan.notes.push_back("not copied, as the output is no model folder: " + some_of(names));
@@ -112,11 +114,11 @@ void add_attachments(const Checkpoint& checkpoint, const Destination& destinatio
   std::vector<std::string> rows;
   for (const auto& [kind, name, content] : attachments_of(checkpoint)) {
     if (kind == Attachment::Kind::rows && plan.carries_rows) continue;
-    if (kind == Attachment::Kind::training && !destination.is_folder)
+    if (kind == Attachment::Kind::training && !destination.is_model_folder())
       throw invalid_argument("{} needs a model folder. End the output with a slash",
                              in_quotes(name));
     if (kind == Attachment::Kind::rows || kind == Attachment::Kind::unread_rows ||
-        !destination.is_folder) {
+        !destination.is_model_folder()) {
       (kind == Attachment::Kind::tokenizer ? left_out : rows).push_back(name);
       continue;
     }
@@ -154,7 +156,7 @@ void add_attachments(const Checkpoint& checkpoint, const Destination& destinatio
 void note_unstored_ties(const Checkpoint& checkpoint, const Destination& destination,
                         std::vector<std::string>& notes) {
   // A model folder's config ties them again.
-  if (destination.is_folder && !checkpoint.traits().side_files.empty()) return;
+  if (destination.is_model_folder() && !checkpoint.traits().side_files.empty()) return;
   std::vector<std::string> names;
   for (const Entry& entry : checkpoint.all_entries().subspan(checkpoint.entries().size()))
     names.push_back(entry.name);
@@ -168,7 +170,7 @@ void note_unstored_ties(const Checkpoint& checkpoint, const Destination& destina
 /// The path that was given should open as the output, whatever format it had before.
 void handle_other_formats(const Path& path, const FormatWriter& writer,
                           const Destination& destination, WritePlan& plan) {
-  if (destination.is_folder) return;
+  if (destination.is_model_folder()) return;
   for (const FormatWriter& other : format_writers()) {
     if (&other == &writer || other.files_hiding == nullptr) continue;
     std::ranges::move(other.files_hiding(path), std::back_inserter(plan.old_files));
@@ -241,7 +243,8 @@ class Save {
  private:
   /// A tied name may go unstored only where a config or the file's metadata ties it again.
   Ties ties_for(const Checkpoint& checkpoint) const {
-    const bool has_config = destination_.is_folder && !checkpoint.traits().side_files.empty();
+    const bool has_config =
+        destination_.is_model_folder() && !checkpoint.traits().side_files.empty();
     const std::size_t unstored = checkpoint.all_entries().size() - checkpoint.entries().size();
     if (unstored == 0) return options_.ties;
     if (has_config && model_folder::unties_output_layer(checkpoint)) return Ties::copy;

@@ -251,14 +251,15 @@ void Segments::add_stream(std::uint64_t size, Stream produce, std::shared_ptr<Pe
   add(size, std::move(produce));
 }
 
-void Segments::add_copy(const SourcePtr& source) {
-  copied_.push_back(source);
-  add_stream(source->size(), [source](const Emit& emit, Worker& worker) {
-    worker.watch(source);
+void Segments::add_copy(const SourceRange& range) {
+  range.source->require(range.offset, range.size);
+  copied_.push_back(range);
+  add_stream(range.size, [range](const Emit& emit, Worker& worker) {
+    worker.watch(range.source);
     const Worker::Scratch scratch(worker);
-    for (std::uint64_t at = 0; at < source->size(); at += scratch.size()) {
-      const MutableBytes piece(scratch.data(), std::min(source->size() - at, scratch.size()));
-      source->read(at, piece);
+    for (std::uint64_t at = 0; at < range.size; at += scratch.size()) {
+      const MutableBytes piece(scratch.data(), std::min(range.size - at, scratch.size()));
+      range.source->read(range.offset + at, piece);
       emit(piece);
     }
   });
@@ -268,7 +269,7 @@ void Segments::add_computed(std::uint64_t size, Computed compute) { add(size, st
 
 void Segments::write(Sink& sink, Engine& engine, Overflows& overflows) const {
   if (sink.is_upload()) engine.share_budget();
-  for (const SourcePtr& source : copied_) engine.expect({source, 0, source->size()});
+  for (const SourceRange& range : copied_) engine.expect(range);
   for (const Segment& segment : segments_) {
     if (const auto* bytes = std::get_if<TensorBytes>(&segment.content)) {
       expect_reads(bytes->tensor.impl(), engine);
@@ -292,7 +293,7 @@ bool Segments::reads_sources() const {
 }
 
 void Segments::for_each_source(const std::function<void(const Source&)>& visit) const {
-  for (const SourcePtr& source : copied_) visit(*source);
+  for (const SourceRange& range : copied_) visit(*range.source);
   for (const Segment& segment : segments_) {
     const auto* bytes = std::get_if<TensorBytes>(&segment.content);
     if (bytes == nullptr) continue;
@@ -309,7 +310,7 @@ void Segments::describe_layout(const Emit& take) const {
     take(bytes_of(formatted("{} {} {} {};", part.source->version(), part.source->size(),
                             part.offset, part.size)));
   };
-  for (const SourcePtr& source : copied_) take_range({source});
+  for (const SourceRange& range : copied_) take_range(range);
   for (const Segment& segment : segments_) {
     take(bytes_of(encoded(segment.size)));
     if (const auto* literal = std::get_if<std::string>(&segment.content)) take(bytes_of(*literal));

@@ -46,8 +46,9 @@ class Segments {
   /// Bytes that one task emits in order, such as encoded strings. `produce` sets `crc`, if given.
   void add_stream(std::uint64_t size, std::function<void(const Emit&, Worker&)> produce,
                   std::shared_ptr<PendingCrc> crc = nullptr);
-  /// A copy of a whole file.
-  void add_copy(const SourcePtr& source);
+  /// A copy of a whole file, or of a part.
+  void add_copy(const SourcePtr& source) { add_copy({source, 0, source->size()}); }
+  void add_copy(const SourceRange& range);
 
   /// Bytes computed once all earlier segments and files are written, so they may use checksums.
   void add_computed(std::uint64_t size, std::function<std::string()> compute);
@@ -90,8 +91,8 @@ class Segments {
 
   std::vector<Segment> segments_;
   std::vector<std::shared_ptr<PendingCrc>> crcs_;
-  /// The files that streams copy.
-  std::vector<SourcePtr> copied_;
+  /// The bytes that streams copy.
+  std::vector<SourceRange> copied_;
   std::uint64_t size_ = 0;
 };
 

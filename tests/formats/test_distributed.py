@@ -2,21 +2,18 @@
 
 import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 
 from support.command import error_of, listing, run
+from support.ranks import run_ranks
 from support.torch_files import described, listed
 
 RANK = """
-import sys, torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
 
-dist.init_process_group("gloo", "file://" + sys.argv[2], rank=int(sys.argv[1]), world_size=2)
 mesh = init_device_mesh("cpu", (2,))
 whole = torch.load("whole.pt")
 cuts = {"rows": Shard(0), "columns": Shard(1), "one_row": Shard(0), "same": Replicate()}
@@ -25,7 +22,6 @@ dcp.save(whole | {"model": whole["model"] | model}, checkpoint_id="step_9")
 from torch.distributed.checkpoint.filesystem import SerializationFormat
 writer = dcp.FileSystemWriter("safe", serialization_format=SerializationFormat.SAFETENSORS)
 dcp.save(whole | {"model": whole["model"] | model}, storage_writer=writer)
-dist.destroy_process_group()
 """
 
 
@@ -44,18 +40,7 @@ def saved(tmp_path_factory):
         "epoch": 3,
     }
     torch.save(whole, folder / "whole.pt")
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    ranks = [
-        subprocess.Popen(
-            [sys.executable, "-c", RANK, rank, folder / "meet"], cwd=folder, env=environment
-        )
-        for rank in "01"
-    ]
-    try:
-        assert [rank.wait(300) for rank in ranks] == [0, 0]
-    finally:
-        for rank in ranks:
-            rank.kill()
+    run_ranks(RANK, 2, folder)
     return folder / "step_9", whole
 
 

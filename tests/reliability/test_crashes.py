@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -17,7 +18,7 @@ import torch
 from safetensors.numpy import load_file, save_file
 
 import tensorgraft as tg
-from support import tf_judge
+from support import distributed, tf_judge
 from support.arrays import counting
 from support.command import PROGRAM, build_preload, error_of, run
 from support.disk import snapshot
@@ -60,6 +61,10 @@ class Case:
     def command(self):
         return f"convert {self.words} {SWAP}".split()
 
+    def format_flags(self):
+        """An edit in place keeps any other format by itself."""
+        return ["--to", "dcp"] if "dcp" in self.words else []
+
     def version(self):
         """What we and the framework agree that the destination opens as."""
         ours, theirs = version_by(tg.load, self.path), version_by(self.judge, self.path)
@@ -83,6 +88,8 @@ CASES = {
     "folder": in_place("out", load_folder, SHARDS, SHARDS),
     "folder, into shards": in_place("out", load_folder, "", SHARDS),
     "folder, new": Case("out", load_folder, None, f"source out {SHARDS}"),
+    "dcp, fewer files": in_place("out", distributed.load, f"--to dcp {SHARDS}", "--to dcp"),
+    "dcp, new": Case("out", distributed.load, None, f"source out --to dcp {SHARDS}"),
 }
 
 
@@ -121,6 +128,10 @@ def reset(origin="pristine"):
 def steps_of(start, words, fault="none"):
     lines = start(words, fault, -1).communicate()[1].splitlines()
     return [line.removeprefix("step ").strip() for line in lines if line.startswith("step ")]
+
+
+def leftovers():
+    return [path for path in Path("out").glob(".*") if path.name != ".metadata"]
 
 
 def contents():
@@ -163,12 +174,12 @@ def test_a_fault_at_every_step(start, name, fault, record_property):
         if version != "new":
             run(*case.command(), "--no-sync")
         elif snapshot("out") != after:
-            run("convert", case.path, case.path, "--force", "--no-sync")
+            run("convert", case.path, case.path, "--force", "--no-sync", *case.format_flags())
         assert case.version() == "new"
-        assert not list(Path("out").glob(".*"))
+        assert not leftovers()
 
 
-@pytest.mark.parametrize("name", ["tf", "folder"])
+@pytest.mark.parametrize("name", ["tf", "folder", "dcp, fewer files"])
 def test_a_kill_at_every_step_of_the_recovery(start, name):
     case = CASES[name]
     case.prepare()
@@ -184,7 +195,9 @@ def test_a_kill_at_every_step_of_the_recovery(start, name):
 
 def kill_before_the_index(start, case):
     steps = steps_of(start, case.command())
-    index = max(number for number, step in enumerate(steps) if "rename" in step and "index" in step)
+    index = max(
+        number for number, step in enumerate(steps) if re.match(r"rename .*(index|metadata$)", step)
+    )
     reset()
     start(case.command(), "kill", index).communicate()
 
@@ -237,7 +250,7 @@ def paused(start, words, step, fault="pause"):
         process.message = process.communicate(timeout=120)[1]
 
 
-@pytest.mark.parametrize("name", ["safetensors", "tf", "folder"])
+@pytest.mark.parametrize("name", ["safetensors", "tf", "folder", "dcp, fewer files"])
 def test_a_second_writer_at_every_step(start, name):
     case = CASES[name]
     case.prepare()
@@ -251,7 +264,7 @@ def test_a_second_writer_at_every_step(start, name):
         assert process.returncode == 0, process.message
         assert second.returncode == 0 or "another process is writing" in second.stderr
         assert case.version() == "new" or (case.version(), second.returncode) == ("old", 0)
-        assert not list(Path("out").glob(".*"))
+        assert not leftovers()
         refusals += second.returncode != 0
     assert refusals > 0
 
@@ -279,7 +292,7 @@ def test_a_file_that_appears_during_the_write_is_not_replaced(start):
     assert Path("m").read_text() == "mine"
 
 
-@pytest.mark.parametrize("name", ["tf", "tf directory, fewer shards", "folder"])
+@pytest.mark.parametrize("name", ["tf", "tf directory, fewer shards", "folder", "dcp, fewer files"])
 def test_a_reader_gets_one_version_whenever_a_writer_comes(start, name):
     case = CASES[name]
     case.prepare()

@@ -24,6 +24,7 @@ UNCHECKED = [
     samples.tf_meta,
     samples.torch_legacy,
     samples.torch_distributed,
+    samples.torch_distributed_zstd,
     samples.safetensors,
     samples.huggingface,
     samples.npy,

@@ -11,8 +11,10 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import torch
 
 import tensorgraft as tg
+from support import distributed
 from support.command import PROGRAM, error_of, run, run_json
 from support.disk import flip_bit, snapshot
 from support.exports import USERS, manifest_of, read_table, save_users
@@ -42,7 +44,7 @@ def uploaded(proxy):
     return {int(match[1]) for match in found if match}
 
 
-@pytest.mark.parametrize("to", ["tf", "torch"])
+@pytest.mark.parametrize("to", ["tf", "torch", "dcp"])
 def test_workers_write_the_bytes_of_a_single_process(s3, ray, to):
     flags = ["--to", to, "--cast", "bf16", *SHARDED]
     run("convert", "in.pt", "out/", *flags)
@@ -67,6 +69,24 @@ def test_a_graft_on_a_shared_disk_takes_its_flags_and_files_along(ray):
     alone = run_json(*words, *SHARDED, "-o", "alone")
     assert run_json(*words, *SHARDED, "-o", "spread", "--ray", ray.address) == alone
     assert snapshot("spread") == snapshot("alone")
+
+
+def test_a_graft_between_distributed_checkpoints_in_a_store(s3, ray):
+    table = torch.randn(300, 1000)
+    distributed.save({"model": {"w": table}, "step": 9}, "old", zstd=True)
+    distributed.save({"model": {"w": torch.ones(400, 1000)}, "step": 0}, "new")
+    for file in [*Path("old").iterdir(), *Path("new").iterdir()]:
+        s3.put(str(file))
+    run("convert", s3.put("in.pt"), s3 / "warm", "--to", "dcp", *SHARDED)
+    words = ["graft", s3 / "old", "--into", s3 / "new", "--resize", "*", "--fill", "init"]
+    run(*words, "-o", s3 / "warm", "--force", "--ray", ray.address)
+    files = s3.snapshot("warm")
+    assert sorted(files) == [".metadata", "__0_0.distcp"]
+    Path("warm").mkdir()
+    for name, content in files.items():
+        Path("warm", name).write_bytes(content)
+    grown = torch.cat([table, torch.ones(100, 1000)])
+    distributed.assert_same(distributed.load("warm"), {"model": {"w": grown}, "step": 0})
 
 
 def test_a_worker_that_is_killed_in_mid_run_changes_no_byte(s3, ray, proxy):

@@ -4,7 +4,6 @@ Each function returns the path to open.
 """
 
 import json
-import warnings
 import zipfile
 from pathlib import Path
 
@@ -12,10 +11,9 @@ import gguf
 import numpy as np
 import tensorflow as tf
 import torch
-import torch.distributed.checkpoint
 from safetensors.numpy import save_file
 
-from support import tf_judge
+from support import distributed, tf_judge
 from support.arrays import counting
 from support.command import run
 from support.tables import write_bundle
@@ -85,9 +83,12 @@ def torch_legacy():
 
 
 def torch_distributed():
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        torch.distributed.checkpoint.save({"w": tensors()["w"]}, checkpoint_id=".", no_dist=True)
+    distributed.save({"w": tensors()["w"]}, ".")
+    return "."
+
+
+def torch_distributed_zstd():
+    distributed.save({"w": tensors()["w"], "step": 1}, ".", zstd=True)
     return "."
 
 

@@ -29,6 +29,8 @@ class Builder {
 
   /// An entry's tensor, as the same kind of object that was at its `place`, if it had one.
   pickle::Value tensor(const Entry& entry, const Place* place);
+  /// A dense tensor of no subclass.
+  pickle::Value plain(const Tensor& tensor, std::string_view name, bool requires_grad = false);
 
   /// From now on, a reference to `old` in the input stands for `fresh`.
   void replace(pickle::Value old, pickle::Value fresh);
@@ -51,7 +53,6 @@ class Builder {
   pickle::Value sizes(const Shape& shape);
   pickle::Value hooks();
   pickle::Value storage(const Tensor& tensor, std::string_view name);
-  pickle::Value plain(const Tensor& tensor, std::string_view name, bool requires_grad = false);
   pickle::Value core(const Tensor& tensor, std::string_view name, bool requires_grad);
   pickle::Value wrapped(pickle::Value core, const RebuildCall& rebuild, int depth);
   pickle::Value array(const Entry& entry, const Place& place);

@@ -2,18 +2,17 @@
 // tensor is a whole torch.save archive, or else in which one safetensors file holds all chunks.
 
 #include <algorithm>
-#include <atomic>
 #include <map>
 #include <set>
 
 #include "base/errors.h"
 #include "base/text.h"
 #include "checkpoint/naming.h"
-#include "engine/engine.h"
 #include "formats/embedded.h"
+#include "formats/torch/dcp_files.h"
+#include "formats/torch/dcp_optimizer.h"
 #include "formats/torch/dcp_values.h"
 #include "formats/torch/dtypes.h"
-#include "formats/torch/oversized.h"
 #include "formats/torch/tensors.h"
 #include "formats/torch/torch.h"
 #include "formats/torch/tree.h"
@@ -25,73 +24,12 @@ namespace {
 using pickle::Type;
 using pickle::Value;
 
-constexpr std::string_view metadata_name = ".metadata";
-constexpr std::string_view data_suffix = ".distcp";
-
-Error unlike_metadata(DType dtype, const Shape& shape) {
-  return data_loss("a chunk is not the {} {} that .metadata says. They may be from different saves",
-                   name_of(dtype), to_string(shape));
-}
-
-/// Its archive is opened only when it is read: a large run has a million of them.
-class ChunkTensor final : public TensorImpl {
- public:
-  ChunkTensor(DType dtype, Shape shape, SourceRange range, SharedText name)
-      : TensorImpl(dtype, std::move(shape)), range_(std::move(range)), name_(std::move(name)) {}
-
-  ~ChunkTensor() override { delete kept_.load(); }
-
-  bool has_values() const override { return true; }
-
-  void for_each_extent(const ExtentVisitor& visit) const override {
-    if (const Tensor* kept = kept_) return kept->impl().for_each_extent(visit);
-    visit({.range = range_, .tensor = name_, .is_archive = true});
-  }
-
-  void read(const Box& box, const Window& out, Worker& worker) const override {
-    const auto open = [&] {
-      worker.watch(range_.source);
-      return within_file(range_.source->name(),
-                         [&] { return within_tensor(name_, [&] { return load(); }); });
-    };
-    // Only a chunk that is read in pieces need be remembered, for its checksum.
-    if (kept_ == nullptr && box.size == cells()) return open().impl().read(box, out, worker);
-    if (kept_ == nullptr) keep(worker.once<Tensor>(this, open));
-    kept_.load()->impl().read(box, out, worker);
-  }
-
- private:
-  void keep(const Tensor& tensor) const {
-    const Tensor* copy = new Tensor(tensor);
-    if (const Tensor* none = nullptr; !kept_.compare_exchange_strong(none, copy)) delete copy;
-  }
-
-  Tensor load() const {
-    Damage damage;
-    const Archive archive(range_, damage);
-    if (!damage.errors().empty()) throw Error(damage.errors().front());
-    const std::optional<FoundTensor> found = find_tensor(archive, archive.root, name_);
-    if (found && dtype() == DType::unknown && found->tensor.shape() != shape())
-      throw unimplemented("its dtype is not known");
-    if (!found || found->tensor.dtype() != dtype() || found->tensor.shape() != shape())
-      throw unlike_metadata(dtype(), shape());
-    return bounded(found->tensor, range_.size);
-  }
-
-  SourceRange range_;
-  SharedText name_;
-  /// Owned, and set once. It outlives the job so that later slices know that the checksum has
-  /// passed. A mutex could be inherited locked by a child of fork().
-  mutable std::atomic<const Tensor*> kept_ = nullptr;
-};
-
 /// One for all ranks, or else one for each.
 std::vector<Path> metadata_files(const Path& folder) {
   if (folder.child(metadata_name).is_file()) return {folder.child(metadata_name)};
   std::vector<Path> files;
   for (const std::string& name : folder.list()) {
-    if (name.starts_with("__") && name.ends_with(metadata_name))
-      files.push_back(folder.child(name));
+    if (names_metadata(name)) files.push_back(folder.child(name));
   }
   return files;
 }
@@ -121,14 +59,14 @@ class Folder {
         within_tensor(name, [&] { add_tensor(name, listed[i + 1], locations); });
       } else if (value_locations.contains(name) && others_.insert(name).second) {
         damage_.attempt(path_.text(), name, [&] {
-          extras_->stored_values.push_back({name, range_of(value_locations.at(name))});
+          extras_->stored_values.push_back({name, item_at(value_locations.at(name))});
         });
       }
     }
-    const std::optional<Value> paths =
-        others_.empty() ? std::nullopt : metadata.find("planner_data");
+    const std::optional<Value> paths = metadata.find("planner_data");
     for (std::size_t i = 1; paths && paths->is(Type::dict) && i < paths->items().size(); i += 2)
       extras_->add_path((*paths)[i]);
+    if (const std::optional<Value> record = metadata.find(record_name)) record_ = record->text();
   }
 
   Contents finish() {
@@ -148,11 +86,15 @@ class Folder {
     // A bare model may have a child called "model" too.
     if (others_.empty() && std::ranges::none_of(order_, names_torch_slot)) weights_node.clear();
     extras_->node_of_weights = weights_node;
-    return {std::move(entries),
-            {.format = "dcp",
-             .description = "PyTorch, distributed",
-             .path = path_.text(),
-             .extras = extras_}};
+    extras_->layout = layout_;
+    Contents contents{std::move(entries),
+                      {.format = std::string(dcp_format_name),
+                       .description = "PyTorch, distributed",
+                       .path = path_.text(),
+                       .extras = extras_},
+                      {[extras = extras_](std::span<Entry> all) { link_slots(all, *extras); }}};
+    contents.add_record(record_, damage_);
+    return contents;
   }
 
  private:
@@ -176,6 +118,7 @@ class Folder {
     const auto [known, is_new] =
         tensors_.try_emplace(name, Chunked{dtype, shape_in(listed.at("size"))});
     if (is_new) order_.push_back(name);
+    Chunking& chunking = layout_->try_emplace(name, Chunking{known->second.shape}).first->second;
     for (const Value chunk : listed.at("chunks").items()) {
       const Box box{shape_in(chunk.at("offsets")), shape_in(chunk.at("sizes"))};
       if (Tensor::spec(dtype, box.size).elements() == 0) continue;
@@ -186,14 +129,16 @@ class Folder {
       if (chunks.contains(box.start)) continue;
       damage_.attempt(path_.text(), name, [&] {
         chunks.emplace(box.start,
-                       chunk_at(range_of(location->second), name, Tensor::spec(dtype, box.size)));
+                       chunk_at(item_at(location->second), name, Tensor::spec(dtype, box.size)));
+        chunking.chunks.push_back({box, std::string(location->second.at("relative_path").text())});
       });
     }
   }
 
   /// The metadata does not name the format. For safetensors it gives the offset of the header that
   /// all chunks of the file share, and the length of the values alone.
-  Tensor chunk_at(const SourceRange& range, const std::string& name, const Tensor& spec) {
+  Tensor chunk_at(const StoredItem& item, const std::string& name, const Tensor& spec) {
+    const SourceRange& range = item.range;
     const auto key = std::pair(range.source.get(), range.offset);
     if (!embedded_.contains(key) && range.size == spec.bytes() &&
         starts_safetensors(*range.source, range.offset)) {
@@ -206,7 +151,7 @@ class Folder {
     const auto embedded = embedded_.find(key);
     if (embedded == embedded_.end()) {
       damage_.require(range, name);
-      return make_tensor<ChunkTensor>(spec.dtype(), spec.shape(), range, name);
+      return chunk_tensor(spec, item, name);
     }
     // Each is taken once: of two chunks of one tensor in one file, torch writes only the later.
     const auto taken = embedded->second.extract(name);
@@ -218,12 +163,17 @@ class Folder {
     return chunk;
   }
 
-  SourceRange range_of(Value location) {
-    const std::optional<Value> transforms = location.find("transform_descriptors");
-    if (transforms && transforms->has_items() && !transforms->items().empty()) {
-      throw unimplemented("its chunks are encoded with {}, which cannot be read",
-                          in_quotes((*transforms)[0].text()));
-    }
+  static bool is_compressed(Value location) {
+    const Value transforms = location.find("transform_descriptors").value_or(Value());
+    if (!transforms.has_items() || transforms.items().empty()) return false;
+    std::vector<std::string> names;
+    for (const Value transform : transforms.items()) names.emplace_back(transform.text());
+    // torch reads any minor version of an extension.
+    if (names.size() == 1 && (names[0] + ".").starts_with("stream.zstd/1.")) return true;
+    throw unimplemented("its chunks are encoded with {}, which cannot be read", some_of(names));
+  }
+
+  StoredItem item_at(Value location) {
     const Value relative_path = location.at("relative_path");
     const std::string name(relative_path.text());
     SourcePtr& file = files_[name];
@@ -237,8 +187,9 @@ class Folder {
             .in_file(path.text());
       file = path.open();
     }
-    return {file, static_cast<std::uint64_t>(location.at("offset").integer()),
-            static_cast<std::uint64_t>(location.at("length").integer())};
+    return {{file, static_cast<std::uint64_t>(location.at("offset").integer()),
+             static_cast<std::uint64_t>(location.at("length").integer())},
+            is_compressed(location)};
   }
 
   Path path_;
@@ -249,6 +200,8 @@ class Folder {
   std::map<std::string, Chunked> tensors_;
   std::vector<std::string> order_;
   std::set<std::string> others_;
+  std::string record_;
+  std::shared_ptr<ChunkLayout> layout_ = std::make_shared<ChunkLayout>();
   std::shared_ptr<DistributedExtras> extras_ = std::make_shared<DistributedExtras>();
 };
 
@@ -257,9 +210,7 @@ std::optional<Path> locate_folder(const Candidate& candidate) {
     return metadata_files(candidate.path).empty() ? std::nullopt : std::optional(candidate.path);
   }
   const std::string name = candidate.path.name();
-  const bool belongs =
-      candidate.file && (name.ends_with(data_suffix) || name == metadata_name ||
-                         (name.starts_with("__") && name.ends_with(metadata_name)));
+  const bool belongs = candidate.file && (name.ends_with(data_suffix) || names_metadata(name));
   return belongs ? std::optional(candidate.path.parent()) : std::nullopt;
 }
 

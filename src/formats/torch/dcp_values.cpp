@@ -7,15 +7,23 @@
 #include "base/limits.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "formats/torch/dcp_optimizer.h"
 
 namespace tensorgraft::torch {
 namespace {
 
+using Containers = std::map<std::string, bool, std::less<>>;
+
+std::string_view deepest_container(const Containers& containers, std::string_view name) {
+  std::string_view parent = parent_of(name, separator);
+  while (!parent.empty() && !containers.contains(parent)) parent = parent_of(parent, separator);
+  return parent;
+}
+
 /// Puts values into the deepest container whose name starts theirs.
 class Nesting {
  public:
-  Nesting(const std::map<std::string, bool, std::less<>>& containers, pickle::Document& document,
-          std::size_t most_items)
+  Nesting(const Containers& containers, pickle::Document& document, std::size_t most_items)
       : containers_(containers), document_(document), most_items_(most_items) {
     nodes_.emplace("", document.node(pickle::Type::dict));
   }
@@ -23,8 +31,7 @@ class Nesting {
   pickle::Value root() const { return nodes_.at(""); }
 
   void add(std::string_view name, pickle::Value value) {
-    std::string_view parent = parent_of(name, separator);
-    while (!parent.empty() && !containers_.contains(parent)) parent = parent_of(parent, separator);
+    const std::string_view parent = deepest_container(containers_, name);
     const std::string_view key = name.substr(parent.empty() ? 0 : parent.size() + 1);
     const pickle::Value container = node_for(parent);
     if (container.is(pickle::Type::dict))
@@ -47,13 +54,20 @@ class Nesting {
     return node;
   }
 
-  const std::map<std::string, bool, std::less<>>& containers_;
+  const Containers& containers_;
   pickle::Document& document_;
   std::size_t most_items_;
   std::map<std::string, pickle::Value, std::less<>> nodes_;
 };
 
 }  // namespace
+
+const Archive& open_value(const StoredItem& item, std::deque<Archive>& archives) {
+  Damage damage;
+  within_file(item.range.source->name(), [&] { archives.emplace_back(item.archive(), damage); });
+  if (!damage.errors().empty()) throw Error(damage.errors().front());
+  return archives.back();
+}
 
 void DistributedExtras::add_path(pickle::Value path) {
   const std::span<const pickle::Value> keys = path.items();
@@ -74,39 +88,33 @@ pickle::Value DistributedExtras::assemble(std::span<const Entry> entries, Builde
   Nesting nesting(containers_, builder.document(),
                   entries.size() + stored_values.size() + most_gaps);
   for (const Entry& entry : entries) nesting.add(entry.name, builder.tensor(entry, nullptr));
-  for (const auto& [name, range] : stored_values) {
-    Damage damage;
-    within_file(range.source->name(),
-                [&, &range = range] { archives.emplace_back(range, damage); });
-    if (!damage.errors().empty()) throw Error(damage.errors().front());
-    if (const auto value = builder.copy_from(archives.back(), archives.back().root))
-      nesting.add(name, *value);
+  for (const auto& [name, item] : stored_values) {
+    const Archive& archive = open_value(item, archives);
+    if (const auto value = builder.copy_from(archive, archive.root)) nesting.add(name, *value);
   }
   return nesting.root();
 }
 
-void DistributedExtras::doubt_renamed_weights(std::span<const Entry> entries,
-                                              std::vector<Concern>& concerns) {
-  constexpr std::string_view mark = ".state.";
-  std::set<std::string_view> keys;
-  for (const Entry& entry : entries) {
-    const std::string_view parameter = parent_of(entry.name, separator);
-    if (entry.role == Role::slot && contains(parameter, mark))
-      keys.insert(parameter.substr(parameter.find(mark) + mark.size()));
+std::string_view DistributedExtras::container_of(std::string_view name) const {
+  return deepest_container(containers_, name);
+}
+
+pickle::Value DistributedExtras::path_of(std::string_view name, pickle::Document& document) const {
+  std::vector<pickle::Value> keys;
+  for (std::string_view parent = container_of(name); !parent.empty();
+       parent = container_of(parent)) {
+    const std::string_view key = name.substr(parent.size() + 1);
+    const bool is_list = containers_.find(parent)->second;
+    const std::optional<std::uint64_t> index = parse_unsigned(key);
+    // An edit may have given a tensor a name that no item of a list can have.
+    if (is_list && (!index || std::to_string(*index) != key)) continue;
+    keys.push_back(is_list ? pickle::Value::of_integer(static_cast<std::int64_t>(*index))
+                           : document.text(key));
+    name = parent;
   }
-  std::vector<std::string> renamed;
-  for (const Entry& entry : entries) {
-    const std::string_view key =
-        entry.origin.view().substr(entry.origin.view().find(separator) + 1);
-    if (entry.role == Role::weight && keys.contains(key) && !entry.name.ends_with(key))
-      renamed.push_back(entry.name);
-  }
-  if (renamed.empty()) return;
-  concerns.push_back({{"optimizer", std::move(renamed),
-                       "the optimizer would still know these by their old names. Convert the "
-                       "folder to a .pt file first, and rename in that"},
-                      {{{"--drop-optimizer"}, "the optimizer may start afresh"}},
-                      "its state will not be used"});
+  keys.push_back(document.text(name));
+  std::ranges::reverse(keys);
+  return document.node(pickle::Type::tuple, keys);
 }
 
 std::vector<std::string> DistributedExtras::contents() const {
@@ -118,8 +126,9 @@ std::vector<std::string> DistributedExtras::contents() const {
 std::shared_ptr<DistributedExtras> DistributedExtras::renamed(const Renaming& rename) const {
   auto extras = std::make_shared<DistributedExtras>();
   extras->node_of_weights = rename(node_of_weights).value_or("");
-  for (const auto& [name, range] : stored_values) {
-    if (auto kept = rename(name)) extras->stored_values.push_back({std::move(*kept), range});
+  extras->layout = layout;
+  for (const auto& [name, item] : stored_values) {
+    if (auto kept = rename(name)) extras->stored_values.push_back({std::move(*kept), item});
   }
   for (const auto& [name, is_list] : containers_) {
     if (auto kept = rename(name)) extras->containers_.emplace(std::move(*kept), is_list);
@@ -166,6 +175,7 @@ ExtrasPtr DistributedExtras::without_optimizer() const {
       optimizers.push_back(parent_of(name, separator));
   }
   return renamed([&](const std::string& name) -> std::optional<std::string> {
+    if (GroupSetting::parse(name)) return std::nullopt;
     const auto holds = [&](std::string_view optimizer) {
       return below(name, child_of(optimizer, "param_groups", separator), separator) ||
              below(name, child_of(optimizer, "state", separator), separator);

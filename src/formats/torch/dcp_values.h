@@ -7,8 +7,23 @@
 
 #include "checkpoint/extras.h"
 #include "formats/torch/builder.h"
+#include "formats/torch/dcp_chunk.h"
 
 namespace tensorgraft::torch {
+
+/// How the ranks cut one tensor.
+struct Chunking {
+  struct Chunk {
+    Box box;
+    std::string file;
+  };
+
+  Shape shape;
+  std::vector<Chunk> chunks{};
+};
+
+/// By the names that the tensors had before any edit.
+using ChunkLayout = std::map<std::string, Chunking, std::less<>>;
 
 /// What a distributed checkpoint has besides tensors: values such as a step or `param_groups`, and
 /// the nesting that its flat names came from. All go by their names after the edits.
@@ -16,8 +31,7 @@ class DistributedExtras final : public Extras {
  public:
   struct StoredValue {
     std::string name;
-    /// A whole torch.save archive.
-    SourceRange range;
+    StoredItem item;
   };
 
   /// Notes the containers on the way to one name. `path` is a tuple of keys and indices.
@@ -28,11 +42,15 @@ class DistributedExtras final : public Extras {
   pickle::Value assemble(std::span<const Entry> entries, Builder& builder,
                          std::deque<Archive>& archives) const;
 
-  /// An optimizer here knows its parameters by name, also within values that no edit changes.
-  static void doubt_renamed_weights(std::span<const Entry> entries, std::vector<Concern>& concerns);
+  /// The deepest container whose name starts `name`. Empty for the root.
+  std::string_view container_of(std::string_view name) const;
+  /// The inverse of add_path().
+  pickle::Value path_of(std::string_view name, pickle::Document& document) const;
 
   std::vector<std::string> contents() const override;
   std::string weights_node() const override { return node_of_weights; }
+  ExtrasPtr with_progress_of(const Checkpoint& source,
+                             std::vector<std::string>& taken) const override;
   ExtrasPtr rooted(std::span<const Entry> entries, std::string_view node) const override;
   ExtrasPtr moved(std::span<const Entry> entries, std::string_view from,
                   std::string_view to) const override;
@@ -42,6 +60,7 @@ class DistributedExtras final : public Extras {
 
   std::vector<StoredValue> stored_values;
   std::string node_of_weights;
+  std::shared_ptr<const ChunkLayout> layout = std::make_shared<ChunkLayout>();
 
  private:
   using Renaming = std::function<std::optional<std::string>(const std::string&)>;
@@ -51,5 +70,8 @@ class DistributedExtras final : public Extras {
   /// By their names: whether each is a list, and not a dict.
   std::map<std::string, bool, std::less<>> containers_;
 };
+
+/// Parses a value into `archives`, and returns that archive.
+const Archive& open_value(const StoredItem& item, std::deque<Archive>& archives);
 
 }  // namespace tensorgraft::torch

@@ -15,5 +15,6 @@ FormatReader reader();
 FormatReader dcp_reader();
 /// Zip archives.
 FormatWriter writer();
+FormatWriter dcp_writer();
 
 }  // namespace tensorgraft::torch

@@ -26,32 +26,6 @@ bool is_scheduler(Value value) {
   return value.is(Type::dict) && value.items().size() <= 2 * most_keys && value.find("last_epoch");
 }
 
-bool is_training_state(std::string_view key, Value value) {
-  constexpr std::array states{"scaler", "scheduler", "schedulers", "loops", "rng"};
-  constexpr std::array counters{"epoch",     "step",    "steps", "iter", "iters",
-                                "iteration", "updates", "seen",  "loss", "best"};
-  constexpr std::array settings{"max",    "total",   "num",   "warmup",       "per",  "every",
-                                "config", "cfg",     "args",  "size",         "fn",   "weight",
-                                "type",   "name",    "accum", "accumulation", "eval", "save",
-                                "log",    "logging", "decay", "train",        "lr"};
-  std::string lower = lowercase(key);
-  std::ranges::replace(lower, '-', '_');
-  const std::vector<std::string_view> words = split(lower, '_');
-  const auto has_any = [&](const auto& known) {
-    return std::ranges::find_first_of(words, known) != words.end();
-  };
-  if (value.is(Type::dict) && value.find("_growth_tracker")) return true;  // A gradient scaler.
-  if (has_any(states)) return !has_any(settings) || words[0] == "lr";
-  // `iter_num` counts and `num_iters` is a setting. A dict under `best` or `loss` is a model.
-  const bool counts = words[0] == "best" || words.back() == "num" || lower == "num_updates";
-  return has_any(counters) && !value.mapping() && (counts || !has_any(settings));
-}
-
-/// Dicts that hold counters, and no optimizer.
-bool keeps_counters(std::string_view key) {
-  return key == "meta" || key == "progress" || key.ends_with("_state");
-}
-
 /// Returns whether there is an optimizer among them.
 bool collect(Value container, std::vector<std::string>& keys, std::vector<TrainingValue>& items) {
   const Value dict = container.mapping().value_or(Value());
@@ -162,6 +136,31 @@ void relist(const OptimizerDict& optimizer, const TorchExtras& extras, Builder& 
 }
 
 }  // namespace
+
+bool is_training_state(std::string_view key, Value value) {
+  constexpr std::array states{"scaler", "scheduler", "schedulers", "loops", "rng"};
+  constexpr std::array counters{"epoch",     "step",    "steps", "iter", "iters",
+                                "iteration", "updates", "seen",  "loss", "best"};
+  constexpr std::array settings{"max",    "total",   "num",   "warmup",       "per",  "every",
+                                "config", "cfg",     "args",  "size",         "fn",   "weight",
+                                "type",   "name",    "accum", "accumulation", "eval", "save",
+                                "log",    "logging", "decay", "train",        "lr"};
+  std::string lower = lowercase(key);
+  std::ranges::replace(lower, '-', '_');
+  const std::vector<std::string_view> words = split(lower, '_');
+  const auto has_any = [&](const auto& known) {
+    return std::ranges::find_first_of(words, known) != words.end();
+  };
+  if (value.is(Type::dict) && value.find("_growth_tracker")) return true;  // A gradient scaler.
+  if (has_any(states)) return !has_any(settings) || words[0] == "lr";
+  // `iter_num` counts and `num_iters` is a setting. A dict under `best` or `loss` is a model.
+  const bool counts = words[0] == "best" || words.back() == "num" || lower == "num_updates";
+  return has_any(counters) && !value.mapping() && (counts || !has_any(settings));
+}
+
+bool keeps_counters(std::string_view key) {
+  return key == "meta" || key == "progress" || key.ends_with("_state");
+}
 
 std::string TrainingValue::name() const { return joined(keys, {&separator, 1}); }
 

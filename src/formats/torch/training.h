@@ -18,6 +18,11 @@ struct TrainingValue {
   std::string name() const;
 };
 
+/// Whether an item of a dict is a counter, a scheduler, a scaler or a random state.
+bool is_training_state(std::string_view key, pickle::Value value);
+/// Whether a dict under this key holds counters, and no optimizer.
+bool keeps_counters(std::string_view key);
+
 /// Optimizers and schedulers are known by what they hold, and counters by their keys. Settings,
 /// such as `config` and `max_steps`, are no training state.
 std::vector<TrainingValue> training_values_in(const ObjectTree& tree);

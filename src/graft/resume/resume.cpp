@@ -1,7 +1,6 @@
 #include "graft/resume/resume.h"
 
 #include <algorithm>
-#include <array>
 
 #include "base/box.h"
 #include "base/errors.h"
@@ -20,11 +19,21 @@ using Kind = TrainingItem::Kind;
 using Parameter = OptimizerState::Parameter;
 
 constexpr const char* how_to_save =
-    "Save it as {'model': model.state_dict(), 'optimizer': optimizer.state_dict()}";
+    "Save it as {'model': model.state_dict(), 'optimizer': optimizer.state_dict()}. A distributed "
+    "checkpoint resumes only into another, so convert it to a .pt file for any other use";
 
 std::optional<TrainingState> training_state_of(const Checkpoint& checkpoint) {
   const ExtrasPtr& extras = checkpoint.traits().extras;
   return extras ? extras->training_state(checkpoint) : TrainingState();
+}
+
+bool has_positional_optimizer(const Checkpoint& checkpoint) {
+  const std::optional<TrainingState> state = training_state_of(checkpoint);
+  return state && std::ranges::count(state->items, Kind::optimizer, &TrainingItem::kind) > 0;
+}
+
+std::string taken_note(const std::vector<std::string>& names) {
+  return "--resume takes from the source: " + some_of(names, 12);
 }
 
 /// A training checkpoint, as it was opened.
@@ -78,7 +87,6 @@ std::optional<bool> is_set(const OptimizerState::Group& group, std::string_view 
   return number ? std::optional(*number != 0) : std::nullopt;
 }
 
-/// Each kind of optimizer has its own of these settings.
 void require_same_kind(const OptimizerState& from, const OptimizerState& to) {
   if (from.groups.size() != to.groups.size()) {
     throw invalid_argument(
@@ -87,9 +95,7 @@ void require_same_kind(const OptimizerState& from, const OptimizerState& to) {
         in_quotes(to.name), from.groups.size(), to.groups.size());
   }
   if (from.groups.empty()) return;
-  constexpr std::array settings{"betas", "momentum",    "alpha",          "rho",    "lr_decay",
-                                "etas",  "beta2_decay", "momentum_decay", "amsgrad"};
-  for (const char* setting : settings) {
+  for (const std::string_view setting : optimizer_kind_settings) {
     if (from.groups[0].contains(setting) == to.groups[0].contains(setting)) continue;
     throw invalid_argument(
         "--resume needs the same kind of optimizer, but {} has the setting {} on one side only",
@@ -167,7 +173,7 @@ class Resumption {
   const std::vector<const Entry*>& linked_by_order() const { return linked_by_order_; }
 
   std::vector<std::string> notes() const {
-    std::vector<std::string> notes{"--resume takes from the source: " + some_of(taken_, 12)};
+    std::vector<std::string> notes{taken_note(taken_)};
     if (assumes_order_ && target_.state.is_live) {
       notes.emplace_back(
           "the saved optimizer has no parameter names, so it is taken to have listed its "
@@ -365,12 +371,22 @@ class Resumption {
 
 ResumedRun prepare_to_resume(const Checkpoint& source, const Checkpoint& target,
                              const GraftOptions& options) {
+  if (Traits traits = target.traits(); traits.extras) {
+    std::vector<std::string> taken;
+    traits.extras = traits.extras->with_progress_of(source, taken);
+    if (traits.extras) {
+      return {
+          apply_edits(source, options.edits, Overflow::fail),
+          Checkpoint({target.all_entries().begin(), target.all_entries().end()}, std::move(traits)),
+          taken.empty() ? taken : std::vector{taken_note(taken)}};
+    }
+  }
   const bool has_named_slots = std::ranges::any_of(source.entries(), [](const Entry& entry) {
     return entry.role == Role::slot && !entry.variable.empty();
   });
   std::optional<TrainingState> state = has_named_slots ? std::nullopt : training_state_of(source);
-  // For a live optimizer, a source with nothing to hand over is an error.
-  if (!state && has_live_optimizers(target)) state.emplace();
+  // For an optimizer that goes by position, a source with nothing to hand over is an error.
+  if (!state && (has_live_optimizers(target) || has_positional_optimizer(target))) state.emplace();
   if (!state) return {apply_edits(source, options.edits, Overflow::fail), target};
 
   Resumption resumption({source, std::move(*state), "source"},
