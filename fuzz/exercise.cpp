@@ -44,12 +44,14 @@ std::vector<std::string> digests_of(const Checkpoint& names, const Checkpoint& c
   return sha256(tensors);
 }
 
-void write_again(const Checkpoint& checkpoint, const Folder& folder, const std::string& format = {}) {
+void write_again(const Checkpoint& checkpoint, const Folder& folder,
+                 const std::string& format = {}) {
   std::vector<std::string> digests;
   SaveResult saved;
   if (!accepts([&] {
         digests = digests_of(checkpoint, checkpoint);
-        saved = save(checkpoint, folder.path_of(".out/m.out" + format), {.format = format, .force = true, .sync = false});
+        saved = save(checkpoint, folder.path_of(".out/m.out" + format),
+                     {.format = format, .force = true, .sync = false});
       })) {
     return;
   }

@@ -50,9 +50,9 @@ class Extras {
   virtual ExtrasPtr resumed(const Handover& /*handover*/) const { return nullptr; }
 
   /// For a format that keeps its training state by name: these extras with the settings, schedulers
-  /// and counters that `source` has reached. Adds their names to `taken`. Null for a source of
-  /// another format.
-  virtual ExtrasPtr with_progress_of(const Checkpoint& /*source*/,
+  /// and counters that `source` has reached. `own` is the checkpoint that has them. Adds their
+  /// names to `taken`. Null for a source of another format.
+  virtual ExtrasPtr with_progress_of(const Checkpoint& /*source*/, const Checkpoint& /*own*/,
                                      std::vector<std::string>& /*taken*/) const {
     return nullptr;
   }

@@ -9,6 +9,7 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "checkpoint/facts.h"
+#include "checkpoint/naming.h"
 
 namespace tensorgraft {
 namespace {
@@ -342,6 +343,14 @@ std::vector<LinkedParameter> link_parameters(const Checkpoint& checkpoint,
     }
   }
   return linked;
+}
+
+bool is_named_state_alone(const Checkpoint& checkpoint) {
+  return std::ranges::all_of(checkpoint.entries(), [](const Entry& entry) {
+    const std::size_t start = start_of_state_key(entry.name);
+    if (start == std::string::npos) return contains(entry.name, "param_groups.");
+    return !parse_unsigned(parent_of(std::string_view(entry.name).substr(start), '.'));
+  });
 }
 
 bool may_be_trained(const Entry& entry) {

@@ -69,6 +69,10 @@ class OptimizerLink {
 std::vector<LinkedParameter> link_parameters(const Checkpoint& checkpoint,
                                              const TrainingState& training);
 
+/// Whether the checkpoint is an optimizer without its model, whose state is keyed by the names of
+/// the weights. The same name then means the same slot.
+bool is_named_state_alone(const Checkpoint& checkpoint);
+
 /// False for buffers, and for the weights of a copy such as a moving average.
 bool may_be_trained(const Entry& entry);
 

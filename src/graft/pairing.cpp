@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "checkpoint/lookup.h"
 #include "checkpoint/naming.h"
+#include "checkpoint/optimizer_link.h"
 #include "graft/key_value.h"
 #include "graft/name_map.h"
 #include "tensor/quantization.h"
@@ -98,11 +99,12 @@ void Pairing::pair_followers() {
     const Entry& target = *decision.target;
     if (target.role == Role::weight && averaged_variable(target) != nullptr) pair_average(decision);
   }
+  const bool has_no_model = is_named_state_alone(plan_.target);
   for (Decision& decision : plan_.decisions) {
     if (decision.target->role != Role::slot) continue;
     const bool is_table =
         decision.target->variable.empty() && TableColumn::parse(decision.target->name);
-    is_table ? pair_table_slot(decision) : pair_slot(decision);
+    is_table || has_no_model ? pair_slot_by_name(decision) : pair_slot(decision);
   }
 }
 
@@ -339,7 +341,8 @@ void Pairing::pair_slot(Decision& decision) const {
 }
 
 /// The slot of a key-value table is a table of its own, which its keys align with the weights.
-void Pairing::pair_table_slot(Decision& decision) const {
+/// An optimizer that is saved apart from its model has no weights to follow either.
+void Pairing::pair_slot_by_name(Decision& decision) const {
   if (keep_if_excluded(decision) || keep_if_not_selected(decision)) return;
   const Entry* source = source_by_name(*decision.target);
   if (source == nullptr) return keep(decision, Cause::optimizer_state_absent);

@@ -41,7 +41,7 @@ class Pairing {
   void pair_tied_name(Decision& decision) const;
   void pair_average(Decision& decision) const;
   void pair_slot(Decision& decision) const;
-  void pair_table_slot(Decision& decision) const;
+  void pair_slot_by_name(Decision& decision) const;
 
   Plan& plan_;
   const GraftOptions& options_;

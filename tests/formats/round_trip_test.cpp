@@ -68,8 +68,9 @@ TEST(RoundTrip, KeepsNamesShapesAndBytes) {
     const Contents contents = random_contents(random);
     Checkpoint checkpoint = checkpoint_of(contents);
     for (const char* name : {"a", "b", "c"}) {
-      SaveOptions options{.format = one_of(std::array{"tf", "torch", "dcp", "safetensors", "npz"}, random),
-                          .sync = false};
+      SaveOptions options{
+          .format = one_of(std::array{"tf", "torch", "dcp", "safetensors", "npz"}, random),
+          .sync = false};
       if (options.format != "npz" && random.between(0, 1) == 1) {
         options.shard_size = random.between(1, 50'000);
       }

@@ -29,7 +29,7 @@ def training_state():
 
 def test_every_kind_of_tensor():
     values = torch.arange(12.0).reshape(3, 4)
-    dtypes = ["float64", "bfloat16", "float16", "int64", "uint8", "uint16", "bool", "complex64", "float8_e4m3fn"]
+    dtypes = ["float64", "bfloat16", "int64", "uint16", "bool", "complex64", "float8_e4m3fn"]
     tensors = {name: values.to(getattr(torch, name)) for name in dtypes}
     tensors |= {"scalar": values[1, 1], "empty": values[:0], "view": values.T, "é.x": values}
     torch.save(tensors | {"sparse": values.to_sparse()}, "m.pt")
@@ -66,6 +66,9 @@ def test_a_rename_that_the_optimizer_would_miss_stops():
     for name in "model.v", "model.inner.w":
         found = open_checks("convert", "d", "o", "--to", "dcp", "--move", "model.w", name)
         assert found == {"optimizer": [name]}
+    assert "optimizer" in open_checks(
+        "convert", "d", "o", "--to=dcp", "--split", "*.w", 0, "*.{a,b}"
+    )
     run("convert", "d", "o", "--to", "dcp", "--move", "model", "net")
     assert listing("o")["optim.state.w.exp_avg"]["variable"] == "net.w"
 

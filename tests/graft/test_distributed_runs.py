@@ -1,6 +1,7 @@
 """Warm starts of runs that save with torch.distributed.checkpoint."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -22,7 +23,8 @@ from torch.distributed.tensor import init_device_mesh
 class Run:
     def __init__(self, rows, seed):
         torch.manual_seed(seed)
-        self.model = nn.Sequential(nn.Embedding(rows, 8), nn.Linear(8, 5), nn.Tanh(), nn.Linear(5, 1))
+        layers = nn.Embedding(rows, 8), nn.Linear(8, 5), nn.Tanh(), nn.Linear(5, 1)
+        self.model = nn.Sequential(*layers)
         fully_shard(self.model, mesh=init_device_mesh("cpu", (ranks,)))
         self.optimizer = torch.optim.Adam(self.model.parameters(), 0.05)
         self.scheduler = torch.optim.lr_scheduler.StepLR(self.optimizer, 2, 0.5)
@@ -36,9 +38,8 @@ class Run:
     def load(self, folder):
         state = self.state()
         dcp.load(state, checkpoint_id=folder)
-        set_state_dict(
-            self.model, self.optimizer, model_state_dict=state["model"], optim_state_dict=state["optim"]
-        )
+        loaded = {"model_state_dict": state["model"], "optim_state_dict": state["optim"]}
+        set_state_dict(self.model, self.optimizer, **loaded)
         self.scheduler.load_state_dict(state["scheduler"])
         self.step = state["step"]
         return self
@@ -168,6 +169,44 @@ def test_row_wise_state_with_dotted_keys_grows_with_its_table():
     assert tg.load("warm")[name].tolist() == [1, 1, 1, 0, 0]
 
 
+def test_an_optimizer_in_a_folder_of_its_own_goes_by_name():
+    """TorchEasyRec saves it so."""
+    old, new = trained({"a": 2}, 2, 0.25)["optimizer"], trained({"a": 3}, 0, 0.5)["optimizer"]
+    distributed.save(old, "old"), distributed.save(new, "new")
+    run("graft", "old", "--into", "new", code=1)
+    run("graft", "old", "--into", "new", "-o", "warm", "--resize", "*", "--resume")
+    warm = distributed.load("warm")
+    moments = old["state"]["a.weight"]["exp_avg"]
+    assert torch.equal(
+        warm["state"]["a.weight"]["exp_avg"], torch.cat([moments, torch.zeros(1, 3)])
+    )
+    assert (warm["state"]["a.weight"]["step"], warm["param_groups"][0]["lr"]) == (2, 0.25)
+
+
+def test_a_new_parameter_keeps_a_setting_that_differs_among_the_old_ones():
+    old = trained({"a": 2}, 1, 0.25, flat=True)
+    old["optimizer"]["param_groups.a.weight.weight_decay"] = 0.5
+    distributed.save(old, "old")
+    distributed.save(trained({"a": 2, "b": 4}, 0, 0.5, flat=True), "new")
+    words = ["graft", "old", "--into", "new", "--exclude", "b.*", "--resume"]
+    run(*words, "-o", "warm")
+    warm = distributed.load("warm")["optimizer"]
+    assert [warm[f"param_groups.{layer}.weight.weight_decay"] for layer in "ab"] == [0.5, 0]
+    old["optimizer"]["param_groups.a.weight.lr"] = 0.125
+    shutil.rmtree("old")
+    distributed.save(old, "old")
+    assert "which 'lr'" in error_of(*words)
+
+
+def test_a_torch_file_resumes_through_a_converted_target():
+    old = trained({"a": 2}, 2, 0.25)
+    torch.save(old, "old.pt"), distributed.save(trained({"a": 2}, 0, 0.5), "new")
+    assert "convert it to a .pt" in error_of("graft", "old.pt", "--into", "new", "--resume")
+    run("convert", "new", "new.pt")
+    run("graft", "old.pt", "--into", "new.pt", "--resume", "-o", "warm", "--to", "dcp")
+    distributed.assert_same(distributed.load("warm")["optimizer"], old["optimizer"])
+
+
 def test_weights_alone_leave_the_targets_optimizer():
     new = trained({"a": 2}, 0, 0.5)
     weights = {"a.weight": torch.ones(2, 3), "a.bias": torch.ones(2)}
@@ -184,4 +223,7 @@ def test_resume_refuses_what_it_cannot_carry():
     assert "convert it to a .pt" in error_of("graft", "new", "--into", "new.pt", "--resume")
     new["optimizer"]["state"] = dict(enumerate(new["optimizer"]["state"].values()))
     distributed.save(new, "numbered")
-    assert "get_state_dict" in error_of("graft", "numbered", "--into", "new", "--resume")
+    new["optimizer"]["state"] = {}
+    distributed.save(new, "stateless")
+    for source, target in ("numbered", "new"), ("new", "numbered"), ("new", "stateless"):
+        assert "get_state_dict" in error_of("graft", source, "--into", target, "--resume")

@@ -73,7 +73,10 @@ class Folder {
     std::vector<Entry> entries;
     std::string weights_node;
     for (const std::string& name : order_) {
-      if (damage_.has_lost(name)) continue;
+      if (damage_.has_lost(name)) {
+        layout_->erase(name);
+        continue;
+      }
       Chunked& chunked = tensors_.at(name);
       std::vector<Piece> pieces;
       for (const auto& [start, tensor] : chunked.chunks) pieces.push_back({start, tensor});

@@ -104,8 +104,7 @@ Flattened flatten(const Checkpoint& checkpoint, const TorchExtras& extras, bool 
   Builder builder(&extras, weights_only);
   const Value root = object_tree_of(checkpoint, builder);
   Traversal traversal(checkpoint, builder.document());
-  if (root.is_sequence() || is_mapping(root) || checkpoint.find(bare_tensor_name) == nullptr)
-    traversal.add_items(root, "");
+  traversal.add_items(root, "");
   plan.carries_extras = true;
   plan.left_out = UnreadValues(std::move(traversal.left_out)).contents();
   if (extras.tree().modules > 0) plan.left_out.push_back(extras.module_code());

@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 #include <unordered_map>
+#include <utility>
 
-#include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
 #include "checkpoint/naming.h"
@@ -75,14 +75,9 @@ std::optional<std::string> model_of(std::span<const KeyedSlot> slots,
   return models.size() == 1 ? std::optional(models[0]) : std::nullopt;
 }
 
-/// Whether the weight has another name within its model than the one that its slot was saved under.
-bool has_new_key(const Entry& weight, const Entry& slot) {
-  const std::string_view saved = slot.origin.view();
-  const std::size_t start = start_of_state_key(saved);
-  if (start == std::string_view::npos || saved.size() <= start + slot.slot.size()) return false;
-  const std::string_view key = saved.substr(start, saved.size() - start - slot.slot.size() - 1);
+/// Whether edits have changed what the weight is called within its model, which was `key`.
+bool has_new_key(const Entry& weight, std::string_view key) {
   const std::string_view old_name = weight.origin.view();
-  if (!old_name.ends_with(key)) return true;
   const bool is_in_model =
       weight.name.starts_with(old_name.substr(0, old_name.size() - key.size()));
   return is_in_model ? weight.name != old_name : !weight.name.ends_with(key);
@@ -125,14 +120,24 @@ void link_slots(std::span<Entry> entries, const DistributedExtras& extras) {
 }
 
 void doubt_renamed_weights(const Checkpoint& checkpoint, std::vector<Concern>& concerns) {
-  std::set<std::string> renamed;
+  std::set<std::string_view> keys;
   for (const Entry& entry : checkpoint.entries()) {
-    const Entry* weight = entry.role == Role::slot ? checkpoint.find(entry.variable) : nullptr;
-    if (weight != nullptr && has_new_key(*weight, entry)) renamed.insert(weight->name);
+    const std::string_view saved = entry.origin.view();
+    const std::size_t start = start_of_state_key(saved);
+    if (entry.role != Role::slot || start == std::string_view::npos) continue;
+    const std::size_t end =
+        entry.slot.empty() ? saved.rfind(separator) : saved.rfind(separator + entry.slot);
+    if (end > start) keys.insert(saved.substr(start, end - start));
+  }
+  std::vector<std::string> renamed;
+  for (const Entry& entry : checkpoint.entries()) {
+    std::string_view key = entry.origin.view();
+    while (!keys.contains(key) && contains(key, ".")) key.remove_prefix(key.find(separator) + 1);
+    if (may_be_trained(entry) && keys.contains(key) && has_new_key(entry, key))
+      renamed.push_back(entry.name);
   }
   if (renamed.empty()) return;
-  concerns.push_back({{"optimizer",
-                       {renamed.begin(), renamed.end()},
+  concerns.push_back({{"optimizer", std::move(renamed),
                        "the optimizer's groups would still know these by their old names. Graft "
                        "into a checkpoint of the renamed model, or rename in a .pt file"},
                       {{{"--drop-optimizer"}, "the optimizer may start afresh"}},

@@ -7,6 +7,7 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "checkpoint/optimizer_link.h"
 #include "formats/torch/dcp_optimizer.h"
 #include "formats/torch/dcp_values.h"
 #include "formats/torch/training.h"
@@ -53,25 +54,20 @@ class RunValues {
     return found;
   }
 
-  /// The value that a setting has in all groups. Null when no group has that setting.
-  const StoredItem* common(const GroupSetting& setting) {
+  /// The setting for a parameter that this optimizer lacks: the value that all its parameters have,
+  /// or else `own`, if some have that.
+  const StoredItem& for_new_parameter(const GroupSetting& setting, const StoredItem& own) {
     const auto found = settings_.find({setting.groups, setting.key});
-    if (found == settings_.end()) return nullptr;
-    std::vector<const StoredItem*>& items = found->second;
-    const auto pickled = [](const StoredItem* item) {
-      std::deque<Archive> archives;
-      return pickle::serialize(open_value(*item, archives).root);
-    };
-    for (const std::string first = pickled(items[0]); items.size() > 1; items.pop_back()) {
-      if (pickled(items.back()) == first) continue;
-      throw invalid_argument(
-          "--resume cannot tell which {} the parameter {} should get, as it is new to the "
-          "optimizer "
-          "and the source's parameters differ in that. Without --resume, the target's settings "
-          "stay",
-          in_quotes(setting.key), in_quotes(setting.group));
-    }
-    return items[0];
+    if (found == settings_.end()) return own;
+    std::set<std::string>& values = distinct_values_[found->first];
+    if (values.empty())
+      std::ranges::transform(found->second, std::inserter(values, values.end()), pickle_of);
+    if (values.size() == 1) return *found->second[0];
+    if (values.contains(pickle_of(&own))) return own;
+    throw invalid_argument(
+        "--resume cannot tell which {} the parameter {} should get, as it is new to the optimizer "
+        "and the source's parameters differ in that. Without --resume, the target's settings stay",
+        in_quotes(setting.key), in_quotes(setting.group));
   }
 
   void require_same_optimizers(const RunValues& other) const {
@@ -90,34 +86,53 @@ class RunValues {
   }
 
  private:
+  /// `OPTIMIZER.param_groups`, and a key such as "lr".
+  using Setting = std::pair<std::string_view, std::string_view>;
+
+  static std::string pickle_of(const StoredItem* item) {
+    std::deque<Archive> archives;
+    return pickle::serialize(open_value(*item, archives).root);
+  }
+
   pickle::Document document_;
   pickle::Value dict_ = document_.node(pickle::Type::dict);
   std::map<std::string_view, const StoredItem*> by_name_;
   /// Also gradient scalers.
   std::set<std::string_view> schedulers_;
   std::set<std::string_view> around_optimizers_;
-  std::map<std::pair<std::string_view, std::string_view>, std::vector<const StoredItem*>> settings_;
+  std::map<Setting, std::vector<const StoredItem*>> settings_;
+  std::map<Setting, std::set<std::string>> distinct_values_;
   std::map<std::string_view, std::set<std::string_view>> numbered_groups_;
 };
 
-void require_linked_slots(const Checkpoint& source) {
-  for (const Entry& entry : source.entries()) {
+constexpr const char* how_to_name_state =
+    "Save the optimizer with get_state_dict() of torch.distributed.checkpoint";
+
+bool has_slots(const Checkpoint& checkpoint) {
+  return std::ranges::count(checkpoint.entries(), Role::slot, &Entry::role) > 0;
+}
+
+void require_linked_slots(const Checkpoint& checkpoint) {
+  if (is_named_state_alone(checkpoint)) return;
+  for (const Entry& entry : checkpoint.entries()) {
     if (entry.role != Role::slot || !entry.variable.empty()) continue;
-    throw invalid_argument(
-        "--resume cannot tell which weight {} is for. Save the optimizer with get_state_dict() of "
-        "torch.distributed.checkpoint, in one folder with its model",
-        in_quotes(entry.name))
-        .in_file(source.traits().path);
+    throw invalid_argument("--resume cannot tell which weight {} is for. {}", in_quotes(entry.name),
+                           how_to_name_state)
+        .in_file(checkpoint.traits().path);
   }
 }
 
 }  // namespace
 
-ExtrasPtr DistributedExtras::with_progress_of(const Checkpoint& source,
+ExtrasPtr DistributedExtras::with_progress_of(const Checkpoint& source, const Checkpoint& own,
                                               std::vector<std::string>& taken) const {
   const auto* theirs = extras_of<DistributedExtras>(source);
   if (theirs == nullptr) return nullptr;
   require_linked_slots(source);
+  require_linked_slots(own);
+  if (has_slots(source) && !has_slots(own))
+    throw invalid_argument("--resume finds no optimizer state in the target. {}", how_to_name_state)
+        .in_file(own.traits().path);
   RunValues from(*theirs);
   const RunValues to(*this);
   from.require_same_optimizers(to);
@@ -130,7 +145,7 @@ ExtrasPtr DistributedExtras::with_progress_of(const Checkpoint& source,
     const std::string_view node = setting ? setting->groups : to.progress_around(name);
     if (node.empty() || (setting && setting->lists_parameters())) continue;
     const StoredItem* reached = from.find(name);
-    if (reached == nullptr && setting) reached = from.common(*setting);
+    if (reached == nullptr && setting) reached = &from.for_new_parameter(*setting, item);
     if (reached == nullptr) continue;
     item = *reached;
     if (nodes.insert(node).second) taken.emplace_back(node);

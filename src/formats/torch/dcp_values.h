@@ -49,7 +49,10 @@ class DistributedExtras final : public Extras {
 
   std::vector<std::string> contents() const override;
   std::string weights_node() const override { return node_of_weights; }
-  ExtrasPtr with_progress_of(const Checkpoint& source,
+  std::optional<TrainingState> training_state(const Checkpoint& /*checkpoint*/) const override {
+    return std::nullopt;
+  }
+  ExtrasPtr with_progress_of(const Checkpoint& source, const Checkpoint& own,
                              std::vector<std::string>& taken) const override;
   ExtrasPtr rooted(std::span<const Entry> entries, std::string_view node) const override;
   ExtrasPtr moved(std::span<const Entry> entries, std::string_view from,

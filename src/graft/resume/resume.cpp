@@ -36,6 +36,17 @@ std::string taken_note(const std::vector<std::string>& names) {
   return "--resume takes from the source: " + some_of(names, 12);
 }
 
+/// Slots that have names are grafted like any other tensor, so only the other values remain.
+ResumedRun resumed_by_names(const Checkpoint& source, const Checkpoint& target) {
+  Traits traits = target.traits();
+  std::vector<std::string> taken;
+  if (traits.extras) traits.extras = traits.extras->with_progress_of(source, target, taken);
+  if (taken.empty()) return {source, target};
+  const std::span<const Entry> entries = target.all_entries();
+  return {
+      source, Checkpoint({entries.begin(), entries.end()}, std::move(traits)), {taken_note(taken)}};
+}
+
 /// A training checkpoint, as it was opened.
 struct TrainingRun {
   TrainingRun(const Checkpoint& opened, TrainingState training, std::string_view side)
@@ -371,23 +382,13 @@ class Resumption {
 
 ResumedRun prepare_to_resume(const Checkpoint& source, const Checkpoint& target,
                              const GraftOptions& options) {
-  if (Traits traits = target.traits(); traits.extras) {
-    std::vector<std::string> taken;
-    traits.extras = traits.extras->with_progress_of(source, taken);
-    if (traits.extras) {
-      return {
-          apply_edits(source, options.edits, Overflow::fail),
-          Checkpoint({target.all_entries().begin(), target.all_entries().end()}, std::move(traits)),
-          taken.empty() ? taken : std::vector{taken_note(taken)}};
-    }
-  }
   const bool has_named_slots = std::ranges::any_of(source.entries(), [](const Entry& entry) {
     return entry.role == Role::slot && !entry.variable.empty();
   });
   std::optional<TrainingState> state = has_named_slots ? std::nullopt : training_state_of(source);
   // For an optimizer that goes by position, a source with nothing to hand over is an error.
   if (!state && (has_live_optimizers(target) || has_positional_optimizer(target))) state.emplace();
-  if (!state) return {apply_edits(source, options.edits, Overflow::fail), target};
+  if (!state) return resumed_by_names(apply_edits(source, options.edits, Overflow::fail), target);
 
   Resumption resumption({source, std::move(*state), "source"},
                         {target, training_state_of(target).value_or(TrainingState()), "target"});
