@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from support import distributed
 from support.command import error_of, listing, run
 from support.ranks import run_ranks
 from support.torch_files import described, listed
@@ -69,6 +70,13 @@ def test_consolidation(saved):
     assert listed("out") == described(whole)
     run("convert", folder, "model.pt", "--root", "model")
     assert described(torch.load("model.pt")) == described(whole["model"])
+
+
+def test_a_copy_keeps_the_chunks(saved):
+    folder, whole = saved
+    run("convert", folder, "copy", "--to", "dcp", "--max-memory", "16KiB")
+    assert distributed.chunks("copy") == distributed.chunks(folder)
+    distributed.assert_same(distributed.load("copy"), whole)
 
 
 def test_damage(saved):

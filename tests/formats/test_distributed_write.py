@@ -78,7 +78,7 @@ def test_large_tensors_are_cut_into_chunks(shape):
     tensor = torch.arange(shape[0] * shape[1], dtype=torch.int32).reshape(shape)
     save_file({"w": tensor}, "m.safetensors")
     run("convert", "m.safetensors", "d", "--to", "dcp", "--no-sync")
-    sizes = [torch.Size(size).numel() * 4 for size, _ in distributed.chunks("d").values()]
+    sizes = [torch.Size(size).numel() * 4 for _, _, size in distributed.chunks("d")]
     assert sizes == [64 << 20, tensor.nbytes - (64 << 20)]
     assert torch.equal(distributed.load_into({"w": torch.empty_like(tensor)}, "d")["w"], tensor)
 

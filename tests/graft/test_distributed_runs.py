@@ -96,10 +96,7 @@ def test_three_ranks_resume_from_what_two_were_to(fsdp):
 def test_the_output_has_the_targets_chunks_and_other_values(fsdp):
     tg.graft(fsdp / "old", into=fsdp / "new", resize="model.0.weight").save("warm")
     assert distributed.chunks("warm") == distributed.chunks(fsdp / "new")
-    assert {file for _, file in distributed.chunks("warm").values()} == {
-        "__0_0.distcp",
-        "__1_0.distcp",
-    }
+    assert ("model.0.weight", (9, 0), (8, 8)) in distributed.chunks("warm")
     old, new, warm = map(distributed.load, [fsdp / "old", fsdp / "new", "warm"])
     for key in "scheduler", "step":
         assert warm[key] == new[key] != old[key]

@@ -42,17 +42,12 @@ def load(folder):
 
 
 def chunks(folder):
-    """By name and start: the size and the file of each chunk that has values."""
-    found = metadata(folder)
-    return {
-        (name, tuple(chunk.offsets)): (
-            tuple(chunk.sizes),
-            found.storage_data[dcp.metadata.MetadataIndex(name, chunk.offsets)].relative_path,
-        )
-        for name, item in found.state_dict_metadata.items()
+    """The name, the start and the size of each chunk, in that order."""
+    return sorted(
+        (name, tuple(chunk.offsets), tuple(chunk.sizes))
+        for name, item in metadata(folder).state_dict_metadata.items()
         for chunk in getattr(item, "chunks", [])
-        if chunk.sizes.numel() > 0
-    }
+    )
 
 
 def assert_same(ours, theirs):

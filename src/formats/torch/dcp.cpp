@@ -72,16 +72,15 @@ class Folder {
   Contents finish() {
     std::vector<Entry> entries;
     std::string weights_node;
+    const auto layout = std::make_shared<ChunkLayout>();
     for (const std::string& name : order_) {
-      if (damage_.has_lost(name)) {
-        layout_->erase(name);
-        continue;
-      }
+      if (damage_.has_lost(name)) continue;
       Chunked& chunked = tensors_.at(name);
       std::vector<Piece> pieces;
       for (const auto& [start, tensor] : chunked.chunks) pieces.push_back({start, tensor});
       const Tensor tensor = within_tensor(
           name, [&] { return mosaic(chunked.dtype, chunked.shape, std::move(pieces)); });
+      layout->emplace(name, chunked.chunking());
       entries.push_back({.name = name, .tensor = tensor, .origin = name});
       const std::string top = name.substr(0, name.find(separator));
       if (weights_node.empty() && top != name && is_weights_key(top)) weights_node = top;
@@ -89,7 +88,7 @@ class Folder {
     // A bare model may have a child called "model" too.
     if (others_.empty() && std::ranges::none_of(order_, names_torch_slot)) weights_node.clear();
     extras_->node_of_weights = weights_node;
-    extras_->layout = layout_;
+    extras_->layout = layout;
     Contents contents{std::move(entries),
                       {.format = std::string(dcp_format_name),
                        .description = "PyTorch, distributed",
@@ -106,7 +105,19 @@ class Folder {
   struct Chunked {
     DType dtype;
     Shape shape;
+    /// By their starts.
     std::map<Shape, Tensor> chunks{};
+    std::map<Shape, Shape> empty_chunks{};
+
+    Chunking chunking() const {
+      Chunking all{shape};
+      for (const auto& [start, tensor] : chunks) all.chunks.push_back({start, tensor.shape()});
+      for (const auto& [start, size] : empty_chunks) {
+        if (!chunks.contains(start) && lies_within({start, size}, shape))
+          all.chunks.push_back({start, size});
+      }
+      return all;
+    }
   };
 
   static std::span<const Value> dict_of(Value value) {
@@ -121,10 +132,12 @@ class Folder {
     const auto [known, is_new] =
         tensors_.try_emplace(name, Chunked{dtype, shape_in(listed.at("size"))});
     if (is_new) order_.push_back(name);
-    Chunking& chunking = layout_->try_emplace(name, Chunking{known->second.shape}).first->second;
     for (const Value chunk : listed.at("chunks").items()) {
       const Box box{shape_in(chunk.at("offsets")), shape_in(chunk.at("sizes"))};
-      if (Tensor::spec(dtype, box.size).elements() == 0) continue;
+      if (Tensor::spec(dtype, box.size).elements() == 0) {
+        known->second.empty_chunks.emplace(box.start, box.size);
+        continue;
+      }
       const auto location = locations.find({name, box.start});
       if (location == locations.end())
         throw data_loss("the metadata does not say where {} is", to_string(box));
@@ -133,7 +146,6 @@ class Folder {
       damage_.attempt(path_.text(), name, [&] {
         chunks.emplace(box.start,
                        chunk_at(item_at(location->second), name, Tensor::spec(dtype, box.size)));
-        chunking.chunks.push_back({box, std::string(location->second.at("relative_path").text())});
       });
     }
   }
@@ -204,7 +216,6 @@ class Folder {
   std::vector<std::string> order_;
   std::set<std::string> others_;
   std::string record_;
-  std::shared_ptr<ChunkLayout> layout_ = std::make_shared<ChunkLayout>();
   std::shared_ptr<DistributedExtras> extras_ = std::make_shared<DistributedExtras>();
 };
 

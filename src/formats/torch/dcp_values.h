@@ -13,13 +13,9 @@ namespace tensorgraft::torch {
 
 /// How the ranks cut one tensor.
 struct Chunking {
-  struct Chunk {
-    Box box;
-    std::string file;
-  };
-
   Shape shape;
-  std::vector<Chunk> chunks{};
+  /// A rank that had none of it may have saved an empty one.
+  std::vector<Box> chunks{};
 };
 
 /// By the names that the tensors had before any edit.

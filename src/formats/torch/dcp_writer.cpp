@@ -1,8 +1,7 @@
 // Writes a distributed checkpoint: each chunk and each other value is an archive in a data file.
 
 #include <algorithm>
-#include <map>
-#include <set>
+#include <functional>
 
 #include "base/box.h"
 #include "base/errors.h"
@@ -26,7 +25,8 @@ constexpr std::uint64_t largest_new_chunk = 64 << 20;
 /// Each file is one task on a cluster.
 constexpr std::uint64_t usual_file_bytes = std::uint64_t{2} << 30;
 
-/// Cuts a box that starts at `axis` into runs of its cells in C order.
+/// Cuts a box of `bytes` into runs of its cells in C order. It has one index of each axis before
+/// `axis`, and all of the others.
 void cut_into_runs(Box box, std::size_t axis, std::uint64_t bytes, std::vector<Box>& runs) {
   if (bytes <= largest_new_chunk) return runs.push_back(std::move(box));
   const std::int64_t length = box.size[axis];
@@ -39,80 +39,49 @@ void cut_into_runs(Box box, std::size_t axis, std::uint64_t bytes, std::vector<B
   }
 }
 
+std::vector<Box> chunks_of(const Entry& entry, const ChunkLayout& layout) {
+  const auto saved = layout.find(entry.origin.view());
+  if (saved != layout.end() && saved->second.shape == entry.tensor.shape() &&
+      entry.tensor.elements() > 0)
+    return saved->second.chunks;
+  std::vector<Box> runs;
+  cut_into_runs(whole(entry.tensor.shape()), 0, entry.tensor.bytes(), runs);
+  return runs;
+}
+
+/// Fills one data file after another. All chunks of a tensor go into one file: a job that reads any
+/// part of a tensor fetches and verifies all of it, and would do so again for each file.
 class DataFiles {
  public:
-  /// Without a `shard_size`, chunks stay in the files that `layout` has them in.
-  DataFiles(const ChunkLayout& layout, std::uint64_t shard_size)
-      : layout_(layout), shard_size_(shard_size) {
-    for (const auto& [name, chunking] : layout) {
-      for (const Chunking::Chunk& chunk : chunking.chunks) {
-        if (keeps_file_of(chunk)) ranks_files_.insert(chunk.file);
-      }
-    }
-  }
-
-  void add_tensor(const Entry& entry, MetadataBuilder& metadata) {
-    const auto add_chunk = [&](const Box& box, const std::string& file) {
-      Builder builder(nullptr, false);
-      const pickle::Value tensor = builder.plain(slice(entry.tensor, box), entry.name);
-      metadata.add_chunk(box, add_to(file, [&](Segments& out) {
-                           add_archive(out, {pickle::serialize(tensor), builder.storages()});
-                         }));
-    };
-    const auto saved = layout_.find(entry.origin.view());
-    if (saved != layout_.end() && saved->second.shape == entry.tensor.shape() &&
-        entry.tensor.elements() > 0) {
-      for (const Chunking::Chunk& chunk : saved->second.chunks) {
-        const std::uint64_t bytes = Tensor::spec(entry.tensor.dtype(), chunk.box.size).bytes();
-        add_chunk(chunk.box, keeps_file_of(chunk) ? chunk.file : file_for(bytes));
-      }
-      return;
-    }
-    std::vector<Box> runs;
-    cut_into_runs(whole(entry.tensor.shape()), 0, entry.tensor.bytes(), runs);
-    // They share a file, since a worker reads all of a tensor to verify any part of it.
-    const std::string file = file_for(entry.tensor.bytes());
-    for (const Box& run : runs) add_chunk(run, file);
-  }
-
   using Append = std::function<void(Segments&)>;
 
-  MetadataBuilder::Location add_value(const Append& append) {
-    return add_to(files_.empty() ? file_for(0) : files_.begin()->first, append);
+  DataFiles(std::vector<OutputFile>& files, std::uint64_t limit) : files_(files), limit_(limit) {}
+
+  void make_room(std::uint64_t bytes) {
+    if (files_.empty() || overfills_shard(files_.back().segments.size(), bytes, limit_))
+      files_.push_back({formatted("__{}_0{}", files_.size(), data_suffix), Stage::data});
   }
 
-  void move_to(WritePlan& plan) {
-    for (auto& [name, segments] : files_)
-      plan.files.push_back({name, Stage::data, std::move(segments)});
+  /// The result is valid until the next make_room().
+  MetadataBuilder::Location add(const Append& append) {
+    OutputFile& file = files_.back();
+    const std::uint64_t offset = file.segments.size();
+    append(file.segments);
+    return {file.name, offset, file.segments.size() - offset};
   }
 
  private:
-  bool keeps_file_of(const Chunking::Chunk& chunk) const {
-    return shard_size_ == 0 && chunk.file.ends_with(data_suffix);
-  }
-
-  std::string file_for(std::uint64_t bytes) {
-    const std::uint64_t limit = shard_size_ > 0 ? shard_size_ : usual_file_bytes;
-    for (;; ++number_) {
-      std::string name = formatted("__{}_0{}", number_, data_suffix);
-      if (!ranks_files_.contains(name) && !overfills_shard(files_[name].size(), bytes, limit))
-        return name;
-    }
-  }
-
-  MetadataBuilder::Location add_to(const std::string& file, const Append& append) {
-    auto& [name, out] = *files_.try_emplace(file).first;
-    const std::uint64_t offset = out.size();
-    append(out);
-    return {name, offset, out.size() - offset};
-  }
-
-  const ChunkLayout& layout_;
-  std::uint64_t shard_size_;
-  std::set<std::string_view> ranks_files_;
-  std::map<std::string, Segments> files_;
-  std::uint64_t number_ = 0;
+  std::vector<OutputFile>& files_;
+  std::uint64_t limit_;
 };
+
+void append_chunk(const Entry& entry, const Box& box, Segments& out) {
+  const Tensor chunk = element_count(box.size) > 0 ? slice(entry.tensor, box)
+                                                   : zeros(entry.tensor.dtype(), box.size);
+  Builder builder(nullptr, false);
+  const pickle::Value root = builder.plain(chunk, entry.name);
+  add_archive(out, {pickle::serialize(root), builder.storages()});
+}
 
 /// Index first.
 std::vector<std::string> distributed_files_in(const Path& folder) {
@@ -137,26 +106,28 @@ WritePlan plan_distributed(const Checkpoint& checkpoint, const Destination& dest
   plan.carries_extras |= own != nullptr;
   if (!extras.stored_values.empty()) doubt_renamed_weights(checkpoint, plan.concerns);
 
-  DataFiles files(*extras.layout, options.shard_size);
+  DataFiles files(plan.files, options.shard_size > 0 ? options.shard_size : usual_file_bytes);
   MetadataBuilder metadata;
   const auto path_of = [&](std::string_view name) {
     return extras.path_of(name, metadata.document());
   };
   for (const Entry& entry : checkpoint.entries()) {
     metadata.add_tensor(entry.name, path_of(entry.name), entry.tensor);
-    files.add_tensor(entry, metadata);
+    files.make_room(entry.tensor.bytes());
+    for (const Box& box : chunks_of(entry, *extras.layout))
+      metadata.add_chunk(box, files.add([&](Segments& out) { append_chunk(entry, box, out); }));
   }
   const auto add_value = [&](const std::string& name, const DataFiles::Append& append) {
     if (checkpoint.find(name) != nullptr)
       throw invalid_argument("{} is the name of a tensor and of another value. Rename the tensor",
                              in_quotes(name));
-    metadata.add_value(name, path_of(name), files.add_value(append));
+    files.make_room(0);
+    metadata.add_value(name, path_of(name), files.add(append));
   };
   for (const DistributedExtras::StoredValue& value : extras.stored_values)
     add_value(value.name, [&](Segments& out) { out.add_copy(value.item.archive()); });
   for (auto& value : flat.values)
     add_value(value.first, [&](Segments& out) { add_archive(out, std::move(value.second)); });
-  files.move_to(plan);
 
   const Amendment link = [&](std::span<Entry> entries) { link_slots(entries, extras); };
   plan.files.push_back({std::string(metadata_name), Stage::index});
