@@ -71,6 +71,7 @@ def write_torch_inputs():
     torch.save({"h.0.qkv.weight": torch.rand(6, 2)}, "in.pt")
     with pytest.warns(match="single process"):
         dcp.save({"model": weights}, checkpoint_id="step_9000")
+        dcp.save({"model": network(rows=5).state_dict()}, checkpoint_id="step_0")
 
 
 def write_tensorflow_inputs():

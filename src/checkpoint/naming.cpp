@@ -256,11 +256,10 @@ std::optional<std::string> companion_name(std::string_view name, std::string_vie
     if (!cut_suffix(new_weight, ending.of_weight)) return std::nullopt;
     return std::string(new_weight).append(ending.own);
   }
-  if (auto renamed = keyed_state_name(name, weight, new_weight)) return renamed;
   // A slot or a moving average is `[SCOPE/]VARIABLE/...`.
   const std::string stem = std::string(variable_path(weight)) += '/';
   std::size_t start = name.starts_with(stem) ? 0 : name.rfind('/' + stem);
-  if (start == std::string_view::npos) return std::nullopt;
+  if (start == std::string_view::npos) return keyed_state_name(name, weight, new_weight);
   if (!name.starts_with(stem)) ++start;
   return std::string(name.substr(0, start))
       .append(variable_path(new_weight))

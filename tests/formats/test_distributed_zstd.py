@@ -79,9 +79,10 @@ def test_damage(change, message):
     assert DATA.name in error
 
 
-def test_a_value_that_expands_too_far():
-    distributed.save({"value": bytes(3 << 20)}, "d", zstd=True)
-    assert "expands" in error_of("convert", "d", "out.pt")
+@pytest.mark.parametrize("to", ["torch", "dcp"])
+def test_values_that_together_expand_too_far(to):
+    distributed.save({name: "x" * (1 << 20) for name in "abc"}, "d", zstd=True)
+    assert "expands" in error_of("convert", "d", "out", "--to", to)
 
 
 def test_a_missing_file_and_an_unknown_transform_are_named():

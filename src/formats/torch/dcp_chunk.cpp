@@ -92,14 +92,23 @@ class ChunkTensor final : public TensorImpl {
 
 }  // namespace
 
-SourceRange StoredItem::archive() const {
-  if (!is_compressed) return range;
+SourceRange ValueReader::bytes_of(const StoredItem& item) {
+  if (!item.is_compressed) return item.range;
+  const Source& file = *item.range.source;
+  if (files_.insert(&file).second) file_bytes_ += file.size();
   const std::uint64_t limit =
-      std::min(limits::inflation(range.source->size()), limits::document_bytes);
-  const SourcePtr decoded =
-      memory_source(range.source->name(),
-                    within_file(range.source->name(), [&] { return zstd::decode(range, limit); }));
+      std::min(limits::inflation(file_bytes_), limits::document_bytes) - decoded_bytes_;
+  const SourcePtr decoded = memory_source(
+      file.name(), within_file(file.name(), [&] { return zstd::decode(item.range, limit); }));
+  decoded_bytes_ += decoded->size();
   return {decoded, 0, decoded->size()};
+}
+
+const Archive& ValueReader::open(const StoredItem& item) {
+  Damage damage;
+  within_file(item.range.source->name(), [&] { archives_.emplace_back(bytes_of(item), damage); });
+  if (!damage.errors().empty()) throw Error(damage.errors().front());
+  return archives_.back();
 }
 
 Tensor chunk_tensor(const Tensor& spec, StoredItem item, SharedText name) {

@@ -1,7 +1,10 @@
 #pragma once
 
-#include <string>
+#include <cstdint>
+#include <deque>
+#include <set>
 
+#include "formats/torch/archive.h"
 #include "io/source.h"
 #include "tensorgraft/error.h"
 #include "tensorgraft/shared_text.h"
@@ -14,9 +17,21 @@ struct StoredItem {
   SourceRange range;
   /// Whether the range is a zstd stream of the archive.
   bool is_compressed = false;
+};
 
-  /// The archive of a value that is no tensor. A compressed one is decoded into memory.
-  SourceRange archive() const;
+/// Reads the values that are no tensors. Compressed ones are decoded into memory, within one limit
+/// for them all.
+class ValueReader {
+ public:
+  SourceRange bytes_of(const StoredItem& item);
+  /// The result lives as long as the reader.
+  const Archive& open(const StoredItem& item);
+
+ private:
+  std::deque<Archive> archives_;
+  std::set<const Source*> files_;
+  std::uint64_t file_bytes_ = 0;
+  std::uint64_t decoded_bytes_ = 0;
 };
 
 /// The tensor in a chunk, whose dtype and shape the metadata gives as `spec`. The archive is opened

@@ -56,7 +56,7 @@ class RunValues {
 
   /// The setting for a parameter that this optimizer lacks: the value that all its parameters have,
   /// or else `own`, if some have that.
-  const StoredItem& for_new_parameter(const GroupSetting& setting, const StoredItem& own) {
+  StoredItem for_new_parameter(const GroupSetting& setting, const StoredItem& own) {
     const auto found = settings_.find({setting.groups, setting.key});
     if (found == settings_.end()) return own;
     std::set<std::string>& values = distinct_values_[found->first];
@@ -90,8 +90,8 @@ class RunValues {
   using Setting = std::pair<std::string_view, std::string_view>;
 
   static std::string pickle_of(const StoredItem* item) {
-    std::deque<Archive> archives;
-    return pickle::serialize(open_value(*item, archives).root);
+    ValueReader values;
+    return pickle::serialize(values.open(*item).root);
   }
 
   pickle::Document document_;
@@ -145,9 +145,8 @@ ExtrasPtr DistributedExtras::with_progress_of(const Checkpoint& source, const Ch
     const std::string_view node = setting ? setting->groups : to.progress_around(name);
     if (node.empty() || (setting && setting->lists_parameters())) continue;
     const StoredItem* reached = from.find(name);
-    if (reached == nullptr && setting) reached = &from.for_new_parameter(*setting, item);
-    if (reached == nullptr) continue;
-    item = *reached;
+    if (reached == nullptr && !setting) continue;
+    item = reached != nullptr ? *reached : from.for_new_parameter(*setting, item);
     if (nodes.insert(node).second) taken.emplace_back(node);
   }
   return extras;

@@ -62,13 +62,6 @@ class Nesting {
 
 }  // namespace
 
-const Archive& open_value(const StoredItem& item, std::deque<Archive>& archives) {
-  Damage damage;
-  within_file(item.range.source->name(), [&] { archives.emplace_back(item.archive(), damage); });
-  if (!damage.errors().empty()) throw Error(damage.errors().front());
-  return archives.back();
-}
-
 void DistributedExtras::add_path(pickle::Value path) {
   const std::span<const pickle::Value> keys = path.items();
   if (std::ssize(keys) > limits::nesting)
@@ -83,13 +76,13 @@ void DistributedExtras::add_path(pickle::Value path) {
 }
 
 pickle::Value DistributedExtras::assemble(std::span<const Entry> entries, Builder& builder,
-                                          std::deque<Archive>& archives) const {
+                                          ValueReader& values) const {
   constexpr std::size_t most_gaps = 1 << 16;
   Nesting nesting(containers_, builder.document(),
                   entries.size() + stored_values.size() + most_gaps);
   for (const Entry& entry : entries) nesting.add(entry.name, builder.tensor(entry, nullptr));
   for (const auto& [name, item] : stored_values) {
-    const Archive& archive = open_value(item, archives);
+    const Archive& archive = values.open(item);
     if (const auto value = builder.copy_from(archive, archive.root)) nesting.add(name, *value);
   }
   return nesting.root();

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <map>
 #include <string>
 #include <vector>
@@ -34,9 +33,9 @@ class DistributedExtras final : public Extras {
   void add_path(pickle::Value path);
 
   /// The nested state dict that was saved, with `entries` as its tensors. The result refers to
-  /// `archives`.
+  /// `values`.
   pickle::Value assemble(std::span<const Entry> entries, Builder& builder,
-                         std::deque<Archive>& archives) const;
+                         ValueReader& values) const;
 
   /// The deepest container whose name starts `name`. Empty for the root.
   std::string_view container_of(std::string_view name) const;
@@ -69,8 +68,5 @@ class DistributedExtras final : public Extras {
   /// By their names: whether each is a list, and not a dict.
   std::map<std::string, bool, std::less<>> containers_;
 };
-
-/// Parses a value into `archives`, and returns that archive.
-const Archive& open_value(const StoredItem& item, std::deque<Archive>& archives);
 
 }  // namespace tensorgraft::torch

@@ -124,8 +124,9 @@ WritePlan plan_distributed(const Checkpoint& checkpoint, const Destination& dest
     files.make_room(0);
     metadata.add_value(name, path_of(name), files.add(append));
   };
+  ValueReader values;
   for (const DistributedExtras::StoredValue& value : extras.stored_values)
-    add_value(value.name, [&](Segments& out) { out.add_copy(value.item.archive()); });
+    add_value(value.name, [&](Segments& out) { out.add_copy(values.bytes_of(value.item)); });
   for (auto& value : flat.values)
     add_value(value.first, [&](Segments& out) { add_archive(out, std::move(value.second)); });
 

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <deque>
 
 #include "base/errors.h"
 #include "base/text.h"
@@ -19,9 +18,9 @@ Pickled pickled(const Checkpoint& checkpoint, const model_folder::FileContext& c
   Builder builder(extras, context.options.weights_only);
   const auto* distributed = extras_of<DistributedExtras>(checkpoint);
   const bool is_nested = distributed != nullptr && !distributed->stored_values.empty();
-  std::deque<Archive> archives;
+  ValueReader values;
   const pickle::Value root = is_nested
-                                 ? distributed->assemble(checkpoint.entries(), builder, archives)
+                                 ? distributed->assemble(checkpoint.entries(), builder, values)
                                  : object_tree_of(checkpoint, builder);
 
   WritePlan& plan = context.plan;
