@@ -9,7 +9,7 @@ import torch
 
 from support import distributed
 from support.command import error_of, listing, run
-from support.ranks import run_ranks
+from support.process_group import run_ranks
 from support.torch_files import described, listed
 
 RANK = """

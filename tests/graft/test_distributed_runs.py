@@ -11,7 +11,7 @@ from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_
 import tensorgraft as tg
 from support import distributed
 from support.command import PROGRAM, error_of, listing, run
-from support.ranks import run_ranks
+from support.process_group import run_ranks
 
 TRAINING = """
 import json, subprocess

@@ -144,9 +144,13 @@ ExtrasPtr DistributedExtras::with_progress_of(const Checkpoint& source, const Ch
     const std::optional<GroupSetting> setting = GroupSetting::parse(name);
     const std::string_view node = setting ? setting->groups : to.progress_around(name);
     if (node.empty() || (setting && setting->lists_parameters())) continue;
-    const StoredItem* reached = from.find(name);
-    if (reached == nullptr && !setting) continue;
-    item = reached != nullptr ? *reached : from.for_new_parameter(*setting, item);
+    if (const StoredItem* reached = from.find(name)) {
+      item = *reached;
+    } else if (setting) {
+      item = from.for_new_parameter(*setting, item);
+    } else {
+      continue;
+    }
     if (nodes.insert(node).second) taken.emplace_back(node);
   }
   return extras;
