@@ -81,7 +81,7 @@ def test_damage(change, message):
 
 @pytest.mark.parametrize("to", ["torch", "dcp"])
 def test_values_that_together_expand_too_far(to):
-    distributed.save({name: "x" * (1 << 20) for name in "abc"}, "d", zstd=True)
+    distributed.save(dict.fromkeys("abc", "x" * (1 << 20)), "d", zstd=True)
     assert "expands" in error_of("convert", "d", "out", "--to", to)
 
 
