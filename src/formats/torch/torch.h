@@ -17,5 +17,6 @@ FormatReader dcp_reader();
 FormatReader ranks_reader();
 /// Zip archives.
 FormatWriter writer();
+FormatWriter dcp_writer();
 
 }  // namespace tensorgraft::torch
