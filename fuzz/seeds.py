@@ -17,7 +17,7 @@ import torch
 
 from support import samples, tf_judge, torch_files
 from support.command import run
-from support.ranks import run_ranks
+from support.ranks import save_on_ranks
 from support.tables import snappy
 from support.tensor_parallel import write_megatron, write_meta
 
@@ -156,7 +156,7 @@ def as_folder(folder: Path) -> bytes:
 
 def rank_seeds() -> list[bytes]:
     with tempfile.TemporaryDirectory() as directory, contextlib.chdir(directory):
-        run_ranks("tiny", 2, directory)
+        save_on_ranks("tiny", 2, directory)
         write_megatron(2, [[[0]]])
         Path("meta").mkdir()
         with contextlib.chdir("meta"):

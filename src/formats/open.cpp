@@ -102,7 +102,7 @@ Contents open_candidate(const Candidate& candidate, Damage& damage, int depth = 
       return model;
     }
     // A step that was cut short may have nothing else.
-    if (!files.empty() && !(has_no_model && depth > 0)) located = only_one_of(files);
+    if (!files.empty() && (!has_no_model || depth == 0)) located = only_one_of(files);
   }
   if (!located) throw unrecognised(candidate);
   // A pipe can be read only once.

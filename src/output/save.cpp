@@ -190,16 +190,21 @@ void audit_save(const Checkpoint& checkpoint, const FormatWriter& writer,
                 const Destination& destination, const SaveOptions& options) {
   Auditor auditor(options.accept);
   check_concerns(checkpoint, auditor);
-  // A piece stays a piece to its framework only with all that its own file said of it.
-  const bool passes_as_whole =
-      writer.name != checkpoint.traits().format || destination.is_folder || options.weights_only;
+  // A piece stays a piece to its framework only with all that its own file said of it. A file of
+  // tensors alone says it by its name.
+  const Traits& traits = checkpoint.traits();
+  const auto passes_as_whole = [&] {
+    const bool is_bare = !traits.extras || traits.extras->contents().empty();
+    return writer.name != traits.format || destination.is_folder || options.weights_only ||
+           (is_bare && destination.name != last_segment(traits.path, '/'));
+  };
   std::vector<std::string> pieces;
   std::vector<std::string> unscaled;
   for (const Entry& entry : checkpoint.entries()) {
-    if (passes_as_whole && facts_of(entry).is_piece) pieces.push_back(entry.name);
+    if (facts_of(entry).is_piece) pieces.push_back(entry.name);
     if (!writer.holds_scales && entry.tensor.impl().has_scales()) unscaled.push_back(entry.name);
   }
-  check_pieces(std::move(pieces), auditor);
+  if (!pieces.empty() && passes_as_whole()) check_pieces(std::move(pieces), auditor);
   if (!unscaled.empty()) {
     check_concern(
         {{"companion", std::move(unscaled),

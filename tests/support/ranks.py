@@ -1,37 +1,24 @@
-"""Runs real ranks over gloo on loopback. As a script, it is one of them."""
+"""Has real ranks save a model in each layout that has a file for each of them."""
 
-import faulthandler
 import os
-import subprocess
 import sys
-import warnings
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
 from torch import nn
 
-DEEPSPEED = str(Path(sys.prefix, "deepspeed"))
+from support.process_group import run_ranks
 
 
-def run_ranks(job, count, folder):
+def save_on_ranks(job, count, folder):
     """Calls the function `job` of this module in each of `count` processes, in `folder`."""
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    environment |= {"WORLD_SIZE": str(count), "DS_ACCELERATOR": "cpu", "PYTHONPATH": DEEPSPEED}
-    ranks = [
-        subprocess.Popen(
-            [sys.executable, "-P", __file__, job],
-            cwd=folder,
-            env=environment | {"RANK": str(rank), "LOCAL_RANK": str(rank)},
-            stdout=subprocess.DEVNULL,
-        )
-        for rank in range(count)
+    lines = [
+        "import warnings; warnings.simplefilter('ignore')",
+        f"sys.path += {[str(Path(__file__).parents[1]), str(Path(sys.prefix, 'deepspeed'))]}",
+        f"from support.ranks import {job}; {job}(); dist.barrier()",
     ]
-    try:
-        assert [rank.wait() for rank in ranks] == [0] * count
-    finally:
-        for rank in ranks:
-            rank.kill()
+    run_ranks("\n".join(lines), count, folder)
 
 
 def assert_opens_as(path, wanted):
@@ -95,6 +82,8 @@ def fsdp():
 
 
 def start_deepspeed(model, stage, groups=None, **zero):
+    rank, count = str(dist.get_rank()), str(dist.get_world_size())
+    os.environ.update(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE=count, DS_ACCELERATOR="cpu")
     import deepspeed.comm.torch
 
     # Its collectives over shared memory would be compiled on first use.
@@ -107,8 +96,6 @@ def start_deepspeed(model, stage, groups=None, **zero):
 
 def zero():
     """Trains a step at each stage. `zeroN.pt` has the float32 weights as the engine knows them."""
-    from deepspeed.utils import safe_get_full_fp32_param
-
     for stage in range(4):
         model = Model()
         model.up.requires_grad_(False)
@@ -121,7 +108,8 @@ def zero():
         engine.save_checkpoint(f"zero{stage}")
         for name, parameter in model.named_parameters(remove_duplicate=False):
             if parameter.requires_grad:
-                master = safe_get_full_fp32_param(parameter) if stage > 0 else parameter
+                read = sys.modules["deepspeed.utils"].safe_get_full_fp32_param
+                master = read(parameter) if stage > 0 else parameter
                 before[name] = master.detach().clone()
         if dist.get_rank() == 0:
             torch.save(before, f"zero{stage}.pt")
@@ -144,14 +132,3 @@ def tiny():
         model = nn.Linear(2, 3)
         model.bias.requires_grad_(False)
         start_deepspeed(model, stage).save_checkpoint(f"zero{stage}")
-
-
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    faulthandler.dump_traceback_later(240, exit=True)
-    meeting = f"file://{Path.cwd()}/meeting"
-    rank, count = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    dist.init_process_group("gloo", meeting, rank=rank, world_size=count)
-    globals()[sys.argv[1]]()
-    dist.barrier()
-    dist.destroy_process_group()

@@ -8,7 +8,7 @@ import torch
 
 import tensorgraft as tg
 from support.command import error_of, run, run_json
-from support.ranks import assert_opens_as, run_ranks
+from support.ranks import assert_opens_as, save_on_ranks
 
 pytestmark = pytest.mark.filterwarnings("ignore::tensorgraft.errors.Note")
 OPTIMIZER = "bf16_zero_pp_rank_{}_mp_rank_00_optim_states.pt"
@@ -17,7 +17,7 @@ OPTIMIZER = "bf16_zero_pp_rank_{}_mp_rank_00_optim_states.pt"
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("deepspeed")
-    run_ranks("zero", 3, folder)
+    save_on_ranks("zero", 3, folder)
     return folder
 
 

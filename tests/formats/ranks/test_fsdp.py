@@ -9,7 +9,7 @@ import torch.distributed.checkpoint as dcp
 
 import tensorgraft as tg
 from support.command import error_of, run, run_json
-from support.ranks import Model, assert_opens_as, run_ranks
+from support.ranks import Model, assert_opens_as, save_on_ranks
 
 pytestmark = pytest.mark.filterwarnings("ignore::tensorgraft.errors.Note")
 RANK = "model_world_size_4_rank_{}.pt"
@@ -19,7 +19,7 @@ SHARD = "shard-0000{}-model-0000{}-of-00002.safetensors"
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fsdp")
-    run_ranks("fsdp", 4, folder)
+    save_on_ranks("fsdp", 4, folder)
     return folder
 
 

@@ -1,4 +1,4 @@
-#include "formats/torch/dcp_values.h"
+#include "formats/torch/dcp/values.h"
 
 #include <algorithm>
 #include <set>
@@ -7,7 +7,7 @@
 #include "base/limits.h"
 #include "base/names.h"
 #include "base/text.h"
-#include "formats/torch/dcp_optimizer.h"
+#include "formats/torch/dcp/optimizer.h"
 
 namespace tensorgraft::torch {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/torch/dcp_values.h"
+#include "formats/torch/dcp/values.h"
 #include "formats/torch/packing.h"
 #include "formats/writer.h"
 

@@ -8,8 +8,8 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "checkpoint/optimizer_link.h"
-#include "formats/torch/dcp_optimizer.h"
-#include "formats/torch/dcp_values.h"
+#include "formats/torch/dcp/optimizer.h"
+#include "formats/torch/dcp/values.h"
 #include "formats/torch/training.h"
 
 namespace tensorgraft::torch {

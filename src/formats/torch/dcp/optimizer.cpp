@@ -1,4 +1,4 @@
-#include "formats/torch/dcp_optimizer.h"
+#include "formats/torch/dcp/optimizer.h"
 
 #include <algorithm>
 #include <map>

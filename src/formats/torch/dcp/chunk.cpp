@@ -1,4 +1,4 @@
-#include "formats/torch/dcp_chunk.h"
+#include "formats/torch/dcp/chunk.h"
 
 #include <algorithm>
 #include <atomic>

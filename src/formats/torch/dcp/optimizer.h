@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "formats/torch/dcp_values.h"
+#include "formats/torch/dcp/values.h"
 
 // Optimizers in a distributed checkpoint, which know their parameters by name: the state of
 // `model.KEY` is `OPTIMIZER.state.KEY.SLOT`.

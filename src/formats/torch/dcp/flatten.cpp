@@ -1,4 +1,4 @@
-#include "formats/torch/dcp_flatten.h"
+#include "formats/torch/dcp/flatten.h"
 
 #include <algorithm>
 #include <set>

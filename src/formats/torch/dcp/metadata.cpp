@@ -1,4 +1,4 @@
-#include "formats/torch/dcp_metadata.h"
+#include "formats/torch/dcp/metadata.h"
 
 #include "base/errors.h"
 #include "base/text.h"

@@ -6,7 +6,7 @@
 
 #include "checkpoint/extras.h"
 #include "formats/torch/builder.h"
-#include "formats/torch/dcp_chunk.h"
+#include "formats/torch/dcp/chunk.h"
 
 namespace tensorgraft::torch {
 
