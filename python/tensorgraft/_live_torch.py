@@ -33,7 +33,10 @@ def config_of(module: Any) -> str:
         config["architectures"] = [type(module).__name__]
     adapter = getattr(module, "active_peft_config", None)
     if adapter is not None and hasattr(adapter, "to_dict"):
-        config["peft_config"] = adapter.to_dict()
+        # The base weights may hold the update already, or the model may run without it.
+        flags = ("merged", "disable_adapters")
+        is_added = not any(getattr(m, flag, 0) is True for m in module.modules() for flag in flags)
+        config["peft_config"] = adapter.to_dict() | {"is_added": is_added}
     return json.dumps(config, default=str) if config else ""
 
 

@@ -273,7 +273,8 @@ SettingsPtr settings_in(const Json& config, std::string file) {
   if (!scalars && quantization == nullptr && adapter == nullptr) return nullptr;
 
   Settings settings = scalars ? *scalars : Settings();
-  if (adapter != nullptr && adapter != &config)
+  if (const Json* is_added = adapter != nullptr ? adapter->find("is_added") : nullptr;
+      is_added != nullptr && is_added->boolean())
     settings.adapter_config = std::make_shared<const Json>(*adapter);
   settings.file = std::move(file);
   if (adapter != nullptr && adapter->type() == Json::Type::object)

@@ -363,7 +363,10 @@ def test_fold_merges_the_adapter_in_a_state_dict():
     base.load_state_dict(torch.load("out.pt"))
     torch.testing.assert_close(logits(base), logits(wrapped), atol=2e-5, rtol=1e-4)
 
+    assert tg.diff(tg.open(wrapped).fold().strip_prefix("base_model.model."), "out.pt").equal
     with pytest.raises(tg.NotFoundError, match="--lora-alpha"):
+        tg.open(wrapped.state_dict()).fold()
+    with wrapped.disable_adapter(), pytest.raises(tg.NotFoundError, match="--lora-alpha"):
         tg.open(wrapped).fold()
     assert "--lora" in error_of("convert", "adapter", "out", "--fold")
     wrapped.add_adapter("other", peft.LoraConfig(target_modules=["q_proj"]))

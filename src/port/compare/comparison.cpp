@@ -101,7 +101,7 @@ Tolerance tolerance_for(const Trace& reference, const Trace& port, std::optional
     return std::ranges::count_if(reference.outputs,
                                  [&](std::size_t node) { return test(reference.at(node)); });
   };
-  if (given && !(*given >= 0 && *given < 1))
+  if (given && (std::isnan(*given) || *given < 0 || *given >= 1))
     throw invalid_argument(
         "the tolerance is a share of the outputs, so it must be from 0 to under 1");
   if (reference.outputs.empty() || port.outputs.empty())

@@ -39,8 +39,10 @@ class FaultFinder {
         if (!alignment_.readers_of(*site).empty()) return in_site(*site);
         if (std::optional<Fault> fault = cut_short(site->input)) return *fault;
       }
-      if (!is_suspect_[call.output] || !call.input || !alignment_.sighting(*call.input)) continue;
-      if (std::optional<Fault> fault = cut_short(*call.input)) return *fault;
+      if (!is_suspect_[call.output] || !call.input) continue;
+      const std::size_t input = *call.input;
+      if (!alignment_.sighting(input)) continue;
+      if (std::optional<Fault> fault = cut_short(input)) return *fault;
       const auto reads_it = [&](const Site& one) {
         return one.mixes() && one.origin == trace_.nodes[call.output].origin;
       };
@@ -76,11 +78,13 @@ class FaultFinder {
     };
     const auto maker =
         std::ranges::find(trace_.calls.rbegin(), trace_.calls.rend(), node, &Call::output);
-    if (std::ranges::any_of(others, takes_it) || maker == trace_.calls.rend() || !maker->input)
-      return std::nullopt;
+    if (std::ranges::any_of(others, takes_it) || maker == trace_.calls.rend()) return std::nullopt;
+    const std::optional<std::size_t> input = maker->input;
+    if (!input) return std::nullopt;
+    const Sighting& given = alignment_.sighting(*input);
     for (const Call& other : others) {
-      if (!other.input || !alignment_.sighting(*maker->input).has(*other.input) ||
-          seen.has(other.output) || other.output < seen.closest().first || &other == &others.back())
+      if (!other.input || !given.has(*other.input) || seen.has(other.output) ||
+          other.output < seen.closest().first || &other == &others.back())
         continue;
       return Fault{{maker->name, other.name, alignment_.error_of(other.output, node),
                     ComparedLayer::Status::differs,
@@ -99,7 +103,9 @@ class FaultFinder {
     const bool is_out_of_order = alignment_.sighting(site.input)
                                      .closest()
                                      .second.reorders_features(trace_.at(site.input).width());
-    for (std::size_t i = site.index; is_out_of_order && i-- > 0 && site.index - i < 4;) {
+    for (std::size_t back = 1; is_out_of_order && back <= std::min<std::size_t>(site.index, 3);
+         ++back) {
+      const std::size_t i = site.index - back;
       if (sites_[i].mixes() && is_reordered(alignment_, sites_[i]) &&
           has_same_values(alignment_, site))
         return at(sites_[i], formatted("its outputs come in another order than {} reads them in",

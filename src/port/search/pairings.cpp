@@ -142,7 +142,7 @@ void Pairings::add_singles(const Position& position, const Candidates& candidate
   for (const auto& [site, rank, reads_input] : candidates) {
     std::size_t& count = counts[reads_input ? 1 : 0];
     if (site->elements() != target.elements() || count == most_singles) continue;
-    const double place = static_cast<double>(count);
+    const auto place = static_cast<double>(count);
     const double distance = std::min(0.1 * static_cast<double>(rank), 2.0) +
                             (site->is_buffer == target.is_buffer ? 0 : 2);
     Pairing pairing{{reads_input ? 0.5 * place : stranger + place + distance,

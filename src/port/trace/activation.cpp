@@ -254,11 +254,10 @@ bool has_same_features(std::span<const Features> reference, const Features& port
   const double typical = own.length / std::sqrt(static_cast<double>(own.values.size()));
   return !own.has_nan && std::ranges::all_of(moments_of(port), [&](const auto& feature) {
     const double reach = tolerance * std::max(typical, feature[1]);
-    for (auto other = std::ranges::lower_bound(known, std::array{feature[0] - reach, 0.0});
-         other != known.end() && (*other)[0] <= feature[0] + reach; ++other) {
-      if (std::abs((*other)[1] - feature[1]) <= reach) return true;
-    }
-    return false;
+    const auto first = std::ranges::lower_bound(known, std::array{feature[0] - reach, 0.0});
+    const auto end = std::ranges::upper_bound(known, std::array{feature[0] + reach, HUGE_VAL});
+    return std::any_of(first, std::max(first, end),
+                       [&](const auto& other) { return std::abs(other[1] - feature[1]) <= reach; });
   });
 }
 
