@@ -73,6 +73,8 @@ def fsdp():
     plan = {"up": parallel.ColwiseParallel(), "down": parallel.RowwiseParallel()}
     model = parallel.parallelize_module(Model(is_tied=False), grid["tp"], plan)
     save_by_rank("tp", fully_shard(model, mesh=grid["dp"]).state_dict())
+    writer = dcp.HuggingFaceStorageWriter("tp-safetensors", save_distributed=True)
+    dcp.save(model.state_dict(), storage_writer=writer)
     save_by_rank("partial", {"w": DTensor.from_local(torch.ones(2), flat, [Partial()])})
 
     model = FullyShardedDataParallel(Model(is_tied=False), device_id=torch.device("cpu"))
@@ -81,14 +83,14 @@ def fsdp():
             save_by_rank(folder, model.state_dict())
 
 
-def start_deepspeed(model, stage, groups=None, **zero):
+def start_deepspeed(model, stage, groups=None, *, is_narrow=True, **zero):
     rank, count = str(dist.get_rank()), str(dist.get_world_size())
     os.environ.update(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE=count, DS_ACCELERATOR="cpu")
     import deepspeed.comm.torch
 
     # Its collectives over shared memory would be compiled on first use.
     sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None
-    config = {"train_micro_batch_size_per_gpu": 2, "bf16": {"enabled": True}}
+    config = {"train_micro_batch_size_per_gpu": 2, "bf16": {"enabled": is_narrow}}
     config["zero_optimization"] = {"stage": stage, **zero}
     optimizer = torch.optim.Adam(groups or model.parameters(), lr=0.01)
     return deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
@@ -113,6 +115,7 @@ def zero():
                 before[name] = master.detach().clone()
         if dist.get_rank() == 0:
             torch.save(before, f"zero{stage}.pt")
+    start_deepspeed(Model(is_tied=False), 3, is_narrow=False).save_checkpoint("plain")
 
 
 def tiny():

@@ -159,6 +159,9 @@ class RankFolder {
           doubted.push_back(name);
         }
       }
+      // With a hole and no gap, the ranks that are gone are the last ones.
+      if (is_short && missing.empty()) missing.push_back(rank_file_name(last + 1, group, groups_));
+      if (is_short && !ranks.empty()) doubted.push_back(missing.back());
     }
     if (!missing.empty()) {
       damage_.add(

@@ -8,7 +8,7 @@ import torch
 
 import tensorgraft as tg
 from support.command import error_of, run, run_json
-from support.ranks import assert_opens_as, save_on_ranks
+from support.ranks import Model, assert_opens_as, save_on_ranks
 
 pytestmark = pytest.mark.filterwarnings("ignore::tensorgraft.errors.Note")
 OPTIMIZER = "bf16_zero_pp_rank_{}_mp_rank_00_optim_states.pt"
@@ -33,6 +33,10 @@ def test_a_run_opens_with_its_masters_and_its_frozen_and_shared_parameters(runs,
     listed = run_json("ls", runs / f"zero{stage}/global_step1")["tensors"]
     assert [tensor["name"] for tensor in listed] == list(wanted)
     assert "tied to" in run("ls", runs / f"zero{stage}", "head.weight").stdout
+
+
+def test_a_float32_run_with_nothing_frozen_or_shared(runs):
+    assert_opens_as(runs / "plain", Model(is_tied=False).state_dict())
 
 
 @pytest.mark.parametrize("stage", [2, 3])

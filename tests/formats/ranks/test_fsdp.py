@@ -27,7 +27,9 @@ def without(folder, *globs):
     return shutil.copytree(folder, "run", ignore=shutil.ignore_patterns(*globs))
 
 
-@pytest.mark.parametrize("layout", ["fsdp2", "hybrid", "tp", "fsdp1", "safetensors"])
+@pytest.mark.parametrize(
+    "layout", ["fsdp2", "hybrid", "tp", "fsdp1", "safetensors", "tp-safetensors"]
+)
 def test_the_ranks_open_as_the_model_before_it_was_cut(runs, layout):
     is_tied = layout in ("fsdp2", "hybrid")
     assert_opens_as(runs / layout, Model(is_tied).state_dict())
@@ -51,6 +53,7 @@ def test_files_of_other_names_may_hold_more_than_the_model(runs):
         ("fsdp1", RANK.format(1)),
         ("nested", "ckpt-rank03.pth"),
         ("safetensors", SHARD.format(2, 1)),
+        ("tp-safetensors", "shard-00004-model-00001-of-00001.safetensors"),
     ],
 )
 def test_a_missing_rank_is_named(runs, layout, file):

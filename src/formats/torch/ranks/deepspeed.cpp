@@ -21,9 +21,17 @@ constexpr std::string_view shared_model_file = "mp_rank_00_model_states.pt";
 
 using NamedShapes = std::vector<std::pair<std::string, Shape>>;
 
+/// Keys and values, alternating. An empty OrderedDict is only a call.
+std::span<const Value> items_of(Value dict) {
+  const std::optional<Value> mapping = dict.mapping();
+  if (!mapping && dict.name() != "OrderedDict")
+    throw data_loss("it has no dict where DeepSpeed writes one");
+  return mapping ? mapping->items() : std::span<Value>();
+}
+
 NamedShapes shapes_in(Value dict) {
   NamedShapes shapes;
-  const std::span<const Value> items = dict.mapping().value_or(dict).items();
+  const std::span<const Value> items = items_of(dict);
   for (std::size_t i = 1; i < items.size(); i += 2)
     shapes.emplace_back(items[i - 1].text(), shape_in(items[i]));
   return shapes;
@@ -195,7 +203,7 @@ void add_frozen(const Path& folder, const RankNames& files, const NamedShapes& f
 void add_untrained(const RankFile& model, bool is_emptied, Pieces& pieces, Damage& damage) {
   const std::vector<Entry> module = model.entries_below("module");
   if (const std::optional<Value> shared = stated(model.root(), "shared_params")) {
-    const std::span<const Value> items = shared->mapping().value_or(*shared).items();
+    const std::span<const Value> items = items_of(*shared);
     for (std::size_t i = 1; i < items.size(); i += 2) {
       const std::array names{std::string(items[i - 1].text()), std::string(items[i].text())};
       // Either name may be the one that has the master.
