@@ -39,15 +39,7 @@ class FaultFinder {
         if (!alignment_.readers_of(*site).empty()) return in_site(*site);
         if (std::optional<Fault> fault = cut_short(site->input)) return *fault;
       }
-      if (!is_suspect_[call.output] || !call.input) continue;
-      const std::size_t input = *call.input;
-      if (!alignment_.sighting(input)) continue;
-      if (std::optional<Fault> fault = cut_short(input)) return *fault;
-      const auto reads_it = [&](const Site& one) {
-        return one.mixes() && one.origin == trace_.nodes[call.output].origin;
-      };
-      if (alignment_.counterpart_of(call) != nullptr || std::ranges::any_of(sites_, reads_it))
-        return in_call(call);
+      if (std::optional<Fault> fault = in_code_of(call)) return *fault;
     }
     return in_call(trace_.calls.back());
   }
@@ -55,6 +47,19 @@ class FaultFinder {
  private:
   bool is_right(std::size_t node) const {
     return alignment_.sighting(node) || rearranged_.contains(trace_.nodes[node].origin);
+  }
+
+  /// Empty unless the call makes a wrong output from a right input, and is known to be at fault.
+  std::optional<Fault> in_code_of(const Call& call) const {
+    const std::optional<std::size_t> input = call.input;
+    if (!is_suspect_[call.output] || !input || !alignment_.sighting(*input)) return std::nullopt;
+    if (std::optional<Fault> fault = cut_short(*input)) return fault;
+    const auto reads_it = [&](const Site& one) {
+      return one.mixes() && one.origin == trace_.nodes[call.output].origin;
+    };
+    if (alignment_.counterpart_of(call) == nullptr && std::ranges::none_of(sites_, reads_it))
+      return std::nullopt;
+    return in_call(call);
   }
 
   Fault at(const Site& site, std::string cause) const {
