@@ -53,7 +53,8 @@ class FaultFinder {
   std::optional<Fault> in_code_of(const Call& call) const {
     const std::optional<std::size_t> input = call.input;
     if (!is_suspect_[call.output] || !input || !alignment_.sighting(*input)) return std::nullopt;
-    if (std::optional<Fault> fault = cut_short(*input)) return fault;
+    if (std::optional<Fault> fault = call.has_weights() ? cut_short(*input) : std::nullopt)
+      return fault;
     const auto reads_it = [&](const Site& one) {
       return one.mixes() && one.origin == trace_.nodes[call.output].origin;
     };
