@@ -95,8 +95,8 @@ std::shared_ptr<const std::vector<Option>> options_after(const Decision& decisio
   const double paid = unrotated != decision.options->end() ? unrotated->cost : 0;
   auto options = std::make_shared<std::vector<Option>>(*decision.options);
   for (Option& option : *options) {
-    if (is_near && option.unrotated == plain) {
-      option.cost -= paid;
+    if (option.unrotated == plain) {
+      option.cost += (is_near ? 0 : 0.7) - paid;
     } else if (option.unrotated != 0) {
       option.cost += 3;
     }
