@@ -18,18 +18,12 @@ constexpr auto step_words = std::to_array<std::string_view>(
 constexpr auto model_folders = std::to_array<std::string_view>(
     {"model", "pytorch_model", "pytorch_model_fsdp_0", "actor", "critic"});
 
-struct Step {
-  std::string_view word;
-  std::uint64_t number;
-
-  static std::optional<Step> of(std::string_view name) {
-    auto [word, digits] = split_trailing_number(name);
-    word = word.substr(0, word.find_last_not_of("-_=.") + 1);
-    const std::optional<std::uint64_t> number = parse_unsigned(digits);
-    if (!number || std::ranges::count(step_words, word) == 0) return std::nullopt;
-    return Step{word, *number};
-  }
-};
+/// Empty unless the name is that of a step.
+std::optional<std::uint64_t> step_number_of(std::string_view name) {
+  const auto [stem, digits] = split_trailing_number(name);
+  const std::string_view word = stem.substr(0, stem.find_last_not_of("-_=.") + 1);
+  return std::ranges::count(step_words, word) > 0 ? parse_unsigned(digits) : std::nullopt;
+}
 
 /// DeepSpeed's `latest` holds the name of a folder, and Megatron's file the number of one.
 std::optional<Subfolder> step_named_as_latest(const Path& folder,
@@ -37,11 +31,12 @@ std::optional<Subfolder> step_named_as_latest(const Path& folder,
   constexpr std::uint64_t longest = 1024;
   for (const char* name : {"latest", "latest_checkpointed_iteration.txt"}) {
     const Path file = folder.child(name);
-    if (!file.is_file() || file.open()->size() > longest) continue;
-    const std::string text(trimmed(read_text(*file.open())));
+    const SourcePtr source = file.is_file() ? file.open() : nullptr;
+    if (source == nullptr || source->size() > longest) continue;
+    const std::string text(trimmed(read_text(*source)));
     const auto named = std::ranges::find_if(subfolders, [&](const std::string& subfolder) {
-      const std::optional<Step> step = Step::of(subfolder);
-      return subfolder == text || (step && step->number == parse_unsigned(text));
+      const std::optional<std::uint64_t> step = step_number_of(subfolder);
+      return subfolder == text || (step && step == parse_unsigned(text));
     });
     if (named != subfolders.end())
       return Subfolder{folder.child(*named), formatted("which the file {} names", name)};
@@ -73,9 +68,9 @@ std::optional<Subfolder> subfolder_with_model(const Path& folder) {
   std::map<std::string_view, const std::string*> newest;
   for (const std::string& name : subfolders) {
     if (std::ranges::count(model_folders, name) > 0) models.push_back(name);
-    if (const std::optional<Step> step = Step::of(name)) {
+    if (step_number_of(name)) {
       steps.push_back(name);
-      newest[std::string_view(name).substr(0, split_trailing_number(name).first.size())] = &name;
+      newest[split_trailing_number(name).first] = &name;
     }
   }
   if (models.size() + newest.size() > 1) {

@@ -97,17 +97,14 @@ std::string shapes_of(const Trace& trace) {
 }  // namespace
 
 Tolerance tolerance_for(const Trace& reference, const Trace& port, std::optional<double> given) {
-  const auto is = [&](const auto& test) {
-    return std::ranges::count_if(reference.outputs,
-                                 [&](std::size_t node) { return test(reference.at(node)); });
-  };
   if (given && (std::isnan(*given) || *given < 0 || *given >= 1))
     throw invalid_argument(
         "the tolerance is a share of the outputs, so it must be from 0 to under 1");
   if (reference.outputs.empty() || port.outputs.empty())
     throw invalid_argument("the {} returns no tensor",
                            reference.outputs.empty() ? "reference" : "port");
-  if (is([](const Activation& output) { return output.has_nan; }) > 0)
+  if (std::ranges::any_of(reference.outputs,
+                          [&](std::size_t node) { return reference.at(node).has_nan; }))
     throw invalid_argument("the reference's outputs have NaN for these inputs");
   return {rounding_of(reference.coarsest) > rounding_of(port.coarsest) ? reference.coarsest
                                                                        : port.coarsest,
