@@ -20,12 +20,16 @@ demo: build
 	@examples/recsys/demo.sh $(BUILD)/demo
 
 # The frameworks that judge the tests, and the linters. DeepSpeed lies apart, or transformers would
-# import it in every process.
-$(VENV)/.installed: requirements-dev.txt
+# import it in every process, and so does JAX, which TensorFlow would. Keras 2 asks for the GPU
+# build of TensorFlow.
+$(VENV)/.installed: requirements-dev.txt requirements-jax.txt
 	@scripts/install-packages.sh build test
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --requirement requirements-dev.txt
 	$(VENV)/bin/pip install --quiet --upgrade --no-deps --target $(VENV)/deepspeed deepspeed==0.20.3
+	$(VENV)/bin/pip install --quiet --upgrade --no-deps --target $(VENV)/tf_keras tf_keras==2.19.0
+	$(PYTHON) -m venv $(VENV)/jax
+	$(VENV)/jax/bin/pip install --quiet --requirement requirements-jax.txt
 	@touch $@
 
 DEVELOPER_FLAGS = -DTENSORGRAFT_TESTS=ON -DTENSORGRAFT_PYTHON=ON \

@@ -54,7 +54,25 @@ PUBLIC_HEADERS = {
 }
 
 # The values of `Traits::format`.
-FORMAT_NAMES = ["dcp", "gguf", "npy", "npz", "ranks", "safetensors", "spec", "tf", "torch"]
+FORMAT_NAMES = [
+    "dcp",
+    "flax",
+    "gguf",
+    "graphdef",
+    "hdf5",
+    "keras",
+    "npy",
+    "npz",
+    "onnx",
+    "orbax",
+    "pickle",
+    "pt2",
+    "ranks",
+    "safetensors",
+    "spec",
+    "tf",
+    "torch",
+]
 
 PACKAGE = "tensorgraft"
 

@@ -76,6 +76,8 @@ struct FormatWriter {
   bool holds_scales = false;
   /// Whether its data files hold only values, so that a new index can share them.
   bool can_link = false;
+  /// Whether it only writes a copy of a file of its own format: see rewriter.h.
+  bool needs_original = false;
 
   Destination (*destination)(const Path& path, const Checkpoint&, const SaveOptions&);
   /// The plan may refer to the checkpoint.

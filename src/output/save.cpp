@@ -14,6 +14,7 @@
 #include "checkpoint/outline.h"
 #include "formats/folder_config.h"
 #include "formats/folder_weights.h"
+#include "formats/rewriter.h"
 #include "output/file_tasks.h"
 #include "output/fit.h"
 #include "output/runner.h"
@@ -55,11 +56,23 @@ const FormatWriter& choose_writer(const Checkpoint& checkpoint, const Path& path
     }
   }
   const auto own = std::ranges::find(writers, checkpoint.traits().format, &FormatWriter::name);
-  const bool keeps_own =
-      own != writers.end() && (own->is_default_for == nullptr || own->is_default_for(checkpoint));
+  // A graft into a spec has its source's format, but none of that file.
+  const bool keeps_own = own != writers.end() &&
+                         (!own->needs_original || extras_of<Original>(checkpoint) != nullptr) &&
+                         (own->is_default_for == nullptr || own->is_default_for(checkpoint));
   const FormatWriter& writer = keeps_own ? *own : writers.front();
   require_true_extension(path, writer);
   return writer;
+}
+
+void require_original(const Checkpoint& checkpoint, const FormatWriter& writer) {
+  if (checkpoint.traits().format == writer.name && extras_of<Original>(checkpoint) != nullptr)
+    return;
+  throw invalid_argument(
+      "the {} format holds more than tensors, so it is written only as a copy of such a file with "
+      "other values. Save the new model in that format, and use `tensorgraft graft SOURCE --into "
+      "THAT -o OUTPUT`",
+      writer.name);
 }
 
 void require_linkable(const FormatWriter& writer, const Path& path, const SaveOptions& options) {
@@ -294,6 +307,7 @@ PlannedJob<SaveResult> plan_save(const Checkpoint& checkpoint, const std::string
                                  const SaveOptions& options) {
   const Path where(path);
   const FormatWriter& writer = choose_writer(checkpoint, where, options.format);
+  if (writer.needs_original) require_original(checkpoint, writer);
   if (options.link) require_linkable(writer, where, options);
 
   const auto save =

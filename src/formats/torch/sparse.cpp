@@ -7,7 +7,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "engine/engine.h"
-#include "formats/torch/oversized.h"
+#include "formats/expansion.h"
 #include "kernels/cast.h"
 
 namespace tensorgraft::torch {

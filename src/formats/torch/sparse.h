@@ -21,7 +21,7 @@ class SparseTensor final : public TensorImpl {
     bool is_coalesced = false;
   };
 
-  /// The reads of an oversized one are counted: see oversized.h.
+  /// The reads of an oversized one are counted: see formats/expansion.h.
   SparseTensor(Shape shape, Parts parts, bool is_oversized = false);
 
   const Parts& parts() const { return parts_; }
