@@ -90,6 +90,9 @@ struct Traits {
   std::vector<Concern> concerns{};
   /// The model folder that it came from. May be null.
   std::shared_ptr<const Path> folder{};
+  /// The archive that it lies in, as a folder. `path` and `side_files` then lead into that. May be
+  /// null.
+  std::shared_ptr<const Path> archive{};
   /// What the model's config says of it. May be null.
   std::shared_ptr<const Settings> settings{};
   /// What that folder's tensors were like when it was opened. May be null.

@@ -29,6 +29,17 @@ inline constexpr std::uint64_t inflation_ratio = 8;
 constexpr std::uint64_t inflation(std::uint64_t file_bytes) {
   return inflation_allowance + (inflation_ratio * file_bytes);
 }
+/// The highest compression ratio of deflate.
+inline constexpr std::uint64_t deflate_ratio = 1032;
+/// The total size of what an archive holds. Only one that is compressed twice, or whose members
+/// overlap, can hold more.
+constexpr std::uint64_t unpacked(std::uint64_t file_bytes) {
+  return (std::uint64_t{128} << 20) + (deflate_ratio * file_bytes);
+}
+/// The layers around a file: each tar, zip and gzip is one.
+inline constexpr int archive_nesting = 4;
+/// The links that one path in an archive may pass.
+inline constexpr int archive_links = 40;
 /// The keys of a sorted table are prefix-compressed, and may expand to this many times their block.
 /// TensorFlow's expand at most 16 times.
 inline constexpr std::uint64_t key_expansion = 64;

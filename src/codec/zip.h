@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "codec/inflate_cache.h"
 #include "engine/extent.h"
 #include "io/cursor.h"
 #include "io/damage.h"
@@ -66,9 +67,14 @@ class Reader {
 
   /// A member's bytes, inflated on the way. A CRC of 0 counts as not recorded.
   Extent extent(const Member& member) const;
-  /// Like extent(), but in a remote archive it does not read the member's local header until the
-  /// data is read, which saves a request.
+  /// Like extent(), but in a remote or compressed archive it does not read the member's local
+  /// header until the data is read, which saves a request or a pass.
   Extent deferred_extent(const Member& member) const;
+  /// A member as a file, which may outlive the reader and be shared between threads. Its CRC is
+  /// checked once all of it has been read, and a job that reads any of it reads the rest before it
+  /// publishes anything. Errors call it `name`, or else ARCHIVE/MEMBER.
+  SourcePtr open(const Member& member) const;
+  SourcePtr open(const Member& member, std::string name) const;
   /// The whole content of a small member, with its CRC checked.
   std::string read(const Member& member) const;
   /// At most `size` bytes from the start of a member. The CRC is not checked.
@@ -88,6 +94,7 @@ class Reader {
   bool has_directory_ = false;
   /// A cursor past the last local header of a tiny member. Its buffer may hold the next headers.
   mutable std::optional<Cursor> headers_;
+  mutable std::shared_ptr<InflateCache> cache_;
 };
 
 /// Appends an archive of stored members to `out`. Its offsets count from where it starts.

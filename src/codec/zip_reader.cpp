@@ -5,6 +5,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "codec/inflate.h"
+#include "codec/inflated_source.h"
 #include "codec/zip.h"
 #include "io/cursor.h"
 #include "io/framed_source.h"
@@ -21,8 +22,6 @@ constexpr std::uint16_t deflated = 8;
 constexpr std::uint16_t encrypted_flag = 1;
 /// The longest extra field in torch's local headers: its padding and its zip64 field.
 constexpr std::uint64_t usual_extra_bytes = 128;
-/// The highest compression ratio of deflate.
-constexpr std::uint64_t highest_ratio = 1032;
 
 SourceRange part_of(const SourceRange& archive, std::uint64_t offset, std::uint64_t size) {
   if (!fits(offset, size, archive.size)) {
@@ -114,7 +113,7 @@ SourceRange data_of(const SourceRange& archive, const Member& member, Cursor& he
   // No checksum covers the directory, so only the local header can confirm a member's name.
   if (name_bytes != member.name.size() || header.take(name_bytes) != member.name ||
       (member.method == stored ? member.size != data.size
-                               : member.size / highest_ratio > data.size)) {
+                               : member.size / limits::deflate_ratio > data.size)) {
     throw data_loss("the zip archive is damaged: its headers disagree on {}",
                     in_quotes(member.name));
   }
@@ -124,6 +123,16 @@ SourceRange data_of(const SourceRange& archive, const Member& member, Cursor& he
 SourceRange data_of(const SourceRange& archive, const Member& member) {
   Cursor header(part_of(archive, member.header_offset, local_header_bytes + member.name.size()));
   return data_of(archive, member, header);
+}
+
+void require_readable(const Member& member) {
+  if ((member.flags & encrypted_flag) == 0 &&
+      (member.method == stored || member.method == deflated))
+    return;
+  throw unimplemented(
+      "the zip member {} is encrypted, or compressed by another method than "
+      "deflate. Unpack it and zip it again",
+      in_quotes(member.name));
 }
 
 bool is_litter(std::string_view name) {
@@ -214,24 +223,34 @@ SourceRange Reader::locate(const Member& member) const {
   return data_of(archive_, member, *headers_);
 }
 
+SourcePtr Reader::open(const Member& member) const {
+  return open(member, formatted("{}/{}", archive_.source->name(), member.name));
+}
+
+SourcePtr Reader::open(const Member& member, std::string name) const {
+  require_readable(member);
+  const SourceRange data = locate(member);
+  const std::optional<std::uint32_t> crc =
+      member.crc == 0 ? std::nullopt : std::optional(member.crc);
+  if (member.method == stored) return member_source(std::move(name), data, crc);
+  if (!cache_) cache_ = std::make_shared<InflateCache>();
+  return inflated_member(std::move(name), data, member.size, crc, cache_);
+}
+
 Extent Reader::extent(const Member& member) const {
-  if ((member.flags & encrypted_flag) != 0 ||
-      (member.method != stored && member.method != deflated)) {
-    throw unimplemented(
-        "the zip member {} is encrypted, or compressed by another method than "
-        "deflate. Unpack it and zip it again",
-        in_quotes(member.name));
-  }
+  require_readable(member);
   const SourceRange data = locate(member);
   Extent extent{{data.source, data.offset, member.size}, {}};
   if (member.crc != 0) extent.checksum = Checksum{CrcKind::crc32, member.crc};
-  if (member.method == deflated) extent.decoder = [data] { return inflater(data); };
+  if (member.method == deflated)
+    extent.decoder = [data] { return std::make_unique<Inflater>(data, Wrapping::raw); };
   return extent;
 }
 
 Extent Reader::deferred_extent(const Member& member) const {
   const bool is_plain = (member.flags & encrypted_flag) == 0 && member.method == stored;
-  if (!archive_.source->is_remote() || !has_directory_ || !is_plain) return extent(member);
+  const bool seeks_slowly = archive_.source->is_remote() || archive_.source->is_compressed();
+  if (!seeks_slowly || !has_directory_ || !is_plain) return extent(member);
   SourceRange frame = part_of(archive_, member.header_offset, member.size);
   frame.size = std::min(member.size + local_header_bytes + member.name.size() + usual_extra_bytes,
                         archive_.size - member.header_offset);
@@ -254,7 +273,8 @@ std::string Reader::peek(const Member& member, std::uint64_t size) const {
   const Extent whole = extent(member);
   size = std::min(size, member.size);
   if (!whole.decoder) return whole.range.source->read_string(whole.range.offset, size);
-  if (size > limits::inflation(archive_.size) || size > limits::document_bytes) {
+  if (size > limits::inflation(std::min(archive_.size, archive_.source->outermost().size())) ||
+      size > limits::document_bytes) {
     throw limit_exceeded("the zip member {} inflates to {} bytes, which would have to be in memory",
                          in_quotes(member.name), size);
   }

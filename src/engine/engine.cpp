@@ -45,6 +45,15 @@ std::size_t thread_count(const JobOptions& options, std::uint64_t total_bytes) {
                                    useful);
 }
 
+void read_through(const SourceRange& range, Worker& worker) {
+  const MutableBytes buffer = worker.buffer({});
+  for (std::uint64_t at = 0; at < range.size; at += buffer.size()) {
+    range.source->read(range.offset + at,
+                       buffer.first(std::min<std::uint64_t>(range.size - at, buffer.size())));
+    worker.advance(0);
+  }
+}
+
 }  // namespace
 
 MutableBytes Worker::Memory::get(std::size_t size) {
@@ -91,7 +100,7 @@ void Worker::read(const ExtentPtr& extent, std::uint64_t offset, MutableBytes ou
 
 void Worker::watch(const SourcePtr& source) {
   if (std::exchange(watched_, source.get()) == source.get()) return;
-  engine_.ledger_.watch(source->frame() != nullptr ? source->frame()->source : source);
+  engine_.ledger_.watch(source);
 }
 
 void Worker::advance(std::uint64_t bytes) {
@@ -128,8 +137,7 @@ void Engine::expect(const SourceRange& range) {
   if (!source.is_remote() || range.size == 0 || range.offset >= source.size()) return;
   // The extent of deflated bytes counts them inflated, so it may reach past the end of the file.
   const std::uint64_t size = std::min(range.size, source.size() - range.offset);
-  expected_.push_back(source.frame() != nullptr ? *source.frame()
-                                                : SourceRange{range.source, range.offset, size});
+  expected_.push_back(in_outermost({range.source, range.offset, size}));
 }
 
 std::unique_ptr<ReadAhead> Engine::start_reading_ahead() {
@@ -222,6 +230,10 @@ void Engine::verify_once() {
 void Engine::settle(const std::vector<ExtentPtr>& extents) {
   for (const ExtentPtr& extent : extents) expect(extent->range);
   run(extents.size(), [&](std::size_t i, Worker& worker) { ledger_.settle(extents[i], worker); });
+  for (std::vector<SourceRange> rest; !(rest = ledger_.unchecked()).empty();) {
+    for (const SourceRange& range : rest) expect(range);
+    run(rest.size(), [&](std::size_t i, Worker& worker) { read_through(rest[i], worker); });
+  }
   ledger_.check_sources();
 }
 

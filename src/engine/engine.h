@@ -115,7 +115,8 @@ class Engine {
   void run(const std::function<Task()>& next);
   void run(std::size_t count, const std::function<void(std::size_t, Worker&)>& task);
 
-  /// Checks every extent that the tasks touched, reading the rest of those read in part.
+  /// Checks every extent and every member of an archive that the tasks touched, reading the rest of
+  /// those read in part.
   void verify();
   /// The same, but trusts the extents that passed in an earlier job.
   void verify_once();

@@ -5,14 +5,10 @@
 
 #include "base/errors.h"
 #include "engine/engine.h"
+#include "io/piecewise_crc.h"
 
 namespace tensorgraft {
 namespace {
-
-/// The ledger does not record a piece that adjoins no recorded range if the piece is small, or if
-/// the job has very many ranges. settle() then reads those bytes again.
-constexpr std::size_t smallest_lone_piece = 1024;
-constexpr std::int64_t most_ranges = 1 << 17;
 
 /// An extent is decoded from its start this many times before it is spilled to a temporary file.
 /// That allows a second reader, but not the many passes of a transpose.
@@ -39,51 +35,14 @@ void check(const Extent& extent, Checksum stored, std::uint32_t computed) {
 struct Ledger::Account {
   ExtentPtr extent;
 
-  std::mutex mutex;
-  /// Start to end of the ranges whose checksum is, or is about to be, in `sum`.
-  std::map<std::uint64_t, std::uint64_t> claimed;
-  std::uint32_t sum = 0;
-  std::uint64_t summed_bytes = 0;
+  /// Empty when the extent has no checksum.
+  std::optional<PiecewiseCrc> sum;
 
   std::mutex decoder_mutex;
   std::unique_ptr<Decoder> decoder;
   std::uint64_t decoded_bytes = 0;
   int passes = 0;
   std::optional<std::uint64_t> spill_offset;
-
-  /// Claims a range for summing, unless it overlaps a claimed one or is not worth a record.
-  /// `ranges` counts the claimed ranges of the whole job.
-  bool claim(std::uint64_t start, std::uint64_t end, std::atomic<std::int64_t>& ranges) {
-    const std::scoped_lock lock(mutex);
-    const auto after = claimed.lower_bound(start);
-    const auto before = after == claimed.begin() ? claimed.end() : std::prev(after);
-    const bool has_before = before != claimed.end();
-    const bool has_after = after != claimed.end();
-    if ((has_before && before->second > start) || (has_after && after->first < end)) return false;
-    const bool joins_before = has_before && before->second == start;
-    if (has_after && after->first == end) {
-      end = after->second;
-      claimed.erase(after);
-      --ranges;
-    } else if (!joins_before && start > 0 &&
-               (end - start < smallest_lone_piece || ranges > most_ranges)) {
-      return false;
-    }
-    if (joins_before) {
-      before->second = end;
-    } else {
-      claimed.emplace(start, end);
-      ++ranges;
-    }
-    return true;
-  }
-
-  /// Start and end of the first range that is not claimed.
-  std::pair<std::uint64_t, std::uint64_t> first_gap() const {
-    auto next = claimed.begin();
-    const std::uint64_t start = next != claimed.end() && next->first == 0 ? (next++)->second : 0;
-    return {start, next == claimed.end() ? extent->range.size : next->first};
-  }
 };
 
 Ledger::Ledger() = default;
@@ -111,33 +70,47 @@ void Ledger::read(const ExtentPtr& extent, std::uint64_t offset, MutableBytes ou
 std::vector<ExtentPtr> Ledger::unsettled() {
   std::vector<ExtentPtr> extents;
   for (const auto& [extent, account] : accounts_) {
-    if (extent->checksum && account->summed_bytes < extent->range.size) {
-      extents.push_back(account->extent);
-    }
+    if (account->sum && !account->sum->value()) extents.push_back(account->extent);
   }
   std::ranges::sort(extents, {}, [](const ExtentPtr& extent) { return extent->range.offset; });
   return extents;
 }
 
 void Ledger::settle(const ExtentPtr& extent, Worker& worker) {
-  const Account& account = account_of(extent);
+  const std::optional<PiecewiseCrc>& sum = account_of(extent).sum;
+  if (!sum) return;
   const MutableBytes buffer = worker.buffer({});
-  while (account.summed_bytes < extent->range.size) {
-    const auto [start, end] = account.first_gap();
-    const std::size_t size = std::min<std::uint64_t>(end - start, buffer.size());
-    read(extent, start, buffer.first(size), worker);
-    if (size == extent->range.size) return;
-    worker.advance(0);
+  for (const auto& [start, end] : sum->gaps()) {
+    for (std::uint64_t at = start; at < end; at += buffer.size()) {
+      read(extent, at, buffer.first(std::min<std::uint64_t>(end - at, buffer.size())), worker);
+      worker.advance(0);
+    }
   }
 }
 
-void Ledger::watch(const SourcePtr& source) {
+void Ledger::watch(SourcePtr source) {
   const std::scoped_lock lock(mutex_);
-  sources_.insert(source);
+  while (sources_.insert(source).second && source->frame() != nullptr)
+    source = source->frame()->source;
+}
+
+std::vector<SourceRange> Ledger::unchecked() const {
+  // Reading a member also reads a part of the archives around it, so the innermost go first.
+  std::map<int, std::vector<SourceRange>> by_depth;
+  for (const SourcePtr& source : sources_) {
+    int depth = 0;
+    for (const Source* at = source.get(); at->frame() != nullptr; ++depth)
+      at = at->frame()->source.get();
+    for (const auto& [offset, size] : source->unchecked())
+      by_depth[depth].push_back({source, offset, size});
+  }
+  return by_depth.empty() ? std::vector<SourceRange>() : std::move(by_depth.rbegin()->second);
 }
 
 void Ledger::check_sources() const {
-  for (const SourcePtr& source : sources_) source->check_unchanged();
+  for (const SourcePtr& source : sources_) {
+    if (source->frame() == nullptr) source->check_unchanged();
+  }
 }
 
 Ledger::Account& Ledger::account_of(const ExtentPtr& extent) {
@@ -146,22 +119,17 @@ Ledger::Account& Ledger::account_of(const ExtentPtr& extent) {
   if (!account) {
     account = std::make_unique<Account>();
     account->extent = extent;
+    if (extent->checksum) account->sum.emplace(extent->checksum->kind, extent->range.size, runs_);
   }
   return *account;
 }
 
 void Ledger::record(Account& account, std::uint64_t offset, Bytes bytes) {
   const Extent& extent = *account.extent;
-  const std::uint64_t end = offset + bytes.size();
-  if (!extent.checksum || !account.claim(offset, end, ranges_)) return;
-  const CrcKind kind = extent.checksum->kind;
-  const std::uint32_t share = crc_share(kind, crc_of(kind, bytes), extent.range.size - end);
-  const std::scoped_lock lock(account.mutex);
-  account.sum ^= share;
-  account.summed_bytes += bytes.size();
-  if (account.summed_bytes < extent.range.size) return;
-  --ranges_;
-  check(extent, *extent.checksum, account.sum);
+  if (!account.sum || !extent.checksum) return;
+  account.sum->add(offset, bytes);
+  if (const std::optional<std::uint32_t> sum = account.sum->value())
+    check(extent, *extent.checksum, *sum);
 }
 
 void Ledger::read_decoded(Account& account, std::uint64_t offset, MutableBytes out,

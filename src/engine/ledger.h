@@ -30,7 +30,10 @@ class Ledger {
   /// Reads the rest of an unsettled extent, which checks its checksum.
   void settle(const ExtentPtr& extent, Worker& worker);
 
-  void watch(const SourcePtr& source);
+  /// Also watches the sources that it is a part of.
+  void watch(SourcePtr source);
+  /// What is left to read of the innermost watched sources that have a checksum of their own.
+  std::vector<SourceRange> unchecked() const;
   /// Throws when a watched source changed during the job.
   void check_sources() const;
 
@@ -38,7 +41,7 @@ class Ledger {
   struct Account;
 
   Account& account_of(const ExtentPtr& extent);
-  void record(Account& account, std::uint64_t offset, Bytes bytes);
+  static void record(Account& account, std::uint64_t offset, Bytes bytes);
   void read_decoded(Account& account, std::uint64_t offset, MutableBytes out, Worker& worker);
   void decode(Account& account, MutableBytes out);
   void decode_until(Account& account, std::uint64_t end, Worker& worker);
@@ -46,7 +49,7 @@ class Ledger {
   std::mutex mutex_;
   std::unordered_map<const Extent*, std::unique_ptr<Account>> accounts_;
   std::set<SourcePtr> sources_;
-  std::atomic<std::int64_t> ranges_ = 0;
+  std::atomic<std::int64_t> runs_ = 0;
   std::unique_ptr<Descriptor> spill_;
   std::uint64_t spill_bytes_ = 0;
 };

@@ -48,6 +48,9 @@ struct FormatReader {
   Contents (*open)(const Candidate& located, Damage& damage);
   /// False for specs, which are never taken for the checkpoint of a directory.
   bool has_values = true;
+  /// Archives and plain pickles mostly hold something else, so one is taken for the checkpoint of a
+  /// directory only if that has no other.
+  bool is_last_resort = false;
 };
 
 /// In the order in which they are asked.

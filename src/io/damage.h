@@ -46,6 +46,8 @@ class Damage {
   void expect_size(const Source& file, std::uint64_t size);
   /// Records that some values have no checksum, so that damage to them would not show.
   void note_unchecked_values() { has_unchecked_values_ = true; }
+  /// Takes that back, since an archive's checksums cover the values.
+  void note_checked_values() { has_unchecked_values_ = false; }
   /// Records that the checksums lie in another file than the values, which may be from another
   /// save.
   void note_checksums_apart() { has_checksums_apart_ = true; }

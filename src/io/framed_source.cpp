@@ -2,35 +2,89 @@
 
 #include <atomic>
 
+#include "base/errors.h"
+#include "io/piecewise_crc.h"
+
 namespace tensorgraft {
 namespace {
 
-class FramedSource final : public Source {
+class DeferredSource final : public FramedSource {
  public:
-  FramedSource(SourceRange frame, std::uint64_t size, std::function<std::uint64_t()> locate)
-      : Source(frame.source->name(), size), frame_(std::move(frame)), locate_(std::move(locate)) {}
-
-  bool is_remote() const override { return frame_.source->is_remote(); }
-  const SourceRange* frame() const override { return &frame_; }
-  void check_unchanged() const override { frame_.source->check_unchanged(); }
+  DeferredSource(const SourceRange& frame, std::uint64_t size,
+                 std::function<std::uint64_t()> locate)
+      : FramedSource(frame.source->name(), size, frame), locate_(std::move(locate)) {}
 
  private:
   void read_inside(std::uint64_t offset, MutableBytes out) const override {
     if (start_ == 0) start_ = locate_();
-    frame_.source->read(start_ + offset, out);
+    frame()->source->read(start_ + offset, out);
   }
 
-  SourceRange frame_;
   std::function<std::uint64_t()> locate_;
   /// 0 until it is known.
   mutable std::atomic<std::uint64_t> start_ = 0;
 };
 
+class MemberSource final : public FramedSource {
+ public:
+  MemberSource(std::string name, const SourceRange& range, std::optional<std::uint32_t> crc)
+      : FramedSource(std::move(name), range.size, range),
+        crc_(crc),
+        sum_(CrcKind::crc32, range.size, runs_) {}
+
+  bool fills_frame() const override { return true; }
+
+  std::shared_ptr<const std::byte> map() const override {
+    const std::shared_ptr<const std::byte> whole = frame()->source->map();
+    if (!whole) return nullptr;
+    return {whole, whole.get() + frame()->offset};
+  }
+
+  std::vector<Span> unchecked() const override {
+    std::vector<Span> spans;
+    if (!crc_) return spans;
+    for (const auto& [start, end] : sum_.gaps()) spans.emplace_back(start, end - start);
+    check();
+    return spans;
+  }
+
+ private:
+  void read_inside(std::uint64_t offset, MutableBytes out) const override {
+    frame()->source->read(frame()->offset + offset, out);
+    if (!crc_) return;
+    sum_.add(offset, out);
+    check();
+  }
+
+  void check() const {
+    if (const std::optional<std::uint32_t> sum = sum_.value(); !sum || sum == crc_) return;
+    // A file that has been saved again is not damaged.
+    check_unchanged();
+    throw damaged_member(name());
+  }
+
+  std::optional<std::uint32_t> crc_;
+  mutable std::atomic<std::int64_t> runs_ = 0;
+  mutable PiecewiseCrc sum_;
+};
+
 }  // namespace
 
-SourcePtr framed_source(SourceRange frame, std::uint64_t size,
+SourcePtr framed_source(const SourceRange& frame, std::uint64_t size,
                         std::function<std::uint64_t()> locate) {
-  return std::make_shared<FramedSource>(std::move(frame), size, std::move(locate));
+  return std::make_shared<DeferredSource>(frame, size, std::move(locate));
+}
+
+SourcePtr member_source(std::string name, const SourceRange& range,
+                        std::optional<std::uint32_t> crc) {
+  range.source->require(range.offset, range.size);
+  return std::make_shared<MemberSource>(std::move(name), range, crc);
+}
+
+Error damaged_member(const std::string& name) {
+  return data_loss(
+             "checksum mismatch: this member of the archive is damaged. Copy or download it again")
+      .in_file(name);
 }
 
 }  // namespace tensorgraft

@@ -2,14 +2,43 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
+#include <string>
 
 #include "io/source.h"
+#include "tensorgraft/error.h"
+
+// Sources that are a part of another.
 
 namespace tensorgraft {
 
-/// `size` bytes that lie in or about `frame`, behind a header that is not worth a request until
-/// they are read. `locate` reads it, and returns their offset in the frame's source.
-SourcePtr framed_source(SourceRange frame, std::uint64_t size,
+/// A source whose bytes come from a range of another, its frame.
+class FramedSource : public Source {
+ public:
+  FramedSource(std::string name, std::uint64_t size, SourceRange frame)
+      : Source(std::move(name), size), frame_(std::move(frame)) {}
+
+  const SourceRange* frame() const override { return &frame_; }
+  bool is_remote() const override { return frame_.source->is_remote(); }
+  bool is_compressed() const override { return frame_.source->is_compressed(); }
+  void check_unchanged() const override { frame_.source->check_unchanged(); }
+  std::string version() const override { return frame_.source->version(); }
+
+ private:
+  SourceRange frame_;
+};
+
+/// `size` bytes that lie somewhere in `frame`. `locate` gives their offset in the frame's source,
+/// and is not called before they are read.
+SourcePtr framed_source(const SourceRange& frame, std::uint64_t size,
                         std::function<std::uint64_t()> locate);
+
+/// The bytes of `range` as a file of their own. With a `crc`, which is a CRC-32, every read adds to
+/// the check of it, and a job reads the rest before it publishes anything.
+SourcePtr member_source(std::string name, const SourceRange& range,
+                        std::optional<std::uint32_t> crc = std::nullopt);
+
+/// The error for a member whose CRC is wrong.
+Error damaged_member(const std::string& name);
 
 }  // namespace tensorgraft

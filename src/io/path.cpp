@@ -25,17 +25,16 @@ Path::Path(std::string text) : Path(std::move(text), local_file_system()) {
 }
 
 Path::Path(std::string text, FileSystem& files)
-    : text_(std::move(text)), files_(std::shared_ptr<void>(), &files) {
+    : Path(std::move(text), std::shared_ptr<FileSystem>(std::shared_ptr<void>(), &files)) {}
+
+Path::Path(std::string text, std::shared_ptr<FileSystem> files)
+    : text_(std::move(text)), files_(std::move(files)) {
   if (text_.empty() || text_.find('\0') != std::string::npos) {
     throw invalid_argument("{} is not a path", in_quotes(without_credentials(text_)));
   }
 }
 
-Path Path::with_text(std::string text) const {
-  Path path(std::move(text), *files_);
-  path.files_ = files_;
-  return path;
-}
+Path Path::with_text(std::string text) const { return {std::move(text), files_}; }
 
 std::string Path::name() const {
   const std::string_view below_root = std::string_view(text_).substr(url_root_length(text_));

@@ -16,6 +16,8 @@ class Path {
   explicit Path(std::string text);
   /// `files` must outlive the path.
   Path(std::string text, FileSystem& files);
+  /// The path and those that derive from it keep `files` alive.
+  Path(std::string text, std::shared_ptr<FileSystem> files);
 
   const std::string& text() const { return text_; }
   FileSystem& files() const { return *files_; }
@@ -28,6 +30,8 @@ class Path {
   Path child(std::string_view name) const;
   Path sibling(std::string_view name) const { return parent().child(name); }
   Path plus(std::string_view suffix) const;
+  /// Another place in the same file system.
+  Path with_text(std::string text) const;
 
   /// For a file that is opened later, when the working directory may be another.
   Path absolute() const;
@@ -44,8 +48,6 @@ class Path {
   SourcePtr open() const { return files_->open(text_); }
 
  private:
-  Path with_text(std::string text) const;
-
   std::string text_;
   std::shared_ptr<FileSystem> files_;
 };

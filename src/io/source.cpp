@@ -39,13 +39,34 @@ void Source::read(std::uint64_t offset, MutableBytes out) const {
 
 std::string Source::read_string(std::uint64_t offset, std::uint64_t size) const {
   require(offset, size);
-  if (size > limits::document_bytes) {
+  if (size > limits::document_bytes ||
+      (is_compressed() && size > limits::inflation(outermost().size()))) {
     throw limit_exceeded("{} would have to be read into memory at once", human_bytes(size))
         .in_file(name_);
   }
   std::string bytes(size, '\0');
   read(offset, mutable_bytes_of(bytes));
   return bytes;
+}
+
+const Source& Source::outermost() const {
+  const Source* source = this;
+  while (source->frame() != nullptr) source = source->frame()->source.get();
+  return *source;
+}
+
+SourceRange in_outermost(SourceRange range) {
+  while (const SourceRange* frame = range.source->frame()) {
+    range = range.source->fills_frame()
+                ? SourceRange{frame->source, frame->offset + range.offset, range.size}
+                : *frame;
+  }
+  return range;
+}
+
+bool has_unchecked_bytes(const Source& source) {
+  return !source.unchecked().empty() ||
+         (source.frame() != nullptr && has_unchecked_bytes(*source.frame()->source));
 }
 
 SourcePtr memory_source(std::string name, std::string bytes) {

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "base/bytes.h"
 
@@ -44,8 +46,20 @@ class Source {
 
   /// Whether a read costs a request.
   virtual bool is_remote() const { return false; }
+  /// Whether a read may cost inflating far more than it asks for.
+  virtual bool is_compressed() const { return false; }
   /// For a source that is a part of another: about where it lies there.
   virtual const SourceRange* frame() const { return nullptr; }
+  /// Whether its bytes are exactly those of its frame.
+  virtual bool fills_frame() const { return false; }
+  /// The file that it is a part of, at any depth, or else itself.
+  const Source& outermost() const;
+
+  /// The start and the size of some bytes.
+  using Span = std::pair<std::uint64_t, std::uint64_t>;
+  /// For a source under one checksum, such as a member of a zip archive: the bytes that must still
+  /// be read before that is checked. Throws data_loss once the checksum is known to be wrong.
+  virtual std::vector<Span> unchecked() const { return {}; }
 
  private:
   /// The range is inside and not empty.
@@ -62,6 +76,12 @@ struct SourceRange {
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
 };
+
+/// About where these bytes lie in the outermost file.
+SourceRange in_outermost(SourceRange range);
+
+/// Whether the source, or one that it is a part of, has unchecked() bytes.
+bool has_unchecked_bytes(const Source& source);
 
 SourcePtr memory_source(std::string name, std::string bytes);
 

@@ -293,20 +293,18 @@ bool Segments::reads_sources() const {
 }
 
 void Segments::for_each_source(const std::function<void(const Source&)>& visit) const {
-  for (const SourceRange& range : copied_) visit(*range.source);
+  for (const SourceRange& range : copied_) visit(range.source->outermost());
   for (const Segment& segment : segments_) {
     const auto* bytes = std::get_if<TensorBytes>(&segment.content);
     if (bytes == nullptr) continue;
-    bytes->tensor.impl().for_each_extent([&](const Extent& extent) {
-      const Source& source = *extent.range.source;
-      visit(source.frame() != nullptr ? *source.frame()->source : source);
-    });
+    bytes->tensor.impl().for_each_extent(
+        [&](const Extent& extent) { visit(extent.range.source->outermost()); });
   }
 }
 
 void Segments::describe_layout(const Emit& take) const {
   const auto take_range = [&](const SourceRange& range) {
-    const SourceRange& part = range.source->frame() != nullptr ? *range.source->frame() : range;
+    const SourceRange part = in_outermost(range);
     take(bytes_of(formatted("{} {} {} {};", part.source->version(), part.source->size(),
                             part.offset, part.size)));
   };

@@ -83,7 +83,8 @@ void verify_slice(const TensorImpl& tensor, std::uint64_t bytes, Engine& engine)
 void verify_once(const Tensor& tensor, const JobOptions& job) {
   bool is_due = false;
   tensor.impl().for_each_extent([&](const Extent& extent) {
-    is_due |= extent.is_archive || (extent.checksum && !extent.has_passed());
+    is_due |= extent.is_archive || (extent.checksum && !extent.has_passed()) ||
+              has_unchecked_bytes(*extent.range.source);
   });
   if (is_due) verify_all({tensor}, job);
 }

@@ -17,7 +17,7 @@ thread_local const CancellationScope* innermost_scope = nullptr;
 Bytes Request::await() {
   while (true) {
     if (const std::optional<Bytes> bytes = wait(check_interval)) return *bytes;
-    if (innermost_scope != nullptr) innermost_scope->check_();
+    CancellationScope::check();
   }
 }
 
@@ -25,6 +25,10 @@ CancellationScope::CancellationScope(std::function<void()> check)
     : check_(std::move(check)), outer_(std::exchange(innermost_scope, this)) {}
 
 CancellationScope::~CancellationScope() { innermost_scope = outer_; }
+
+void CancellationScope::check() {
+  if (innermost_scope != nullptr) innermost_scope->check_();
+}
 
 void install_store(Store& store) { the_store = &store; }
 

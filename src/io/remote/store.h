@@ -41,7 +41,7 @@ class Request {
   virtual std::optional<Bytes> wait(std::chrono::milliseconds longest) = 0;
 };
 
-/// While one lives, this thread calls `check` whenever a store keeps it waiting.
+/// While one lives, this thread calls `check` whenever a store or a long read keeps it waiting.
 class CancellationScope {
  public:
   explicit CancellationScope(std::function<void()> check);
@@ -49,8 +49,10 @@ class CancellationScope {
   CancellationScope& operator=(const CancellationScope&) = delete;
   ~CancellationScope();
 
+  /// Calls the `check` of this thread's innermost scope, if it has one.
+  static void check();
+
  private:
-  friend class Request;
   std::function<void()> check_;
   const CancellationScope* outer_;
 };
