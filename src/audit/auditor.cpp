@@ -13,10 +13,10 @@ namespace {
 /// Every kind of check, for all jobs. docs/commands.md explains each.
 const std::vector<std::string>& check_kinds() {
   static const std::vector<std::string> kinds{
-      "cast",  "config",  "eviction", "gap",     "graph",      "replicas",
-      "run",   "tables",  "values",   "classes", "companion",  "features",
-      "ftrl",  "indices", "layer",    "match",   "optimizer",  "partitions",
-      "piece", "rows",    "setting",  "unused",  "vocabulary", "adapter",
+      "cast",   "config",  "eviction", "gap",        "graph",     "replicas",   "run",
+      "tables", "values",  "classes",  "companion",  "features",  "folded",     "layout",
+      "ftrl",   "indices", "layer",    "match",      "optimizer", "partitions", "piece",
+      "rows",   "setting", "unused",   "vocabulary", "adapter",
   };
   return kinds;
 }

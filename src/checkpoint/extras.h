@@ -12,6 +12,8 @@
 
 namespace tensorgraft {
 
+struct AutomaticNames;
+
 using ExtrasPtr = std::shared_ptr<const Extras>;
 
 /// A value that is no tensor, such as an epoch or a learning rate.
@@ -34,6 +36,9 @@ class Extras {
 
   /// Those that can be shown.
   virtual std::vector<OtherValue> values() const { return {}; }
+
+  /// Null unless Keras numbered the names of unnamed layers.
+  virtual const AutomaticNames* automatic_names() const { return nullptr; }
 
   /// The node under which a training checkpoint keeps the model, such as "state_dict"; or empty.
   virtual std::string weights_node() const { return {}; }
@@ -98,10 +103,12 @@ class UnreadValues final : public Extras {
   std::string weights_node_;
 };
 
-/// Of a live Keras model: the names to which Keras adds serial numbers, such as "dense" for
-/// `dense_3`. Those numbers count the layers of a whole process, and so differ between twins.
+/// Of a live Keras model, or a file of Keras 2: the names to which Keras adds serial numbers, such
+/// as "dense" for `dense_3`. Those numbers count the layers of a whole process, and so differ
+/// between twins.
 struct AutomaticNames final : Extras {
   std::vector<std::string> contents() const override { return {}; }
+  const AutomaticNames* automatic_names() const override { return this; }
 
   std::set<std::string, std::less<>> stems;
 };

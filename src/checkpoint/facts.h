@@ -42,7 +42,17 @@ struct Feature {
 
 /// What the indices of one axis stand for.
 struct Axis {
-  enum class Kind : std::uint8_t { unknown, tokens, classes, ids, hashed_ids, intervals, features };
+  /// `inputs` is the axis that a layer sums over, in a matrix whose name would not show that.
+  enum class Kind : std::uint8_t {
+    unknown,
+    tokens,
+    classes,
+    ids,
+    hashed_ids,
+    intervals,
+    features,
+    inputs
+  };
 
   Kind kind = Kind::unknown;
   /// For ids that are looked up by "mod": the number of parts. 0 when index `i` is id `i`.
@@ -84,6 +94,10 @@ struct Facts {
   bool length_is_data = false;
   /// The tensor is one rank's shard of a larger one.
   bool is_piece = false;
+  /// The tensor is part of a graph's code, as the sizes of a reshape are, and was never trained.
+  bool is_literal = false;
+  /// An exporter has multiplied the batch norm that follows the layer into its weights.
+  bool has_folded_norm = false;
   /// One for each axis, or empty when none is known.
   std::vector<Axis> axes{};
   /// For a slot: the value that it starts from, where that is not the usual one of its kind.
@@ -132,6 +146,11 @@ inline void set_relation(Entry& entry, Relation relation) {
 inline const Axis& axis_of(const Entry& entry, std::size_t index) {
   static const Axis unknown;
   return index < facts_of(entry).axes.size() ? facts_of(entry).axes[index] : unknown;
+}
+
+/// Whether the file says that a matrix has its inputs first, unlike the `weight` of torch's Linear.
+inline bool has_inputs_first(const Entry& entry) {
+  return axis_of(entry, 0).kind == Axis::Kind::inputs;
 }
 
 inline void set_axis(Entry& entry, std::size_t index, const Axis& axis) {

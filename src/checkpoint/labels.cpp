@@ -40,8 +40,8 @@ std::string numbered_label_key(const Entry& entry) {
                                      : Position(place_of(entry)).skeleton + variable_name(entry);
 }
 
-/// Whether no position of one can be compared with the other's: just one is a live variable, or
-/// lies in the flat list of an exported SavedModel.
+/// Whether no position of one can be compared with the other's: just one is a live variable, lies
+/// in a file of Keras' own, or lies in the flat list of an exported SavedModel.
 bool are_laid_out_differently(const Entry& a, const Entry& b) {
   const auto is_live = [](const Entry& entry) {
     return variable_path(entry.name) == entry.name && !is_positional(entry);
@@ -49,12 +49,19 @@ bool are_laid_out_differently(const Entry& a, const Entry& b) {
   const auto is_listed = [](const Entry& entry) {
     return parent_of(variable_path(place_of(entry)), '/').ends_with("variables");
   };
-  return is_live(a) != is_live(b) || is_listed(a) != is_listed(b);
+  const auto is_of_keras_file = [](const Entry& entry) { return contains(entry.name, "vars/"); };
+  return is_live(a) != is_live(b) || is_of_keras_file(a) != is_of_keras_file(b) ||
+         is_listed(a) != is_listed(b);
 }
 
 /// An edit that moves a weight drops its label, so the user's word goes before any label.
 std::string unlabelled_place_key(const Entry& entry) {
   return facts_of(entry).label.empty() ? place_of(entry) : "";
+}
+
+/// A table that nobody named is known by the input that it looks up.
+std::string input_key(const Entry& entry) {
+  return chosen_label(entry).empty() ? axis_of(entry, 0).input : "";
 }
 
 /// Null for a key that several weights have.
@@ -73,7 +80,7 @@ std::unordered_map<std::string, const Entry*> weights_by(const Key& key_of,
 std::multiset<std::string> keys_of(const Key& key_of, const Checkpoint& checkpoint) {
   std::multiset<std::string> keys;
   for (const Entry& entry : checkpoint.entries()) {
-    if (!facts_of(entry).label.empty()) keys.insert(key_of(entry));
+    if (entry.role == Role::weight && !facts_of(entry).label.empty()) keys.insert(key_of(entry));
   }
   return keys;
 }
@@ -215,6 +222,11 @@ Counterparts pair_renumbered(const Checkpoint& source, const Checkpoint& target,
   return pairs;
 }
 
+const AutomaticNames* automatic_names_of(const Checkpoint& checkpoint) {
+  const ExtrasPtr& extras = checkpoint.traits().extras;
+  return extras ? extras->automatic_names() : nullptr;
+}
+
 /// A layer with another name and other sizes is another layer, whatever its position.
 void unpair_other_layers(Counterparts& pairs) {
   const auto layer_of = [](const Entry* entry) { return parent_of(facts_of(*entry).label, '/'); };
@@ -226,6 +238,67 @@ void unpair_other_layers(Counterparts& pairs) {
   for (auto& [to, from] : pairs) {
     if (have_other_labels(*from, *to) && others.contains(layer_of(to))) from = nullptr;
   }
+}
+
+/// A live Keras model, unless it is functional, starts each path with its own name, which the
+/// labels of Keras' files leave out.
+Checkpoint without_model_name(const Checkpoint& live, const Checkpoint& other) {
+  const auto is_in_keras_file = [](const Entry& entry) {
+    return is_positional(entry) && contains(entry.name, "vars/");
+  };
+  if (automatic_names_of(live) == nullptr || live.entries().empty() ||
+      std::ranges::none_of(other.entries(), is_in_keras_file))
+    return live;
+  const std::string_view model = split(live.entries()[0].name, '/')[0];
+  const auto starts_with_model = [&](const Entry& entry) {
+    return without_serial(split(facts_of(entry).label, '/')[0]) == without_serial(model);
+  };
+  if (std::ranges::any_of(other.entries(), starts_with_model)) return live;
+  std::vector<Entry> entries(live.all_entries().begin(), live.all_entries().end());
+  std::unordered_set<std::string> names;
+  for (Entry& entry : entries) {
+    if (const auto rest = below(entry.name, model, '/'); rest && contains(*rest, "/"))
+      entry.name = std::string(*rest);
+    if (!names.insert(entry.name).second) return live;
+  }
+  return Checkpoint(std::move(entries), live.traits());
+}
+
+Counterparts counterparts_in(const Checkpoint& source, const Checkpoint& target) {
+  if (std::ranges::none_of(source.entries(), is_positional) &&
+      std::ranges::none_of(target.entries(), is_positional)) {
+    const AutomaticNames* names = automatic_names_of(target);
+    if (names == nullptr) names = automatic_names_of(source);
+    return names != nullptr ? pair_renumbered(source, target, *names) : Counterparts();
+  }
+  Counterparts pairs;
+  std::unordered_set<const Entry*> taken;
+  const auto pair_by = [&](const Key& source_key, const Key& target_key,
+                           bool across_layouts = false) {
+    const auto sources = weights_by(source_key, source);
+    for (const auto& [key, to] : weights_by(target_key, target)) {
+      const auto from = sources.find(key);
+      if (to == nullptr || from == sources.end() || from->second == nullptr) continue;
+      if (has_inputs_first(*to) != has_inputs_first(*from->second)) continue;
+      if (across_layouts && !are_laid_out_differently(*to, *from->second)) continue;
+      if (!pairs.contains(to) && taken.insert(from->second).second) pairs.emplace(to, from->second);
+    }
+  };
+  pair_by(unlabelled_place_key, place_of);
+  pair_by(label_key, label_key);
+  const std::multiset<std::string> old_keys = keys_of(numbered_label_key, source);
+  const std::multiset<std::string> new_keys = keys_of(numbered_label_key, target);
+  if (std::ranges::includes(old_keys, new_keys) || std::ranges::includes(new_keys, old_keys))
+    pair_by(numbered_label_key, numbered_label_key);
+  pair_by(input_key, input_key);
+  pair_unnamed_layers(source, target, pairs, taken);
+  pair_by(variable_name, variable_name, true);
+  pair_by(place_of, place_of);
+  unpair_other_layers(pairs);
+  for (const Entry& entry : target.entries()) {
+    if (taken.contains(source.find(entry.name))) pairs.emplace(&entry, nullptr);
+  }
+  return pairs;
 }
 
 }  // namespace
@@ -248,37 +321,14 @@ std::string chosen_label(const Entry& entry) {
 }
 
 Counterparts pair_by_labels(const Checkpoint& source, const Checkpoint& target) {
-  if (std::ranges::none_of(source.entries(), is_positional) &&
-      std::ranges::none_of(target.entries(), is_positional)) {
-    const auto* names = extras_of<AutomaticNames>(target);
-    if (names == nullptr) names = extras_of<AutomaticNames>(source);
-    return names != nullptr ? pair_renumbered(source, target, *names) : Counterparts();
-  }
-  Counterparts pairs;
-  std::unordered_set<const Entry*> taken;
-  const auto pair_by = [&](const Key& source_key, const Key& target_key,
-                           bool across_layouts = false) {
-    const auto sources = weights_by(source_key, source);
-    for (const auto& [key, to] : weights_by(target_key, target)) {
-      const auto from = sources.find(key);
-      if (to == nullptr || from == sources.end() || from->second == nullptr) continue;
-      if (across_layouts && !are_laid_out_differently(*to, *from->second)) continue;
-      if (!pairs.contains(to) && taken.insert(from->second).second) pairs.emplace(to, from->second);
-    }
+  const Checkpoint from = without_model_name(source, target);
+  const Checkpoint to = without_model_name(target, source);
+  const auto own = [](const Checkpoint& whole, const Checkpoint& copy, const Entry* entry) {
+    return entry != nullptr ? &whole.all_entries()[entry - copy.all_entries().data()] : nullptr;
   };
-  pair_by(unlabelled_place_key, place_of);
-  pair_by(label_key, label_key);
-  const std::multiset<std::string> old_keys = keys_of(numbered_label_key, source);
-  const std::multiset<std::string> new_keys = keys_of(numbered_label_key, target);
-  if (std::ranges::includes(old_keys, new_keys) || std::ranges::includes(new_keys, old_keys))
-    pair_by(numbered_label_key, numbered_label_key);
-  pair_unnamed_layers(source, target, pairs, taken);
-  pair_by(variable_name, variable_name, true);
-  pair_by(place_of, place_of);
-  unpair_other_layers(pairs);
-  for (const Entry& entry : target.entries()) {
-    if (taken.contains(source.find(entry.name))) pairs.emplace(&entry, nullptr);
-  }
+  Counterparts pairs;
+  for (const auto& [wanted, found] : counterparts_in(from, to))
+    pairs.emplace(own(target, to, wanted), own(source, from, found));
   return pairs;
 }
 

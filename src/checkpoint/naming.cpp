@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/format.h"
 #include "base/names.h"
 #include "base/text.h"
 
@@ -276,11 +277,24 @@ Position::Position(std::string_view name) {
     if (!number.empty() && (stem.empty() || stem.ends_with('-'))) {
       skeleton.append(stem).append("#/");
       indices.append(stem.empty() ? list : stem).append("/").append(number).append(",");
+    } else if (list == "layers" && !contains(name, ".")) {
+      // Keras' own files count the layers of each class, as `dense` and `dense_1`.
+      skeleton.append(without_serial(segment)).append("#/");
+      indices.append(segment).append(",");
     } else {
       skeleton.append(segment).append("/");
     }
     list = segment;
   }
+}
+
+std::vector<std::string> intervals_between(std::span<const float> boundaries) {
+  std::vector<std::string> intervals{".."};
+  for (const float boundary : boundaries) {
+    intervals.back() += formatted("{}", boundary);
+    intervals.push_back(formatted("{}..", boundary));
+  }
+  return intervals;
 }
 
 TablePart::TablePart(std::string_view name) : stem(name) {

@@ -140,6 +140,9 @@ struct FeatureColumn {
 };
 FeatureColumn feature_column_of(std::string_view name);
 
+/// The keys of an axis whose indices are the intervals that the boundaries part: `..0`, `0..`.
+std::vector<std::string> intervals_between(std::span<const float> boundaries);
+
 /// The separator that most of the names use.
 char separator_in(std::span<const Entry> entries);
 

@@ -17,8 +17,8 @@ namespace {
 constexpr std::array role_names{"weight", "slot", "optimizer", "step", "bookkeeping"};
 constexpr std::array relation_names{"none",    "slot",   "average", "scale",
                                     "adapter", "factor", "keys"};
-constexpr std::array axis_names{"unknown",    "tokens",    "classes", "ids",
-                                "hashed_ids", "intervals", "features"};
+constexpr std::array axis_names{"unknown",    "tokens",    "classes",  "ids",
+                                "hashed_ids", "intervals", "features", "inputs"};
 
 template <typename Enum>
 Enum parse_name(const Json& name, std::span<const char* const> names) {
@@ -80,6 +80,8 @@ void write_object(JsonWriter& json, const Facts& facts) {
     json.key("relation").string(relation_names.at(static_cast<std::size_t>(facts.relation)));
   if (facts.length_is_data) json.key("length_is_data").boolean(true);
   if (facts.is_piece) json.key("is_piece").boolean(true);
+  if (facts.is_literal) json.key("is_literal").boolean(true);
+  if (facts.has_folded_norm) json.key("has_folded_norm").boolean(true);
   if (!facts.axes.empty()) {
     json.key("axes").begin_array();
     for (const Axis& axis : facts.axes) write_axis(json, axis);
@@ -99,6 +101,8 @@ Facts read_object(const Json& object) {
     facts.relation = parse_name<Relation>(*name, relation_names);
   if (const Json* flag = object.find("length_is_data")) facts.length_is_data = flag->boolean();
   if (const Json* flag = object.find("is_piece")) facts.is_piece = flag->boolean();
+  if (const Json* flag = object.find("is_literal")) facts.is_literal = flag->boolean();
+  if (const Json* flag = object.find("has_folded_norm")) facts.has_folded_norm = flag->boolean();
   if (const Json* axes = object.find("axes")) {
     for (const Json& axis : axes->array()) facts.axes.push_back(read_axis(axis));
   }

@@ -26,7 +26,11 @@ void carry_label(Entry& entry, const std::string* name, const NameChange& change
     return forget_label(entry);
   if (!place) return;
   change_facts(entry, [&](Facts& facts) {
-    if (is_moved(old_place, *place)) facts.label.clear();
+    if (facts.label == old_place) {
+      facts.label = *place;
+    } else if (is_moved(old_place, *place)) {
+      facts.label.clear();
+    }
     facts.place = *place;
   });
 }

@@ -6,12 +6,11 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "codec/protobuf_stream.h"
 #include "codec/text_file.h"
 
 namespace tensorgraft {
 namespace {
-
-using namespace std::string_view_literals;
 
 /// The rest of the text after `opener`, up to `closer`.
 std::string_view between(std::string_view text, std::string_view opener, char closer) {
@@ -74,26 +73,55 @@ constexpr auto archives = std::to_array<Signature>({
     {257, "ustar", "tar", "tar -xf"},
 });
 
-constexpr std::string_view load_and_save = "Load it with its own library, and save the arrays";
+constexpr std::string_view use_original = "Use the checkpoint that it was made from";
+constexpr std::string_view convert_to_gguf =
+    "Convert it to GGUF, or use the checkpoint that it was made from";
+constexpr std::string_view core_ml = "a Core ML model";
 constexpr auto foreign_formats = std::to_array<Signature>({
-    {0, "\x89HDF\r\n\x1a\n", "an HDF5 file, as Keras writes",
-     "Load it with Keras or h5py, and save the arrays"},
-    {4, "TFL3", "a TensorFlow Lite model", "Use the checkpoint that it was made from"},
-    {0, "\x80\x02", "a pickle that torch.save did not write", load_and_save},
-    {0, "\x80\x03", "a pickle that torch.save did not write", load_and_save},
-    {0, "\x80\x04\x95", "a pickle that torch.save did not write", load_and_save},
-    {0, "\x80\x05\x95", "a pickle that torch.save did not write", load_and_save},
+    {4, "TFL3", "a TensorFlow Lite model", use_original},
+    {4, "ORTM", "a model in ONNX Runtime's own format", "Use the .onnx file that it was made from"},
+    {4, "ET12", "an ExecuTorch program", use_original},
+    {0, "lmgg", "a ggml model", convert_to_gguf},
+    {0, "fmgg", "a ggml model", convert_to_gguf},
+    {0, "tjgg", "a ggml model", convert_to_gguf},
+    {0, "algg", "a ggml adapter", convert_to_gguf},
 });
 
 Error not_read(std::string_view name, std::string_view advice) {
   return unimplemented("this is {}, which tensorgraft does not read. {}", name, advice);
 }
 
-/// ONNX has no magic number. A model starts with its small IR version, and then its producer, its
-/// domain, its own version, a doc string or its graph.
-bool is_onnx(std::string_view head) {
-  return head.size() > 3 && head[0] == 0x08 && head[1] >= 3 && head[1] < 0x20 &&
-         contains("\x12\x1a\x22\x28\x32\x3a"sv, head.substr(2, 1));
+/// The numbers of the first fields of a protobuf message, as far as its first bytes show them.
+/// Those of varints are negative.
+std::vector<std::int64_t> first_fields(const Candidate& file) {
+  std::vector<std::int64_t> numbers;
+  Cursor head({memory_source("", file.head), 0, file.head.size()});
+  try {
+    while (numbers.size() < 8) {
+      const protobuf::Field field = protobuf::read_field(head, file.file->size());
+      const auto number = static_cast<std::int64_t>(field.number);
+      numbers.push_back(field.wire == protobuf::delimited ? number : -number);
+      head.skip(field.size());
+    }
+  } catch (const Error&) {
+    return numbers;
+  }
+  return numbers;
+}
+
+/// Neither has a magic number. Core ML starts with its version and its description, and Caffe with
+/// a name, perhaps some inputs, and its layers, which were field 2 and are now field 100.
+std::optional<Error> as_other_protobuf(const Candidate& file) {
+  const std::vector<std::int64_t> fields = first_fields(file);
+  if (fields.size() > 1 && fields[0] == -1 && fields[1] == 2)
+    return not_read(core_ml, use_original);
+  const auto layers = std::ranges::find_if_not(fields, [](std::int64_t one) {
+    return one == 1 || one == 3 || one == -4 || one == -5 || one == 8;
+  });
+  if (layers != fields.end() &&
+      (*layers == 100 || (*layers == 2 && file.path.name().ends_with(".caffemodel"))))
+    return not_read("a Caffe model", "Load it with Caffe or OpenCV, and save the arrays");
+  return std::nullopt;
 }
 
 std::optional<Error> as_other_format(const Candidate& file) {
@@ -102,14 +130,10 @@ std::optional<Error> as_other_format(const Candidate& file) {
     return data_loss("this is a {} archive. Unpack it first, with `{}`", archive.name,
                      archive.advice);
   }
-  // The start of a legacy torch file is a pickle too.
-  constexpr std::size_t telling_bytes = 16;
-  if (file.head.size() < telling_bytes) return std::nullopt;
   for (const Signature& format : foreign_formats) {
     if (format.matches(file.head)) return not_read(format.name, format.advice);
   }
-  if (is_onnx(file.head)) return not_read("an ONNX model", load_and_save);
-  return std::nullopt;
+  return as_other_protobuf(file);
 }
 
 std::optional<Error> as_failed_download(const Candidate& file) {
@@ -119,9 +143,9 @@ std::optional<Error> as_failed_download(const Candidate& file) {
 }
 
 Error without_checkpoint(const Path& directory) {
-  for (const char* mark : {"_CHECKPOINT_METADATA", "_METADATA", "manifest.ocdbt"}) {
-    if (directory.child(mark).exists()) return not_read("an Orbax checkpoint", load_and_save);
-  }
+  if (directory.child("Data/com.apple.CoreML").exists() ||
+      directory.child("coremldata.bin").exists())
+    return not_read(core_ml, use_original);
   for (const std::string& name : directory.list()) {
     if (name.starts_with('.') || !directory.child(name).is_file()) continue;
     const Candidate file(directory.child(name));

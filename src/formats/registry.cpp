@@ -1,8 +1,10 @@
 #include <array>
 
 #include "formats/gguf/gguf.h"
+#include "formats/hdf5/hdf5.h"
 #include "formats/huggingface/huggingface.h"
 #include "formats/numpy/numpy.h"
+#include "formats/onnx/onnx.h"
 #include "formats/reader.h"
 #include "formats/safetensors/safetensors.h"
 #include "formats/spec/spec.h"
@@ -14,6 +16,7 @@ namespace tensorgraft {
 
 std::span<const FormatReader> format_readers() {
   static const std::array readers{
+      hdf5::reader(),
       huggingface::reader(),
       tensorflow::reader(),
       torch::dcp_reader(),
@@ -26,14 +29,18 @@ std::span<const FormatReader> format_readers() {
       safetensors::reader(),
       spec::reader(),
       tensorflow::meta_reader(),
+      onnx::reader(),
+      tensorflow::frozen_reader(),
   };
   return readers;
 }
 
 std::span<const FormatWriter> format_writers() {
   // The first is also the output for formats that are only read.
-  static const std::array writers{safetensors::writer(), tensorflow::writer(), torch::writer(),
-                                  numpy::npz_writer(), torch::dcp_writer()};
+  static const std::array writers{
+      safetensors::writer(), tensorflow::writer(), torch::writer(),
+      numpy::npz_writer(),   torch::dcp_writer(),  hdf5::keras_writer(),
+      hdf5::plain_writer(),  onnx::writer(),       tensorflow::frozen_writer()};
   return writers;
 }
 

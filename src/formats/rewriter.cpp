@@ -12,7 +12,8 @@ namespace {
 /// The content of a patched file, from first byte to last. Kept bytes are tensors too, so that
 /// they are copied in parallel, and pass the ledger.
 std::vector<Patch> with_kept_bytes(const SourcePtr& file, std::vector<Patch> patches) {
-  std::ranges::stable_sort(patches, {}, &Patch::offset);
+  std::ranges::stable_sort(patches, {},
+                           [](const Patch& one) { return std::pair(one.offset, one.size); });
   std::vector<Patch> parts;
   std::uint64_t position = 0;
   const auto keep_until = [&](std::uint64_t end) {
@@ -41,7 +42,9 @@ Destination destination_of_copy(const Path& path, const Checkpoint& checkpoint,
   if (options.shard_size > 0)
     throw invalid_argument("a copy keeps the files of its original; leave --shard-size out");
   if (!path.means_directory()) return {path.parent(), path.name()};
-  return {path, "model" + original_of(checkpoint).extension()};
+  return {.directory = path,
+          .name = "model" + original_of(checkpoint).extension(),
+          .stands_for_directory = true};
 }
 
 WritePlan plan_of_copy(const Checkpoint& checkpoint, const Destination& destination,
@@ -89,6 +92,10 @@ void add_patched(zip::Writer& archive, Segments& out, std::string name, const So
 
 Original::Original(std::span<const Entry> entries) : entries_(entries.begin(), entries.end()) {}
 
+const Entry& Original::as_opened(std::string_view name) const {
+  return *std::ranges::find(entries_, name, &Entry::name);
+}
+
 std::vector<const Entry*> Original::changed_in(const Checkpoint& checkpoint) const {
   const auto refusal = [&](const std::string& difference) {
     return invalid_argument(
@@ -110,6 +117,18 @@ std::vector<const Entry*> Original::changed_in(const Checkpoint& checkpoint) con
   if (const std::size_t count = checkpoint.all_entries().size(); count > entries_.size())
     throw refusal("the edits have added " + counted(count - entries_.size(), "tensor"));
   return changed;
+}
+
+Checkpoint with_merged_weights_apart(const Checkpoint& target) {
+  if (extras_of<Original>(target) == nullptr ||
+      target.entries().size() == target.all_entries().size())
+    return target;
+  std::vector<Entry> entries(target.all_entries().begin(), target.all_entries().end());
+  for (Entry& entry : entries) {
+    entry.implied = false;
+    entry.tie = 0;
+  }
+  return Checkpoint(std::move(entries), target.traits());
 }
 
 FormatWriter rewriter(std::string_view name, std::vector<std::string_view> extensions) {

@@ -38,7 +38,8 @@ void add_patched(zip::Writer& archive, Segments& out, std::string name, const So
 /// The extras of a file that can be written again with other values.
 class Original : public Extras {
  public:
-  /// `entries` are the file's own, as its reader gives them.
+  /// `entries` are the file's own, as its reader gives them. An implied one is a weight that was
+  /// merged with an equal one, and that a copy can store apart.
   explicit Original(std::span<const Entry> entries);
 
   /// What the file's name ends in, such as ".onnx".
@@ -52,9 +53,15 @@ class Original : public Extras {
   /// has just the file's names, dtypes and shapes.
   std::vector<const Entry*> changed_in(const Checkpoint& checkpoint) const;
 
+ protected:
+  const Entry& as_opened(std::string_view name) const;
+
  private:
   std::vector<Entry> entries_;
 };
+
+/// A target whose merged weights are tensors of their own, since a graft gives each other values.
+Checkpoint with_merged_weights_apart(const Checkpoint& target);
 
 /// The writer of a format whose reader gives an Original. `name` is that reader's Traits::format.
 FormatWriter rewriter(std::string_view name, std::vector<std::string_view> extensions);

@@ -15,6 +15,7 @@
 #include "edit/adapters/adapter.h"
 #include "formats/folder_weights.h"
 #include "formats/neighbours.h"
+#include "formats/rewriter.h"
 #include "graft/advice/advice.h"
 #include "graft/advice/preparation.h"
 #include "graft/checks/checks.h"
@@ -92,7 +93,7 @@ double coverage_of(const Plan& plan, const Checkpoint& result) {
   for (const Decision* decision : plan.listed) {
     const Entry& target = *decision->target;
     if (target.role != Role::weight || repeats_a_tie(plan.target, target) ||
-        decision->cause == Cause::random_state_absent)
+        decision->cause == Cause::random_state_absent || facts_of(target).is_literal)
       continue;
     if (!decision->takes_source()) {
       // The rows that a key-value table loses count, though it is empty in the target.
@@ -215,7 +216,7 @@ struct Graft::State {
 
 Graft::Graft(const Checkpoint& source, const Checkpoint& target, const GraftOptions& options) {
   const Checkpoint from = with_config_beside(with_float4_spelling(fully_described(source), target));
-  const Checkpoint to = with_config_beside(fully_described(target));
+  const Checkpoint to = with_config_beside(with_merged_weights_apart(fully_described(target)));
   GraftOptions own = for_saved_adapter(from, to, rooted_for_live_target(from, to, options));
   own.infer_edits |= is_renamed_in_memory(from, to, own);
   state_ = std::make_shared<const State>(from, to, prepared_for_auto(from, to, own));

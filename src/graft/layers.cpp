@@ -88,7 +88,8 @@ const Layer* Layers::layer_of(const Entry& entry) const {
 
 std::string_view Layers::path_of(const Entry& entry) const {
   const std::string& label = facts_of(entry).label;
-  if (!label.empty()) return contains(label, "/") ? parent_of(label, '/') : label;
+  if (!label.empty() && label != facts_of(entry).place)
+    return contains(label, "/") ? parent_of(label, '/') : label;
   const Layer* layer = layer_of(entry);
   return layer != nullptr ? layer->path : entry.name;
 }

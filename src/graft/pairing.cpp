@@ -9,6 +9,7 @@
 #include "checkpoint/lookup.h"
 #include "checkpoint/naming.h"
 #include "checkpoint/optimizer_link.h"
+#include "graft/globs.h"
 #include "graft/key_value.h"
 #include "graft/name_map.h"
 #include "tensor/quantization.h"
@@ -24,9 +25,10 @@ void keep(Decision& decision, Cause cause, std::string flag = {}) {
   decision.flag = std::move(flag);
 }
 
-/// Such a tensor says how the new model's table is cut into parts.
+/// Such a tensor is a number in the new model's graph, or says how its table is cut into parts.
 bool describes_its_model(const Entry& entry) {
-  return entry.name.ends_with("_output_segments_tensor") || entry.name.ends_with(side_table_mark);
+  return facts_of(entry).is_literal || entry.name.ends_with("_output_segments_tensor") ||
+         entry.name.ends_with(side_table_mark);
 }
 
 /// Marks entries of one checkpoint, and with each all that are tied to it.
@@ -84,7 +86,8 @@ void Pairing::pair_weights() {
       pair_weight(decision);
   }
   for (const Entry& entry : plan_.source.entries()) {
-    if (entry.role == Role::weight && leader_of(entry).empty() && !placed.has(entry))
+    if (entry.role == Role::weight && leader_of(entry).empty() && !placed.has(entry) &&
+        !facts_of(entry).is_literal)
       plan_.unplaced.push_back(&entry);
   }
 }
@@ -106,6 +109,46 @@ void Pairing::pair_followers() {
         decision.target->variable.empty() && TableColumn::parse(decision.target->name);
     is_table || has_no_model ? pair_slot_by_name(decision) : pair_slot(decision);
   }
+  pair_unassigned_slots();
+}
+
+/// A file may give a slot's kind but not say to which of several weights of one shape it belongs.
+/// That does not matter if each of those weights comes over as it is, from its own place.
+void Pairing::pair_unassigned_slots() const {
+  const auto is_unassigned = [](const Entry& entry) {
+    return entry.role == Role::slot && entry.variable.empty() && !entry.slot.empty();
+  };
+  std::map<std::pair<Shape, std::string_view>,
+           std::pair<std::vector<const Entry*>, std::vector<Decision*>>>
+      groups;
+  for (Decision& decision : plan_.decisions) {
+    const Entry& target = *decision.target;
+    if (decision.cause == Cause::variable_uncertain && is_unassigned(target))
+      groups[{target.tensor.shape(), target.slot}].second.push_back(&decision);
+  }
+  if (groups.empty()) return;
+  for (const Entry& entry : plan_.source.entries()) {
+    if (is_unassigned(entry)) groups[{entry.tensor.shape(), entry.slot}].first.push_back(&entry);
+  }
+  std::set<Shape> changed;
+  for (const Entry* entry : plan_.unplaced) changed.insert(entry->tensor.shape());
+  for (const Decision& decision : plan_.decisions) {
+    const Entry& target = *decision.target;
+    if (target.role != Role::weight ||
+        (decision.status == GraftStatus::restored && !decision.source->lineage &&
+         decision.source->origin == target.name))
+      continue;
+    changed.insert(target.tensor.shape());
+    if (decision.counterpart != nullptr) changed.insert(decision.counterpart->tensor.shape());
+  }
+  for (const auto& [key, sides] : groups) {
+    if (changed.contains(key.first) || sides.first.size() != sides.second.size()) continue;
+    for (std::size_t i = 0; Decision* decision : sides.second) {
+      decision->cause = Cause::none;
+      decision->source = sides.first[i++];
+      decision->settle();
+    }
+  }
 }
 
 void Pairing::pair_counters() {
@@ -125,9 +168,11 @@ void Pairing::pair_counters() {
     if (target.role != Role::optimizer || keep_if_excluded(decision)) continue;
     if (!restores_slots && keep_if_not_selected(decision)) continue;
     const Entry* source = source_by_name(target);
-    if (source == nullptr) {
+    // A counter that goes by its position may be something else on the other side.
+    if (source == nullptr || (!facts_of(target).label.empty() && source->role != Role::optimizer)) {
       keep(decision, Cause::optimizer_state_absent);
-    } else if (names_hyperparameter(target.name) && !options_.resume && !map_.contains(&target)) {
+    } else if (names_hyperparameter(shown_name(target)) && !options_.resume &&
+               !map_.contains(&target)) {
       keep(decision, Cause::hyperparameter);
     } else if (has_slots && !restores_slots && !map_.contains(&target)) {
       // Adam's step count with fresh moments would skip the bias correction that they need.
@@ -153,7 +198,8 @@ void Pairing::list_unused() {
     if (decision->takes_source()) used.add(source);
   }
   for (const Entry& entry : plan_.source.entries()) {
-    if (!is_bookkeeping(entry) && !used.has(entry)) plan_.unused.push_back(&entry);
+    if (!is_bookkeeping(entry) && !facts_of(entry).is_literal && !used.has(entry))
+      plan_.unused.push_back(&entry);
   }
 }
 

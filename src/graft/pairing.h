@@ -41,6 +41,7 @@ class Pairing {
   void pair_tied_name(Decision& decision) const;
   void pair_average(Decision& decision) const;
   void pair_slot(Decision& decision) const;
+  void pair_unassigned_slots() const;
   void pair_slot_by_name(Decision& decision) const;
 
   Plan& plan_;

@@ -4,6 +4,7 @@
 
 #include "checkpoint/lookup.h"
 #include "graft/attachments.h"
+#include "graft/exported.h"
 #include "graft/fill.h"
 #include "graft/ftrl.h"
 #include "graft/indices/indices.h"
@@ -15,7 +16,7 @@ namespace tensorgraft {
 Plan::Plan(Checkpoint unedited_source, const Checkpoint& edited, Checkpoint into,
            const GraftOptions& options)
     : unedited(std::move(unedited_source)),
-      source(with_tables_spread(edited, into, options)),
+      source(with_matrices_oriented(with_tables_spread(edited, into, options), into)),
       target(std::move(into)) {
   decisions.reserve(target.all_entries().size());
   for (const Entry& entry : target.all_entries()) {
@@ -34,6 +35,7 @@ Plan::Plan(Checkpoint unedited_source, const Checkpoint& edited, Checkpoint into
   move_partitioned_ids(*this, options);
   doubt_leading_indices(*this);
   doubt_unspread_tables(*this);
+  doubt_exported_weights(*this);
   for (Decision* weight : weights) weight->settle();
   choose_fills(*this);
 

@@ -50,12 +50,14 @@ const FormatWriter& choose_writer(const Checkpoint& checkpoint, const Path& path
     throw invalid_argument("cannot write the format {}; choose from {}", in_quotes(requested),
                            joined(names, ", "));
   }
-  for (const FormatWriter& writer : writers) {
-    for (const std::string_view extension : writer.extensions) {
-      if (lowercase(path.name()).ends_with(extension)) return writer;
-    }
-  }
+  const auto has_extension = [name = lowercase(path.name())](const FormatWriter& writer) {
+    return std::ranges::any_of(writer.extensions,
+                               [&](std::string_view one) { return name.ends_with(one); });
+  };
   const auto own = std::ranges::find(writers, checkpoint.traits().format, &FormatWriter::name);
+  if (own != writers.end() && has_extension(*own)) return *own;
+  if (const auto named = std::ranges::find_if(writers, has_extension); named != writers.end())
+    return *named;
   // A graft into a spec has its source's format, but none of that file.
   const bool keeps_own = own != writers.end() &&
                          (!own->needs_original || extras_of<Original>(checkpoint) != nullptr) &&

@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 
+#include "base/disjoint_sets.h"
 #include "base/format.h"
 #include "base/names.h"
 #include "base/text.h"
@@ -101,15 +102,16 @@ class FeatureFinder {
       if (found || !keeps_last_axis(node.op)) continue;
       for (const Graph::Output& input : node.inputs) {
         if (input.width() == width || is_variable_of_width(input, width))
-          join(dimension_of({&node}), dimension_of(input));
+          sets_.join(dimension_of({&node}), dimension_of(input));
       }
     }
-    for (Join& found : joins) joins_.emplace(root_of(dimension_of({found.node})), std::move(found));
+    for (Join& found : joins)
+      joins_.emplace(sets_.root_of(dimension_of({found.node})), std::move(found));
   }
 
   void describe() {
     for (const auto& [entry, axis] : variable_axes_) {
-      const auto found = joins_.find(root_of(number_of(entry, axis)));
+      const auto found = joins_.find(sets_.root_of(number_of(entry, axis)));
       if (found == joins_.end() || axis_of(*entry, axis).has_ids()) continue;
       const auto [known, is_new] = features_.try_emplace(found->second.node);
       if (is_new) add_features(found->second, deepest_nesting, known->second);
@@ -132,13 +134,14 @@ class FeatureFinder {
     std::size_t outputs = kernel->tensor.shape().size() - 1;
     std::size_t inputs = outputs - 1;
     if (node.transposes_b) std::swap(inputs, outputs);
-    if (node.input(0) != nullptr) join(dimension_of(node.inputs[0]), dimension_of(*kernel, inputs));
-    join(dimension_of({&node}), dimension_of(*kernel, outputs));
+    if (node.input(0) != nullptr)
+      sets_.join(dimension_of(node.inputs[0]), dimension_of(*kernel, inputs));
+    sets_.join(dimension_of({&node}), dimension_of(*kernel, outputs));
   }
 
   std::size_t number_of(const void* owner, std::size_t index) {
-    const auto [found, is_new] = numbers_.try_emplace({owner, index}, parents_.size());
-    if (is_new) parents_.push_back(found->second);
+    const auto [found, is_new] = numbers_.try_emplace({owner, index});
+    if (is_new) found->second = sets_.add();
     return found->second;
   }
 
@@ -154,23 +157,13 @@ class FeatureFinder {
     return number_of(output.node, keeps_last_axis(output.node->op) ? 0 : output.index);
   }
 
-  std::size_t root_of(std::size_t dimension) {
-    while (parents_[dimension] != dimension)
-      dimension = parents_[dimension] = parents_[parents_[dimension]];
-    return dimension;
-  }
-
-  void join(std::size_t a, std::size_t b) {
-    const std::size_t root = root_of(a);
-    parents_[root_of(b)] = root;
-  }
-
   void add_features(const Join& join, int depth, std::vector<Feature>& features) {
     std::map<std::size_t, int> uses;
-    for (const auto& [part, width] : join.parts_and_widths) ++uses[root_of(dimension_of(part))];
+    for (const auto& [part, width] : join.parts_and_widths)
+      ++uses[sets_.root_of(dimension_of(part))];
     for (const auto& [part, width] : join.parts_and_widths) {
       if (features.size() >= most_features) return;
-      const std::size_t dimension = root_of(dimension_of(part));
+      const std::size_t dimension = sets_.root_of(dimension_of(part));
       const auto inner = width == part.width() ? joins_.find(dimension) : joins_.end();
       if (inner != joins_.end() && &inner->second != &join && depth > 0) {
         add_features(inner->second, depth - 1, features);
@@ -213,7 +206,7 @@ class FeatureFinder {
   const GraphIndex& index_;
   /// The axes, as disjoint sets.
   std::map<std::pair<const void*, std::size_t>, std::size_t> numbers_;
-  std::vector<std::size_t> parents_;
+  DisjointSets sets_;
   std::vector<std::pair<Entry*, std::size_t>> variable_axes_;
   /// By the root of their set.
   std::unordered_map<std::size_t, Join> joins_;

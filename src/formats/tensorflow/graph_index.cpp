@@ -15,15 +15,6 @@ constexpr int most_passing_ops = 64;
 
 bool is_token_lookup(const Graph::Node& node) { return node.op.starts_with("LookupTableFind"); }
 
-std::vector<std::string> intervals_between(std::span<const float> boundaries) {
-  std::vector<std::string> intervals{".."};
-  for (const float boundary : boundaries) {
-    intervals.back() += formatted("{}", boundary);
-    intervals.push_back(formatted("{}..", boundary));
-  }
-  return intervals;
-}
-
 }  // namespace
 
 bool is_passing_op(std::string_view op) {

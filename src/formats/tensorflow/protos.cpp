@@ -79,6 +79,26 @@ std::optional<int> number_of(DType dtype) {
   return found == dtypes.end() ? std::nullopt : std::optional(found->first);
 }
 
+protobuf::NumberField value_field(DType dtype) {
+  using enum protobuf::WireType;
+  switch (dtype) {
+    case DType::float32: return {5, fixed32};
+    case DType::float64: return {6, fixed64};
+    case DType::string: return {8, delimited};
+    case DType::complex64: return {9, fixed32};
+    case DType::int64: return {10, varint};
+    case DType::boolean: return {11, varint};
+    case DType::complex128: return {12, fixed64};
+    case DType::float16:
+    case DType::bfloat16: return {13, varint};
+    case DType::uint32: return {16, varint};
+    case DType::uint64: return {17, varint};
+    default:
+      if (info(dtype).kind == DTypeKind::integer) return {7, varint};
+      throw unimplemented("{} cannot be read from a list of values", name_of(dtype));
+  }
+}
+
 Shape parse_shape(std::string_view message) {
   Shape shape;
   // An axis takes four bytes or more, unless it is empty.

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "codec/protobuf_stream.h"
 #include "tensorgraft/checkpoint.h"
 
 // The messages that V1, V2 and graphs share.
@@ -14,6 +15,10 @@ namespace tensorgraft::tensorflow {
 /// From a DataType value; a graph's reference types count as their base. A newer one is unknown.
 DType dtype_from_number(std::int64_t number);
 std::optional<int> number_of(DType dtype);
+
+/// Where a TensorProto lists the values of a dtype. A complex number is two values. Throws
+/// unimplemented for a dtype that has no such field.
+protobuf::NumberField value_field(DType dtype);
 
 /// TensorShapeProto.
 Shape parse_shape(std::string_view message);

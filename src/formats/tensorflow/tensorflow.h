@@ -24,6 +24,9 @@ FormatReader reader();
 FormatReader meta_reader();
 /// V2 bundles.
 FormatWriter writer();
+/// GraphDefs whose weights are constants.
+FormatReader frozen_reader();
+FormatWriter frozen_writer();
 
 /// What a TensorFlow checkpoint has besides its tensors.
 struct TensorFlowExtras final : Extras {

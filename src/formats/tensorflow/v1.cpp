@@ -14,49 +14,15 @@
 namespace tensorgraft::tensorflow {
 namespace {
 
-enum WireType : std::uint8_t { varint = 0, fixed64 = 1, delimited = 2, fixed32 = 5 };
-
-/// Where a TensorProto keeps the values of a dtype. A complex number is two values.
-struct ValueField {
-  std::uint64_t number;
-  WireType wire;
-};
-
-ValueField value_field(DType dtype) {
-  switch (dtype) {
-    case DType::float32: return {5, fixed32};
-    case DType::float64: return {6, fixed64};
-    case DType::string: return {8, delimited};
-    case DType::complex64: return {9, fixed32};
-    case DType::int64: return {10, varint};
-    case DType::boolean: return {11, varint};
-    case DType::complex128: return {12, fixed64};
-    case DType::float16:
-    case DType::bfloat16: return {13, varint};
-    case DType::uint32: return {16, varint};
-    case DType::uint64: return {17, varint};
-    default:
-      if (info(dtype).kind == DTypeKind::integer) return {7, varint};
-      throw unimplemented("{} cannot be read from a V1 checkpoint", name_of(dtype));
-  }
-}
-
-/// Skips to just after the next tag of a field, and tells its wire type. A slice may be 2 GiB, too
-/// much for a parser that wants the message in memory.
+/// Skips to the payload of the next field with that number, and tells its size.
 std::uint64_t seek_field(Cursor& message, std::uint64_t number) {
-  for (;;) {
-    if (message.remaining() == 0) throw data_loss("it holds fewer values than its shape says");
-    const std::uint64_t tag = message.varint();
-    const std::uint64_t wire = tag & 7;
-    if (tag >> 3 == number) return wire;
-    if (wire == varint) {
-      message.varint();
-    } else if (wire == delimited) {
-      message.skip(message.varint());
-    } else {
-      message.skip(wire == fixed64 ? 8 : 4);
-    }
+  while (message.remaining() > 0) {
+    const protobuf::Field field =
+        protobuf::read_field(message, message.position() + message.remaining());
+    if (field.number == number) return field.size();
+    message.skip(field.size());
   }
+  throw data_loss("it holds fewer values than its shape says");
 }
 
 struct StoredSlice {
@@ -68,60 +34,10 @@ struct StoredSlice {
     const std::optional<SourceRange> value = table->find(key);
     if (!value) throw data_loss("the file lists it, but holds no values for it");
     Cursor cursor(*value);
-    for (const std::uint64_t nested : {2, 3}) {
-      seek_field(cursor, nested);
-      cursor = Cursor(cursor.range(cursor.varint()));
-    }
+    for (const std::uint64_t nested : {2, 3})
+      cursor = Cursor(cursor.range(seek_field(cursor, nested)));
     return cursor;
   }
-};
-
-class NumberDecoder final : public Decoder {
- public:
-  NumberDecoder(Cursor message, DType dtype)
-      : message_(std::move(message)), field_(value_field(dtype)), width_(info(dtype).cell_bytes) {}
-
-  void next(MutableBytes out) override {
-    while (!out.empty()) {
-      if (message_.position() >= run_end_) start_run();
-      out = out.subspan(field_.wire == varint ? decode_varints(out) : copy_fixed(out));
-    }
-  }
-
- private:
-  /// A run is a packed field, or one value that is not packed.
-  void start_run() {
-    const std::uint64_t wire = seek_field(message_, field_.number);
-    std::uint64_t size = wire == fixed64 ? 8 : 4;
-    if (wire == varint) size = 1;
-    if (wire == delimited) size = message_.varint();
-    if ((wire != delimited && wire != field_.wire) || size > message_.remaining()) {
-      throw data_loss("its values are malformed");
-    }
-    run_end_ = message_.position() + size;
-  }
-
-  std::size_t decode_varints(MutableBytes out) {
-    std::size_t filled = 0;
-    for (; filled < out.size() && message_.position() < run_end_; filled += width_) {
-      const std::uint64_t value = message_.varint();
-      std::memcpy(&out[filled], &value, width_);
-    }
-    return filled;
-  }
-
-  std::size_t copy_fixed(MutableBytes out) {
-    const std::size_t size = std::min({out.size(), run_end_ - message_.position(), step_bytes});
-    std::memcpy(out.data(), message_.take(size).data(), size);
-    return size;
-  }
-
-  static constexpr std::size_t step_bytes = 256 << 10;
-
-  Cursor message_;
-  ValueField field_;
-  std::size_t width_;
-  std::uint64_t run_end_ = 0;
 };
 
 class V1Strings final : public TensorImpl {
@@ -146,8 +62,7 @@ class V1Strings final : public TensorImpl {
     std::string_view next() override {
       try {
         if (!message_) message_ = tensor_.slice_.open();
-        seek_field(*message_, value_field(DType::string).number);
-        return message_->take(message_->varint());
+        return message_->take(seek_field(*message_, value_field(DType::string).number));
       } catch (Error& error) {
         error.in_tensor(tensor_.name_).in_file(tensor_.slice_.table->source()->name());
         throw;
@@ -165,13 +80,16 @@ class V1Strings final : public TensorImpl {
 
 Tensor tensor_of(DType dtype, const Shape& shape, const StoredSlice& slice,
                  const std::string& name) {
-  if (value_field(dtype).wire == delimited) return make_tensor<V1Strings>(shape, slice, name);
-  return stored(
-      dtype, shape,
-      std::make_shared<const Extent>(
-          Extent{.range = {slice.table->source(), 0, Tensor::spec(dtype, shape).bytes()},
-                 .tensor = name,
-                 .decoder = [=] { return std::make_unique<NumberDecoder>(slice.open(), dtype); }}));
+  if (value_field(dtype).wire == protobuf::delimited)
+    return make_tensor<V1Strings>(shape, slice, name);
+  return stored(dtype, shape,
+                std::make_shared<const Extent>(
+                    Extent{.range = {slice.table->source(), 0, Tensor::spec(dtype, shape).bytes()},
+                           .tensor = name,
+                           .decoder = [=] {
+                             return std::make_unique<protobuf::NumberDecoder>(
+                                 slice.open(), value_field(dtype), info(dtype).cell_bytes);
+                           }}));
 }
 
 struct Variable {

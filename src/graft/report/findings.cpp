@@ -108,7 +108,9 @@ std::string detail_of(const Decision& decision, const Inference* inference) {
     case Cause::step: return "a step counter; --include-global-step takes the source's";
     case Cause::hyperparameter:
       return "a setting of the new optimizer; --resume takes the source's";
-    case Cause::describes_the_target: return "says how the new model's table is cut into parts";
+    case Cause::describes_the_target:
+      if (facts_of(*decision.target).is_literal) return "a number in the new model's graph";
+      return "says how the new model's table is cut into parts";
     case Cause::random_state_absent: return "a random generator's state, which the source lacks";
     case Cause::optimizer_state_absent: return "optimizer state that the source lacks";
     case Cause::variable_not_restored: return "slots of variables that are not restored";

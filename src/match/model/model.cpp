@@ -60,6 +60,8 @@ struct ParsedName {
 /// The name that says most of what a weight is. A bare position, such as `weights/3`, says nothing.
 std::string_view telling_name(const Entry& entry) {
   const Facts& facts = facts_of(entry);
+  // Keras' own files call a listed layer after its class, whatever its author called it.
+  if (facts.place.starts_with("layers/") && !chosen_label(entry).empty()) return facts.label;
   if (!facts.place.empty()) return facts.place;
   const bool is_bare =
       split_trailing_number(last_segment(variable_path(entry.name), '/')).first.empty();
@@ -249,7 +251,9 @@ void Model::add_weights(const Counterparts& by_label) {
     weights_[&entry - checkpoint_.all_entries().data()] = &weight;
   };
   for (const Entry& entry : checkpoint_.all_entries()) {
-    if (entry.role != Role::weight || entry.name.empty() || !leader_of(entry).empty()) continue;
+    if (entry.role != Role::weight || entry.name.empty() || !leader_of(entry).empty() ||
+        facts_of(entry).is_literal)
+      continue;
     std::string_view name = name_of(entry);
     // `W_in` and `b_in` are the `W` and the `b` of a layer `in`.
     if (const std::string_view leaf =

@@ -4,15 +4,19 @@
 #include <map>
 
 #include "base/text.h"
+#include "checkpoint/facts.h"
 
 namespace tensorgraft::matching {
 namespace {
 
-/// What a layer's own shapes say: its bias is as long as its outputs, and a fused projection has
-/// more outputs than inputs.
+/// What its file states, or else what a layer's own shapes say: its bias is as long as its outputs,
+/// and a fused projection has more outputs than inputs.
 std::optional<Orientation> shown_orientation(const Layer& layer) {
   const Shape& shape = layer.main().shape();
-  if (!layer.has(Leaf::weight) || shape.size() != 2 || shape[0] == shape[1]) return std::nullopt;
+  if (!layer.has(Leaf::weight) || shape.size() != 2) return std::nullopt;
+  if (has_inputs_first(*layer.main().entry)) return Orientation::outputs_last;
+  if (axis_of(*layer.main().entry, 1).kind == Axis::Kind::inputs) return Orientation::outputs_first;
+  if (shape[0] == shape[1]) return std::nullopt;
   std::int64_t outputs = -1;
   if (layer.has(Leaf::bias)) {
     outputs = layer.at(Leaf::bias).entry->tensor.elements();

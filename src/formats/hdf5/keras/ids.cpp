@@ -1,0 +1,111 @@
+#include "formats/hdf5/keras/ids.h"
+
+#include "base/format.h"
+#include "base/names.h"
+#include "base/text.h"
+#include "checkpoint/naming.h"
+
+namespace tensorgraft::hdf5 {
+namespace {
+
+constexpr int longest_chain = 64;
+
+std::string token_of(const Json& value) {
+  return value.type() == JsonType::string ? value.string() : value.literal();
+}
+
+/// Those that the program gave are in the config, and those that `adapt` found are an asset.
+std::vector<std::string> listed_tokens(const Call& lookup, const LayerIndex& layers,
+                                       const Package& package) {
+  std::vector<std::string> tokens;
+  const auto layer = layers.find(lookup.path);
+  const SourcePtr file = layer != layers.end()
+                             ? package.other("assets/" + layer->second.group + "/vocabulary.txt")
+                             : nullptr;
+  if (file) {
+    const std::string text = file->read_string(0, file->size());
+    for (const std::string_view line : split(text, '\n')) tokens.emplace_back(line);
+    return tokens;
+  }
+  const Json* list = lookup.setting("vocabulary");
+  // An array is wrapped, as is a list in some versions.
+  if (list != nullptr && list->type() == JsonType::object) list = list->at("config").find("value");
+  if (list == nullptr || list->type() != JsonType::array) return {};
+  for (const Json& token : list->array()) tokens.push_back(token_of(token));
+  return tokens;
+}
+
+/// The first ids are for the mask and for unknown tokens, whether or not the list has them.
+std::vector<std::string> tokens_of(const Call& lookup, std::int64_t count, const LayerIndex& layers,
+                                   const Package& package) {
+  const bool is_text = lookup.type == "TextVectorization";
+  const Json* mode = lookup.setting("output_mode");
+  const Json* mask = lookup.setting("mask_token");
+  const Json* unknown = lookup.setting("oov_token");
+  const Json* buckets = lookup.setting("num_oov_indices");
+  const std::int64_t bucket_count = buckets != nullptr ? buckets->integer() : 1;
+  std::vector<std::string> listed = listed_tokens(lookup, layers, package);
+  if (listed.empty() || bucket_count > count) return {};
+
+  std::vector<std::string> keys;
+  auto next = listed.begin();
+  const auto add_special = [&](std::string key, const std::string& token) {
+    keys.push_back(std::move(key));
+    if (next != listed.end() && *next == token) ++next;
+  };
+  if ((is_text || mask != nullptr) && (mode == nullptr || mode->string() == "int"))
+    add_special("(mask)", mask != nullptr ? token_of(*mask) : "");
+  for (std::int64_t i = 1; i <= bucket_count; ++i)
+    add_special(formatted("(unknown {} of {})", i, bucket_count),
+                unknown != nullptr ? token_of(*unknown) : "[UNK]");
+  keys.insert(keys.end(), std::make_move_iterator(next), std::make_move_iterator(listed.end()));
+  return keys;
+}
+
+}  // namespace
+
+std::string input_name_of(const Call& call) {
+  const Call* origin = &call;
+  for (int step = 0; origin->inputs.size() == 1 && step < longest_chain; ++step)
+    origin = origin->inputs[0];
+  const std::string_view name = last_segment(origin->path, '/');
+  const std::string_view stem = without_serial(name);
+  const bool is_chosen = stem != "input_layer" && stem != "input" && stem != "keras_tensor";
+  return origin->type == "InputLayer" && is_chosen ? std::string(name) : "";
+}
+
+Axis ids_of(const Call& call, std::int64_t count, const LayerIndex& layers,
+            const Package& package) {
+  Axis axis{.kind = Axis::Kind::ids, .input = input_name_of(call)};
+  const Call* maker = &call;
+  const auto only_moves_ids = [](std::string_view type) {
+    constexpr auto types =
+        std::to_array<std::string_view>({"Reshape", "Flatten", "Squeeze", "ExpandDims", "Cast",
+                                         "Identity", "GetItem", "CategoryEncoding"});
+    return is_among(type, types);
+  };
+  for (int step = 0;
+       maker->inputs.size() == 1 && only_moves_ids(maker->type) && step < longest_chain; ++step)
+    maker = maker->inputs[0];
+  if (maker->type == "Hashing" || maker->type == "HashedCrossing") {
+    axis.kind = Axis::Kind::hashed_ids;
+  } else if (maker->type.ends_with("Lookup") || maker->type == "TextVectorization") {
+    axis.keys = tokens_of(*maker, count, layers, package);
+  } else if (const Json* list =
+                 maker->type == "Discretization" ? maker->setting("bin_boundaries") : nullptr) {
+    std::vector<float> boundaries;
+    for (const Json& boundary : list->array())
+      boundaries.push_back(static_cast<float>(boundary.real()));
+    axis.kind = Axis::Kind::intervals;
+    axis.keys = intervals_between(boundaries);
+  }
+  // A table often has some rows to spare.
+  constexpr std::int64_t most_spare_rows = 1 << 20;
+  if (std::ssize(axis.keys) > count || count - std::ssize(axis.keys) > most_spare_rows)
+    axis.keys.clear();
+  for (int i = 1; !axis.keys.empty() && std::ssize(axis.keys) < count; ++i)
+    axis.keys.push_back(formatted("(unused {})", i));
+  return axis;
+}
+
+}  // namespace tensorgraft::hdf5

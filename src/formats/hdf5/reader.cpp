@@ -1,0 +1,109 @@
+#include <algorithm>
+
+#include "base/errors.h"
+#include "base/names.h"
+#include "base/text.h"
+#include "checkpoint/naming.h"
+#include "codec/json.h"
+#include "formats/expansion.h"
+#include "formats/hdf5/copy.h"
+#include "formats/hdf5/hdf5.h"
+#include "formats/hdf5/keras/keras.h"
+
+namespace tensorgraft::hdf5 {
+namespace {
+
+Tree tree_of(const Package& package, Damage& damage) {
+  Tree all;
+  for (const SourcePtr& file : package.weights) {
+    Tree own(file, damage);
+    bound_expansion(own.entries, file->size());
+    const auto ties_before = static_cast<std::uint32_t>(all.entries.size());
+    for (Entry& entry : own.entries) {
+      if (entry.tie != 0) entry.tie += ties_before;
+      all.entries.push_back(std::move(entry));
+    }
+    std::ranges::move(own.others, std::back_inserter(all.others));
+    all.ranges.merge(own.ranges);
+    // Only the first shard of a layer has its name.
+    for (auto& [path, attributes] : own.groups) all.groups[path].merge(attributes);
+  }
+  return all;
+}
+
+/// A config only adds facts, so the weights open without one that cannot be read.
+std::shared_ptr<const Json> config_of(const Package& package, const Tree& tree, Traits& traits) {
+  const SourcePtr file = package.other("config.json");
+  const std::vector<std::string>* text = tree.attribute("", "model_config");
+  try {
+    if (file) return std::make_shared<const Json>(Json::read_file(*file));
+    if (text != nullptr && text->size() == 1)
+      return std::make_shared<const Json>(Json::parse(text->front()));
+  } catch (const Error& error) {
+    if (!is_damage(error) || package.is_archive) throw;
+    traits.notes.push_back("the model's config is not read: " + error.cause());
+  }
+  return nullptr;
+}
+
+void note_what_is_not_read(const Tree& tree, Traits& traits) {
+  if (!tree.others.empty())
+    traits.notes.push_back("left out, as they hold no numbers: " + some_of(tree.others, 10));
+  std::vector<std::string> elsewhere;
+  for (const Entry& entry : tree.entries) {
+    if (!entry.tensor.has_values()) elsewhere.push_back(entry.name);
+  }
+  if (!elsewhere.empty())
+    traits.notes.push_back("the values of these lie in other files, and are not read: " +
+                           some_of(elsewhere));
+}
+
+Contents open_package(const Candidate& located, Damage& damage) {
+  const Package package(located, damage);
+  Tree tree = tree_of(package, damage);
+  const Kind kind = has_layer_names(tree)                                ? Kind::keras_2
+                    : package.is_archive || has_numbered_variables(tree) ? Kind::keras_3
+                                                                         : Kind::plain;
+  Traits traits{.format = std::string(kind == Kind::plain ? plain_format : keras_format),
+                .description = kind == Kind::plain     ? "HDF5"
+                               : kind == Kind::keras_2 ? "Keras 2 HDF5"
+                               : package.is_archive    ? "Keras archive"
+                                                       : "Keras weights",
+                .path = located.path.text(),
+                .separator = '/'};
+  const std::shared_ptr<const Json> config = config_of(package, tree, traits);
+  LayerIndex layers;
+  if (kind == Kind::keras_2) layers = name_by_lists(tree, damage);
+  if (kind == Kind::keras_3) {
+    layers = label_weights(tree, config.get());
+    describe_optimizers(tree);
+  }
+  note_what_is_not_read(tree, traits);
+  if (config) {
+    traits.read_more_facts = [config, layers, package](std::span<Entry> entries,
+                                                       std::vector<std::string>& notes) {
+      try {
+        describe_by_config(*config, layers, package, entries);
+      } catch (const Error& error) {
+        if (!is_damage(error) && error.kind() != ErrorKind::limit_exceeded) throw;
+        notes.push_back("the model's config does not show its features: " + error.cause());
+      }
+    };
+  }
+  const auto saved = std::make_shared<SavedPackage>(tree.entries, package, kind);
+  saved->ranges = std::move(tree.ranges);
+  for (const Entry& entry : kind == Kind::keras_2 ? tree.entries : std::vector<Entry>()) {
+    for (const std::string_view segment : split(entry.name, '/')) {
+      if (is_keras_default_name(without_serial(segment)))
+        saved->names.stems.emplace(without_serial(segment));
+    }
+  }
+  traits.extras = saved;
+  return {std::move(tree.entries), std::move(traits)};
+}
+
+}  // namespace
+
+FormatReader reader() { return {Package::locate, open_package}; }
+
+}  // namespace tensorgraft::hdf5

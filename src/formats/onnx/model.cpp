@@ -1,0 +1,214 @@
+#include "formats/onnx/model.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/errors.h"
+#include "base/limits.h"
+#include "base/names.h"
+#include "base/text.h"
+#include "codec/protobuf.h"
+
+namespace tensorgraft::onnx {
+namespace {
+
+using protobuf::Field;
+
+constexpr int deepest_graph = 64;
+
+class ModelReader {
+ public:
+  ModelReader(Model& model, const SourcePtr& file)
+      : model_(model), cursor_({file, 0, file->size()}) {}
+
+  void read(Damage& damage) {
+    bool has_graph = false;
+    const std::uint64_t size = cursor_.source()->size();
+    while (cursor_.remaining() > 0) {
+      // A graph that the file cuts short may still have whole tensors.
+      Field field = protobuf::read_field(cursor_, limits::tensor_bytes);
+      if (field.end > size) {
+        damage.expect_size(*cursor_.source(), field.end);
+        damage.add(data_loss("truncated or damaged: it has {}, and should have at least {}. Copy "
+                             "or download it again",
+                             counted(size, "byte"), field.end)
+                       .in_file(cursor_.source()->name()));
+        field.end = size;
+      }
+      if (field.number == 2) model_.producer = text(field);
+      if (field.number == 7) read_graph(nest_of(field, nullptr), 0, model_.values);
+      if (field.number == 25) read_function(nest_of(field, nullptr));
+      has_graph |= field.number == 7;
+      cursor_.skip(field.end - cursor_.position());
+    }
+    if (!has_graph) throw data_loss("truncated or damaged: the ONNX model has no graph");
+  }
+
+ private:
+  void each(const Field& message, const std::function<void(const Field&)>& visit) {
+    protobuf::for_each_field(cursor_, message, visit);
+  }
+
+  std::string text(const Field& field) { return read_payload(cursor_, field, limits::name_bytes); }
+
+  void add_sizes(const Field& field, Shape& shape) {
+    if (field.wire == protobuf::varint) shape.push_back(static_cast<std::int64_t>(field.integer));
+    while (cursor_.position() < field.end && shape.size() <= limits::rank)
+      shape.push_back(static_cast<std::int64_t>(cursor_.varint()));
+    if (shape.size() > limits::rank || cursor_.position() > field.end)
+      throw data_loss("a shape is damaged, or has more than {} axes", limits::rank)
+          .at_offset(field.start);
+  }
+
+  void add_metadata(const Field& pair, Metadata& metadata) {
+    constexpr auto wanted =
+        std::to_array<std::string_view>({"name_scopes", "rule_name", "folded_from", "kind"});
+    std::string key;
+    each(pair, [&](const Field& field) {
+      if (field.size() > limits::name_bytes) return;
+      if (field.number == 1) key = last_segment(text(field), '.');
+      if (field.number == 2 && is_among(key, wanted)) metadata[key] = text(field);
+    });
+  }
+
+  const TensorMessage& read_tensor(const NestPtr& message) {
+    constexpr auto value_fields = std::to_array<std::uint64_t>({4, 5, 6, 7, 9, 10, 11, 13, 14});
+    TensorMessage& tensor = model_.tensors.emplace_back(TensorMessage{message});
+    each(message->field, [&](const Field& field) {
+      if (std::ranges::count(value_fields, field.number) > 0) {
+        tensor.values.add(field);
+        if (field.number < 13) tensor.data = field;
+      }
+      if (field.number == 1) add_sizes(field, tensor.shape);
+      if (field.number == 2) tensor.type = static_cast<std::int64_t>(field.integer);
+      if (field.number == 8) tensor.name = text(field);
+      if (field.number == 14) tensor.is_external = field.integer == 1;
+      if (field.number == 13) {
+        const std::string pair = text(field);
+        tensor.external[std::string(protobuf::bytes_field(pair, 1))] =
+            protobuf::bytes_field(pair, 2);
+      }
+    });
+    return tensor;
+  }
+
+  Value read_sparse(const NestPtr& message, const NestPtr& graph) {
+    Value value{"", nullptr, graph};
+    each(message->field, [&](const Field& field) {
+      if (field.number == 1) value.tensor = &read_tensor(nest_of(field, message));
+      if (field.number == 2) value.indices = &read_tensor(nest_of(field, message));
+      if (field.number == 3) add_sizes(field, value.dense_shape);
+    });
+    if (value.tensor == nullptr || value.indices == nullptr)
+      throw data_loss("a sparse tensor lacks its values or its indices")
+          .at_offset(message->field.start);
+    value.name = value.tensor->name;
+    return value;
+  }
+
+  /// Returns the tensor of an attribute that is called `value`.
+  const TensorMessage* read_attribute(const NestPtr& message, int depth,
+                                      std::vector<Value>& values) {
+    std::string name;
+    const TensorMessage* tensor = nullptr;
+    each(message->field, [&](const Field& field) {
+      if (field.number == 1) name = text(field);
+      if (field.number == 5 || field.number == 10) tensor = &read_tensor(nest_of(field, message));
+      if (field.number == 6 || field.number == 11)
+        read_graph(nest_of(field, message), depth + 1, values);
+      if (field.number == 22 || field.number == 23) read_sparse(nest_of(field, message), nullptr);
+    });
+    return name == "value" ? tensor : nullptr;
+  }
+
+  Node read_node(const NestPtr& message, int depth, std::vector<Value>& values) {
+    Node node{message};
+    const TensorMessage* value = nullptr;
+    each(message->field, [&](const Field& field) {
+      if (field.number == 1) node.inputs.push_back({text(field), field});
+      if (field.number == 2 && node.output.empty()) node.output = text(field);
+      if (field.number == 3) node.name = text(field);
+      if (field.number == 4) node.op = text(field);
+      if (field.number == 9) add_metadata(field, node.metadata);
+      if (field.number != 5) return;
+      if (const TensorMessage* own = read_attribute(nest_of(field, message), depth, values))
+        value = own;
+    });
+    if (node.op == "Constant" && value != nullptr)
+      values.push_back({node.output, value, message->outer, true});
+    return node;
+  }
+
+  void read_value_info(const Field& message) {
+    std::string name;
+    Metadata metadata;
+    each(message, [&](const Field& field) {
+      if (field.number == 1) name = text(field);
+      if (field.number == 4) add_metadata(field, metadata);
+    });
+    if (!metadata.empty()) model_.metadata.emplace(std::move(name), std::move(metadata));
+  }
+
+  void read_graph(const NestPtr& graph, int depth, std::vector<Value>& values) {
+    if (depth > deepest_graph)
+      throw limit_exceeded("its graphs are nested more than {} deep", deepest_graph);
+    std::vector<Value> of_nodes;
+    each(graph->field, [&](const Field& field) {
+      if (field.number == 1)
+        model_.nodes.push_back(read_node(nest_of(field, graph), depth, of_nodes));
+      if (field.number == 13) read_value_info(field);
+      if (field.number == 15) values.push_back(read_sparse(nest_of(field, graph), graph));
+      if (field.number != 5) return;
+      const TensorMessage& tensor = read_tensor(nest_of(field, graph));
+      values.push_back({tensor.name, &tensor, graph});
+    });
+    std::ranges::move(of_nodes, std::back_inserter(values));
+  }
+
+  /// Its tensors are no weights, but a copy must keep those that are external.
+  void read_function(const NestPtr& function) {
+    std::vector<Value> ignored;
+    each(function->field, [&](const Field& field) {
+      if (field.number == 7) read_node(nest_of(field, function), 0, ignored);
+    });
+  }
+
+  Model& model_;
+  Cursor cursor_;
+};
+
+}  // namespace
+
+Model::Model(const SourcePtr& file, Damage& damage) {
+  try {
+    ModelReader(*this, file).read(damage);
+  } catch (Error& error) {
+    if (!is_damage(error) || values.empty()) throw;
+    damage.add(error.in_file(file->name()));
+  }
+}
+
+/// After a small IR version come the words that name the producer, and then the graph. Core ML
+/// starts alike, but with a message where those words are.
+bool starts_model(const std::string& head) {
+  constexpr std::uint64_t newest_version = 31;
+  try {
+    Cursor cursor({memory_source("", head), 0, head.size()});
+    const Field version = protobuf::read_field(cursor, head.size());
+    if (version.number != 1 || version.integer == 0 || version.integer > newest_version)
+      return false;
+    for (;;) {
+      const Field field = protobuf::read_field(cursor, limits::tensor_bytes);
+      if (field.number < 2 || field.number > 8 ||
+          (field.wire == protobuf::delimited) == (field.number == 5))
+        return false;
+      if (field.number >= 6) return true;
+      const std::string_view words = cursor.take(field.size());
+      if (printable(words) != words) return false;
+    }
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace tensorgraft::onnx

@@ -1,0 +1,233 @@
+// A GraphDef whose weights are Const nodes.
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/errors.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "checkpoint/facts.h"
+#include "formats/expansion.h"
+#include "formats/message_patches.h"
+#include "formats/tensorflow/protos.h"
+#include "formats/tensorflow/tensorflow.h"
+#include "tensor/kinds.h"
+
+namespace tensorgraft::tensorflow {
+namespace {
+
+using protobuf::Field;
+using protobuf::for_each_field;
+
+constexpr std::string_view frozen_format = "graphdef";
+constexpr std::uint64_t content_field = 4;
+
+/// A TensorProto.
+struct Constant {
+  NestPtr message{};
+  DType dtype = DType::unknown;
+  Shape shape{};
+  ValueFields values{};
+};
+
+Constant read_constant(Cursor& cursor, NestPtr message) {
+  Constant constant{std::move(message)};
+  for_each_field(cursor, constant.message->field, [&](const Field& field) {
+    if (field.number == 1)
+      constant.dtype = dtype_from_number(static_cast<std::int64_t>(field.integer));
+    if (field.number == 2)
+      constant.shape = parse_shape(read_payload(cursor, field, limits::name_bytes));
+    if (field.number >= content_field &&
+        field.end > field.length_start + (field.wire == protobuf::delimited ? 1 : 0))
+      constant.values.add(field);
+  });
+  return constant;
+}
+
+/// The values in a typed field. If there are too few, the last one repeats; none means zeros.
+Tensor listed_values(const Constant& constant, const SourcePtr& file, const std::string& name) {
+  const Tensor spec = Tensor::spec(constant.dtype, constant.shape);
+  const std::size_t width = info(constant.dtype).cell_bytes;
+  const SourceRange message{file, constant.message->field.payload, constant.message->field.size()};
+  const auto decoder = [message, width, field = value_field(constant.dtype)] {
+    return std::make_unique<protobuf::NumberDecoder>(Cursor(message), field, width);
+  };
+  std::int64_t count = 0;
+  std::string last(width, '\0');
+  for (const auto values = decoder(); values->read(mutable_bytes_of(last)) == width;) ++count;
+  if (count > spec.elements()) throw data_loss("it holds more values than its shape says");
+
+  const auto extent = [&](Extent own) { return std::make_shared<const Extent>(std::move(own)); };
+  const Tensor listed = stored(
+      constant.dtype, {count},
+      extent({.range = {file, message.offset, count * width}, .tensor = name, .decoder = decoder}));
+  const Tensor repeated =
+      stored(constant.dtype, {spec.elements() - count},
+             extent({{memory_source(file->name(), last), 0, width}, name}), {.strides = {0}});
+  return reshape(concatenate(std::array{listed, repeated}, 0), constant.shape);
+}
+
+Tensor values_of(const Constant& constant, const SourcePtr& file, const std::string& name) {
+  const Tensor spec = Tensor::spec(constant.dtype, constant.shape);
+  const Field& last = constant.values.last;
+  if (constant.values.count == 0) return zeros(constant.dtype, constant.shape);
+  const auto extent =
+      std::make_shared<const Extent>(Extent{{file, last.payload, last.size()}, name});
+  if (constant.dtype == DType::unknown) return raw_bytes(constant.shape, extent);
+  const bool is_range =
+      last.number == content_field || value_field(constant.dtype).wire != protobuf::varint;
+  if (constant.values.count == 1 && is_range && last.size() == spec.bytes())
+    return stored(constant.dtype, constant.shape, extent);
+  if (last.number == content_field)
+    throw data_loss("damaged: it has {} bytes, and its shape needs {}", last.size(), spec.bytes());
+  return listed_values(constant, file, name);
+}
+
+class FrozenGraph final : public Original {
+ public:
+  using Constants = std::unordered_map<std::string, Constant>;
+
+  FrozenGraph(std::span<const Entry> entries, SourcePtr file, Constants constants)
+      : Original(entries), file_(std::move(file)), constants_(std::move(constants)) {}
+
+  std::vector<std::string> contents() const override { return {"the graph"}; }
+  std::string extension() const override { return ".pb"; }
+
+  WritePlan copy_with(std::span<const Entry* const> changed,
+                      const Destination& destination) const override {
+    MessagePatches patches;
+    for (const Entry* entry : changed) {
+      const Constant& constant = constants_.at(entry->name);
+      patches.replace(
+          constant.message, constant.values,
+          {0, 0, field_head(content_field, entry->tensor.bytes()), entry->tensor, entry->name});
+    }
+    WritePlan plan;
+    add_patched(plan.files.emplace_back(OutputFile{destination.name, Stage::index}).segments, file_,
+                patches.finish());
+    return plan;
+  }
+
+ private:
+  SourcePtr file_;
+  Constants constants_;
+};
+
+struct FrozenNode {
+  std::string name{};
+  std::string op{};
+  std::optional<Constant> value{};
+};
+
+FrozenNode read_frozen_node(Cursor& cursor, const Field& own) {
+  FrozenNode node;
+  for_each_field(cursor, own, [&](const Field& field) {
+    if (field.number == 1) node.name = read_payload(cursor, field, limits::name_bytes);
+    if (field.number == 2) node.op = read_payload(cursor, field, limits::name_bytes);
+    if (field.number != 5 || node.op != "Const") return;
+    std::string key;
+    for_each_field(cursor, field, [&](const Field& item) {
+      if (item.number == 1) key = read_payload(cursor, item, limits::name_bytes);
+      if (item.number != 2 || key != "value") return;
+      for_each_field(cursor, item, [&](const Field& value) {
+        if (value.number == 8)
+          node.value = read_constant(
+              cursor, nest_of(value, nest_of(item, nest_of(field, nest_of(own, nullptr)))));
+      });
+    });
+  });
+  if (node.op == "Const" && !node.value)
+    throw data_loss("damaged: a Const has no value").in_tensor(node.name);
+  return node;
+}
+
+/// Sizes, axes and single numbers are the graph's own, unless they were a variable: TensorFlow 1
+/// reads that through `NAME/read`, and TensorFlow 2 names it after its ReadVariableOp.
+void mark_literals(std::span<Entry> entries, const std::unordered_set<std::string>& reads) {
+  for (Entry& entry : entries) {
+    const DType dtype = entry.tensor.dtype();
+    const bool is_index = dtype == DType::int32 || dtype == DType::int64 || dtype == DType::boolean;
+    const bool was_variable =
+        reads.contains(entry.name + "/read") || entry.name.starts_with("unknown") ||
+        contains(entry.name, "ReadVariableOp") || entry.name.ends_with("/resource");
+    if (!was_variable && (is_index || entry.tensor.shape().empty()))
+      change_facts(entry, [](Facts& facts) { facts.is_literal = true; });
+  }
+}
+
+/// A GraphDef has no magic number. It starts with a node, which starts with its name and its op.
+std::optional<Path> locate_frozen(const Candidate& candidate) {
+  if (!candidate.head.starts_with('\x0a')) return std::nullopt;
+  try {
+    Cursor head({memory_source("", candidate.head), 0, candidate.head.size()});
+    const Field node = protobuf::read_field(head, limits::document_bytes);
+    std::string text;
+    for (const std::uint64_t number : {1, 2}) {
+      const Field field = protobuf::read_field(head, node.end);
+      text = read_payload(head, field, limits::name_bytes);
+      if (field.number != number || text.empty() || printable(text) != text) return std::nullopt;
+    }
+    const auto is_of_word = [](unsigned char c) {
+      return std::isalnum(c) != 0 || c == '_' || c == '>';
+    };
+    return std::ranges::all_of(text, is_of_word) ? std::optional(candidate.path) : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+Contents open_frozen(const Candidate& located, Damage& damage) {
+  damage.note_unchecked_values();
+  const SourcePtr& file = located.file;
+  std::vector<Entry> entries;
+  FrozenGraph::Constants constants;
+  std::unordered_set<std::string> reads;
+  std::vector<std::string> others;
+  std::size_t variables = 0;
+  Cursor cursor({file, 0, file->size()});
+  const auto add = [&](const Field& field) {
+    if (field.number != 1) return;
+    FrozenNode node = read_frozen_node(cursor, field);
+    variables +=
+        node.op == "VariableV2" || node.op == "Variable" || node.op == "VarHandleOp" ? 1 : 0;
+    if (node.name.ends_with("/read")) reads.insert(node.name);
+    if (!node.value) return;
+    if (holds_strings(node.value->dtype)) return others.push_back(node.name);
+    damage.attempt(file->name(), node.name, [&] {
+      entries.push_back({.name = node.name,
+                         .tensor = values_of(*node.value, file, node.name),
+                         .origin = node.name});
+      constants.emplace(node.name, std::move(*node.value));
+    });
+  };
+  try {
+    for_each_field(cursor, file->size(), add);
+  } catch (Error& error) {
+    if (!is_damage(error) || entries.empty()) throw;
+    damage.add(error.in_file(file->name()));
+  }
+  if (variables > 0) {
+    throw invalid_argument(
+        "this graph is not frozen: the values of its {} lie in a checkpoint. Open that",
+        counted(variables, "variable"));
+  }
+  mark_literals(entries, reads);
+  bound_expansion(entries, file->size());
+  Traits traits{.format = std::string(frozen_format),
+                .description = "TensorFlow frozen graph",
+                .path = located.path.text(),
+                .separator = '/',
+                .extras = std::make_shared<FrozenGraph>(entries, file, std::move(constants))};
+  if (!others.empty())
+    traits.notes.push_back("left out, as they hold no numbers: " + some_of(others, 10));
+  return {std::move(entries), std::move(traits)};
+}
+
+}  // namespace
+
+FormatReader frozen_reader() { return {locate_frozen, open_frozen}; }
+
+FormatWriter frozen_writer() { return rewriter(frozen_format, {".pb"}); }
+
+}  // namespace tensorgraft::tensorflow
