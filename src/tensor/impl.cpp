@@ -61,6 +61,35 @@ BlockGrid blocks_of(const TensorImpl& tensor, const Shape& cells, const Engine& 
           static_cast<std::int64_t>(engine.block_bytes(tensor.access())) / tensor.cell_bytes()};
 }
 
+BlockTasks::BlockTasks(const TensorImpl& tensor, Box box, const Engine& engine)
+    : tensor_(tensor),
+      box_(std::move(box)),
+      engine_(engine),
+      is_done_(element_count(box_.size) == 0) {}
+
+BlockTasks::Blocks BlockTasks::next() {
+  const bool in_order = tensor_.access().in_order;
+  Box band = whole(box_.size);
+  is_done_ = true;
+  if (const std::int64_t rows = tensor_.band_rows(); in_order && rows > 0) {
+    // Thin bands are joined until they fill a block.
+    const std::int64_t row_bytes = element_count(band.size) / band.size[0] * tensor_.cell_bytes();
+    const auto least = static_cast<std::int64_t>(engine_.block_bytes({})) / row_bytes;
+    const std::int64_t last = box_.start[0] + next_row_ + std::max<std::int64_t>(least - 1, 0);
+    band.start[0] = next_row_;
+    next_row_ = std::min(box_.size[0], last - (last % rows) + rows - box_.start[0]);
+    band.size[0] = next_row_ - band.start[0];
+    is_done_ = next_row_ == box_.size[0];
+  }
+  BlockGrid grid = blocks_of(tensor_, band.size, engine_);
+  const std::int64_t first = in_order ? 0 : next_block_++;
+  const std::int64_t end = in_order ? grid.count() : next_block_;
+  is_done_ &= end == grid.count();
+  return [grid = std::move(grid), start = std::move(band.start), first, end](const auto& visit) {
+    for (std::int64_t i = first; i < end; ++i) visit(shifted_by(grid.block(i), start));
+  };
+}
+
 void expect_reads(const TensorImpl& tensor, Engine& engine) {
   if (!RemoteSource::any()) return;
   tensor.for_each_extent([&](const Extent& extent) { engine.expect(extent.range); });

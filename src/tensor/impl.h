@@ -97,6 +97,9 @@ class TensorImpl {
   virtual std::uint64_t bytes() const;
   virtual bool has_values() const { return false; }
   virtual Access access() const { return {}; }
+  /// For a tensor that is read in order: each band of this many indices of the first axis may be
+  /// read by another thread. 0 means that all of it is one band.
+  virtual std::int64_t band_rows() const { return 0; }
   virtual const Quantization* quantization() const { return nullptr; }
   /// Whether its integers come with quantization parameters, which cutting or joining would lose.
   bool has_scales() const { return quantization() != nullptr; }
@@ -172,8 +175,30 @@ std::vector<T> in_order(const std::vector<T>& values, const AxisOrder& order) {
 /// The order that undoes `order`.
 AxisOrder inverse_of(const AxisOrder& order);
 
-/// Cuts `cells`, the shape of the tensor or of a box of it, into blocks of one task each.
+/// Cuts `cells`, the shape of the tensor or of a box of it, into blocks that fit a task's buffer.
 BlockGrid blocks_of(const TensorImpl& tensor, const Shape& cells, const Engine& engine);
+
+/// Shares the blocks of a box out among tasks, in C order: one block to each, or one band of a
+/// tensor that is read in order.
+class BlockTasks {
+ public:
+  /// Calls its argument with each block of one task. The blocks count from the start of the box.
+  using Blocks = std::function<void(const std::function<void(const Box&)>&)>;
+
+  /// The tensor and the engine must outlive this.
+  BlockTasks(const TensorImpl& tensor, Box box, const Engine& engine);
+
+  bool is_done() const { return is_done_; }
+  Blocks next();
+
+ private:
+  const TensorImpl& tensor_;
+  Box box_;
+  const Engine& engine_;
+  std::int64_t next_row_ = 0;
+  std::int64_t next_block_ = 0;
+  bool is_done_;
+};
 
 /// Engine::expect(), for all extents of the tensor.
 void expect_reads(const TensorImpl& tensor, Engine& engine);

@@ -65,7 +65,7 @@ class Segments::Writing {
       return [this, &segment](Worker& worker) { write_whole(segment, worker); };
     }
     const TensorImpl& tensor = bytes->tensor.impl();
-    if (next_block_ == 0) {
+    if (!tasks_) {
       const Extent* run = tensor.run();
       cloned_ = run != nullptr && !run->decoder && sink_.clone(segment.offset, run->range);
       // A cloned range is read only to verify its stored checksum or to compute a new one.
@@ -76,15 +76,15 @@ class Segments::Writing {
           worker.advance(run->range.size);
         };
       }
+      tasks_.emplace(tensor, whole(tensor.cells()), engine_);
     }
-    BlockGrid grid = blocks_of(tensor, tensor.cells(), engine_);
-    const std::int64_t first = next_block_;
-    const std::int64_t end = tensor.access().in_order ? grid.count() : first + 1;
-    next_block_ = end % grid.count();
-    if (next_block_ == 0) rest_ = rest_.subspan(1);
-    return [this, &segment, grid = std::move(grid), first, end, cloned = cloned_](Worker& worker) {
-      for (std::int64_t i = first; i < end; ++i)
-        write_block(segment, grid.block(i), cloned, worker);
+    BlockTasks::Blocks blocks = tasks_->next();
+    if (tasks_->is_done()) {
+      tasks_.reset();
+      rest_ = rest_.subspan(1);
+    }
+    return [this, &segment, blocks = std::move(blocks), cloned = cloned_](Worker& worker) {
+      blocks([&](const Box& block) { write_block(segment, block, cloned, worker); });
     };
   }
 
@@ -197,8 +197,9 @@ class Segments::Writing {
   }
 
   std::span<const Segment> rest_;
-  std::int64_t next_block_ = 0;
-  /// Whether the sink has cloned the tensor that `next_block_` belongs to.
+  /// Of the first of those, once it has been begun.
+  std::optional<BlockTasks> tasks_;
+  /// Whether the sink has cloned that tensor.
   bool cloned_ = false;
   Sink& sink_;
   WriteOrder write_order_;

@@ -52,16 +52,14 @@ void read_all(std::span<const ReadRequest> requests, Engine& engine) {
     if (request.box.size == request.tensor->cells()) expect_reads(*request.tensor, engine);
   }
   std::size_t current = 0;
-  std::int64_t next_block = 0;
+  std::optional<BlockTasks> tasks;
   engine.run([&]() -> Engine::Task {
-    for (; current < requests.size(); ++current, next_block = 0) {
+    for (; current < requests.size(); ++current, tasks.reset()) {
       const ReadRequest& request = requests[current];
-      BlockGrid grid = blocks_of(*request.tensor, request.box.size, engine);
-      if (next_block == grid.count()) continue;
-      const std::int64_t first = next_block;
-      next_block = request.tensor->access().in_order ? grid.count() : first + 1;
-      return [&request, grid = std::move(grid), first, end = next_block](Worker& worker) {
-        for (std::int64_t i = first; i < end; ++i) read_block(request, grid.block(i), worker);
+      if (!tasks) tasks.emplace(*request.tensor, request.box, engine);
+      if (tasks->is_done()) continue;
+      return [&request, blocks = tasks->next()](Worker& worker) {
+        blocks([&](const Box& block) { read_block(request, block, worker); });
       };
     }
     return {};
