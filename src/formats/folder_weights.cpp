@@ -13,14 +13,15 @@
 namespace tensorgraft::model_folder {
 namespace {
 
-constexpr std::array containers{Container::safetensors, Container::torch};
+constexpr std::array containers{Container::safetensors, Container::torch, Container::flax};
+constexpr std::array container_extensions{".safetensors", ".bin", ".msgpack"};
 
 std::string_view stem_of(const WeightNames& names) {
   return names.library->stems.at(static_cast<std::size_t>(names.container));
 }
 
 std::string_view extension_of(const WeightNames& names) {
-  return names.container == Container::safetensors ? ".safetensors" : ".bin";
+  return container_extensions.at(static_cast<std::size_t>(names.container));
 }
 
 std::string dotted(std::string_view variant) {
@@ -140,7 +141,8 @@ std::vector<std::string> WeightNames::files_in(const Path& folder) const {
 }
 
 std::vector<std::string> WeightNames::files_preferred_in(const Path& folder) const {
-  if (container == Container::safetensors) return {};
+  // Flax's loaders take their own file first.
+  if (container != Container::torch) return {};
   return WeightNames{library, Container::safetensors, variant}.files_in(folder);
 }
 

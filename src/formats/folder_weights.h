@@ -19,19 +19,19 @@ inline constexpr std::string_view adapter_config_name = "adapter_config.json";
 inline constexpr std::string_view pipeline_index_name = "model_index.json";
 
 /// The order is that in which loaders look for them.
-enum class Container : std::uint8_t { safetensors, torch };
+enum class Container : std::uint8_t { safetensors, torch, flax };
 
 struct Library {
   /// For each Container.
-  std::array<std::string_view, 2> stems;
+  std::array<std::string_view, 3> stems;
   /// Whether it takes an index before a single file.
   bool prefers_index = false;
 };
 
 inline constexpr auto libraries = std::to_array<Library>({
-    {{"model", "pytorch_model"}},
-    {{"diffusion_pytorch_model", "diffusion_pytorch_model"}, true},
-    {{"adapter_model", "adapter_model"}},
+    {{"model", "pytorch_model", "flax_model"}},
+    {{"diffusion_pytorch_model", "diffusion_pytorch_model", "diffusion_flax_model"}, true},
+    {{"adapter_model", "adapter_model", "adapter_model"}},
 });
 
 /// What a library calls one set of weights.

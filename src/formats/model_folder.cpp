@@ -290,6 +290,34 @@ Destination file_or_folder(const Path& path, const Checkpoint& checkpoint,
   return {path.parent(), path.name()};
 }
 
+std::optional<Destination> folder_of_copy(const Path& path, const Checkpoint& checkpoint) {
+  const std::shared_ptr<const Outline>& outline = checkpoint.traits().outline;
+  Destination destination = file_or_folder(path, checkpoint, {});
+  if (!outline || !destination.is_folder) return std::nullopt;
+  destination.name = outline->weights;
+  return destination;
+}
+
+void complete_copy(const Checkpoint& checkpoint, const Destination& destination, WritePlan& plan) {
+  const Path& folder = destination.directory;
+  const std::optional<WeightNames> names = WeightNames::of(destination.name);
+  if (names) plan.old_files = names->files_in(folder);
+  add_own_files(checkpoint, plan);
+  displace_stale_files(checkpoint, folder, plan);
+  note_not_copied(checkpoint, folder, plan);
+  const std::optional<Path> others = weights_in(folder);
+  if (!others || plan.has_file(others->name()) ||
+      std::ranges::count(plan.old_files, others->name()) > 0)
+    return;
+  plan.concerns.push_back(
+      {{"config",
+        {},
+        formatted("the folder also holds {}, and would still open as that",
+                  in_quotes(others->name()))},
+       {},
+       "you will open the output as " + in_quotes(folder.child(destination.name).text())});
+}
+
 WritePlan plan_files(const Checkpoint& checkpoint, const Destination& destination,
                      const SaveOptions& options, Container container, LayOut lay_out) {
   const std::shared_ptr<const Outline>& outline = checkpoint.traits().outline;

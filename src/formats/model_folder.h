@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "formats/folder_weights.h"
@@ -11,6 +12,13 @@ namespace tensorgraft::model_folder {
 /// A folder when the path is one or shards are asked for; else a single file.
 Destination file_or_folder(const Path& path, const Checkpoint& checkpoint,
                            const SaveOptions& options);
+
+/// For a format that is written as a copy: the folder that `path` means, if the original is a model
+/// folder. The destination's name is that of the original's weights, or of their index.
+std::optional<Destination> folder_of_copy(const Path& path, const Checkpoint& checkpoint);
+
+/// Adds the config and the tokenizer to the plan of such a copy.
+void complete_copy(const Checkpoint& checkpoint, const Destination& destination, WritePlan& plan);
 
 struct FileContext {
   bool in_folder;

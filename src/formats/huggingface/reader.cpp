@@ -11,6 +11,7 @@
 #include "formats/folder_files.h"
 #include "formats/folder_weights.h"
 #include "formats/huggingface/huggingface.h"
+#include "formats/huggingface/original_shards.h"
 #include "formats/huggingface/stale_index.h"
 #include "formats/huggingface/ties.h"
 #include "formats/model_files.h"
@@ -35,7 +36,7 @@ std::optional<Path> locate(const Candidate& candidate) {
   if (candidate.path.child(pipeline_index_name).is_file() || weights_in(candidate.path))
     return candidate.path;
   // An index may have any stem.
-  for (const char* ending : {".safetensors.index.json", ".bin.index.json"}) {
+  for (const char* ending : {".safetensors.index.json", ".bin.index.json", ".msgpack.index.json"}) {
     std::vector<std::string> indexes = candidate.path.list();
     std::erase_if(indexes, [&](const std::string& name) { return !name.ends_with(ending); });
     if (indexes.size() == 1) return candidate.path.child(indexes[0]);
@@ -98,6 +99,7 @@ Contents open_shards(const Candidate& index, Damage& damage) {
   for (const std::string& file : stale.other_shards(names_by_shard)) names_by_shard[file];
 
   Contents model;
+  std::vector<OriginalShards::Shard> originals;
   for (std::size_t number = 0; const auto& [file, names] : names_by_shard) {
     if (number++ % shards_at_once == 0) prepare_shards(index.path, names_by_shard, file);
     if (!is_plain_file_name(file)) {
@@ -125,6 +127,9 @@ Contents open_shards(const Candidate& index, Damage& damage) {
       if (listed->second != file) stale.find_astray(entry.name, file, listed->second);
       if (added) unlisted.push_back(entry.name);
     }
+    if (auto original = std::dynamic_pointer_cast<const Original>(shard.traits.extras))
+      originals.push_back({file, std::move(original), {held.begin(), held.end()}});
+    model.traits.separator = shard.traits.separator;
     add_shard(model, std::move(shard));
     if (!unlisted.empty()) {
       model.traits.notes.push_back(formatted(
@@ -133,6 +138,9 @@ Contents open_shards(const Candidate& index, Damage& damage) {
     }
   }
   stale.settle(model.entries);
+  if (!originals.empty() && damage.errors().empty() && originals.size() == names_by_shard.size())
+    model.traits.extras =
+        std::make_shared<OriginalShards>(model.entries, index.file, std::move(originals));
   return model;
 }
 
