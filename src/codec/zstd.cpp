@@ -44,6 +44,8 @@ class Stream {
     return output.pos;
   }
 
+  std::size_t memory_bytes() const { return ZSTD_sizeof_DCtx(context_.get()) + piece_bytes; }
+
   Error damaged() const {
     return data_loss("the zstd data is damaged or cut short. Copy or download it again")
         .at_offset(input_.position() - (held_.size - held_.pos));
@@ -72,7 +74,8 @@ std::uint64_t for_each_piece(SourceRange compressed, std::uint64_t limit,
 
 class StreamDecoder final : public Decoder {
  public:
-  StreamDecoder(SourceRange compressed, std::uint64_t start) : stream_(std::move(compressed)) {
+  StreamDecoder(SourceRange compressed, std::uint64_t start, std::uint64_t end = UINT64_MAX)
+      : stream_(std::move(compressed)), left_(end) {
     for (std::string skipped; start > 0; start -= skipped.size()) {
       skipped.resize(std::min(start, piece_bytes));
       next(mutable_bytes_of(skipped));
@@ -81,10 +84,16 @@ class StreamDecoder final : public Decoder {
 
   void next(MutableBytes out) final {
     if (stream_.read(out) < out.size()) throw stream_.damaged();
+    left_ -= out.size();
+    std::byte surplus{};
+    if (left_ == 0 && stream_.read({&surplus, 1}) > 0) throw stream_.damaged();
   }
+
+  std::size_t memory_bytes() const final { return stream_.memory_bytes(); }
 
  private:
   Stream stream_;
+  std::uint64_t left_;
 };
 
 class Ends final : public Source {
@@ -112,6 +121,10 @@ class Ends final : public Source {
 
 std::unique_ptr<Decoder> decoder(SourceRange compressed, std::uint64_t start) {
   return std::make_unique<StreamDecoder>(std::move(compressed), start);
+}
+
+std::unique_ptr<Decoder> exact_decoder(SourceRange compressed, std::uint64_t size) {
+  return std::make_unique<StreamDecoder>(std::move(compressed), 0, size);
 }
 
 std::string decode(SourceRange compressed, std::uint64_t limit) {

@@ -16,6 +16,9 @@ namespace tensorgraft::zstd {
 /// Decodes a stream from its decoded byte `start` on.
 std::unique_ptr<Decoder> decoder(SourceRange compressed, std::uint64_t start);
 
+/// Decodes a stream that must hold exactly `size` bytes, which is checked with the last of them.
+std::unique_ptr<Decoder> exact_decoder(SourceRange compressed, std::uint64_t size);
+
 /// All of a stream, in memory.
 std::string decode(SourceRange compressed, std::uint64_t limit);
 

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <set>
 
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
 #include "codec/text_file.h"
+#include "formats/orbax/orbax.h"
 
 namespace tensorgraft {
 namespace {
@@ -18,11 +20,14 @@ constexpr auto step_words = std::to_array<std::string_view>(
 constexpr auto model_folders = std::to_array<std::string_view>(
     {"model", "pytorch_model", "pytorch_model_fsdp_0", "actor", "critic"});
 
+bool is_step_stem(std::string_view stem) {
+  return std::ranges::count(step_words, stem.substr(0, stem.find_last_not_of("-_=.") + 1)) > 0;
+}
+
 /// Empty unless the name is that of a step.
 std::optional<std::uint64_t> step_number_of(std::string_view name) {
   const auto [stem, digits] = split_trailing_number(name);
-  const std::string_view word = stem.substr(0, stem.find_last_not_of("-_=.") + 1);
-  return std::ranges::count(step_words, word) > 0 ? parse_unsigned(digits) : std::nullopt;
+  return is_step_stem(stem) ? parse_unsigned(digits) : std::nullopt;
 }
 
 /// DeepSpeed's `latest` holds the name of a folder, and Megatron's file the number of one.
@@ -63,25 +68,53 @@ std::optional<Subfolder> subfolder_with_model(const Path& folder) {
   std::ranges::sort(subfolders, natural_less);
   if (std::optional<Subfolder> latest = step_named_as_latest(folder, subfolders)) return latest;
 
-  std::vector<std::string> steps;
   std::vector<std::string> models;
-  std::map<std::string_view, const std::string*> newest;
+  std::map<std::string_view, std::vector<std::string>> series;
   for (const std::string& name : subfolders) {
-    if (std::ranges::count(model_folders, name) > 0) models.push_back(name);
-    if (step_number_of(name)) {
-      steps.push_back(name);
-      newest[split_trailing_number(name).first] = &name;
+    const auto [stem, digits] = split_trailing_number(name);
+    if (std::ranges::count(model_folders, name) > 0) {
+      models.push_back(name);
+    } else if (parse_unsigned(digits)) {
+      series[stem].push_back(name);
     }
   }
-  if (models.size() + newest.size() > 1) {
-    steps.insert(steps.begin(), models.begin(), models.end());
-    throw unclear(steps);
+  // Orbax names a step by its number alone, or after any prefix.
+  std::erase_if(series, [&](const auto& one) {
+    const auto& [stem, steps] = one;
+    return !is_step_stem(stem) && !((stem.empty() || stem.ends_with('_')) &&
+                                    orbax::is_checkpoint(folder.child(steps.back())));
+  });
+  if (models.size() + series.size() > 1) {
+    for (const auto& [stem, steps] : series)
+      models.insert(models.end(), steps.begin(), steps.end());
+    throw unclear(models);
   }
   if (!models.empty()) return Subfolder{folder.child(models[0]), "which has the model"};
-  if (newest.empty()) return std::nullopt;
-  return Subfolder{
-      folder.child(*newest.begin()->second),
-      steps.size() == 1 ? "the only step" : formatted("the newest of {} steps", steps.size())};
+  if (series.empty()) return std::nullopt;
+  const std::vector<std::string>& steps = series.begin()->second;
+  return Subfolder{folder.child(steps.back()), newest_of(steps.size())};
+}
+
+std::vector<std::string> steps_named_in(const Path& folder, std::string_view extension) {
+  std::multimap<double, std::string> by_step;
+  std::set<std::string> stems;
+  for (const std::string& name : folder.list()) {
+    const std::string bare(name, 0,
+                           name.size() - (name.ends_with(extension) ? extension.size() : 0));
+    const std::string stem = bare.substr(0, bare.find_first_of("0123456789"));
+    // A step may be a fraction.
+    const std::optional<double> step = parse_real(bare.substr(stem.size()));
+    if (!step || !is_step_stem(stem)) continue;
+    by_step.emplace(*step, name);
+    stems.insert(stem);
+  }
+  std::vector<std::string> steps;
+  for (const auto& [step, name] : by_step) steps.push_back(name);
+  return stems.size() == 1 ? steps : std::vector<std::string>();
+}
+
+std::string newest_of(std::size_t steps) {
+  return steps == 1 ? "the only step" : formatted("the newest of {} steps", steps);
 }
 
 bool is_trainer_state(std::string_view name) {

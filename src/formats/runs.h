@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "io/path.h"
 
@@ -20,6 +21,13 @@ struct Subfolder {
 /// called after the model, or the newest step. Throws invalid_argument, with a list, where several
 /// may be meant.
 std::optional<Subfolder> subfolder_with_model(const Path& folder);
+
+/// The files and folders with names such as `checkpoint_500`, with or without `extension`, from
+/// the oldest to the newest. Empty if the names differ in more than the number.
+std::vector<std::string> steps_named_in(const Path& folder, std::string_view extension);
+
+/// Why the last of so many steps was chosen, for a note.
+std::string newest_of(std::size_t steps);
 
 /// Whether a trainer keeps a file of this name beside its model, such as `rng_state_0.pth`.
 bool is_trainer_state(std::string_view name);
