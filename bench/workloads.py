@@ -178,3 +178,9 @@ def zero3(folder: str) -> None:
     from bench.ranks import RANKS, save_as_rank
 
     torch.multiprocessing.spawn(save_as_rank, (folder,), RANKS)
+
+
+def orbax_decoder(folder: str) -> None:
+    from bench.orbax import save
+
+    save(folder)

@@ -13,6 +13,7 @@
 #include "codec/sstable.h"
 #include "codec/zip.h"
 #include "io/path.h"
+#include "kernels/crc.h"
 
 namespace tensorgraft::fuzz {
 namespace {
@@ -60,6 +61,23 @@ std::string content_of(std::string_view file, const Parts& parts) {
   return content;
 }
 
+/// An OCDBT manifest or node has a magic number, its whole size, and at its end a checksum.
+std::string with_ocdbt_checksums(std::string content) {
+  constexpr std::string_view magic = "\x0c\xdb";
+  constexpr std::size_t least = 16;
+  for (std::size_t at = 0;
+       (at = content.find(magic, at)) != std::string::npos && fits(at, least, content.size());
+       ++at) {
+    // A manifest is a file of its own, so it may change its size.
+    if (at == 0 && content[2] == '\x3a') store<std::uint64_t>(&content[4], content.size());
+    const auto size = load<std::uint64_t>(&content[at + 4]);
+    if (size < least || !fits(at, size, content.size())) continue;
+    const Bytes covered = bytes_of(content).subspan(at, size - sizeof(std::uint32_t));
+    store(&content[at + covered.size()], crc_of(CrcKind::crc32c, covered));
+  }
+  return content;
+}
+
 }  // namespace
 
 Folder::Folder(std::string_view input)
@@ -78,7 +96,7 @@ Folder::Folder(std::string_view input)
     if (!std::ranges::all_of(split(file, '/'), is_plain_file_name) || file.size() > 200) continue;
     if (is_first) first_ = path_of(file);
     if (file == name) {
-      write(file, content);
+      write(file, with_ocdbt_checksums(std::string(content)));
     } else {
       containers[file].emplace_back(name.substr(file.size() + 1), content);
     }

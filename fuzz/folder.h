@@ -13,6 +13,8 @@ namespace tensorgraft::fuzz {
 ///     FILE.index:KEY, FILE.v1:KEY    a record of the sorted table FILE
 ///     FILE.pt:NAME, FILE.npz:NAME    a member of the zip archive FILE; also for .pth
 ///     FILE.safetensors:PART          the header of FILE, and then its data
+///
+/// The nodes of an OCDBT database get their checksums too, in whichever file they lie.
 class Folder {
  public:
   explicit Folder(std::string_view input = {});
