@@ -10,6 +10,7 @@ from bench import (
     inspecting,
     loading,
     matching,
+    orbax,
     porting,
     ranks,
     redis_export,
@@ -21,6 +22,7 @@ from bench.harness import Job, Workspace, measure
 JOBS: list[Job] = [
     *files.JOBS,
     *ranks.JOBS,
+    *orbax.JOBS,
     *computing.JOBS,
     *loading.JOBS,
     *inspecting.JOBS,

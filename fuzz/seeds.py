@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from jax_seeds import jax_seeds
 
 from support import samples, tf_judge, torch_files
 from support.command import run
@@ -183,6 +184,7 @@ def seeds() -> dict[str, list[bytes]]:
         "zip": [without_checksums(raw(write)) for write in archives],
         "torch": [*torch_seeds()],
         "ranks": rank_seeds(),
+        **jax_seeds(),
         "safetensors": [
             raw(samples.safetensors),
             *map(packed, [samples.safetensors, samples.huggingface]),

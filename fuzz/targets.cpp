@@ -176,7 +176,7 @@ Target target_named(std::string_view name) {
       {"zip", checkpoint},    {"torch", checkpoint},      {"safetensors", checkpoint},
       {"arrays", checkpoint}, {"spec", checkpoint},       {"text", text},
       {"redis", redis},       {"vocabulary", vocabulary}, {"formula", formula},
-      {"ranks", checkpoint},
+      {"ranks", checkpoint},  {"flax", checkpoint},       {"orbax", checkpoint},
   };
   if (targets.contains(name)) return targets.at(name);
   std::string message = "set FUZZ_TARGET to one of:";

@@ -148,6 +148,12 @@ inline const Axis& axis_of(const Entry& entry, std::size_t index) {
   return index < facts_of(entry).axes.size() ? facts_of(entry).axes[index] : unknown;
 }
 
+inline std::optional<std::size_t> stated_input_axis(const Entry& entry) {
+  const std::vector<Axis>& axes = facts_of(entry).axes;
+  const auto found = std::ranges::find(axes, Axis::Kind::inputs, &Axis::kind);
+  return found != axes.end() ? std::optional<std::size_t>(found - axes.begin()) : std::nullopt;
+}
+
 /// Whether the file says that a matrix has its inputs first, unlike the `weight` of torch's Linear.
 inline bool has_inputs_first(const Entry& entry) {
   return axis_of(entry, 0).kind == Axis::Kind::inputs;

@@ -226,7 +226,8 @@ bool names_hyperparameter(std::string_view name) {
       "learning_rate _learning_rate lr decay beta beta_1 beta_2 momentum rho weight_decay "
       "learning_rate_power l1_regularization_strength l2_regularization_strength",
       ' ');
-  return is_among(last_segment(variable_path(name), '/'), names);
+  // optax keeps whichever are injected under one key.
+  return is_among(last_segment(variable_path(name), '/'), names) || contains(name, "/hyperparams/");
 }
 
 bool is_keras_default_name(std::string_view segment) {
@@ -234,12 +235,13 @@ bool is_keras_default_name(std::string_view segment) {
       "sequential functional model variable dense einsum embedding embeddings conv1d conv2d conv3d "
       "transpose separable depthwise pointwise batch layer group rms normalization multi head "
       "attention query key value output lstm gru simple rnn cell bidirectional forward backward "
-      "kernel recurrent bias gamma beta moving mean variance",
+      "kernel recurrent bias gamma beta moving mean variance count alpha scale p re lu time "
+      "distributed",
       ' ');
   const std::string lower = lowercase(segment);
   const std::vector<std::string_view> own = split(lower, '_');
   // A layer that is called just `head` or `output` was named by hand.
-  return lower != "head" && lower != "output" &&
+  return lower != "head" && lower != "output" && lower != "time" && lower != "p" &&
          std::ranges::all_of(own, [](std::string_view word) { return is_among(word, words); });
 }
 

@@ -27,6 +27,8 @@ class Decoder {
 
   /// Fills all of `out` or throws.
   virtual void next(MutableBytes out) = 0;
+  /// What it holds between two calls, if that is enough to matter.
+  virtual std::size_t memory_bytes() const { return 0; }
 };
 
 /// The bytes of one stored tensor, partition or storage: what a checksum covers.

@@ -13,6 +13,9 @@ namespace {
 /// An extent is decoded from its start this many times before it is spilled to a temporary file.
 /// That allows a second reader, but not the many passes of a transpose.
 constexpr int passes_before_spill = 2;
+/// What the decoders of partly read extents may hold. The rows of an array that was sharded by
+/// columns need one for each shard.
+constexpr std::size_t most_decoder_bytes = 32 << 20;
 
 void check(const Extent& extent, Checksum stored, std::uint32_t computed) {
   if (computed == stored.value) {
@@ -41,6 +44,8 @@ struct Ledger::Account {
   std::mutex decoder_mutex;
   std::unique_ptr<Decoder> decoder;
   std::uint64_t decoded_bytes = 0;
+  std::size_t decoder_bytes = 0;
+  bool was_evicted = false;
   int passes = 0;
   std::optional<std::uint64_t> spill_offset;
 };
@@ -139,21 +144,41 @@ void Ledger::read_decoded(Account& account, std::uint64_t offset, MutableBytes o
   if (!account.spill_offset && (!account.decoder || offset < account.decoded_bytes)) {
     account.decoder = account.extent->decoder();
     account.decoded_bytes = 0;
-    if (account.passes++ == passes_before_spill) {
-      const std::scoped_lock spill_lock(mutex_);
-      if (!spill_) spill_ = std::make_unique<Descriptor>();
-      account.spill_offset = spill_bytes_;
-      spill_bytes_ += size;
-    }
+    if (account.passes++ >= passes_before_spill) account.spill_offset = reserve_spill(size);
   }
   if (account.spill_offset) {
     decode_until(account, size, worker);
     spill_->read(*account.spill_offset + offset, out);
     record(account, offset, out);
+    // An extent that was only spilled for lack of a decoder gives its room back, but only once.
+    if (offset + out.size() == size && std::exchange(account.was_evicted, false)) {
+      const std::scoped_lock spill_lock(mutex_);
+      free_spill_.emplace(size, *account.spill_offset);
+      account.spill_offset.reset();
+    }
   } else {
     decode_until(account, offset, worker);
     decode(account, out);
   }
+  limit_decoders(account);
+}
+
+/// An extent that loses its decoder starts again, and so is soon spilled.
+void Ledger::limit_decoders(Account& account) {
+  const std::size_t held = account.decoder ? account.decoder->memory_bytes() : 0;
+  const std::size_t total = decoder_bytes_ += held - std::exchange(account.decoder_bytes, held);
+  if (held == 0 || total <= most_decoder_bytes) return;
+  account.decoder.reset();
+  account.was_evicted = true;
+  decoder_bytes_ -= std::exchange(account.decoder_bytes, 0);
+}
+
+std::uint64_t Ledger::reserve_spill(std::uint64_t size) {
+  const std::scoped_lock lock(mutex_);
+  if (!spill_) spill_ = std::make_unique<Descriptor>();
+  const auto free = free_spill_.lower_bound(size);
+  if (free != free_spill_.end()) return free_spill_.extract(free).mapped();
+  return std::exchange(spill_bytes_, spill_bytes_ + size);
 }
 
 void Ledger::decode(Account& account, MutableBytes out) {

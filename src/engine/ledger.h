@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <set>
@@ -45,6 +46,8 @@ class Ledger {
   void read_decoded(Account& account, std::uint64_t offset, MutableBytes out, Worker& worker);
   void decode(Account& account, MutableBytes out);
   void decode_until(Account& account, std::uint64_t end, Worker& worker);
+  void limit_decoders(Account& account);
+  std::uint64_t reserve_spill(std::uint64_t size);
 
   std::mutex mutex_;
   std::unordered_map<const Extent*, std::unique_ptr<Account>> accounts_;
@@ -52,6 +55,9 @@ class Ledger {
   std::atomic<std::int64_t> runs_ = 0;
   std::unique_ptr<Descriptor> spill_;
   std::uint64_t spill_bytes_ = 0;
+  /// Sizes and offsets of the parts of the spill file that may be used again.
+  std::multimap<std::uint64_t, std::uint64_t> free_spill_;
+  std::atomic<std::size_t> decoder_bytes_ = 0;
 };
 
 }  // namespace tensorgraft

@@ -1,10 +1,12 @@
 #include <array>
 
+#include "formats/flax/flax.h"
 #include "formats/gguf/gguf.h"
 #include "formats/hdf5/hdf5.h"
 #include "formats/huggingface/huggingface.h"
 #include "formats/numpy/numpy.h"
 #include "formats/onnx/onnx.h"
+#include "formats/orbax/orbax.h"
 #include "formats/reader.h"
 #include "formats/safetensors/safetensors.h"
 #include "formats/spec/spec.h"
@@ -18,6 +20,9 @@ std::span<const FormatReader> format_readers() {
   static const std::array readers{
       hdf5::reader(),
       huggingface::reader(),
+      // Before TensorFlow, which takes any file called `checkpoint` for its own.
+      orbax::reader(),
+      flax::reader(),
       tensorflow::reader(),
       torch::dcp_reader(),
       torch::ranks_reader(),
@@ -38,9 +43,9 @@ std::span<const FormatReader> format_readers() {
 std::span<const FormatWriter> format_writers() {
   // The first is also the output for formats that are only read.
   static const std::array writers{
-      safetensors::writer(), tensorflow::writer(), torch::writer(),
-      numpy::npz_writer(),   torch::dcp_writer(),  hdf5::keras_writer(),
-      hdf5::plain_writer(),  onnx::writer(),       tensorflow::frozen_writer()};
+      safetensors::writer(),       tensorflow::writer(), torch::writer(),      numpy::npz_writer(),
+      torch::dcp_writer(),         hdf5::keras_writer(), hdf5::plain_writer(), onnx::writer(),
+      tensorflow::frozen_writer(), flax::writer()};
   return writers;
 }
 

@@ -11,13 +11,6 @@
 namespace tensorgraft {
 namespace {
 
-std::optional<std::size_t> stated_input_axis(const Entry& entry) {
-  for (std::size_t axis = 0; axis < facts_of(entry).axes.size(); ++axis) {
-    if (axis_of(entry, axis).kind == Axis::Kind::inputs) return axis;
-  }
-  return std::nullopt;
-}
-
 bool has_batch_norm(const Checkpoint& checkpoint, const Layers& layers) {
   return std::ranges::any_of(checkpoint.entries(), [&](const Entry& entry) {
     const matching::Layer* layer = layers.layer_of(entry);

@@ -219,7 +219,11 @@ Graft::Graft(const Checkpoint& source, const Checkpoint& target, const GraftOpti
   const Checkpoint to = with_config_beside(with_merged_weights_apart(fully_described(target)));
   GraftOptions own = for_saved_adapter(from, to, rooted_for_live_target(from, to, options));
   own.infer_edits |= is_renamed_in_memory(from, to, own);
-  state_ = std::make_shared<const State>(from, to, prepared_for_auto(from, to, own));
+  own = prepared_for_auto(from, to, own);
+  state_ = std::make_shared<const State>(from, to, own);
+  if (!options.infer_edits || state_->plan.count(GraftStatus::missing) == 0) return;
+  if (const std::optional<GraftOptions> complete = with_new_features_kept(state_->plan, own))
+    state_ = std::make_shared<const State>(from, to, *complete);
 }
 
 const std::vector<GraftedTensor>& Graft::tensors() const { return state_->tensors; }

@@ -17,7 +17,7 @@ from keras import layers
 
 import tensorgraft as tg
 from support.command import error_of, listing, run, run_json
-from support.grafting import checks_of, follow_advice, option
+from support.grafting import follow_advice, option
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -98,7 +98,7 @@ def test_weights_alone_do_not_show_the_order_of_features():
     old, new = click_model(["user", "item"]), click_model(["user", "city", "item"])
     old.save_weights("old.weights.h5")
     new.save_weights("new.weights.h5")
-    assert "features" in checks_of("old.weights.h5", "new.weights.h5", "--auto")
+    run("graft", "old.weights.h5", "--into", "new.weights.h5", "--auto", code=1)
     follow_advice("old.weights.h5", "new.weights.h5", "out.weights.h5", choose=option("--features"))
     new.load_weights("out.weights.h5")
     np.testing.assert_allclose(outputs(new), outputs(old), atol=1e-5)

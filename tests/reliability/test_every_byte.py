@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import tensorgraft as tg
-from support import samples
+from support import jax_samples, samples
 
 MASKS = [*(1 << bit for bit in range(8)), 0xFF]
 
@@ -30,6 +30,11 @@ UNCHECKED = [
     samples.npy,
     samples.gguf_file,
     samples.spec,
+    jax_samples.flax,
+    jax_samples.orbax_ocdbt,
+    jax_samples.orbax_zarr3,
+    jax_samples.orbax_uncompressed,
+    jax_samples.orbax_old,
 ]
 
 
@@ -65,7 +70,7 @@ def test_every_flip_and_truncation(write, record_property):
     sound = contents(path)
     assert sound
     cases = 0
-    for file in sorted(Path().iterdir()):
+    for file in sorted(filter(Path.is_file, Path().rglob("*"))):
         for is_truncated in damaged_in_every_way(file):
             found = contents(path)
             cases += 1

@@ -50,6 +50,7 @@ class HeldChunk final : public Decoder {
     std::memcpy(out.data(), &bytes_[position_], out.size());
     position_ += out.size();
   }
+  std::size_t memory_bytes() const override { return bytes_.size(); }
 
  private:
   std::string bytes_;

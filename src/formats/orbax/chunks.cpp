@@ -19,37 +19,23 @@ struct ChunkedArray : ZarrArray {
 
 using ChunkedArrayPtr = std::shared_ptr<const ChunkedArray>;
 
-/// Reads the gzip that TensorStore writes, whose header has no optional fields.
+/// A chunk must end where its size says, and that is also where zlib checks it.
 class GzipChunkDecoder final : public Decoder {
  public:
-  GzipChunkDecoder(const SourceRange& stored, std::uint64_t size) : left_(size) {
-    constexpr std::string_view start("\x1f\x8b\x08\0", 4);
-    constexpr std::uint64_t header_bytes = 10;
-    constexpr std::uint64_t trailer_bytes = 8;
-    const auto& [source, offset, bytes] = stored;
-    if (bytes < header_bytes + trailer_bytes || source->read_string(offset, start.size()) != start)
-      throw damaged();
-    trailer_ = source->read_string(offset + bytes - trailer_bytes, trailer_bytes);
-    if (!trailer_.ends_with(encoded(static_cast<std::uint32_t>(size)))) throw damaged();
-    inflater_ = inflater({source, offset + header_bytes, bytes - header_bytes - trailer_bytes});
-  }
+  GzipChunkDecoder(const SourceRange& stored, std::uint64_t size)
+      : inflater_(stored, Wrapping::gzip), left_(size) {}
 
   void next(MutableBytes out) override {
-    inflater_->next(out);
-    crc_ = crc_of(CrcKind::crc32, out, crc_);
+    inflater_.next(out);
     left_ -= out.size();
-    if (left_ == 0 && !trailer_.starts_with(encoded(crc_))) throw damaged();
+    std::array<std::byte, 1> more{};
+    if (left_ == 0 && (inflater_.read(more) > 0 || !inflater_.has_ended()))
+      throw data_loss("the gzip data is damaged. Copy or download it again");
   }
 
  private:
-  static Error damaged() {
-    return data_loss("the gzip data is damaged. Copy or download it again");
-  }
-
+  Inflater inflater_;
   std::uint64_t left_;
-  std::uint32_t crc_ = 0;
-  std::string trailer_;
-  std::unique_ptr<Decoder> inflater_;
 };
 
 Tensor chunk_at(const SourceRange& range, const ChunkedArray& array) {

@@ -32,6 +32,9 @@ void add_advice(const Plan& plan, const GraftOptions& options, const Inference& 
 void spell_out_inferred_edits(const Plan& plan, const GraftOptions& options,
                               const Inference& inference, Audit& audit);
 
+/// The options that complete a plan whose missing weights all make features that the graphs show to
+/// be new. Empty for any other plan.
+std::optional<GraftOptions> with_new_features_kept(const Plan& plan, GraftOptions options);
 /// For tensors without a source: whether they are new, or may have one under another name.
 void advise_on_missing(const Plan& plan, const Decisions& missing, Counsel& counsel);
 /// Whether the configs show one body under another task, and the entry lies outside its layers.

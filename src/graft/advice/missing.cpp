@@ -260,6 +260,34 @@ Choice::Option as_new(const Plan& plan, const Decisions& decisions) {
   return option;
 }
 
+std::optional<GraftOptions> with_new_features_kept(const Plan& plan, GraftOptions options) {
+  const Layers& layers = plan.target_layers();
+  std::set<const matching::Layer*> makers;
+  std::set<std::string_view> inputs;
+  for (const Decision* reader : plan.weights) {
+    for (std::size_t axis = 0; reader->takes_source() && axis < reader->axes.size(); ++axis) {
+      if (!reader->is_proven(axis)) continue;
+      for (const Feature& feature : axis_of(*reader->target, axis).features) {
+        const Entry* maker = plan.target.find(feature.variable);
+        if (maker == nullptr || plan.decision_on(*maker).counterpart != nullptr) continue;
+        makers.insert(layers.layer_of(*maker));
+        if (!feature.name.empty()) inputs.insert(feature.name);
+      }
+    }
+  }
+  // A weight that has no place may be one of them under its old name.
+  if (makers.empty() || !plan.unplaced.empty()) return std::nullopt;
+  const Summands summands(plan);
+  for (const Decision* decision : plan.listed) {
+    const Entry& target = *decision->target;
+    if (decision->status != GraftStatus::missing) continue;
+    if (!makers.contains(layers.layer_of(target)) && !inputs.contains(axis_of(target, 0).input))
+      return std::nullopt;
+    (summands.has(target) ? options.zero : options.exclude).push_back(target.name);
+  }
+  return options;
+}
+
 void advise_on_missing(const Plan& plan, const Decisions& missing, Counsel& counsel) {
   if (missing.empty()) return;
   if (is_named_as_one_shard(plan.source) || plan.source.traits().partial) {

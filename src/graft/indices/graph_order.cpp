@@ -6,6 +6,7 @@
 
 #include "base/format.h"
 #include "base/names.h"
+#include "base/text.h"
 #include "checkpoint/naming.h"
 #include "graft/indices/concatenation.h"
 
@@ -110,7 +111,9 @@ class GraphFeatures {
       const bool needs_name = feature.variable.empty() || most_uses[feature.variable] > 1;
       std::string_view variable = feature.variable;
       if (variable.starts_with("new ")) variable.remove_prefix(4);
-      std::string name(needs_name && !feature.name.empty() ? feature.name : layer_name(variable));
+      // Keras' own files give a layer only a position.
+      const bool has_name = !feature.name.empty() && (needs_name || contains(variable, "/vars/"));
+      std::string name(has_name ? feature.name : layer_name(variable));
       blocks.push_back({feature.variable + "\n" + (needs_name ? feature.name : ""),
                         name.empty() ? "input" : name, feature.width});
     }

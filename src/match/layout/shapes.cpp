@@ -137,6 +137,7 @@ void orient_squares(Links& links) {
   std::vector<Link*> squares;
   std::map<const Transform*, std::pair<bool, bool>> kinds;
   for (Link& link : links) {
+    if (link.from().is_orientation_stated || link.to().is_orientation_stated) continue;
     const auto [kind, is_new] = kinds.try_emplace(link.transform.get());
     if (is_new && joins_matrices(link)) {
       kind->second = {is_open(link), !is_open(link) && link.is_sure()};

@@ -51,7 +51,9 @@ struct Layer {
   Concepts concepts = 0;
   Concepts own_concepts = 0;
   Orientation orientation = Orientation::unknown;
-  /// By its own shapes. Assumed means that not even those of its stack show it.
+  /// Stated by its file, or shown by its own shapes. Assumed means that not even those of its stack
+  /// show it.
+  bool is_orientation_stated = false;
   bool is_orientation_shown = false;
   bool is_orientation_assumed = false;
   bool is_bare = false;

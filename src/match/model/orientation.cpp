@@ -9,14 +9,17 @@
 namespace tensorgraft::matching {
 namespace {
 
-/// What its file states, or else what a layer's own shapes say: its bias is as long as its outputs,
-/// and a fused projection has more outputs than inputs.
+std::optional<Orientation> stated_orientation(const Layer& layer) {
+  const std::optional<std::size_t> inputs = stated_input_axis(*layer.main().entry);
+  if (!inputs || layer.main().shape().size() != 2) return std::nullopt;
+  return inputs == 0U ? Orientation::outputs_last : Orientation::outputs_first;
+}
+
+/// What a layer's own shapes say: its bias is as long as its outputs, and a fused projection has
+/// more outputs than inputs.
 std::optional<Orientation> shown_orientation(const Layer& layer) {
   const Shape& shape = layer.main().shape();
-  if (!layer.has(Leaf::weight) || shape.size() != 2) return std::nullopt;
-  if (has_inputs_first(*layer.main().entry)) return Orientation::outputs_last;
-  if (axis_of(*layer.main().entry, 1).kind == Axis::Kind::inputs) return Orientation::outputs_first;
-  if (shape[0] == shape[1]) return std::nullopt;
+  if (!layer.has(Leaf::weight) || shape.size() != 2 || shape[0] == shape[1]) return std::nullopt;
   std::int64_t outputs = -1;
   if (layer.has(Leaf::bias)) {
     outputs = layer.at(Leaf::bias).entry->tensor.elements();
@@ -105,6 +108,12 @@ void orient(std::span<Layer* const> layers) {
   std::vector<Layer*> unshown;
   for (Layer* layer : layers) {
     if (long_axes(layer->main().shape()) < 2) continue;
+    // An exporter transposes only some layers, so those say nothing of the others.
+    if (const std::optional<Orientation> stated = stated_orientation(*layer)) {
+      layer->orientation = *stated;
+      layer->is_orientation_stated = layer->is_orientation_shown = true;
+      continue;
+    }
     const std::optional<Orientation> shown = shown_orientation(*layer);
     if (!shown) {
       unshown.push_back(layer);

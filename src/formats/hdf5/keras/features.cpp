@@ -54,7 +54,10 @@ class ConfigDescriber {
   void describe(std::deque<Call>& calls) {
     for (Call& call : calls) {
       dimensions_.emplace(&call, sets_.add());
-      for (const Call* input : call.inputs) link(call, *input);
+      for (const Call* input : call.inputs) {
+        link(call, *input);
+        ++uses_[input];
+      }
     }
     for (const Call& call : calls) {
       std::vector<Feature> features = features_made_by(call);
@@ -154,8 +157,6 @@ class ConfigDescriber {
   }
 
   std::vector<Feature> features_of_parts(const Call& join, bool is_flattened, std::int64_t left) {
-    std::map<std::size_t, int> uses;
-    for (const Call* part : join.inputs) ++uses[root_of(*part)];
     std::vector<Feature> features;
     for (const Call* part : join.inputs) {
       std::int64_t width = join.type == "Stack" && !is_flattened ? 1 : part->width();
@@ -171,9 +172,20 @@ class ConfigDescriber {
         continue;
       }
       features.push_back(feature_of(*part, width));
-      features.back().meets_others = uses[root_of(*part)] > 1;
+      features.back().meets_others = has_other_use(*part) || (is_flattened && has_other_use(join));
     }
     return left == 0 ? features : std::vector<Feature>();
+  }
+
+  /// Whether a value goes to several calls, since it left its table or its layer.
+  bool has_other_use(const Call& value) {
+    const Call* call = &value;
+    for (int step = 0; step < furthest_search && !call->inputs.empty();
+         ++step, call = call->inputs[0]) {
+      if (uses_[call] > 1) return true;
+      if (call->inputs.size() > 1 || call->type == "Embedding" || makes_units(call->type)) break;
+    }
+    return false;
   }
 
   /// A feature is known by the weight that makes it, or else by how it comes from the inputs.
@@ -212,6 +224,7 @@ class ConfigDescriber {
   const LayerIndex& layers_;
   const Package& package_;
   std::unordered_map<std::string_view, Entry*> by_name_;
+  std::unordered_map<const Call*, int> uses_;
   DisjointSets sets_;
   /// The last axis of each call's result, and the axes of weights, as items of the sets.
   std::unordered_map<const Call*, std::size_t> dimensions_;

@@ -56,7 +56,7 @@ std::vector<ListedWeight> listed_weights(const Tree& tree) {
   return weights;
 }
 
-/// A slot is `Adam/m/WEIGHT` from Keras 2.11 on, and `adam/WEIGHT_momentum` in Keras 3, with `_`
+/// A slot is `[Adam/]m/WEIGHT` from Keras 2.11 on, and `adam/WEIGHT_momentum` in Keras 3, with `_`
 /// for each slash. describe() knows the older `Adam/WEIGHT/m`.
 class SlotFinder {
  public:
@@ -68,8 +68,8 @@ class SlotFinder {
 
   void describe(Entry& state) const {
     const std::vector<std::string_view> segments = split(state.name, '/');
-    if (segments.size() > 2)
-      link(state, segments[1], state.name.substr(segments[2].data() - state.name.data()));
+    for (std::size_t i = 1; i < std::min<std::size_t>(segments.size(), 3); ++i)
+      link(state, segments[i - 1], state.name.substr(segments[i].data() - state.name.data()));
     const std::string_view last = segments.back();
     for (std::size_t end = last.size();
          (end = last.rfind('_', end - 1)) != std::string_view::npos && end > 0;)
@@ -83,7 +83,7 @@ class SlotFinder {
     const auto found = weights_.find(weight);
     if (slot.role == Role::slot || found == weights_.end()) return;
     slot.role = Role::slot;
-    slot.slot = child_of(without_serial(split(slot.name, '/')[0]), kind, '/');
+    slot.slot = kind;
     slot.variable = found->second->name;
   }
 

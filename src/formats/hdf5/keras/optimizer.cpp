@@ -85,17 +85,19 @@ class TrainableWeights {
       if (!leaf.empty() && !is_statistic && is_floating(entry.tensor.dtype()))
         weights_.push_back(&entry);
     }
-    const auto rank = [](const Entry* one) {
-      return rank_in_layer(last_segment(layer_of(one), '/'));
-    };
-    for (auto first = weights_.begin(); first != weights_.end();) {
-      const auto last = std::find_if(first + 1, weights_.end(), [&](const Entry* one) {
-        return parent_of(layer_of(one), '/') != parent_of(layer_of(*first), '/') ||
-               rank(one) == made_in_order.size() || rank(*first) == made_in_order.size();
-      });
-      std::ranges::stable_sort(first, last, {}, rank);
-      first = last;
+    // At each level of a path: the known order, and else that of the file.
+    std::map<std::string_view, std::size_t> first_uses;
+    std::map<const Entry*, std::vector<std::pair<std::size_t, std::size_t>>> keys;
+    for (const Entry* weight : weights_) {
+      const std::string_view layer = layer_of(weight);
+      for (const std::string_view segment : split(layer, '/')) {
+        const std::string_view node(layer.data(), segment.data() + segment.size());
+        keys[weight].emplace_back(rank_in_layer(segment),
+                                  first_uses.emplace(node, first_uses.size()).first->second);
+      }
     }
+    std::ranges::stable_sort(weights_, {},
+                             [&](const Entry* weight) -> const auto& { return keys[weight]; });
     for (const Entry* weight : weights_) by_shape_[weight->tensor.shape()].push_back(weight);
   }
 
@@ -193,18 +195,20 @@ void describe_optimizer(const Tree& tree, const std::string& owner,
       name != nullptr && name->size() == 1 ? lowercase(without_serial(name->front())) : "";
   const auto is_scalar = [](const Entry* one) { return one->tensor.shape().empty(); };
   const TrainableWeights trainable(tree);
-  // After the step count comes the learning rate, unless that is a schedule. A scalar after those
-  // is a slot only if the model has such a weight.
+  // After the step count comes the learning rate, unless that is a schedule. Nadam has one more
+  // scalar, before its slots or after them. Any other is the slot of a scalar weight.
   const std::size_t scalars = std::ranges::find_if_not(variables, is_scalar) - variables.begin();
+  const std::size_t end =
+      variables.size() - (optimizer == "nadam" && is_scalar(variables.back()) ? 1 : 0);
   std::size_t counters = std::min<std::size_t>(scalars, 3);
-  for (std::size_t fewer = counters; fewer > 0; --fewer) {
-    if (!assign_slots(variables.subspan(fewer), optimizer, trainable)) continue;
+  for (std::size_t fewer = std::min(counters, end); fewer > 0; --fewer) {
+    if (!assign_slots(variables.subspan(fewer, end - fewer), optimizer, trainable)) continue;
     counters = fewer;
     break;
   }
   for (std::size_t i = 0; i < variables.size(); ++i) {
     Entry& entry = *variables[i];
-    entry.role = i < counters ? Role::optimizer : Role::slot;
+    entry.role = i < counters || i >= end ? Role::optimizer : Role::slot;
     if (i >= std::min<std::size_t>(counters, 2)) continue;
     change_facts(entry, [&](Facts& facts) {
       facts.label = child_of(owner, i == 0 ? "iteration" : "learning_rate", '/');
