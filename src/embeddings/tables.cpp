@@ -39,7 +39,9 @@ void refuse_ssd_tier(const Checkpoint& checkpoint, const Variable& variable) {
   for (const auto& [number, part] : variable.parts) {
     std::string name(parent_of(part.keys->name, '-'));
     std::ranges::replace(name, '/', '_');
-    const Path rows(formatted("{}-{}-emb_files", checkpoint.traits().path, name));
+    const Traits& traits = checkpoint.traits();
+    const std::string text = formatted("{}-{}-emb_files", traits.path, name);
+    const Path rows = traits.archive ? traits.archive->with_text(text) : Path(text);
     if (rows.exists()) {
       throw unimplemented("some of its rows are in {}, which cannot be read",
                           in_quotes(rows.text()));

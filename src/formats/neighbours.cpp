@@ -23,6 +23,7 @@ std::vector<Attachment> attached_tokenizer(const Traits& traits) {
 
 std::optional<Path> folder_of(const Traits& traits) {
   if (traits.folder) return *traits.folder;
+  if (traits.archive) return traits.archive->with_text(traits.path).absolute().parent();
   // Only a folder keeps the credentials of its URL.
   if (traits.path.empty() || is_url(traits.path)) return std::nullopt;
   return Path(traits.path).absolute().parent();

@@ -51,8 +51,9 @@ bool needs_an_index(std::string_view name) {
 
 using LocatedFiles = std::map<std::string, Located>;
 
-/// For a directory with no layout that a format knows.
-LocatedFiles checkpoints_in(const Path& directory) {
+/// For a directory with no layout that a format knows. Gives either the files of the readers that
+/// are a last resort, or those of the others.
+LocatedFiles checkpoints_in(const Path& directory, bool last_resort = false) {
   // With the model's index away, what is left may be its optimizer.
   if (!Staging::interrupted_in(directory).empty())
     throw not_found("the directory holds no whole checkpoint");
@@ -61,7 +62,8 @@ LocatedFiles checkpoints_in(const Path& directory) {
     const Path path = directory.child(name);
     if (name.starts_with('.') || !path.is_file()) continue;
     const std::optional<Located> located = locate(Candidate(path));
-    if (located && located->reader->has_values) found.emplace(located->path.name(), *located);
+    if (located && located->reader->has_values && located->reader->is_last_resort == last_resort)
+      found.emplace(located->path.name(), *located);
   }
   return found;
 }
@@ -101,8 +103,14 @@ Contents open_candidate(const Candidate& candidate, Damage& damage, int depth = 
       if (model.traits.format == ranks_format_name) add_model_files(model, candidate.path, damage);
       return model;
     }
-    // A step that was cut short may have nothing else.
-    if (!files.empty() && (!has_no_model || depth == 0)) located = only_one_of(files);
+    LocatedFiles others = has_no_model ? checkpoints_in(candidate.path, true) : LocatedFiles();
+    std::erase_if(others, [](const auto& file) { return is_trainer_state(file.first); });
+    if (!others.empty()) {
+      located = only_one_of(others);
+    } else if (!files.empty() && (!has_no_model || depth == 0)) {
+      // A step that was cut short may have nothing else.
+      located = only_one_of(files);
+    }
   }
   if (!located) throw unrecognised(candidate);
   // A pipe can be read only once.
@@ -218,7 +226,7 @@ Candidate::Candidate(Path where) : path(std::move(where)), type(path.files().typ
 bool holds_checkpoint(const Path& directory) {
   try {
     return locate(Candidate(directory)) || !checkpoints_in(directory).empty() ||
-           subfolder_with_model(directory);
+           !checkpoints_in(directory, true).empty() || subfolder_with_model(directory);
   } catch (const Error&) {
     return true;
   }

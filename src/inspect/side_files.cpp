@@ -39,7 +39,7 @@ bool matches_any(Globs globs, std::string_view name) {
 
 std::optional<Path> checkpoint_at(const Candidate& candidate) {
   for (const FormatReader& reader : format_readers()) {
-    if (!reader.has_values) continue;
+    if (!reader.has_values || reader.is_last_resort) continue;
     if (std::optional<Path> path = reader.locate(candidate)) return path;
   }
   return std::nullopt;
@@ -149,10 +149,16 @@ std::string_view marked_table(std::string_view mark) {
 
 }  // namespace
 
-FilesBeside files_beside(const Path& path, const Checkpoint& checkpoint, const Damage& damage) {
+FilesBeside files_beside(const Path& given, const Checkpoint& checkpoint, const Damage& damage) {
+  // An archive stands for the folder inside it that has the checkpoint.
+  Path path = given;
+  if (const std::shared_ptr<const Path>& archive = checkpoint.traits().archive) {
+    path = archive->with_text(checkpoint.traits().path);
+    if (!path.is_directory()) path = path.parent();
+  }
   FilesBeside found;
   if (checkpoint.traits().read_more_facts)
-    found.graphs.emplace_back(checkpoint.traits().path + ".meta", path.files());
+    found.graphs.push_back(path.with_text(checkpoint.traits().path + ".meta"));
   if (!path.is_directory()) return found;
 
   std::set<std::string> covered;

@@ -21,7 +21,7 @@ struct FilesBeside {
 
 /// The files that belong with `path`, and that opening it as `checkpoint`, with this damage, has
 /// not covered.
-FilesBeside files_beside(const Path& path, const Checkpoint& checkpoint, const Damage& damage);
+FilesBeside files_beside(const Path& given, const Checkpoint& checkpoint, const Damage& damage);
 
 /// What is wrong with the files in which TFRA keeps the rows of the checkpoint's tables. They have
 /// no header or checksum, so only their names and sizes tell.

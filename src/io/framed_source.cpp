@@ -3,6 +3,8 @@
 #include <atomic>
 
 #include "base/errors.h"
+#include "base/limits.h"
+#include "base/units.h"
 #include "io/piecewise_crc.h"
 
 namespace tensorgraft {
@@ -23,6 +25,22 @@ class DeferredSource final : public FramedSource {
   std::function<std::uint64_t()> locate_;
   /// 0 until it is known.
   mutable std::atomic<std::uint64_t> start_ = 0;
+};
+
+class CopiedSource final : public FramedSource {
+ public:
+  CopiedSource(const SourcePtr& file, std::string bytes)
+      : FramedSource(file->name(), bytes.size(), {file, 0, 0}), bytes_(std::move(bytes)) {}
+
+  bool is_remote() const override { return false; }
+  bool is_compressed() const override { return false; }
+
+ private:
+  void read_inside(std::uint64_t offset, MutableBytes out) const override {
+    std::memcpy(out.data(), &bytes_[offset], out.size());
+  }
+
+  std::string bytes_;
 };
 
 class MemberSource final : public FramedSource {
@@ -79,6 +97,17 @@ SourcePtr member_source(std::string name, const SourceRange& range,
                         std::optional<std::uint32_t> crc) {
   range.source->require(range.offset, range.size);
   return std::make_shared<MemberSource>(std::move(name), range, crc);
+}
+
+SourcePtr copied_source(const SourcePtr& file, std::string bytes) {
+  return std::make_shared<CopiedSource>(file, std::move(bytes));
+}
+
+void require_room_in_memory(const Source& source, std::uint64_t bytes) {
+  if (!source.is_compressed() || bytes <= limits::inflation(source.outermost().size())) return;
+  throw limit_exceeded("{} would have to be inflated into memory. Unpack the archive first",
+                       human_bytes(bytes))
+      .in_file(source.name());
 }
 
 Error damaged_member(const std::string& name) {

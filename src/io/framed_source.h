@@ -38,6 +38,13 @@ SourcePtr framed_source(const SourceRange& frame, std::uint64_t size,
 SourcePtr member_source(std::string name, const SourceRange& range,
                         std::optional<std::uint32_t> crc = std::nullopt);
 
+/// Bytes that were taken from `file` into memory. A job that reads them has read that file.
+SourcePtr copied_source(const SourcePtr& file, std::string bytes);
+
+/// Throws limit_exceeded if `bytes` of a compressed source are too many to hold in memory, for the
+/// size of the file around it. An index that is not read by read_string() must ask this.
+void require_room_in_memory(const Source& source, std::uint64_t bytes);
+
 /// The error for a member whose CRC is wrong.
 Error damaged_member(const std::string& name);
 

@@ -4,6 +4,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "io/framed_source.h"
 
 namespace tensorgraft {
 namespace {
@@ -39,8 +40,8 @@ void Source::read(std::uint64_t offset, MutableBytes out) const {
 
 std::string Source::read_string(std::uint64_t offset, std::uint64_t size) const {
   require(offset, size);
-  if (size > limits::document_bytes ||
-      (is_compressed() && size > limits::inflation(outermost().size()))) {
+  require_room_in_memory(*this, size);
+  if (size > limits::document_bytes) {
     throw limit_exceeded("{} would have to be read into memory at once", human_bytes(size))
         .in_file(name_);
   }

@@ -11,6 +11,7 @@
 #include "checkpoint/settings.h"
 #include "formats/shards.h"
 #include "io/cursor.h"
+#include "io/framed_source.h"
 #include "tensor/kinds.h"
 
 namespace tensorgraft::gguf {
@@ -114,7 +115,10 @@ class GgufFile {
     if (version != 2 && version != 3) throw unimplemented("GGUF version {} is not known", version);
     auto tensors = cursor.fixed<std::uint64_t>();
     const std::uint64_t alignment = take_metadata(cursor, cursor.fixed<std::uint64_t>());
-    for (; tensors > 0; --tensors) listing.push_back(take_tensor(cursor));
+    for (; tensors > 0; --tensors) {
+      listing.push_back(take_tensor(cursor));
+      require_room_in_memory(*file_, cursor.position());
+    }
     data_start_ = (cursor.position() + alignment - 1) / alignment * alignment;
     for (const Listed& listed : listing) starts_.push_back(start_of(listed));
     std::ranges::sort(starts_);
@@ -140,6 +144,7 @@ class GgufFile {
   std::uint64_t take_metadata(Cursor& cursor, std::uint64_t count) {
     std::uint64_t alignment = 32;
     for (; count > 0; --count) {
+      require_room_in_memory(*file_, cursor.position());
       const std::string key(take_string(cursor));
       const std::optional<std::string> value = take_value(cursor, cursor.fixed<ValueType>(), 0);
       if (!value || !is_utf8(key) || !is_utf8(*value)) {

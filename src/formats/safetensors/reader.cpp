@@ -7,6 +7,7 @@
 #include "codec/json_reader.h"
 #include "formats/embedded.h"
 #include "formats/safetensors/safetensors.h"
+#include "io/framed_source.h"
 #include "tensor/index_memory.h"
 
 namespace tensorgraft::safetensors {
@@ -45,6 +46,7 @@ class Header final : private JsonVisitor {
     if (length > header_limit) {
       throw limit_exceeded("the header has {} bytes; safetensors allows {}", length, header_limit);
     }
+    require_room_in_memory(*file_, length);
     data_start_ = data_end_ = text_start + length;
     const Buffer text = allocate_buffer(length + json_padding);
     file_->read(text_start, {text.get(), length});

@@ -43,8 +43,13 @@ char first_value_byte(std::string_view head) {
 }
 
 bool is_table(const Candidate& candidate) {
-  return candidate.file && (sstable::has_footer(*candidate.file) ||
-                            (first_value_byte(candidate.head) == 0x0a && candidate.head[2] != 0));
+  if (!candidate.file) return false;
+  // The end of a compressed file costs a whole pass. A table starts with 0 unless Snappy packed it.
+  const bool may_have_footer = !candidate.file->is_compressed() ||
+                               candidate.head.starts_with('\0') ||
+                               candidate.path.name().ends_with(index_suffix);
+  return (may_have_footer && sstable::has_footer(*candidate.file)) ||
+         (first_value_byte(candidate.head) == 0x0a && candidate.head[2] != 0);
 }
 
 /// V1's state file and its reader name shards as `PREFIX-?????-of-00003`.
