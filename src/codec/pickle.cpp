@@ -21,19 +21,6 @@ void require_size(std::size_t size) {
   if (size >> 31 != 0) throw limit_exceeded("a value in the pickle is larger than 2 GiB");
 }
 
-/// Protocol 2 has no bytes, and writes them as text with a character for each byte.
-std::optional<std::string> from_latin1(std::string_view text) {
-  std::string bytes;
-  bytes.reserve(text.size());
-  while (!text.empty()) {
-    const std::size_t length = utf8_length(text);
-    if (length == 0 || (length > 1 && (text[0] & 0xfc) != 0xc0)) return std::nullopt;
-    bytes += length == 1 ? text[0] : static_cast<char>(text[0] << 6 | (text[1] & 0x3f));
-    text.remove_prefix(length);
-  }
-  return bytes;
-}
-
 }  // namespace
 
 void Value::fail(std::string_view expected) {
@@ -147,21 +134,6 @@ Value Document::ordered_dict(Value dict) {
   const Value object = call(ordered_dict_class_, {});
   object.items()[assigned] = dict;
   return object;
-}
-
-std::optional<std::string> bytes_in(Value value) {
-  if (value.is(Type::object) && (value.name() == "bytearray" || value.name() == "bytes")) {
-    if (value[arguments].items().empty()) return "";
-    value = value[arguments][0];
-    if (value.is(Type::text)) return from_latin1(value.text());
-  }
-  if (value.is(Type::object) && value[callable].is_global("_codecs", "encode")) {
-    return from_latin1(value[arguments][0].text());
-  }
-  if (value.is(Type::bytes) || value.is(Type::bytearray) || value.is(Type::old_string)) {
-    return std::string(value.text());
-  }
-  return std::nullopt;
 }
 
 }  // namespace tensorgraft::pickle

@@ -30,6 +30,8 @@ enum class Type : std::uint8_t {
   bytes,
   bytearray,
   global,  ///< "module\nname"
+  /// A long string of any kind that a file's parser has left in the file: see pickle_bytes.h.
+  unread,
   // The following types have items().
   tuple,
   list,
@@ -154,6 +156,9 @@ class Document {
   /// Drops all but the first `size` items.
   static void truncate(Value container, std::size_t size);
 
+  /// How many bytes of files its parsers have read into it.
+  std::uint64_t parsed_bytes = 0;
+
   std::size_t node_count() const { return node_count_; }
   /// Every persistent reference made so far.
   const std::vector<Value>& persistent() const { return persistent_; }
@@ -171,10 +176,15 @@ class Document {
 /// Reads one pickle of any protocol, and leaves the cursor just after it. Throws data_loss.
 Value parse(Cursor& cursor, Document& document);
 
+/// The same for a file whose arrays lie in the pickle itself. Long strings become Type::unread, but
+/// for the keys of dicts. One of joblib's arrays gets its bytes, or the pickled array that follows
+/// it, as its `appended` item.
+Value parse_in_place(Cursor& cursor, Document& document);
+
+/// Whether the first bytes of a file are those of a pickled container or object.
+bool starts_like_pickle(std::string_view head);
+
 /// Writes protocol 2, the only one that torch's `weights_only` loader reads.
 std::string serialize(Value root);
-
-/// The content of bytes or a bytearray, however its protocol spells it.
-std::optional<std::string> bytes_in(Value value);
 
 }  // namespace tensorgraft::pickle

@@ -3,8 +3,10 @@
 #include <charconv>
 
 #include "base/errors.h"
+#include "base/limits.h"
 #include "base/text.h"
 #include "codec/pickle.h"
+#include "codec/pickle_bytes.h"
 #include "codec/pickle_opcodes.h"
 
 namespace tensorgraft::pickle {
@@ -12,52 +14,12 @@ namespace {
 
 /// Python's own limit on the digits of an integer that is parsed from text.
 constexpr std::size_t longest_decimal = 4300;
+/// parse_in_place() leaves a longer string in the file.
+constexpr std::uint64_t longest_read = 256;
+/// joblib pickles an array of objects by itself, in the middle of the pickle around it.
+constexpr int deepest_pickle = 2;
 
 Error malformed(std::string_view what) { return data_loss("the pickle is damaged: {}", what); }
-
-std::uint32_t take_digits(std::string_view& text, std::size_t most, int base) {
-  std::uint32_t value = 0;
-  const auto parsed =
-      std::from_chars(text.data(), text.data() + std::min(most, text.size()), value, base);
-  if (parsed.ec != std::errc()) throw malformed("a string has a bad escape");
-  text.remove_prefix(parsed.ptr - text.data());
-  return value;
-}
-
-/// Protocol 0's str: what Python 2's repr() gives.
-std::string from_repr(std::string_view text) {
-  if (text.size() < 2) throw malformed("a string has no quotes");
-  text = text.substr(1, text.size() - 2);
-  std::string bytes;
-  while (!text.empty()) {
-    const bool escaped = text[0] == '\\' && text.size() > 1;
-    char c = text[escaped ? 1 : 0];
-    text.remove_prefix(escaped ? 2 : 1);
-    if (const std::size_t known = std::string_view("nrt").find(c); escaped && known < 3) {
-      c = "\n\r\t"[known];
-    } else if (escaped && c == 'x') {
-      c = static_cast<char>(take_digits(text, 2, 16));
-    }
-    bytes += c;
-  }
-  return bytes;
-}
-
-/// Protocol 0's text: Latin-1 with \u escapes.
-std::string from_raw_unicode(std::string_view text) {
-  std::string utf8;
-  while (!text.empty()) {
-    if (text.starts_with("\\u") || text.starts_with("\\U")) {
-      const std::size_t digits = text[1] == 'u' ? 4 : 8;
-      text.remove_prefix(2);
-      append_utf8(utf8, take_digits(text, digits, 16) & 0x1fffff);
-    } else {
-      append_utf8(utf8, static_cast<unsigned char>(text[0]));
-      text.remove_prefix(1);
-    }
-  }
-  return utf8;
-}
 
 /// The little-endian two's complement of a decimal number.
 std::string from_decimal(std::string_view digits) {
@@ -78,16 +40,39 @@ std::string from_decimal(std::string_view digits) {
   return bytes;
 }
 
+/// The bytes of one element of a NumPy dtype, or 0 if it holds objects.
+std::uint64_t element_bytes(Value dtype) {
+  constexpr std::int64_t holds_objects = 1;
+  const Value facts = dtype[state];
+  if ((facts[7].integer() & holds_objects) != 0) return 0;
+  if (facts[5].integer() >= 0) return facts[5].integer();
+  const Value code = dtype[arguments][0];
+  const std::optional<std::uint64_t> size = code.is_string() && !code.text().empty()
+                                                ? parse_unsigned(code.text().substr(1))
+                                                : std::nullopt;
+  if (!size) throw unimplemented("joblib has stored an array whose dtype is not known");
+  return *size;
+}
+
 /// The pickle virtual machine. It records each call as a Type::object instead of making it.
 class Parser {
  public:
-  Parser(Cursor& cursor, Document& document)
-      : cursor_(cursor), document_(document), start_(cursor.position()) {}
+  /// `depth` is 0 to read every string, and otherwise counts the pickles that are being parsed.
+  Parser(Cursor& cursor, Document& document, int depth)
+      : cursor_(cursor),
+        document_(document),
+        depth_(depth),
+        start_(cursor.position()),
+        most_bytes_(limits::inflation(cursor.source()->outermost().size())) {}
 
   Value run() {
     for (;;) {
       const auto opcode = cursor_.fixed<Opcode>();
-      if (opcode == Opcode::STOP) return pop();
+      if (opcode == Opcode::STOP) {
+        document_.parsed_bytes += bytes_read();
+        return pop();
+      }
+      require_room();
       if (!step_scalar(opcode) && !step_container(opcode) && !step_object(opcode) &&
           !step_stack(opcode)) {
         throw malformed(formatted("{:#04x} is no opcode", static_cast<unsigned>(opcode)));
@@ -114,17 +99,17 @@ class Parser {
         return push(Value::of_real(
             std::bit_cast<double>(__builtin_bswap64(cursor_.fixed<std::uint64_t>()))));
       case FLOAT: return push(Value::of_real(number<double>(line())));
-      case SHORT_BINUNICODE: return push_text(sized<std::uint8_t>(), Type::text);
-      case BINUNICODE: return push_text(sized<std::uint32_t>(), Type::text);
-      case BINUNICODE8: return push_text(sized<std::uint64_t>(), Type::text);
-      case UNICODE: return push_text(from_raw_unicode(line()), Type::text);
-      case SHORT_BINSTRING: return push_text(sized<std::uint8_t>(), Type::old_string);
-      case BINSTRING: return push_text(sized<std::uint32_t>(), Type::old_string);
-      case STRING: return push_text(from_repr(line()), Type::old_string);
-      case SHORT_BINBYTES: return push_text(sized<std::uint8_t>(), Type::bytes);
-      case BINBYTES: return push_text(sized<std::uint32_t>(), Type::bytes);
-      case BINBYTES8: return push_text(sized<std::uint64_t>(), Type::bytes);
-      case BYTEARRAY8: return push_text(sized<std::uint64_t>(), Type::bytearray);
+      case SHORT_BINUNICODE: return push_sized<std::uint8_t>(Type::text);
+      case BINUNICODE: return push_sized<std::uint32_t>(Type::text);
+      case BINUNICODE8: return push_sized<std::uint64_t>(Type::text);
+      case UNICODE: return push_line(Type::text);
+      case SHORT_BINSTRING: return push_sized<std::uint8_t>(Type::old_string);
+      case BINSTRING: return push_sized<std::uint32_t>(Type::old_string);
+      case STRING: return push_line(Type::old_string);
+      case SHORT_BINBYTES: return push_sized<std::uint8_t>(Type::bytes);
+      case BINBYTES: return push_sized<std::uint32_t>(Type::bytes);
+      case BINBYTES8: return push_sized<std::uint64_t>(Type::bytes);
+      case BYTEARRAY8: return push_sized<std::uint64_t>(Type::bytearray);
       default: return false;
     }
   }
@@ -184,6 +169,7 @@ class Parser {
         const Value built = pop();
         if (!top().is(Type::object)) throw malformed("state is given to what is no object");
         top().items()[state] = built;
+        if (depth_ > 0 && top().name() == "NumpyArrayWrapper") take_joblib_array(top());
         return true;
       }
       case PERSID: return push_text(line(), Type::text) && push_persistent();
@@ -201,6 +187,8 @@ class Parser {
         return true;
       case FRAME: cursor_.skip(8); return true;
       case READONLY_BUFFER: return true;
+      case NEXT_BUFFER:
+        throw unimplemented("the pickle's arrays were saved apart from it, with buffer_callback");
       case MARK: marks_.push_back(stack_.size()); return true;
       case POP:
       case POP_MARK: opcode == POP&& stack_.size() > floor() ? pop(1) : pop_to_mark(); return true;
@@ -223,8 +211,75 @@ class Parser {
 
   std::string line() {
     std::string text;
-    for (char c = 0; (c = cursor_.fixed<char>()) != '\n';) text += c;
+    for (char c = 0; (c = cursor_.fixed<char>()) != '\n'; require_room()) text += c;
     return text;
+  }
+
+  std::uint64_t bytes_read() const { return cursor_.position() - start_ - unread_bytes_; }
+
+  /// What has been read is in memory, and a compressed file can hold far more than its size.
+  void require_room() const {
+    if (document_.parsed_bytes + bytes_read() > most_bytes_)
+      throw limit_exceeded("the pickle inflates to far more than the file holds. Unpack it first");
+  }
+
+  Value leave_in_file(const Unread& string) {
+    unread_bytes_ += string.size;
+    return document_.text(encoded(string), Type::unread);
+  }
+
+  Value read_from_file(const Unread& string) {
+    // The memo may repeat one long key any number of times, so each reading counts.
+    document_.parsed_bytes += string.size;
+    require_room();
+    return document_.text(
+        unspelled(cursor_.source()->read_string(string.offset, string.size), string.spelling),
+        string.type);
+  }
+
+  template <typename Size>
+  bool push_sized(Type type) {
+    const std::uint64_t size = cursor_.fixed<Size>();
+    if (depth_ == 0 || size <= longest_read) return push_text(cursor_.take(size), type);
+    const Spelling spelling = type == Type::text ? Spelling::utf8 : Spelling::plain;
+    return push(leave_in_file({cursor_.range(size).offset, size, spelling, type}));
+  }
+
+  /// Protocol 0's strings end with their line, and its str has quotes.
+  bool push_line(Type type) {
+    const Spelling spelling = type == Type::text ? Spelling::raw_unicode : Spelling::repr;
+    const std::uint64_t quotes = type == Type::text ? 0 : 1;
+    const std::uint64_t start = cursor_.position();
+    std::string text;
+    for (char c = 0; (c = cursor_.fixed<char>()) != '\n';) {
+      if (depth_ == 0) require_room();
+      if (depth_ == 0 || text.size() <= longest_read) text += c;
+    }
+    if (text.size() < 2 * quotes) throw malformed("a string has no quotes");
+    const std::uint64_t size = cursor_.position() - 1 - start - (2 * quotes);
+    if (depth_ > 0 && text.size() > longest_read)
+      return push(leave_in_file({start + quotes, size, spelling, type}));
+    return push_text(unspelled(std::string_view(text).substr(quotes, size), spelling), type);
+  }
+
+  /// joblib writes an array between the opcodes, just after an object that describes it.
+  void take_joblib_array(Value wrapper) {
+    std::uint64_t size = element_bytes(wrapper.at("dtype"));
+    if (size == 0) {
+      if (depth_ == deepest_pickle) throw malformed("joblib's arrays are nested");
+      const std::uint64_t start = cursor_.position();
+      wrapper.items()[appended] = Parser(cursor_, document_, depth_ + 1).run();
+      unread_bytes_ += cursor_.position() - start;
+      return;
+    }
+    for (const Value length : wrapper.at("shape").items()) {
+      if (length.integer() < 0 || __builtin_mul_overflow(size, length.integer(), &size))
+        throw malformed("an array has an impossible shape");
+    }
+    if (!wrapper.find("numpy_array_alignment_bytes").value_or(Value()).is(Type::none))
+      cursor_.skip(cursor_.fixed<std::uint8_t>());
+    wrapper.items()[appended] =
+        leave_in_file({cursor_.range(size).offset, size, Spelling::plain, Type::bytes});
   }
 
   template <typename T>
@@ -324,6 +379,10 @@ class Parser {
       throw malformed("items are added to what cannot hold them");
     }
     document_.append(target, items);
+    const std::span<Value> added = target.items().last(items.size());
+    for (std::size_t i = 0; depth_ > 0 && type == Type::dict && i < added.size(); i += 2) {
+      if (added[i].is(Type::unread)) added[i] = read_from_file(Unread::of(added[i]));
+    }
     return true;
   }
 
@@ -357,7 +416,7 @@ class Parser {
 
   bool remember(std::uint64_t index) {
     // Picklers number the memo from 0, so a valid index is below the number of bytes read.
-    if (index > cursor_.position() - start_ + 256) throw malformed("a memo index is out of range");
+    if (index > bytes_read() + 256) throw malformed("a memo index is out of range");
     if (index >= memo_.capacity()) reserve_large(memo_, 4 * index);
     if (index > memo_.size()) memo_.resize(index);
     (index == memo_.size() ? memo_.emplace_back() : memo_[index]) = top();
@@ -371,7 +430,10 @@ class Parser {
 
   Cursor& cursor_;
   Document& document_;
+  int depth_;
   std::uint64_t start_;
+  std::uint64_t most_bytes_;
+  std::uint64_t unread_bytes_ = 0;
   std::vector<Value> stack_;
   std::vector<std::size_t> marks_;
   std::vector<Value> popped_;
@@ -381,6 +443,23 @@ class Parser {
 
 }  // namespace
 
-Value parse(Cursor& cursor, Document& document) { return Parser(cursor, document).run(); }
+Value parse(Cursor& cursor, Document& document) { return Parser(cursor, document, 0).run(); }
+
+Value parse_in_place(Cursor& cursor, Document& document) {
+  return Parser(cursor, document, 1).run();
+}
+
+bool starts_like_pickle(std::string_view head) {
+  if (head.size() < 3) return false;
+  if (head[0] == '\x80') return head[1] >= 2 && head[1] <= 5;
+  // Protocols 0 and 1 have no mark of their own. A tuple starts with "(" and then its first item.
+  const bool has_mark = head[0] == '(';
+  head.remove_prefix(std::min(head.find_first_not_of('('), head.size()));
+  if (head.starts_with("}q") || head.starts_with("]q")) return true;
+  if (has_mark && (head.starts_with("dp") || head.starts_with("lp"))) return true;
+  const std::vector<std::string_view> lines = split(head, '\n');
+  return head.starts_with('c') && lines.size() > 2 &&
+         (lines[1].starts_with("_reconstruct") || lines[0] == "ccollections");
+}
 
 }  // namespace tensorgraft::pickle

@@ -61,7 +61,7 @@ def test_what_is_not_numeric_is_named_and_never_unpickled():
     assert "1 tensor" in done.stdout
     assert "'config', 'labels'" in done.stderr
     np.save("o.npy", np.array({"a": 1}))
-    assert "no numbers" in error_of("ls", "o.npy")
+    assert "no array of numbers" in error_of("ls", "o.npy")
 
 
 def test_a_dtype_that_npz_lacks_is_refused_with_the_flag_to_use():

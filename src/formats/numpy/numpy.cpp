@@ -1,10 +1,14 @@
 #include "formats/numpy/numpy.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
 #include "codec/npy.h"
 #include "codec/zip.h"
+#include "formats/embedded.h"
 #include "tensor/kinds.h"
 
 namespace tensorgraft::numpy {
@@ -37,6 +41,17 @@ std::optional<Entry> entry_of(const std::string& name, std::string_view header_b
                .origin = name};
 }
 
+/// NumPy pickles an array of objects, such as the dict that np.save() was given.
+bool holds_objects(std::string_view header_bytes) {
+  const std::string descr = parse_header(header_bytes).descr;
+  return descr.starts_with("|O") || descr.starts_with('O');
+}
+
+SourceRange after_header(const SourcePtr& file, std::uint64_t header_bytes) {
+  file->require(0, header_bytes);
+  return {file, header_bytes, file->size() - header_bytes};
+}
+
 std::optional<Path> locate_npy(const Candidate& candidate) {
   return candidate.head.starts_with(npy_magic) ? std::optional(candidate.path) : std::nullopt;
 }
@@ -46,13 +61,18 @@ Contents open_npy(const Candidate& located, Damage& damage) {
   std::string name(parent_of(located.path.name(), '.'));
   if (name.empty()) name = located.path.name();
   const std::string header = located.file->read_string(0, header_size(located.head));
+  Traits traits{.format = "npy", .description = "NumPy array", .path = located.path.text()};
+  if (holds_objects(header)) {
+    return contents_of(read_pickled_arrays(after_header(located.file, header.size()), "", damage),
+                       std::move(traits));
+  }
   const std::optional<Entry> entry = within_tensor(
       name, [&] { return entry_of(name, header, {{located.file, 0, located.file->size()}, {}}); });
   if (!entry) {
     throw unimplemented("the array holds no numbers, but {}",
                         in_quotes(parse_header(header).descr));
   }
-  return {{*entry}, {.format = "npy", .description = "NumPy array", .path = located.path.text()}};
+  return {{*entry}, std::move(traits)};
 }
 
 std::optional<Path> locate_npz(const Candidate& candidate) {
@@ -62,6 +82,22 @@ std::optional<Path> locate_npz(const Candidate& candidate) {
   const bool is_npz = first.empty() || first.ends_with(npy_suffix) ||
                       (!first.ends_with("data.pkl") && candidate.path.name().ends_with(".npz"));
   return is_npz ? std::optional(candidate.path) : std::nullopt;
+}
+
+/// Adds the arrays inside a member that is an array of objects, and the names of all else there.
+void add_objects(const SourceRange& pickle, const std::string& name, std::vector<Entry>& entries,
+                 std::vector<std::string>& others, Damage& damage) {
+  PickledArrays found;
+  try {
+    found = read_pickled_arrays(pickle, name, damage);
+  } catch (const Error& error) {
+    // A long list of labels must not keep the user from the arrays beside it.
+    if (error.kind() != ErrorKind::limit_exceeded && error.kind() != ErrorKind::unimplemented)
+      throw;
+  }
+  if (found.entries.empty()) found.other_values = {name};
+  append_entries(std::move(found.entries), entries);
+  std::ranges::move(found.other_values, std::back_inserter(others));
 }
 
 Contents open_npz(const Candidate& located, Damage& damage) {
@@ -79,9 +115,13 @@ Contents open_npz(const Candidate& located, Damage& damage) {
         return;
       }
       const std::uint64_t size = header_size(head);
-      std::optional<Entry> array =
-          entry_of(name, size <= head.size() ? head.substr(0, size) : archive.peek(member, size),
-                   std::move(extent));
+      const std::string header =
+          size <= head.size() ? head.substr(0, size) : archive.peek(member, size);
+      if (holds_objects(header)) {
+        add_objects(after_header(archive.open(member), size), name, entries, others, damage);
+        return;
+      }
+      std::optional<Entry> array = entry_of(name, header, std::move(extent));
       // Without data to read, nothing else would check the header.
       if ((!array || array->tensor.elements() == 0) && member.size < 1 << 20) archive.read(member);
       if (array) {

@@ -1,6 +1,7 @@
 #include "formats/torch/archive.h"
 
 #include <algorithm>
+#include <array>
 #include <unordered_map>
 
 #include "base/box.h"
@@ -9,6 +10,7 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "checkpoint/record.h"
+#include "codec/pickle_bytes.h"
 #include "codec/zip.h"
 #include "formats/torch/dtypes.h"
 
@@ -55,8 +57,7 @@ const zip::Member& find_pickle(const zip::Reader& reader) {
   if (found != nullptr) return *found;
   std::vector<std::string> names;
   for (const zip::Member& member : reader.members()) names.push_back(member.name);
-  throw data_loss("this zip archive is no checkpoint: it holds {}. Unpack it first",
-                  some_of(names));
+  throw data_loss("this zip archive is no torch file: it holds {}", some_of(names));
 }
 
 Value parse_pickle(const zip::Reader& reader, const zip::Member& member, const std::string& file,
@@ -130,7 +131,7 @@ void read_zip(const SourceRange& range, Archive& archive, Damage& damage) {
       archive.record = reader.read(member);
     } else if (name.starts_with("code/") && name.ends_with(".py")) {
       code_bytes += member.size;
-      if (code_bytes > limits::inflation(range.size)) {
+      if (code_bytes > limits::inflation(std::min(range.size, range.source->outermost().size()))) {
         throw limit_exceeded("its TorchScript code inflates to far more than the file holds");
       }
       std::ranges::replace(name, '/', '.');
@@ -182,7 +183,44 @@ bool starts_like_legacy_stream(std::string_view head) {
          head.starts_with("L119547037146038801333356");
 }
 
-Archive::Archive(const SourceRange& range, Damage& damage) : file(range.source->name()) {
+bool is_torch_zip(const Candidate& file) {
+  if (last_segment(zip::first_member_name(file.head), '/') == pickle_name) return true;
+  // Files get re-zipped in any order. Another archive may hold a data.pkl too, but no version.
+  return has_record(file, std::array{pickle_name}) &&
+         has_record(file, std::to_array<std::string_view>({"version", ".data/version"}));
+}
+
+bool has_record(const Candidate& file, std::span<const std::string_view> names) {
+  if (!zip::starts_like_zip(file.head)) return false;
+  Damage ignored;
+  const zip::Reader reader({file.file, 0, file.file->size()}, ignored);
+  return std::ranges::any_of(reader.members(), [&](const zip::Member& member) {
+    return std::ranges::any_of(names, [&](std::string_view name) {
+      return member.name == name || member.name.ends_with(formatted("/{}", name));
+    });
+  });
+}
+
+Archive::Archive(const SourceRange& pickles)
+    : file(pickles.source->name()), source(pickles.source), is_plain_pickle(true) {
+  Cursor cursor(pickles);
+  std::vector<Value> roots{pickle::parse_in_place(cursor, document)};
+  // Theano's users dump one array after another. Python ignores any other bytes that follow.
+  while (pickle::starts_like_pickle(
+      source->read_string(cursor.position(), std::min<std::uint64_t>(cursor.remaining(), 64)))) {
+    roots.push_back(pickle::parse_in_place(cursor, document));
+  }
+  trailing_bytes = cursor.remaining();
+  root = roots.size() == 1 ? roots.front() : document.node(pickle::Type::list, roots);
+  if (!document.persistent().empty()) {
+    throw unimplemented(
+        "the pickle refers to data outside it, as the data.pkl of an unpacked torch file does. "
+        "Give the file that it came from");
+  }
+}
+
+Archive::Archive(const SourceRange& range, Damage& damage)
+    : file(range.source->name()), source(range.source) {
   const std::size_t known = damage.errors().size();
   const bool is_zip =
       zip::starts_like_zip(Cursor(range).take(std::min<std::uint64_t>(range.size, 4)));
@@ -192,7 +230,26 @@ Archive::Archive(const SourceRange& range, Damage& damage) : file(range.source->
   }
 }
 
+/// pickle.dump() saves a storage as the bytes of a legacy stream that holds nothing else.
+Storage Archive::pickled_storage(Value call) const {
+  if (const auto known = pickled_storages_.find(call.identity()); known != pickled_storages_.end())
+    return known->second;
+  constexpr std::uint64_t most_header_bytes = 1024;
+  const pickle::Payload payload(call[pickle::arguments][0], source);
+  const SourcePtr head = memory_source(file, payload.head(most_header_bytes));
+  Damage beyond_head;
+  const Archive stream({head, 0, head->size()}, beyond_head);
+  if (!stream.is_legacy || stream.extents.size() != 1 || !stream.root.is(pickle::Type::persistent))
+    throw data_loss("the pickle is damaged: a storage is malformed");
+  const SourceRange& data = stream.extents.front()->range;
+  return pickled_storages_[call.identity()] = {
+             StorageId(stream.root).dtype(),
+             std::make_shared<Extent>(payload.extent(data.offset, data.size)), 0, "cpu"};
+}
+
 Storage Archive::storage(Value persistent) const {
+  if (persistent.is(pickle::Type::object) && persistent.name() == "_load_from_bytes")
+    return pickled_storage(persistent);
   if (!persistent.is(pickle::Type::persistent)) throw data_loss("the pickle gives it no storage");
   const StorageId id(persistent);
   const std::string key = id.key();

@@ -9,6 +9,7 @@
 #include "base/hash_index.h"
 #include "codec/pickle.h"
 #include "engine/extent.h"
+#include "formats/reader.h"
 #include "io/damage.h"
 #include "tensorgraft/dtype.h"
 
@@ -28,15 +29,23 @@ struct Storage {
 struct Archive {
   /// A zip archive or a legacy stream.
   Archive(const SourceRange& range, Damage& damage);
+  /// What pickle.dump() wrote, once or several times, with all values in the pickle itself.
+  explicit Archive(const SourceRange& pickles);
 
-  /// From a persistent reference in the tree. Throws unless all of the storage is in the file.
+  /// From a persistent reference in the tree, or from a storage that lies in a plain pickle. Throws
+  /// unless all of the storage is in the file.
   Storage storage(pickle::Value persistent) const;
 
   /// What errors call it.
   std::string file;
+  /// Where the document's unread strings lie.
+  SourcePtr source;
   pickle::Document document;
   pickle::Value root;
   bool is_legacy = false;
+  bool is_plain_pickle = false;
+  /// What follows the last of the plain pickles.
+  std::uint64_t trailing_bytes = 0;
   bool big_endian = false;
   bool is_torchscript = false;
   bool has_constants = false;
@@ -49,8 +58,18 @@ struct Archive {
   /// The storages' keys, and by their numbers there, the bytes.
   StringTable keys;
   std::vector<std::shared_ptr<Extent>> extents;
+
+ private:
+  Storage pickled_storage(pickle::Value call) const;
+
+  /// By the identity of the call, since tensors may share a storage.
+  mutable std::map<const void*, Storage> pickled_storages_;
 };
 
 bool starts_like_legacy_stream(std::string_view head);
+/// Whether a zip archive is one that torch.save or torch.jit.save wrote, even if it is damaged.
+bool is_torch_zip(const Candidate& file);
+/// Whether a zip archive has a member of one of these names, in whatever folder.
+bool has_record(const Candidate& file, std::span<const std::string_view> names);
 
 }  // namespace tensorgraft::torch

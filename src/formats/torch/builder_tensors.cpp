@@ -12,6 +12,13 @@
 namespace tensorgraft::torch {
 namespace {
 
+bool is_unchanged(const Entry& entry, const Place& place) {
+  return place.tensor && &place.tensor->impl() == &entry.tensor.impl();
+}
+
+}  // namespace
+namespace {
+
 using pickle::Type;
 using pickle::Value;
 
@@ -34,7 +41,8 @@ Value Builder::tensor(const Entry& entry, const Place* place) {
   }
 
   Value made;
-  if (!rebuild && !weights_only_ && numpy::type_code_of(entry.tensor.dtype())) {
+  if (!rebuild && !weights_only_ &&
+      (numpy::type_code_of(entry.tensor.dtype()) || is_unchanged(entry, *place))) {
     made = array(entry, *place);
   } else {
     const RebuildCall wrappers = rebuild.value_or(RebuildCall());
@@ -144,8 +152,7 @@ Value Builder::wrapped(Value core, const RebuildCall& rebuild, int depth) {
 
 Value Builder::array(const Entry& entry, const Place& place) {
   const Tensor& tensor = entry.tensor;
-  if (place.tensor && &place.tensor->impl() == &tensor.impl())
-    return copy(place.value).value_or(Value());
+  if (is_unchanged(entry, place)) return copy(place.value).value_or(Value());
   const JobOptions job;
   Engine engine(job, 0);
   std::string bytes(tensor.bytes(), '\0');

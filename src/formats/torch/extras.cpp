@@ -73,10 +73,14 @@ std::vector<TorchExtras::Other> TorchExtras::others() const {
   return found;
 }
 
-std::vector<std::string> TorchExtras::contents() const {
+std::vector<std::string> TorchExtras::other_names() const {
   std::vector<std::string> names;
   for (const Other& other : others()) names.push_back(other.name);
-  std::vector<std::string> lost = UnreadValues(std::move(names)).contents();
+  return names;
+}
+
+std::vector<std::string> TorchExtras::contents() const {
+  std::vector<std::string> lost = UnreadValues(other_names()).contents();
   if (tree_->modules > 0) lost.push_back(module_code());
   return lost;
 }

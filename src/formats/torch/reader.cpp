@@ -1,4 +1,3 @@
-#include "codec/zip.h"
 #include "formats/torch/oversized.h"
 #include "formats/torch/ranks/ranks.h"
 #include "formats/torch/torch.h"
@@ -8,8 +7,7 @@ namespace tensorgraft::torch {
 namespace {
 
 std::optional<Path> locate(const Candidate& candidate) {
-  if (!zip::starts_like_zip(candidate.head) && !starts_like_legacy_stream(candidate.head))
-    return std::nullopt;
+  if (!starts_like_legacy_stream(candidate.head) && !is_torch_zip(candidate)) return std::nullopt;
   return candidate.path;
 }
 

@@ -82,7 +82,7 @@ class Finder {
     const auto unique = [&](Tensor tensor) {
       return FoundTensor{std::move(tensor), identity_of(value.identity())};
     };
-    if (std::optional<Tensor> array = array_in(value)) return unique(*array);
+    if (std::optional<Tensor> array = array_in(value, archive_.source)) return unique(*array);
     const std::optional<RebuildCall> rebuild = RebuildCall::of(value);
     if (!rebuild) return std::nullopt;
     const std::string_view function = rebuild->function;

@@ -15,6 +15,10 @@ FormatReader reader();
 FormatReader dcp_reader();
 /// Folders with a torch.save file for each rank: DeepSpeed, FSDP, Megatron and Meta's Llama.
 FormatReader ranks_reader();
+/// What pickle.dump, joblib.dump and paddle.save write.
+FormatReader pickle_reader();
+/// What torch.export.save writes.
+FormatReader pt2_reader();
 /// Zip archives.
 FormatWriter writer();
 FormatWriter dcp_writer();

@@ -11,7 +11,9 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "formats/torch/arrays.h"
 #include "formats/torch/modules.h"
+#include "formats/torch/paddle.h"
 #include "formats/torch/tensors.h"
 #include "tensor/quantization.h"
 
@@ -58,9 +60,10 @@ class Walker {
     reserve_large(tree_.places, (2 * archive_.document.persistent().size()) + 2);
   }
 
-  void run() {
-    if (!visit(archive_.root, {"", {}, 0, 0}, Role::weight, 0))
-      tree_.places.push_back({"", archive_.root, 0, 0});
+  void run(std::string_view prefix = "") {
+    prefix = kept(prefix);
+    if (!visit(archive_.root, {prefix, {}, 0, 0}, Role::weight, 0))
+      tree_.places.push_back({prefix, archive_.root, 0, 0});
     if (!wrappers_.empty()) {
       tree_.notes.push_back(
           "these are tensor subclasses, listed by the parts that the file holds: " +
@@ -89,10 +92,11 @@ class Walker {
 
   /// Returns whether `slot` holds any tensor. A module in it gives way to its state dict.
   bool visit(Value& slot, Place place, Role role, int depth) {
+    if (archive_.is_plain_pickle) slot = without_wrappers(slot);
     if (!may_hold_tensors(slot)) return false;
     spend(place.name.size());
     if (depth > limits::pickle_nesting) throw limit_exceeded("the pickle is nested too deeply");
-    if (depth == 0 && slot.is(Type::object) &&
+    if (depth == 0 && place.name.empty() && slot.is(Type::object) &&
         find_tensor(archive_, slot, memory_.name(bare_tensor_name))) {
       place.name = bare_tensor_name;
     }
@@ -156,6 +160,14 @@ class Walker {
     return found;
   }
 
+  /// An array of objects stands for them, and Paddle's spelling of a tensor for its array.
+  Value without_wrappers(Value value) {
+    value = objects_in(value).value_or(value);
+    const std::optional<PaddleTensor> tensor = PaddleTensor::of(value);
+    if (tensor) tree_.paddle_names.emplace(tensor->array.identity(), tensor->own_name);
+    return tensor ? tensor->array : value;
+  }
+
   bool may_hold_tensors(Value value) const {
     return value.has_items() && !barren_.contains(value.identity());
   }
@@ -169,9 +181,16 @@ class Walker {
     return kept(name);
   }
 
+  bool lies_in_memory(const Tensor& array) const {
+    bool is_in_file = false;
+    array.impl().for_each_extent(
+        [&](const Extent& extent) { is_in_file |= extent.range.source == archive_.source; });
+    return !is_in_file;
+  }
+
   /// An array is decoded once, however many names it has.
   std::optional<FoundTensor> tensor_in(Value value, const SharedText& name) {
-    if (!value.module().starts_with("numpy")) {
+    if (value.module().starts_with("torch") || !is_array(value)) {
       std::optional<FoundTensor> found;
       if (damage_.attempt(archive_.file, name,
                           [&] { found = find_tensor(archive_, value, name, memory_); }))
@@ -181,7 +200,8 @@ class Walker {
     }
     const auto [known, is_new] = arrays_.try_emplace(value.identity());
     if (is_new) known->second = find_tensor(archive_, value, name);
-    if (is_new && known->second) count_copy(known->second->tensor);
+    if (is_new && known->second && lies_in_memory(known->second->tensor))
+      count_copy(known->second->tensor);
     return known->second;
   }
 
@@ -310,6 +330,14 @@ ObjectTree::ObjectTree(const SourceRange& range, std::vector<Entry>& entries, Da
                     : "Only a torch output keeps them"));
   }
   other_devices.assign(devices.begin(), devices.end());
+}
+
+ObjectTree::ObjectTree(const SourceRange& pickles, std::string_view prefix,
+                       std::vector<Entry>& entries, Damage& damage)
+    : archive(pickles) {
+  Walker(*this, entries, damage, pickles.size).run(prefix);
+  if (archive.trailing_bytes > 0)
+    notes.push_back(counted(archive.trailing_bytes, "byte") + " after the pickle are left out");
 }
 
 bool is_optimizer(Value value) {

@@ -33,6 +33,10 @@ struct Place {
 struct ObjectTree {
   /// Reads the archive and finds its tensors, which it appends to `entries`.
   ObjectTree(const SourceRange& range, std::vector<Entry>& entries, Damage& damage);
+  /// The same for a plain pickle, which cannot be written again. An array of objects counts as a
+  /// list, and the names start with `prefix`.
+  ObjectTree(const SourceRange& pickles, std::string_view prefix, std::vector<Entry>& entries,
+             Damage& damage);
 
   Archive archive;
   /// Parents before children. The first is the root, even if it holds no tensor.
@@ -40,6 +44,8 @@ struct ObjectTree {
   /// Whole modules, for which the tree now holds state dicts.
   std::size_t modules = 0;
   bool has_optimizer = false;
+  /// By the identity of its array: the own name of each PaddleTensor.
+  std::map<const void*, std::string_view> paddle_names;
   /// Such as "cuda:0".
   std::vector<std::string> other_devices;
   std::vector<std::string> notes;
@@ -71,6 +77,9 @@ class TorchExtras final : public Extras {
 
   /// An original name as seen from the root; empty when it lies outside.
   std::optional<std::string_view> from_root(std::string_view name) const;
+
+  /// The names of the outermost values that hold no tensor.
+  std::vector<std::string> other_names() const;
 
   /// What whole modules lose by becoming state dicts, in words that fit "left out: X".
   std::string module_code() const;

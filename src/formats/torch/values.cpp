@@ -8,6 +8,7 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "codec/npy.h"
+#include "codec/pickle_bytes.h"
 #include "formats/torch/tree.h"
 #include "kernels/numbers.h"
 #include "tensor/impl.h"
