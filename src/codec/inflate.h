@@ -8,7 +8,7 @@
 #include "io/cursor.h"
 #include "io/source.h"
 
-struct z_stream_s;
+struct z_stream_s;  // NOLINT(readability-identifier-naming): zlib's.
 
 namespace tensorgraft {
 

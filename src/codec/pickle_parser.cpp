@@ -239,7 +239,7 @@ class Parser {
 
   template <typename Size>
   bool push_sized(Type type) {
-    const std::uint64_t size = cursor_.fixed<Size>();
+    const auto size = static_cast<std::uint64_t>(cursor_.fixed<Size>());
     if (depth_ == 0 || size <= longest_read) return push_text(cursor_.take(size), type);
     const Spelling spelling = type == Type::text ? Spelling::utf8 : Spelling::plain;
     return push(leave_in_file({cursor_.range(size).offset, size, spelling, type}));
@@ -272,8 +272,10 @@ class Parser {
       unread_bytes_ += cursor_.position() - start;
       return;
     }
-    for (const Value length : wrapper.at("shape").items()) {
-      if (length.integer() < 0 || __builtin_mul_overflow(size, length.integer(), &size))
+    const std::span<const Value> shape = wrapper.at("shape").items();
+    for (const Value length : shape) {
+      if (shape.size() > limits::rank || length.integer() < 0 ||
+          __builtin_mul_overflow(size, length.integer(), &size))
         throw malformed("an array has an impossible shape");
     }
     if (!wrapper.find("numpy_array_alignment_bytes").value_or(Value()).is(Type::none))

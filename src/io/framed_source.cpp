@@ -53,9 +53,9 @@ class MemberSource final : public FramedSource {
   bool fills_frame() const override { return true; }
 
   std::shared_ptr<const std::byte> map() const override {
-    const std::shared_ptr<const std::byte> whole = frame()->source->map();
-    if (!whole) return nullptr;
-    return {whole, whole.get() + frame()->offset};
+    std::shared_ptr<const std::byte> whole = frame()->source->map();
+    const std::byte* start = whole ? whole.get() + frame()->offset : nullptr;
+    return {std::move(whole), start};
   }
 
   std::vector<Span> unchecked() const override {

@@ -154,6 +154,15 @@ def test_the_crc_of_a_member_covers_what_a_job_does_not_need(method):
         tg.open("m.zip")["t0"].numpy()
 
 
+def test_a_view_of_a_stored_member_is_checked():
+    write_zip("m.zip", {"m.safetensors": save(ARRAYS)})
+    assert_same({name: tensor.view() for name, tensor in tg.open("m.zip").items()}, ARRAYS)
+    write_zip("large.zip", {"m.safetensors": save(compressible(2, 1 << 12))})
+    flip("large.zip", os.path.getsize("large.zip") - 1000)
+    with pytest.raises(tg.Error, match="damaged"):
+        tg.open("large.zip")["t0"].view()
+
+
 def test_a_damaged_side_file_is_not_copied():
     files = {"model.safetensors": save(ARRAYS), "config.json": CONFIG, "vocab.txt": b"one\ntwo"}
     flip(write_zip("m.zip", files), b"two")

@@ -100,13 +100,13 @@ Path mounted(const Candidate& archive, Damage& damage) {
     if (starts_like_tar(content->read_string(0, std::min<std::uint64_t>(content->size(), 512)))) {
       add_tar_members(content, *files, damage);
     } else {
-      files->add(name, {[content](const std::string&) { return content; }});
+      files->add(name, {[content](const std::string&) { return SourcePtr(content); }});
     }
   }
   return {archive.path.text(), files};
 }
 
-/// Goes down while a folder holds just one thing, hidden files apart.
+/// Goes down while a folder holds just one thing, besides macOS's own files.
 Path content_of(Path folder) {
   // A link may lead back to its own folder.
   for (int depth = 0; depth < limits::nesting && folder.is_directory(); ++depth) {

@@ -236,11 +236,12 @@ Storage Archive::pickled_storage(Value call) const {
     return known->second;
   constexpr std::uint64_t most_header_bytes = 1024;
   const pickle::Payload payload(call[pickle::arguments][0], source);
-  const SourcePtr head = memory_source(file, payload.head(most_header_bytes));
+  const std::string bytes = payload.head(most_header_bytes);
+  const auto malformed = [] { return data_loss("the pickle is damaged: a storage is malformed"); };
+  if (zip::starts_like_zip(bytes)) throw malformed();
   Damage beyond_head;
-  const Archive stream({head, 0, head->size()}, beyond_head);
-  if (!stream.is_legacy || stream.extents.size() != 1 || !stream.root.is(pickle::Type::persistent))
-    throw data_loss("the pickle is damaged: a storage is malformed");
+  const Archive stream({memory_source(file, bytes), 0, bytes.size()}, beyond_head);
+  if (stream.extents.size() != 1 || !stream.root.is(pickle::Type::persistent)) throw malformed();
   const SourceRange& data = stream.extents.front()->range;
   return pickled_storages_[call.identity()] = {
              StorageId(stream.root).dtype(),
@@ -248,7 +249,8 @@ Storage Archive::pickled_storage(Value call) const {
 }
 
 Storage Archive::storage(Value persistent) const {
-  if (persistent.is(pickle::Type::object) && persistent.name() == "_load_from_bytes")
+  if (is_plain_pickle && persistent.is(pickle::Type::object) &&
+      persistent.name() == "_load_from_bytes")
     return pickled_storage(persistent);
   if (!persistent.is(pickle::Type::persistent)) throw data_loss("the pickle gives it no storage");
   const StorageId id(persistent);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/box.h"
 #include "base/errors.h"
 #include "base/text.h"
 #include "codec/npy.h"
@@ -24,12 +25,19 @@ struct Array {
   Shape axes{};
 };
 
+/// Checked at once, since any number of arrays that are not numeric may share one long tuple.
+Shape sizes_in(Value sizes) {
+  Shape shape = shape_in(sizes);
+  check_shape(DType::uint8, shape);
+  return shape;
+}
+
 /// NumPy's own state is ([version,] shape, dtype, is_fortran, data).
 std::optional<Array> from_state(Value state) {
   if (!state.is(Type::tuple) || state.items().size() < 4 || state.items().size() > 5)
     return std::nullopt;
   const std::span<const Value> items = state.items().last(4);
-  return Array{items[3], items[1], shape_in(items[0]), items[2].integer() != 0};
+  return Array{items[3], items[1], sizes_in(items[0]), items[2].integer() != 0};
 }
 
 std::optional<Array> parts_of(Value value) {
@@ -37,7 +45,7 @@ std::optional<Array> parts_of(Value value) {
   if (value.name() == "NumpyArrayWrapper" && !value[pickle::appended].is(Type::none)) {
     const Value data = value[pickle::appended];
     if (data.is(Type::object)) return from_state(data[pickle::state]);
-    return Array{data, value.at("dtype"), shape_in(value.at("shape")),
+    return Array{data, value.at("dtype"), sizes_in(value.at("shape")),
                  value.at("order").text() == "F"};
   }
   const Value arguments = value[pickle::arguments];
@@ -48,8 +56,8 @@ std::optional<Array> parts_of(Value value) {
     return from_state(value[pickle::state]);
   if (value.name() != "_frombuffer") return std::nullopt;
   const bool has_axes = arguments.items().size() > 4 && arguments[4].has_items();
-  return Array{arguments[0], arguments[1], shape_in(arguments[2]), arguments[3].text() == "F",
-               has_axes ? shape_in(arguments[4]) : Shape()};
+  return Array{arguments[0], arguments[1], sizes_in(arguments[2]), arguments[3].text() == "F",
+               has_axes ? sizes_in(arguments[4]) : Shape()};
 }
 
 /// ml_dtypes has our names for its types, but stores the narrow floats one to a byte.
