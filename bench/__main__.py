@@ -7,6 +7,7 @@ from pathlib import Path
 from bench import (
     computing,
     files,
+    frameworks,
     inspecting,
     loading,
     matching,
@@ -22,6 +23,7 @@ from bench.harness import Job, Workspace, measure
 JOBS: list[Job] = [
     *files.JOBS,
     *ranks.JOBS,
+    *frameworks.JOBS,
     *orbax.JOBS,
     *computing.JOBS,
     *loading.JOBS,

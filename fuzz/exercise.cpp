@@ -4,6 +4,8 @@
 #include <array>
 
 #include "base/text.h"
+#include "formats/expansion.h"
+#include "formats/rewriter.h"
 #include "tensorgraft/tensorgraft.h"
 
 namespace tensorgraft::fuzz {
@@ -58,6 +60,27 @@ void write_again(const Checkpoint& checkpoint, const Folder& folder,
   require(digests_of(checkpoint, open(saved.path)) == digests, "values survive a write");
 }
 
+/// A format that is written as a copy gets every tensor anew, and is a graft's target.
+void write_copy(const Checkpoint& checkpoint, const Folder& folder) {
+  const auto* original = extras_of<Original>(checkpoint);
+  if (original == nullptr) return;
+  accepts([&] { Graft(checkpoint, checkpoint, {}).render(Rendering::text); });
+  const Checkpoint apart = with_merged_weights_apart(checkpoint);
+  std::vector<Entry> entries(apart.entries().begin(), apart.entries().end());
+  std::vector<std::string> digests;
+  SaveResult saved;
+  if (!accepts([&] {
+        digests = digests_of(checkpoint, checkpoint);
+        for (Entry& entry : entries) entry.tensor = with_counted_reads(entry.tensor);
+        saved =
+            save(Checkpoint(std::move(entries), apart.traits()),
+                 folder.path_of(".copy/m" + original->extension()), {.force = true, .sync = false});
+      })) {
+    return;
+  }
+  require(digests_of(checkpoint, open(saved.path)) == digests, "values survive a copy");
+}
+
 }  // namespace
 
 void exercise(const Folder& folder) {
@@ -66,6 +89,7 @@ void exercise(const Folder& folder) {
   look_at(checkpoint, folder);
   if (!is_small(checkpoint)) return;
   write_again(checkpoint, folder);
+  write_copy(checkpoint, folder);
   // No input becomes a distributed checkpoint unasked.
   if (checkpoint.traits().format == "dcp" || checkpoint.traits().format == "torch")
     write_again(checkpoint, folder, "dcp");

@@ -14,9 +14,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from archive_seeds import archive_seeds, pickle_seeds
 from jax_seeds import jax_seeds
 
-from support import samples, tf_judge, torch_files
+from support import graph_samples, samples, tf_judge, torch_files
 from support.command import run
 from support.ranks import save_on_ranks
 from support.tables import snappy
@@ -165,6 +166,10 @@ def rank_seeds() -> list[bytes]:
         return [as_folder(folder) for folder in sorted(Path().iterdir()) if folder.is_dir()]
 
 
+def keras_seed(write: Callable[[], str]) -> bytes:
+    return in_scratch(lambda: write() and as_folder(Path()))
+
+
 def object_graph() -> bytes:
     samples.tf_objects()
     return tf_judge.load("m-1")["_CHECKPOINTABLE_OBJECT_GRAPH"].item()
@@ -184,7 +189,13 @@ def seeds() -> dict[str, list[bytes]]:
         "zip": [without_checksums(raw(write)) for write in archives],
         "torch": [*torch_seeds()],
         "ranks": rank_seeds(),
+        "archives": archive_seeds(),
+        "pickles": pickle_seeds(),
         **jax_seeds(),
+        "hdf5": [*map(raw, graph_samples.HDF5)],
+        "keras": [*map(keras_seed, graph_samples.KERAS)],
+        "onnx": [*map(packed, graph_samples.ONNX), raw(graph_samples.onnx_exported)],
+        "graphdef": [raw(graph_samples.frozen_graph)],
         "safetensors": [
             raw(samples.safetensors),
             *map(packed, [samples.safetensors, samples.huggingface]),

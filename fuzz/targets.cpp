@@ -172,11 +172,13 @@ void redis(std::string_view input) {
 Target target_named(std::string_view name) {
   // Content decides a checkpoint's format, so there the targets differ by their seeds alone.
   static const std::map<std::string_view, Target> targets{
-      {"table", table},       {"tensorflow", checkpoint}, {"graphs", graphs},
-      {"zip", checkpoint},    {"torch", checkpoint},      {"safetensors", checkpoint},
-      {"arrays", checkpoint}, {"spec", checkpoint},       {"text", text},
-      {"redis", redis},       {"vocabulary", vocabulary}, {"formula", formula},
-      {"ranks", checkpoint},  {"flax", checkpoint},       {"orbax", checkpoint},
+      {"table", table},         {"tensorflow", checkpoint}, {"graphs", graphs},
+      {"zip", checkpoint},      {"torch", checkpoint},      {"safetensors", checkpoint},
+      {"arrays", checkpoint},   {"spec", checkpoint},       {"text", text},
+      {"redis", redis},         {"vocabulary", vocabulary}, {"formula", formula},
+      {"ranks", checkpoint},    {"flax", checkpoint},       {"orbax", checkpoint},
+      {"archives", checkpoint}, {"pickles", checkpoint},    {"hdf5", checkpoint},
+      {"keras", checkpoint},    {"onnx", checkpoint},       {"graphdef", checkpoint},
   };
   if (targets.contains(name)) return targets.at(name);
   std::string message = "set FUZZ_TARGET to one of:";

@@ -43,6 +43,8 @@ inline constexpr int archive_links = 40;
 /// The keys of a sorted table are prefix-compressed, and may expand to this many times their block.
 /// TensorFlow's expand at most 16 times.
 inline constexpr std::uint64_t key_expansion = 64;
+/// The strings and messages of an ONNX graph, besides one for every 8 bytes of its file.
+inline constexpr std::uint64_t graph_fields = 1 << 20;
 inline constexpr std::uint64_t npy_header_bytes = 1 << 20;
 /// The total size up to which a file's broadcast and sparse tensors may be read whole. The dense
 /// size of a matrix with a few values in each row grows with the square of the file's size.

@@ -64,13 +64,12 @@ struct Signature {
 };
 
 constexpr auto archives = std::to_array<Signature>({
-    {0, "\x1f\x8b\x08", "gzip", "tar -xf` or `gunzip"},
     {0, "BZh", "bzip2", "tar -xf` or `bunzip2"},
     {0, "\xfd\x37zXZ", "xz", "tar -xf` or `unxz"},
     {0, "\x28\xb5\x2f\xfd", "zstd", "tar -xf` or `unzstd"},
     {0, "7z\xbc\xaf\x27\x1c", "7z", "7z x"},
     {0, "Rar!\x1a\x07", "RAR", "unrar x"},
-    {257, "ustar", "tar", "tar -xf"},
+    {0, "\x04\x22\x4d\x18", "LZ4", "unlz4"},
 });
 
 constexpr std::string_view use_original = "Use the checkpoint that it was made from";

@@ -106,8 +106,10 @@ void add_weights(const Checkpoint& checkpoint, const WeightNames& names, FileCon
 void add_own_files(const Checkpoint& checkpoint, WritePlan& plan) {
   const std::shared_ptr<const Path>& source = checkpoint.traits().folder;
   for (const std::string& file : checkpoint.traits().side_files) {
-    // Only the folder has the credentials of its URL.
-    const Path path = source && is_url(file) ? Path(file, source->files()) : Path(file);
+    // Only the folder has the credentials of its URL, or leads into its archive.
+    const Path path = source && (is_url(file) || checkpoint.traits().archive)
+                          ? source->with_text(file)
+                          : Path(file);
     std::optional<std::string> text =
         path.name() == config_name ? updated_config(path, checkpoint, plan.concerns) : std::nullopt;
     if (!text) {

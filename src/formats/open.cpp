@@ -51,9 +51,8 @@ bool needs_an_index(std::string_view name) {
 
 using LocatedFiles = std::map<std::string, Located>;
 
-/// For a directory with no layout that a format knows. Gives either the files of the readers that
-/// are a last resort, or those of the others.
-LocatedFiles checkpoints_in(const Path& directory, bool last_resort = false) {
+/// For a directory with no layout that a format knows.
+LocatedFiles checkpoints_in(const Path& directory) {
   // With the model's index away, what is left may be its optimizer.
   if (!Staging::interrupted_in(directory).empty())
     throw not_found("the directory holds no whole checkpoint");
@@ -62,10 +61,17 @@ LocatedFiles checkpoints_in(const Path& directory, bool last_resort = false) {
     const Path path = directory.child(name);
     if (name.starts_with('.') || !path.is_file()) continue;
     const std::optional<Located> located = locate(Candidate(path));
-    if (located && located->reader->has_values && located->reader->is_last_resort == last_resort)
-      found.emplace(located->path.name(), *located);
+    if (located && located->reader->has_values) found.emplace(located->path.name(), *located);
   }
   return found;
+}
+
+LocatedFiles with_precedence(LocatedFiles files, Precedence precedence) {
+  std::erase_if(files, [&](const auto& file) {
+    return file.second.reader->precedence != precedence ||
+           (precedence != Precedence::first && is_trainer_state(file.first));
+  });
+  return files;
 }
 
 Located only_one_of(const LocatedFiles& found) {
@@ -87,7 +93,8 @@ Located only_one_of(const LocatedFiles& found) {
 Contents open_candidate(const Candidate& candidate, Damage& damage, int depth = 0) {
   std::optional<Located> located = locate(candidate);
   if (!located && candidate.type == FileType::directory) {
-    const LocatedFiles files = checkpoints_in(candidate.path);
+    const LocatedFiles all = checkpoints_in(candidate.path);
+    const LocatedFiles files = with_precedence(all, Precedence::first);
     const bool has_no_model =
         std::ranges::all_of(files, is_trainer_state, &LocatedFiles::value_type::first);
     if (const std::optional<Subfolder> subfolder = has_no_model && depth < deepest_model
@@ -103,9 +110,9 @@ Contents open_candidate(const Candidate& candidate, Damage& damage, int depth = 
       if (model.traits.format == ranks_format_name) add_model_files(model, candidate.path, damage);
       return model;
     }
-    LocatedFiles others = has_no_model ? checkpoints_in(candidate.path, true) : LocatedFiles();
-    std::erase_if(others, [](const auto& file) { return is_trainer_state(file.first); });
-    if (!others.empty()) {
+    LocatedFiles others = with_precedence(all, Precedence::second);
+    if (others.empty()) others = with_precedence(all, Precedence::last);
+    if (has_no_model && !others.empty()) {
       located = only_one_of(others);
     } else if (!files.empty() && (!has_no_model || depth == 0)) {
       // A step that was cut short may have nothing else.
@@ -226,7 +233,7 @@ Candidate::Candidate(Path where) : path(std::move(where)), type(path.files().typ
 bool holds_checkpoint(const Path& directory) {
   try {
     return locate(Candidate(directory)) || !checkpoints_in(directory).empty() ||
-           !checkpoints_in(directory, true).empty() || subfolder_with_model(directory);
+           subfolder_with_model(directory);
   } catch (const Error&) {
     return true;
   }

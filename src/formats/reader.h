@@ -40,6 +40,13 @@ struct Contents {
   void add_record(std::string_view record, Damage& damage);
 };
 
+/// A directory with files of several formats opens as one of those that come first.
+enum class Precedence : std::uint8_t {
+  first,
+  second,  ///< Often an export of the checkpoint beside it, as ONNX is, or data, as HDF5 is.
+  last,    ///< Archives and plain pickles mostly hold something else.
+};
+
 struct FormatReader {
   /// The one path that stands for the checkpoint, if the candidate is, or belongs to, one of this
   /// format. A damaged checkpoint should be claimed too, so that open() can say what is wrong.
@@ -48,9 +55,7 @@ struct FormatReader {
   Contents (*open)(const Candidate& located, Damage& damage);
   /// False for specs, which are never taken for the checkpoint of a directory.
   bool has_values = true;
-  /// Archives and plain pickles mostly hold something else, so one is taken for the checkpoint of a
-  /// directory only if that has no other.
-  bool is_last_resort = false;
+  Precedence precedence = Precedence::first;
 };
 
 /// In the order in which they are asked.

@@ -1,5 +1,6 @@
 #include <array>
 
+#include "formats/archive/archive.h"
 #include "formats/flax/flax.h"
 #include "formats/gguf/gguf.h"
 #include "formats/hdf5/hdf5.h"
@@ -18,8 +19,8 @@ namespace tensorgraft {
 
 std::span<const FormatReader> format_readers() {
   static const std::array readers{
-      hdf5::reader(),
       huggingface::reader(),
+      hdf5::reader(),
       // Before TensorFlow, which takes any file called `checkpoint` for its own.
       orbax::reader(),
       flax::reader(),
@@ -29,11 +30,15 @@ std::span<const FormatReader> format_readers() {
       safetensors::ranks_reader(),
       numpy::npz_reader(),
       torch::reader(),
+      torch::pt2_reader(),
       numpy::npy_reader(),
       gguf::reader(),
       safetensors::reader(),
       spec::reader(),
       tensorflow::meta_reader(),
+      // After every format that is a zip archive itself.
+      archive::reader(),
+      torch::pickle_reader(),
       onnx::reader(),
       tensorflow::frozen_reader(),
   };

@@ -39,7 +39,7 @@ bool matches_any(Globs globs, std::string_view name) {
 
 std::optional<Path> checkpoint_at(const Candidate& candidate) {
   for (const FormatReader& reader : format_readers()) {
-    if (!reader.has_values || reader.is_last_resort) continue;
+    if (!reader.has_values || reader.precedence != Precedence::first) continue;
     if (std::optional<Path> path = reader.locate(candidate)) return path;
   }
   return std::nullopt;

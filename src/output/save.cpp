@@ -26,7 +26,8 @@ namespace {
 /// The extension must not promise a format that the output does not have.
 void require_true_extension(const Path& path, const FormatWriter& writer) {
   static const std::vector<std::string_view> others = split(
-      "gguf ggml onnx h5 hdf5 keras pb tflite npy msgpack pt2 mlmodel engine ckpt pkl pickle tar",
+      "gguf ggml onnx h5 hdf5 keras pb tflite npy msgpack pt2 mlmodel engine ckpt pkl pickle tar "
+      "nemo gz tgz joblib pdparams",
       ' ');
   const std::string name = lowercase(path.name());
   const std::string_view extension = last_segment(name, '.');
@@ -120,6 +121,19 @@ void doubt_loss_in_place(const Checkpoint& checkpoint, const Destination& destin
                                 joined(plan.left_out, ", and ") + ". Write it elsewhere"},
                            {},
                            "that may be lost"});
+}
+
+/// An output is never an archive, so all else that the input's archive holds would be lost.
+void refuse_to_replace_archive(const Traits& traits, const Destination& destination) {
+  if (!traits.archive || destination.is_folder) return;
+  const Path output = destination.directory.child(destination.name);
+  // The archive may itself lie in another.
+  for (std::string_view text = traits.archive->text(); !text.empty(); text = parent_of(text, '/')) {
+    if (!output.is_same_as(std::string(text))) continue;
+    throw invalid_argument(
+        "the output would replace the archive that holds the input. Write it elsewhere")
+        .in_file(output.text());
+  }
 }
 
 /// Attached rows are the format's own care.
@@ -282,6 +296,7 @@ class Save {
   }
 
   WritePlan plan() const {
+    refuse_to_replace_archive(fitted_.traits(), destination_);
     WritePlan plan = files();
     plan.notes.insert(plan.notes.begin(), notes_.begin(), notes_.end());
     handle_other_formats(path_, writer_, destination_, plan);

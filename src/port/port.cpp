@@ -184,9 +184,13 @@ class Porter {
     for (const matching::Rule& rule : rules) options.edits.push_back(rule.edit);
     options.exclude = exclude;
     const Graft graft(reference_.weights(), target_, options);
-    std::set<std::string> kinds;
-    for (const Check& check : graft.checks()) kinds.insert(check.kind);
-    return {kinds.begin(), kinds.end()};
+    // A fine-tune may open another check of the same kind, which must stay open.
+    std::set<std::string> accept;
+    for (const Check& check : graft.checks()) {
+      if (check.tensors.empty()) accept.insert(check.kind);
+      for (const std::string& tensor : check.tensors) accept.insert(check.kind + "=" + tensor);
+    }
+    return {accept.begin(), accept.end()};
   }
 
   /// Fills the model through the rules themselves, so that the proof is theirs. Returns its

@@ -1,22 +1,20 @@
 """A file that will not open says why."""
 
 import bz2
-import gzip
 import lzma
 import os
 import pickle
-import tarfile
-import zipfile
 from pathlib import Path
 
 import h5py
 import pytest
+import tensorflow as tf
 import torch
 from safetensors.numpy import save_file
 
 from support import tf_judge
 from support.arrays import counting
-from support.command import error_of, run
+from support.command import error_of, listing, run
 
 ARRAYS = {"a": counting(100), "b": counting(200), "c": counting(300)}
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 548105171\n"
@@ -31,11 +29,13 @@ PAGE = "\n<!DOCTYPE html>\n<html><head><title>404 Not Found</title></head></html
         (b'{"error": "Invalid username"}', ["JSON error", "Invalid username"]),
         (b"<?xml?><Error><Message>Access Denied</Message></Error>", ["XML error", "Access Denied"]),
         (b"", ["empty"]),
-        (gzip.compress(b"x", mtime=0), ["gzip archive", "Unpack"]),
         (bz2.compress(b"x"), ["bzip2 archive", "Unpack"]),
         (lzma.compress(b"x"), ["xz archive", "Unpack"]),
-        (b"\x08\x08\x12\x07pytorch\x1a\x052.1.0:\x00", ["ONNX", "does not read"]),
-        (pickle.dumps({"weights": [1.0, 2.0]}), ["pickle that torch.save did not write"]),
+        (b"\x08\x04\x12\x07\x0a\x05\x0a\x03img\xa2\x1f\x00", ["Core ML", "does not read"]),
+        (b"\x0a\x05LeNet\xa2\x06\x06\x0a\x04conv", ["Caffe", "does not read"]),
+        (b"lmgg" + bytes(40), ["ggml", "GGUF"]),
+        (b"tjgg\x03" + bytes(40), ["a ggml model"]),
+        (pickle.dumps({"weights": [1.0, 2.0]}), ["pickle holds no array", "'weights'"]),
     ],
     ids=lambda value: value[0] if isinstance(value, list) else "",
 )
@@ -63,24 +63,25 @@ def test_every_command_diagnoses(words):
     assert "git-lfs pointer" in run("verify", "m", code=1).stdout
 
 
-def test_archives_of_a_checkpoint():
-    save_file(ARRAYS, "m.safetensors")
-    with tarfile.open("m.tar", "w") as tar, zipfile.ZipFile("m.zip", "w") as archive:
-        tar.add("m.safetensors")
-        archive.write("m.safetensors")
-    assert "tar archive. Unpack" in error_of("ls", "m.tar")
-    assert "'m.safetensors'. Unpack" in error_of("ls", "m.zip")
-
-
 def test_formats_that_are_not_read():
-    os.makedirs("keras")
-    with h5py.File("keras/weights", "w") as file:
+    function = tf.function(lambda x: x * ARRAYS["a"]).get_concrete_function(tf.TensorSpec([100]))
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module())
+    os.makedirs("lite")
+    Path("lite/m").write_bytes(converter.convert())
+    assert "TensorFlow Lite" in error_of("ls", "lite/m")
+    assert "TensorFlow Lite" in error_of("ls", "lite")
+    os.makedirs("m.mlpackage/Data/com.apple.CoreML")
+    assert "Core ML" in error_of("ls", "m.mlpackage")
+
+
+def test_a_folder_opens_as_its_checkpoint_and_not_as_what_lies_beside_that():
+    Path("args.pkl").write_bytes(pickle.dumps({"mean": ARRAYS["a"]}))
+    assert list(listing(".")) == ["mean"]
+    with h5py.File("data.h5", "w") as file:
         file["w"] = counting(3)
-    assert "HDF5" in error_of("ls", "keras/weights")
-    assert "HDF5" in error_of("ls", "keras")
-    os.makedirs("step")
-    Path("step/_CHECKPOINT_METADATA").write_text("{}")
-    assert "Orbax" in error_of("ls", "step")
+    assert list(listing(".")) == ["w"]
+    save_file(ARRAYS, "m.safetensors")
+    assert sorted(listing(".")) == list(ARRAYS)
 
 
 @pytest.mark.parametrize("file", ["m.index", "m.data-00000-of-00001"])

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import tensorgraft as tg
-from support import jax_samples, samples
+from support import archive_samples, graph_samples, jax_samples, samples
 
 MASKS = [*(1 << bit for bit in range(8)), 0xFF]
 
@@ -19,6 +19,8 @@ CHECKSUMMED = [
     samples.torch_deflated,
     samples.npz,
     samples.npz_deflated,
+    *archive_samples.CHECKSUMMED,
+    graph_samples.keras_archive,
 ]
 UNCHECKED = [
     samples.tf_meta,
@@ -30,6 +32,8 @@ UNCHECKED = [
     samples.npy,
     samples.gguf_file,
     samples.spec,
+    *archive_samples.UNCHECKED,
+    *graph_samples.UNCHECKED,
     jax_samples.flax,
     jax_samples.orbax_ocdbt,
     jax_samples.orbax_zarr3,
@@ -75,6 +79,7 @@ def test_every_flip_and_truncation(write, record_property):
             found = contents(path)
             cases += 1
             # Without its config a folder only loses a tie, with a warning.
-            if file.name != "config.json" and (is_truncated or write in CHECKSUMMED):
+            # A graph that is cut between two nodes is a whole, smaller graph.
+            if file.name not in ("config.json", "m.pb") and (is_truncated or write in CHECKSUMMED):
                 assert found in (None, sound), (file, cases)
     record_property("cases", cases)

@@ -159,6 +159,6 @@ Contents open(const Candidate& located, Damage& damage) {
 
 }  // namespace
 
-FormatReader reader() { return {.locate = locate, .open = open, .is_last_resort = true}; }
+FormatReader reader() { return {.locate = locate, .open = open, .precedence = Precedence::last}; }
 
 }  // namespace tensorgraft::archive

@@ -69,6 +69,6 @@ Contents open(const Candidate& located, Damage& damage) {
 
 }  // namespace
 
-FormatReader reader() { return {locate, open}; }
+FormatReader reader() { return {.locate = locate, .open = open, .precedence = Precedence::second}; }
 
 }  // namespace tensorgraft::flax

@@ -16,6 +16,8 @@ constexpr std::uint64_t largest_user_block = 1 << 20;
 /// The metadata of a dataset takes a few hundred bytes, and lies between the values of others.
 constexpr std::uint64_t local_page_bytes = 4 << 10;
 constexpr std::uint64_t remote_page_bytes = 16 << 10;
+/// How much smaller than itself a file of metadata alone gets in an archive.
+constexpr std::uint64_t most_compression = 16;
 constexpr std::uint64_t cache_bytes = 8 << 20;
 
 }  // namespace
@@ -94,7 +96,8 @@ Fields& Fields::expect(std::string_view signature) {
 
 File::File(SourcePtr source, Damage& damage)
     : source_(std::move(source)),
-      budget_(limits::inflation(source_->size())),
+      budget_(limits::inflation(
+          std::min(source_->size(), most_compression * source_->outermost().size()))),
       page_bytes_(source_->is_remote() ? remote_page_bytes : local_page_bytes) {
   const std::optional<std::uint64_t> start =
       find_superblock(*source_, read(0, std::min(source_->size(), page_bytes_)));

@@ -104,6 +104,8 @@ Contents open_package(const Candidate& located, Damage& damage) {
 
 }  // namespace
 
-FormatReader reader() { return {Package::locate, open_package}; }
+FormatReader reader() {
+  return {.locate = Package::locate, .open = open_package, .precedence = Precedence::second};
+}
 
 }  // namespace tensorgraft::hdf5

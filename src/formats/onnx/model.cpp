@@ -8,6 +8,7 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "codec/protobuf.h"
+#include "io/framed_source.h"
 
 namespace tensorgraft::onnx {
 namespace {
@@ -46,10 +47,20 @@ class ModelReader {
 
  private:
   void each(const Field& message, const std::function<void(const Field&)>& visit) {
-    protobuf::for_each_field(cursor_, message, visit);
+    protobuf::for_each_field(cursor_, message, [&](const Field& field) {
+      // Even an empty node or name takes memory.
+      if (field.wire == protobuf::delimited &&
+          ++fields_ > limits::graph_fields + (cursor_.source()->outermost().size() / 8))
+        throw limit_exceeded("its graph has far more parts than the size of the file explains");
+      visit(field);
+    });
   }
 
-  std::string text(const Field& field) { return read_payload(cursor_, field, limits::name_bytes); }
+  std::string text(const Field& field) {
+    require_room_in_memory(*cursor_.source(), text_bytes_ += std::min<std::uint64_t>(
+                                                  field.size(), limits::name_bytes));
+    return read_payload(cursor_, field, limits::name_bytes);
+  }
 
   void add_sizes(const Field& field, Shape& shape) {
     if (field.wire == protobuf::varint) shape.push_back(static_cast<std::int64_t>(field.integer));
@@ -175,6 +186,8 @@ class ModelReader {
 
   Model& model_;
   Cursor cursor_;
+  std::uint64_t fields_ = 0;
+  std::uint64_t text_bytes_ = 0;
 };
 
 }  // namespace

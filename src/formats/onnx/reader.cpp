@@ -64,6 +64,8 @@ Contents open_model(const Candidate& located, Damage& damage) {
 
 }  // namespace
 
-FormatReader reader() { return {locate_model, open_model}; }
+FormatReader reader() {
+  return {.locate = locate_model, .open = open_model, .precedence = Precedence::second};
+}
 
 }  // namespace tensorgraft::onnx

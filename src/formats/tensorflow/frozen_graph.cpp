@@ -12,6 +12,7 @@
 #include "formats/message_patches.h"
 #include "formats/tensorflow/protos.h"
 #include "formats/tensorflow/tensorflow.h"
+#include "io/framed_source.h"
 #include "tensor/kinds.h"
 
 namespace tensorgraft::tensorflow {
@@ -58,13 +59,13 @@ Tensor listed_values(const Constant& constant, const SourcePtr& file, const std:
   for (const auto values = decoder(); values->read(mutable_bytes_of(last)) == width;) ++count;
   if (count > spec.elements()) throw data_loss("it holds more values than its shape says");
 
-  const auto extent = [&](Extent own) { return std::make_shared<const Extent>(std::move(own)); };
-  const Tensor listed = stored(
-      constant.dtype, {count},
-      extent({.range = {file, message.offset, count * width}, .tensor = name, .decoder = decoder}));
+  const auto values = std::make_shared<Extent>(Extent{{file, message.offset, count * width}, name});
+  values->decoder = decoder;
+  const SourceRange copy{copied_source(file, last), 0, width};
+  const Tensor listed = stored(constant.dtype, {count}, values);
   const Tensor repeated =
       stored(constant.dtype, {spec.elements() - count},
-             extent({{memory_source(file->name(), last), 0, width}, name}), {.strides = {0}});
+             std::make_shared<const Extent>(Extent{copy, name}), {.strides = {0}});
   return reshape(concatenate(std::array{listed, repeated}, 0), constant.shape);
 }
 
@@ -185,10 +186,12 @@ Contents open_frozen(const Candidate& located, Damage& damage) {
   std::unordered_set<std::string> reads;
   std::vector<std::string> others;
   std::size_t variables = 0;
+  std::uint64_t index_bytes = 0;
   Cursor cursor({file, 0, file->size()});
   const auto add = [&](const Field& field) {
     if (field.number != 1) return;
     FrozenNode node = read_frozen_node(cursor, field);
+    require_room_in_memory(*file, index_bytes += node.name.size() + 1);
     variables +=
         node.op == "VariableV2" || node.op == "Variable" || node.op == "VarHandleOp" ? 1 : 0;
     if (node.name.ends_with("/read")) reads.insert(node.name);
@@ -226,7 +229,9 @@ Contents open_frozen(const Candidate& located, Damage& damage) {
 
 }  // namespace
 
-FormatReader frozen_reader() { return {locate_frozen, open_frozen}; }
+FormatReader frozen_reader() {
+  return {.locate = locate_frozen, .open = open_frozen, .precedence = Precedence::second};
+}
 
 FormatWriter frozen_writer() { return rewriter(frozen_format, {".pb"}); }
 

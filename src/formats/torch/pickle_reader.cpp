@@ -52,7 +52,7 @@ Contents open_pickle(const Candidate& located, Damage& damage) {
 }  // namespace
 
 FormatReader pickle_reader() {
-  return {.locate = locate_pickle, .open = open_pickle, .is_last_resort = true};
+  return {.locate = locate_pickle, .open = open_pickle, .precedence = Precedence::last};
 }
 
 }  // namespace torch

@@ -196,6 +196,8 @@ Contents open_package(const Candidate& located, Damage& damage) {
 
 }  // namespace
 
-FormatReader pt2_reader() { return {locate_package, open_package}; }
+FormatReader pt2_reader() {
+  return {.locate = locate_package, .open = open_package, .precedence = Precedence::second};
+}
 
 }  // namespace tensorgraft::torch

@@ -84,7 +84,8 @@ class Votes {
 bool is_table(const Layer& layer) {
   if (layer.main().shape().size() != 2 || layer.has(Leaf::bias) || layer.weight_word == "kernel")
     return false;
-  return layer.weight_word.starts_with("embedding") || any_of(layer.concepts, is::embedding);
+  return layer.weight_word.starts_with("embedding") || any_of(layer.concepts, is::embedding) ||
+         axis_of(*layer.main().entry, 0).has_ids();
 }
 
 Orientation habit_of(const Layer& layer) {
