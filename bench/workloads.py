@@ -184,3 +184,25 @@ def orbax_decoder(folder: str) -> None:
     from bench.orbax import save
 
     save(folder)
+
+
+def keras_decoder(folder: str) -> None:
+    import keras
+
+    layers = []
+    for array in decoder_weights("/").values():
+        layers.append(keras.layers.Layer())
+        layers[-1].add_weight(shape=array.shape, initializer="zeros").assign(array)
+    model = keras.Sequential(layers)
+    model.built = True
+    model.save_weights(f"{folder}/model.weights.h5")
+
+
+def onnx_decoder(folder: str) -> None:
+    """The values are external, as they must be past 2 GiB."""
+    import onnx
+
+    model = onnx.helper.make_model(onnx.helper.make_graph([], "decoder", [], []))
+    for name, array in decoder_weights(".").items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    onnx.save(model, f"{folder}/model.onnx", save_as_external_data=True, location="model.onnx.data")

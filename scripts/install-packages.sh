@@ -9,7 +9,7 @@ build="g++ cmake ninja-build libcli11-dev libfmt-dev libprotozero-dev rapidjson-
 python="python3-dev python3-venv"
 # redis-tools holds the server too, without the service that redis-server would start.
 # netbase writes /etc/hosts, without which a minimal system does not know localhost.
-test="chromium fish git libgtest-dev netbase openssl $python redis-tools time zsh"
+test="chromium fish git libgtest-dev netbase openssl $python redis-tools time zsh zstd"
 # Debian 12's default clang cannot compile <ranges>. llvm gives a report its line numbers.
 sanitize="clang-19 libclang-rt-19-dev llvm-19"
 

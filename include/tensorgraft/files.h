@@ -12,8 +12,8 @@
 namespace tensorgraft {
 
 /// Opens whatever a user would type: a file, a TensorFlow prefix or one of its files, a training
-/// directory, a SavedModel, a Hugging Face folder, or a spec. Content decides the format.
-/// Reads the index only, and throws when a file that it names is missing or too short.
+/// directory, a SavedModel, a Hugging Face folder, an archive, or a spec. Content decides the
+/// format. Reads the index only, and throws when a file that it names is missing or too short.
 Checkpoint open(const std::string& path);
 
 /// How to write tied names in a format that cannot alias.
@@ -27,7 +27,8 @@ enum class Ties : std::uint8_t {
 Ties parse_ties(std::string_view name);
 
 struct SaveOptions {
-  /// "tf", "torch", "dcp", "safetensors" or "npz". Empty: by a telling extension, else the
+  /// "tf", "torch", "dcp", "safetensors" or "npz"; or "keras", "hdf5", "onnx", "graphdef" or "flax"
+  /// for a copy of such a file with other values. Empty: by a telling extension, else the
   /// checkpoint's own. A distributed checkpoint stays one unasked only as the result of a graft.
   std::string format{};
   /// Starts a new data file rather than pass this size. 0: one file.

@@ -23,7 +23,12 @@ class JobOptions(TypedDict, total=False):
 
 
 class SaveOptions(JobOptions, total=False):
-    to: Literal["tf", "torch", "dcp", "safetensors", "npz"] | None
+    to: (
+        Literal[
+            "tf", "torch", "dcp", "safetensors", "npz", "keras", "hdf5", "onnx", "graphdef", "flax"
+        ]
+        | None
+    )
     shard_size: Size | None
     ties: Literal["copy", "record"] | None
     weights_only: bool

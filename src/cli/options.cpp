@@ -78,18 +78,20 @@ std::vector<Edit> edits_of(const Arguments& arguments) {
 }
 
 FlagGroup output_flags() {
-  return {
-      "Output",
-      {{"to", {"FORMAT"}, "tf, torch, dcp, safetensors or npz (default: by extension or input)"},
-       {"shard-size", {"SIZE"}, "Write shards of at most this size, such as 5GB"},
-       {"ties", {"copy|record"}, "Store every tied name, or one with a record of the others"},
-       {"weights-only", {}, "For torch: leave out what weights_only=True would refuse"},
-       {"latest", {}, "For TensorFlow: make the output the latest checkpoint of a run"},
-       accept_checks_flag,
-       {"force", {}, "Replace an existing output", 'f'},
-       {"no-sync", {}, "Do not wait for the disk"},
-       ray_flag,
-       {"dry-run", {}, "Say what would be written, and write nothing", 'n'}}};
+  return {"Output",
+          {{"to",
+            {"FORMAT"},
+            "tf, torch, dcp, safetensors or npz; or keras, hdf5, onnx, graphdef or flax for a copy "
+            "of such a file (default: by extension or input)"},
+           {"shard-size", {"SIZE"}, "Write shards of at most this size, such as 5GB"},
+           {"ties", {"copy|record"}, "Store every tied name, or one with a record of the others"},
+           {"weights-only", {}, "For torch: leave out what weights_only=True would refuse"},
+           {"latest", {}, "For TensorFlow: make the output the latest checkpoint of a run"},
+           accept_checks_flag,
+           {"force", {}, "Replace an existing output", 'f'},
+           {"no-sync", {}, "Do not wait for the disk"},
+           ray_flag,
+           {"dry-run", {}, "Say what would be written, and write nothing", 'n'}}};
 }
 
 SaveOptions save_options_of(const Arguments& arguments) {

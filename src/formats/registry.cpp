@@ -19,8 +19,9 @@ namespace tensorgraft {
 
 std::span<const FormatReader> format_readers() {
   static const std::array readers{
-      huggingface::reader(),
+      // Before Hugging Face, which takes any file with a `weight_map` for its own.
       hdf5::reader(),
+      huggingface::reader(),
       // Before TensorFlow, which takes any file called `checkpoint` for its own.
       orbax::reader(),
       flax::reader(),

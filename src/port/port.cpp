@@ -258,7 +258,7 @@ Port port(Runner& reference, Runner& model, std::optional<double> tolerance) {
   };
   if (std::erase_if(perturbation, is_unused) > 0) {
     found = run(perturbation);
-    std::erase(found.accept, "unused");
+    std::erase_if(found.accept, [](const std::string& one) { return one.starts_with("unused"); });
     if (found.ok()) return found;
     found = run({});
   }

@@ -122,7 +122,7 @@ std::vector<std::string> sentences_of(const porting::Port& port) {
   list("In the reference, and not used", port.unused);
   std::string flags;
   for (const std::string& glob : port.exclude) flags += " --exclude " + shell_word(glob);
-  for (const std::string& kind : port.accept) flags += " --accept " + kind;
+  for (const std::string& check : port.accept) flags += " --accept " + shell_word(check);
   if (port.has_rules && !flags.empty())
     sentences.push_back("Beside the rules, give graft:" + flags);
   return sentences;

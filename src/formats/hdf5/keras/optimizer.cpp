@@ -191,8 +191,9 @@ bool assign_slots(std::span<Entry* const> slots, std::string_view optimizer,
 void describe_optimizer(const Tree& tree, const std::string& owner,
                         std::span<Entry* const> variables) {
   const std::vector<std::string>* name = tree.attribute(owner + "/vars", "name");
-  const std::string optimizer =
+  std::string optimizer =
       name != nullptr && name->size() == 1 ? lowercase(without_serial(name->front())) : "";
+  std::erase(optimizer, '_');
   const auto is_scalar = [](const Entry* one) { return one->tensor.shape().empty(); };
   const TrainableWeights trainable(tree);
   // After the step count comes the learning rate, unless that is a schedule. Nadam has one more

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "codec/json.h"
 #include "codec/zip.h"
+#include "formats/folder_weights.h"
 #include "formats/hdf5/file.h"
 
 namespace tensorgraft::hdf5 {
@@ -81,13 +82,14 @@ std::optional<Path> Package::locate(const Candidate& candidate) {
   const Path& path = candidate.path;
   if (candidate.type == FileType::directory) {
     for (const std::string_view name : {own_index, own_weights}) {
-      if (path.child(name).is_file() && is_model_folder(path)) return path.child(name);
+      if (path.child(name).is_file() && is_model_folder(path) && !model_folder::weights_in(path))
+        return path.child(name);
     }
   }
   if (!candidate.file) return std::nullopt;
   const std::string name = lowercase(path.name());
   if (is_keras_archive(candidate) ||
-      (name.ends_with(index_extension) && contains(candidate.head, "\"weight_map\"")))
+      (name.ends_with(index_extension) && contains(candidate.head, weights_extension)))
     return path;
   // Only a telling name is worth the reads that look behind a user's own first block.
   const bool looks_further =
