@@ -3,9 +3,11 @@
 import re
 import sys
 
+import onnxruntime
 import pytest
 import torch
 import transformers as hf
+from huggingface_hub import hf_hub_download
 from port.implementations import FastLlama, MetaLlama, TorchBert
 from port.small_models import difference
 
@@ -57,3 +59,21 @@ def test_the_pages_port_smollm2_as_they_say(page, capsys, monkeypatch):
             names["reference"].save_pretrained("my-fine-tune")
             run(*commands_in(text)[0].line.split()[1:])
     assert names["found"].ok
+
+
+@pytest.mark.parametrize("flags", [[], ["--auto"]])
+def test_minilm_s_onnx_export_goes_into_transformers_and_back(flags):
+    exported = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    inputs = hf.AutoTokenizer.from_pretrained(MINI)(["A short one."], return_tensors="pt")
+
+    def outputs_of(path):
+        arrays = {name: tensor.numpy() for name, tensor in inputs.items()}
+        return torch.tensor(onnxruntime.InferenceSession(path).run(None, arrays)[0])
+
+    fresh = hf.BertModel(hf.AutoConfig.from_pretrained(MINI), add_pooling_layer=False).eval()
+    fresh.save_pretrained("fresh")
+    run("graft", exported, "--into", "fresh", "-o", "out/", *flags)
+    model = hf.BertModel.from_pretrained("out", add_pooling_layer=False)
+    torch.testing.assert_close(model(**inputs)[0], outputs_of(exported), atol=1e-5, rtol=0)
+    run("graft", "fresh", "--into", exported, "-o", "out.onnx", *flags)
+    torch.testing.assert_close(fresh(**inputs)[0], outputs_of("out.onnx"), atol=1e-5, rtol=0)
