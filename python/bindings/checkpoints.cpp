@@ -8,6 +8,7 @@
 #include "checkpoint/naming.h"
 #include "checkpoint/settings.h"
 #include "codec/json.h"
+#include "formats/keras_config.h"
 #include "tensorgraft/edit.h"
 #include "tensorgraft/files.h"
 #include "tensorgraft/inspect.h"
@@ -61,6 +62,21 @@ Checkpoint with_automatic_names(const Checkpoint& checkpoint,
   traits.extras = names;
   return Checkpoint({checkpoint.all_entries().begin(), checkpoint.all_entries().end()},
                     std::move(traits));
+}
+
+/// Each layer has the names of its weights, and the text of its vocabulary if it has one.
+using LiveLayers =
+    std::map<std::string, std::pair<std::vector<std::string>, std::optional<std::string>>>;
+
+Checkpoint with_live_config(const Checkpoint& checkpoint, const std::string& config,
+                            const LiveLayers& live) {
+  KerasLayers layers;
+  for (const auto& [path, own] : live) {
+    KerasLayer& layer = layers[path] = {own.first};
+    if (own.second)
+      layer.vocabulary = [tokens = memory_source(path, *own.second)] { return tokens; };
+  }
+  return with_keras_config(checkpoint, config, layers);
 }
 
 /// Throws while an edit's check is open for the tensor `name`, or without a name for any tensor.
@@ -165,6 +181,7 @@ void bind_checkpoints(nb::module_& module) {
       .def("with_metadata", with_metadata)
       .def("with_facts_of", with_facts_of)
       .def("with_automatic_names", with_automatic_names)
+      .def("with_keras_config", with_live_config)
       .def("__len__", [](const Checkpoint& self) { return self.entries().size(); })
       .def("names", names_of)
       .def("shapes", shapes_of, nb::sig("def shapes(self) -> dict[str, tuple[int, ...]]"))

@@ -1,8 +1,9 @@
-"""Which variables of a Keras model are its own, and which of their names Keras made up."""
+"""What a Keras model shows of itself: its own variables, its made-up names and its graph."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tensorgraft.errors import InvalidArgumentError
@@ -31,3 +32,31 @@ def automatic_names(model: Any) -> list[str]:
         if letters == type(layer).__name__.replace("_", "").lower():
             names.add(stem)
     return sorted(names)
+
+
+def config_of(model: Any) -> str | None:
+    """As a `.keras` file has it. None if the model or one of its layers cannot give one."""
+    try:
+        return str(model.to_json())
+    except (AttributeError, NotImplementedError, TypeError, ValueError):
+        return None
+
+
+def layers_of(
+    holder: Any, names: Mapping[int, str], scope: str = ""
+) -> Iterator[tuple[str, tuple[list[str], str | None]]]:
+    """Each layer's path, the names of its own weights, and a lookup's tokens.
+
+    `names` has the name of each variable by its `id`.
+    """
+    for layer in holder._flatten_layers(include_self=False, recursive=False):
+        held = list(layers_of(layer, names, f"{scope}{layer.name}/"))
+        taken = {name for _, (weights, _) in held for name in weights}
+        own = [names[id(each)] for each in layer.weights if id(each) in names]
+        tokens = (
+            "\n".join(map(str, layer.get_vocabulary()))
+            if hasattr(layer, "get_vocabulary")
+            else None
+        )
+        yield scope + layer.name, ([name for name in own if name not in taken], tokens)
+        yield from held

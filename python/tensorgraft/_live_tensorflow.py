@@ -111,6 +111,10 @@ class TensorFlowVariables:
         checkpoint = _core.Checkpoint.of(entries)
         if _inputs.is_keras_model(self._model):
             checkpoint = checkpoint.with_automatic_names(_live_keras.automatic_names(self._model))
+            if config := _live_keras.config_of(self._model):
+                names = {id(parts[0]): name for name, parts in self._parts.items()}
+                layers = dict(_live_keras.layers_of(self._model, names))
+                checkpoint = checkpoint.with_keras_config(config, layers)
         graph = self._session and spec_of(self._session.graph)
         return checkpoint.with_facts_of(graph) if graph else checkpoint
 

@@ -37,6 +37,8 @@ class Extras {
   /// Those that can be shown.
   virtual std::vector<OtherValue> values() const { return {}; }
 
+  /// Whether an exporter made the file, which may have merged, folded or dropped weights.
+  virtual bool is_exported_graph() const { return false; }
   /// Null unless Keras numbered the names of unnamed layers.
   virtual const AutomaticNames* automatic_names() const { return nullptr; }
 

@@ -96,10 +96,19 @@ struct Facts {
   bool is_piece = false;
   /// The tensor is part of a graph's code, as the sizes of a reshape are, and was never trained.
   bool is_literal = false;
+  /// An exporter has computed it from weights, in a way that the file does not show.
+  bool is_derived = false;
   /// An exporter has multiplied the batch norm that follows the layer into its weights.
   bool has_folded_norm = false;
   /// One for each axis, or empty when none is known.
   std::vector<Axis> axes{};
+  /// From a graph: the one input of the model that its layer's values come from, with a `+` for
+  /// each earlier layer of that class on the way.
+  std::string input{};
+  /// From a graph: what its layer was trained with and no shape shows, such as "activation relu".
+  std::string layer_settings{};
+  /// From a graph: its layer's result is multiplied or averaged with others, so zeros in it count.
+  bool scales_others = false;
   /// For a slot: the value that it starts from, where that is not the usual one of its kind.
   std::optional<double> initial_value{};
   /// For FTRL's linear slot.

@@ -8,6 +8,7 @@
 #include <set>
 #include <unordered_set>
 
+#include "base/format.h"
 #include "base/names.h"
 #include "base/text.h"
 #include "checkpoint/extras.h"
@@ -59,9 +60,13 @@ std::string unlabelled_place_key(const Entry& entry) {
   return facts_of(entry).label.empty() ? place_of(entry) : "";
 }
 
-/// A table that nobody named is known by the input that it looks up.
+/// A layer that nobody named is known by the input that it reads.
 std::string input_key(const Entry& entry) {
-  return chosen_label(entry).empty() ? axis_of(entry, 0).input : "";
+  if (facts_of(entry).input.empty() || !chosen_label(entry).empty()) return "";
+  const std::string_view layer = last_segment(parent_of(variable_name(entry), '/'), '/');
+  if (!is_keras_default_name(without_serial(layer))) return "";
+  return formatted("{} {} {}", facts_of(entry).input, without_serial(layer),
+                   last_segment(variable_name(entry), '/'));
 }
 
 /// Null for a key that several weights have.
@@ -222,6 +227,31 @@ Counterparts pair_renumbered(const Checkpoint& source, const Checkpoint& target,
   return pairs;
 }
 
+Counterparts pair_by_inputs(const Checkpoint& source, const Checkpoint& target) {
+  Counterparts pairs;
+  const auto sources = weights_by(input_key, source);
+  for (const auto& [key, to] : weights_by(input_key, target)) {
+    const auto from = sources.find(key);
+    if (to != nullptr && from != sources.end() && from->second != nullptr)
+      pairs.emplace(to, from->second);
+  }
+  return pairs;
+}
+
+/// Adds the renumbered layers. A name whose source has gone to another weight gets none.
+Counterparts with_others(Counterparts pairs, const Checkpoint& source, const Checkpoint& target,
+                         const AutomaticNames& names) {
+  std::unordered_set<const Entry*> taken;
+  for (const auto& [to, from] : pairs) taken.insert(from);
+  for (const auto& [to, from] : pair_renumbered(source, target, names)) {
+    if (!pairs.contains(to) && taken.insert(from).second) pairs.emplace(to, from);
+  }
+  for (const Entry& entry : target.entries()) {
+    if (taken.contains(source.find(entry.name))) pairs.emplace(&entry, nullptr);
+  }
+  return pairs;
+}
+
 const AutomaticNames* automatic_names_of(const Checkpoint& checkpoint) {
   const ExtrasPtr& extras = checkpoint.traits().extras;
   return extras ? extras->automatic_names() : nullptr;
@@ -269,7 +299,10 @@ Counterparts counterparts_in(const Checkpoint& source, const Checkpoint& target)
       std::ranges::none_of(target.entries(), is_positional)) {
     const AutomaticNames* names = automatic_names_of(target);
     if (names == nullptr) names = automatic_names_of(source);
-    return names != nullptr ? pair_renumbered(source, target, *names) : Counterparts();
+    if (names == nullptr) return {};
+    const Counterparts by_input = pair_by_inputs(source, target);
+    return by_input.empty() ? pair_renumbered(source, target, *names)
+                            : with_others(by_input, source, target, *names);
   }
   Counterparts pairs;
   std::unordered_set<const Entry*> taken;

@@ -81,6 +81,10 @@ void write_object(JsonWriter& json, const Facts& facts) {
   if (facts.length_is_data) json.key("length_is_data").boolean(true);
   if (facts.is_piece) json.key("is_piece").boolean(true);
   if (facts.is_literal) json.key("is_literal").boolean(true);
+  if (facts.is_derived) json.key("is_derived").boolean(true);
+  if (!facts.input.empty()) json.key("input").string(facts.input);
+  if (!facts.layer_settings.empty()) json.key("layer_settings").string(facts.layer_settings);
+  if (facts.scales_others) json.key("scales_others").boolean(true);
   if (facts.has_folded_norm) json.key("has_folded_norm").boolean(true);
   if (!facts.axes.empty()) {
     json.key("axes").begin_array();
@@ -102,6 +106,10 @@ Facts read_object(const Json& object) {
   if (const Json* flag = object.find("length_is_data")) facts.length_is_data = flag->boolean();
   if (const Json* flag = object.find("is_piece")) facts.is_piece = flag->boolean();
   if (const Json* flag = object.find("is_literal")) facts.is_literal = flag->boolean();
+  if (const Json* flag = object.find("is_derived")) facts.is_derived = flag->boolean();
+  facts.input = text_or_empty(object, "input");
+  facts.layer_settings = text_or_empty(object, "layer_settings");
+  if (const Json* flag = object.find("scales_others")) facts.scales_others = flag->boolean();
   if (const Json* flag = object.find("has_folded_norm")) facts.has_folded_norm = flag->boolean();
   if (const Json* axes = object.find("axes")) {
     for (const Json& axis : axes->array()) facts.axes.push_back(read_axis(axis));
@@ -121,6 +129,9 @@ Entry without_graph_details(Entry entry) {
   change_facts(entry, [](Facts& facts) {
     for (Axis& axis : facts.axes)
       axis = axis.features.empty() ? Axis{axis.kind, axis.mod_parts} : Axis();
+    facts.input.clear();
+    facts.layer_settings.clear();
+    facts.scales_others = false;
     facts.initial_value.reset();
     facts.ftrl.reset();
     facts.own_settings.reset();

@@ -36,12 +36,13 @@ std::span<const FormatReader> format_readers() {
       gguf::reader(),
       safetensors::reader(),
       spec::reader(),
+      // Before the reader of `.meta` graphs, which reads a whole file to tell.
+      tensorflow::frozen_reader(),
       tensorflow::meta_reader(),
       // After every format that is a zip archive itself.
       archive::reader(),
       torch::pickle_reader(),
       onnx::reader(),
-      tensorflow::frozen_reader(),
   };
   return readers;
 }

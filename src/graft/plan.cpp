@@ -16,7 +16,8 @@ namespace tensorgraft {
 Plan::Plan(Checkpoint unedited_source, const Checkpoint& edited, Checkpoint into,
            const GraftOptions& options)
     : unedited(std::move(unedited_source)),
-      source(with_matrices_oriented(with_tables_spread(edited, into, options), into)),
+      unoriented(with_tables_spread(edited, into, options)),
+      source(with_matrices_oriented(unoriented, into)),
       target(std::move(into)) {
   decisions.reserve(target.all_entries().size());
   for (const Entry& entry : target.all_entries()) {

@@ -41,6 +41,8 @@ class Plan {
 
   /// Its names and its order still show how the old model was built.
   Checkpoint unedited;
+  /// The source to which further edits would apply. Its entries are those of `source`, by name.
+  Checkpoint unoriented;
   Checkpoint source;
   Checkpoint target;
   /// One for each of the target's all_entries(), in their order. Those on bookkeeping say nothing.

@@ -17,7 +17,7 @@ from keras import layers
 
 import tensorgraft as tg
 from support.command import error_of, listing, run, run_json
-from support.grafting import follow_advice, option
+from support.grafting import checks_of, follow_advice, option
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -245,6 +245,25 @@ def test_slots_follow_their_weights():
     kernel = next(name for name in after if name.endswith("dense_kernel_velocity"))
     rows = before[kernel]
     np.testing.assert_array_equal(after[kernel], np.concatenate([rows[4:], 0 * rows[:4], rows[:4]]))
+
+
+def test_a_resumed_run_takes_the_same_next_step():
+    def compiled(rate):
+        model = stack(3, 3)
+        model.compile(keras.optimizers.Adam(rate), "mse", run_eagerly=True)
+        return model
+
+    batch = DATA["price"], np.ones((16, 3))
+    old, new = compiled(0.5), compiled(0.25)
+    old.train_on_batch(*batch)
+    old.save("old.keras")
+    new.save("new.keras")
+    assert checks_of("old.keras", "new.keras", "--resume") == {"optimizer": []}
+    new.optimizer.build(new.trainable_variables)
+    out = grafted(old, new, "--resume", suffix=".weights.h5")
+    for model in old, out:
+        model.train_on_batch(*batch)
+    np.testing.assert_equal(out.get_weights(), old.get_weights())
 
 
 class Towers(keras.Model):

@@ -57,7 +57,8 @@ def damaged_in_every_way(file):
     original = file.read_bytes()
     with open(file, "r+b", buffering=0) as stream:
         for offset, byte in enumerate(original):
-            for mask in MASKS:
+            # HDF5 pads its structures, so that even its smallest files are slow to go through.
+            for mask in MASKS if len(original) < 3000 else MASKS[-2:]:
                 os.pwrite(stream.fileno(), bytes([byte ^ mask]), offset)
                 yield False
             os.pwrite(stream.fileno(), bytes([byte]), offset)

@@ -22,6 +22,9 @@ class SavedPackage final : public Original {
   const AutomaticNames* automatic_names() const override {
     return kind_ == Kind::keras_2 ? &names : nullptr;
   }
+  std::optional<TrainingState> training_state(const Checkpoint& /*checkpoint*/) const override {
+    return std::nullopt;
+  }
   std::string extension() const override;
   WritePlan copy_with(std::span<const Entry* const> changed,
                       const Destination& destination) const override;

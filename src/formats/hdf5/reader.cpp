@@ -13,6 +13,13 @@
 namespace tensorgraft::hdf5 {
 namespace {
 
+void read_unchecked_bytes(const SourcePtr& file) {
+  for (const auto& [start, size] : file->unchecked()) {
+    for (Cursor rest({file, start, size}); rest.remaining() > 0;)
+      rest.take(std::min<std::uint64_t>(rest.remaining(), 1 << 20));
+  }
+}
+
 Tree tree_of(const Package& package, Damage& damage) {
   Tree all;
   for (const SourcePtr& file : package.weights) {
@@ -24,6 +31,8 @@ Tree tree_of(const Package& package, Damage& damage) {
       all.entries.push_back(std::move(entry));
     }
     std::ranges::move(own.others, std::back_inserter(all.others));
+    // Without values to read, no job would check the CRC of an archive's member.
+    if (own.entries.empty()) read_unchecked_bytes(file);
     all.ranges.merge(own.ranges);
     // Only the first shard of a layer has its name.
     for (auto& [path, attributes] : own.groups) all.groups[path].merge(attributes);
@@ -72,18 +81,18 @@ Contents open_package(const Candidate& located, Damage& damage) {
                 .path = located.path.text(),
                 .separator = '/'};
   const std::shared_ptr<const Json> config = config_of(package, tree, traits);
-  LayerIndex layers;
+  KerasLayers layers;
   if (kind == Kind::keras_2) layers = name_by_lists(tree, damage);
   if (kind == Kind::keras_3) {
-    layers = label_weights(tree, config.get());
-    describe_optimizers(tree);
+    layers = label_weights(tree, config.get(), package);
+    describe_optimizers(tree, config ? frozen_weights(*config, layers) : std::set<std::string>());
   }
   note_what_is_not_read(tree, traits);
   if (config) {
-    traits.read_more_facts = [config, layers, package](std::span<Entry> entries,
-                                                       std::vector<std::string>& notes) {
+    traits.read_more_facts = [config, layers](std::span<Entry> entries,
+                                              std::vector<std::string>& notes) {
       try {
-        describe_by_config(*config, layers, package, entries);
+        describe_by_config(*config, layers, entries);
       } catch (const Error& error) {
         if (!is_damage(error) && error.kind() != ErrorKind::limit_exceeded) throw;
         notes.push_back("the model's config does not show its features: " + error.cause());

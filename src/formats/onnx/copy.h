@@ -16,6 +16,7 @@ class SavedModel final : public Original {
   using Original::Original;
 
   std::vector<std::string> contents() const override { return {"the graph"}; }
+  bool is_exported_graph() const override { return true; }
   std::string extension() const override { return ".onnx"; }
   /// All external values go into one file, `NAME.data`, so that the copy shares none with the
   /// model.

@@ -30,7 +30,13 @@ std::vector<std::string_view> items_of(const Metadata& metadata, std::string_vie
 /// Whether an exporter made the name up: `onnx::MatMul_34`, `val_2` or `1617`.
 bool is_generated(std::string_view name) {
   const auto [stem, number] = split_trailing_number(name);
-  return !number.empty() && (stem.empty() || stem == "val_" || stem.starts_with("onnx::"));
+  return !number.empty() &&
+         (stem.empty() || stem == "val_" || stem == "lifted_tensor_" || stem.starts_with("onnx::"));
+}
+
+/// transformers keeps such buffers, which hold nothing that was learned.
+bool counts_positions(std::string_view name) {
+  return name.ends_with("position_ids") || name.ends_with("token_type_ids");
 }
 
 /// The path of the module that a node belongs to, and the operation of torch that it stands for.
@@ -73,20 +79,23 @@ class ExportDescriber {
   void mark_literal(const Value& value, Entry& entry) const {
     const DType dtype = entry.tensor.dtype();
     const Metadata& metadata = metadata_of(value.name);
-    const auto is_stored_weight = [&](std::string_view name) {
-      return !is_generated(name) && contains(name, ".");
-    };
-    bool is_literal = dtype == DType::int64 || dtype == DType::boolean;
+    const std::vector<std::string_view> sources = items_of(metadata, "folded_from");
+    const bool is_index = dtype == DType::int64 || dtype == DType::boolean;
+    bool is_literal = is_index;
     if (metadata.contains("kind")) {
-      is_literal = contains(metadata.at("kind"), "CONSTANT");
+      is_literal =
+          contains(metadata.at("kind"), "CONSTANT") || (is_index && counts_positions(value.name));
+    } else if (model_.producer == "pytorch" && !model_.metadata.empty()) {
+      // The newer exporter says which values come from weights.
+      const auto is_own = [&](std::string_view name) {
+        return is_generated(name) || (is_index && counts_positions(name));
+      };
+      is_literal = std::ranges::all_of(sources, is_own) && (is_index || !contains(value.name, "."));
     } else if (model_.producer == "pytorch") {
-      const std::vector<std::string_view> sources = items_of(metadata, "folded_from");
-      // Only the newer exporter writes metadata, and it says which values come from weights.
-      const bool is_made = !model_.metadata.empty() && std::ranges::all_of(sources, is_generated) &&
-                           !is_stored_weight(value.name);
-      is_literal |=
-          value.is_constant_node || is_made ||
-          (value.name.starts_with("val_") && entry.tensor.shape().empty() && sources.empty());
+      const bool is_small =
+          is_index || (value.name.starts_with("val_") && entry.tensor.shape().empty());
+      is_literal = value.is_constant_node ||
+                   (is_small && (is_generated(value.name) || counts_positions(value.name)));
     } else if (entry.tensor.shape().empty()) {
       constexpr auto arguments = std::to_array<std::string_view>({"x:0", "y:0", "Const:0"});
       is_literal |= is_among(last_segment(value.name, '/'), arguments) ||
@@ -121,6 +130,15 @@ class ExportDescriber {
     }
   }
 
+  void mark_derived() {
+    for (Entry& entry : entries_) {
+      const bool is_made =
+          is_generated(entry.name) || metadata_of(entry.name).contains("folded_from");
+      if (is_made && weight(entry.name) != nullptr && facts_of(entry).label.empty())
+        change_facts(entry, [](Facts& facts) { facts.is_derived = true; });
+    }
+  }
+
   /// Drops those that turn out to be a second use of one weight, and ties the others.
   std::vector<MergedWeight> finish() {
     const auto unnumbered = [&](const std::string& name) {
@@ -134,8 +152,7 @@ class ExportDescriber {
     std::vector<Entry> added;
     for (std::size_t i = 0; i < merged_.size(); ++i) {
       const MergedWeight& one = merged_[i];
-      if (is_generated(one.name) &&
-          (facts_of(implied[i]).label.empty() || unnumbered(one.name) == unnumbered(one.stored)))
+      if (!facts_of(implied[i]).label.empty() && unnumbered(one.name) == unnumbered(one.stored))
         continue;
       const std::size_t stored = indices_.at(one.stored);
       added.push_back(implied[i]);
@@ -275,6 +292,7 @@ std::vector<MergedWeight> describe_export(const Model& model, std::span<const Va
   for (std::size_t i = 0; i < values.size(); ++i) describer.mark_literal(*values[i], entries[i]);
   if (model.producer == "pytorch") describer.find_merged_weights();
   describer.label_weights();
+  if (model.producer == "pytorch") describer.mark_derived();
   return describer.finish();
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "base/limits.h"
+#include "base/names.h"
 #include "base/text.h"
 #include "checkpoint/facts.h"
 #include "formats/expansion.h"
@@ -93,6 +94,7 @@ class FrozenGraph final : public Original {
       : Original(entries), file_(std::move(file)), constants_(std::move(constants)) {}
 
   std::vector<std::string> contents() const override { return {"the graph"}; }
+  bool is_exported_graph() const override { return true; }
   std::string extension() const override { return ".pb"; }
 
   WritePlan copy_with(std::span<const Entry* const> changed,
@@ -118,6 +120,8 @@ class FrozenGraph final : public Original {
 struct FrozenNode {
   std::string name{};
   std::string op{};
+  /// The first one.
+  std::string input{};
   std::optional<Constant> value{};
 };
 
@@ -126,6 +130,8 @@ FrozenNode read_frozen_node(Cursor& cursor, const Field& own) {
   for_each_field(cursor, own, [&](const Field& field) {
     if (field.number == 1) node.name = read_payload(cursor, field, limits::name_bytes);
     if (field.number == 2) node.op = read_payload(cursor, field, limits::name_bytes);
+    if (field.number == 3 && node.input.empty())
+      node.input = read_payload(cursor, field, limits::name_bytes);
     if (field.number != 5 || node.op != "Const") return;
     std::string key;
     for_each_field(cursor, field, [&](const Field& item) {
@@ -143,17 +149,29 @@ FrozenNode read_frozen_node(Cursor& cursor, const Field& own) {
   return node;
 }
 
-/// Sizes, axes and single numbers are the graph's own, unless they were a variable: TensorFlow 1
-/// reads that through `NAME/read`, and TensorFlow 2 names it after its ReadVariableOp.
-void mark_literals(std::span<Entry> entries, const std::unordered_set<std::string>& reads) {
+/// Tells the variables from the graph's own numbers, which are sizes, axes and the arguments of
+/// ops, and from what an optimizer of graphs has computed. `reads` has the Consts that are read as
+/// variables are.
+void describe_constants(std::span<Entry> entries, const std::unordered_set<std::string>& reads) {
+  static const std::vector<std::string_view> arguments = split(
+      "x y t e Const value constant_values on_value off_value min max mean stddev alpha start "
+      "limit delta",
+      ' ');
+  const auto was_variable = [&](const Entry& entry) {
+    return reads.contains(entry.name) || entry.name.starts_with("unknown") ||
+           contains(entry.name, "ReadVariableOp") || entry.name.ends_with("/resource");
+  };
+  const bool had_variables = std::ranges::any_of(entries, was_variable);
   for (Entry& entry : entries) {
+    if (was_variable(entry)) continue;
     const DType dtype = entry.tensor.dtype();
-    const bool is_index = dtype == DType::int32 || dtype == DType::int64 || dtype == DType::boolean;
-    const bool was_variable =
-        reads.contains(entry.name + "/read") || entry.name.starts_with("unknown") ||
-        contains(entry.name, "ReadVariableOp") || entry.name.ends_with("/resource");
-    if (!was_variable && (is_index || entry.tensor.shape().empty()))
-      change_facts(entry, [](Facts& facts) { facts.is_literal = true; });
+    const bool is_argument = is_among(without_serial(last_segment(entry.name, '/')), arguments) &&
+                             (had_variables || entry.tensor.shape().empty());
+    change_facts(entry, [&](Facts& facts) {
+      facts.is_literal =
+          is_argument || dtype == DType::int32 || dtype == DType::int64 || dtype == DType::boolean;
+      facts.is_derived = had_variables && !facts.is_literal;
+    });
   }
 }
 
@@ -191,10 +209,12 @@ Contents open_frozen(const Candidate& located, Damage& damage) {
   const auto add = [&](const Field& field) {
     if (field.number != 1) return;
     FrozenNode node = read_frozen_node(cursor, field);
-    require_room_in_memory(*file, index_bytes += node.name.size() + 1);
+    require_room_in_memory(*file, index_bytes += node.name.size() + node.input.size() + 1);
     variables +=
         node.op == "VariableV2" || node.op == "Variable" || node.op == "VarHandleOp" ? 1 : 0;
-    if (node.name.ends_with("/read")) reads.insert(node.name);
+    if (node.op == "Identity" &&
+        (node.name.ends_with("/read") || contains(node.name, "ReadVariableOp")))
+      reads.insert(node.input);
     if (!node.value) return;
     if (holds_strings(node.value->dtype)) return others.push_back(node.name);
     damage.attempt(file->name(), node.name, [&] {
@@ -215,7 +235,7 @@ Contents open_frozen(const Candidate& located, Damage& damage) {
         "this graph is not frozen: the values of its {} lie in a checkpoint. Open that",
         counted(variables, "variable"));
   }
-  mark_literals(entries, reads);
+  describe_constants(entries, reads);
   bound_expansion(entries, file->size());
   Traits traits{.format = std::string(frozen_format),
                 .description = "TensorFlow frozen graph",

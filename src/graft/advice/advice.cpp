@@ -243,7 +243,7 @@ void add_advice(const Plan& plan, const GraftOptions& options, const Inference& 
   if (options.infer_edits || flags.empty()) return advise_on_rest(plan, inference, counsel);
   std::optional<Plan> edited;
   try {
-    edited.emplace(plan.unedited, apply_edits(plan.source, without_resizes(inference.edits())),
+    edited.emplace(plan.unedited, apply_edits(plan.unoriented, without_resizes(inference.edits())),
                    plan.target, options);
   } catch (const Error&) {
     if (options.map.empty()) throw;

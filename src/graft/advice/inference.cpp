@@ -155,13 +155,14 @@ Inference infer_for(const Plan& plan, const GraftOptions& options) {
   for (const Decision& decision : plan.decisions) {
     if (!is_mapped(decision)) continue;
     targets.insert(decision.target);
-    sources.insert(decision.source);
+    sources.insert(plan.unoriented.find(decision.source->name));
   }
   // A mapped source may also serve the target of its own name.
   for (const Decision& decision : plan.decisions) {
-    if (!is_mapped(decision)) sources.erase(decision.source);
+    if (!is_mapped(decision) && decision.source != nullptr)
+      sources.erase(plan.unoriented.find(decision.source->name));
   }
-  return {without_entries(plan.source, sources),
+  return {without_entries(plan.unoriented, sources),
           without_entries(plan.target, targets),
           {.use_values = false, .fold = false}};
 }

@@ -164,6 +164,8 @@ class Summands {
         if (axis.use == AxisUse::input && added > 0 &&
             (!plan.axes().is_fed(axis) || axis.decision->is_proven(axis.index)))
           new_inputs_.insert(added);
+        for (const Feature& feature : axis_of(axis.target(), axis.index).features)
+          features_[feature.variable] |= feature.meets_others;
         if (axis.use == AxisUse::width) old_widths_.insert(sizes.second);
         has_logit_ |= axis.use == AxisUse::output && sizes == PairedAxes::Sizes(1, 1);
       }
@@ -192,6 +194,12 @@ class Summands {
     if (layers_.is_matrix(main))
       return has_logit_ && new_inputs_.empty() && layers_.size_for(main, AxisUse::output) == 1;
     if (!layers_.is_table(entry)) return false;
+    // A graph shows whether the table goes anywhere but into a concatenation.
+    if (!features_.empty() && !facts_of(entry).input.empty()) {
+      if (const auto feature = features_.find(entry.name); feature != features_.end())
+        return feature->second;
+      if (entry.tensor.shape()[1] == 1) return true;
+    }
     const bool has_old_width = old_widths_.contains(entry.tensor.shape()[1]);
     if (entry.tensor.shape()[1] == 1) {
       return (has_old_width || !has_new_layers_) && !new_inputs_.contains(new_width_) &&
@@ -208,6 +216,8 @@ class Summands {
   const Layers& layers_;
   /// How many inputs each concatenation has gained.
   std::set<std::int64_t> new_inputs_;
+  /// By the name of each table in a concatenation: whether it meets others elsewhere.
+  std::map<std::string_view, bool> features_;
   std::set<std::int64_t> old_widths_;
   std::int64_t new_width_ = 0;
   std::int64_t new_linear_tables_ = 0;
@@ -271,7 +281,7 @@ std::optional<GraftOptions> with_new_features_kept(const Plan& plan, GraftOption
         const Entry* maker = plan.target.find(feature.variable);
         if (maker == nullptr || plan.decision_on(*maker).counterpart != nullptr) continue;
         makers.insert(layers.layer_of(*maker));
-        if (!feature.name.empty()) inputs.insert(feature.name);
+        if (!facts_of(*maker).input.empty()) inputs.insert(facts_of(*maker).input);
       }
     }
   }
@@ -281,7 +291,8 @@ std::optional<GraftOptions> with_new_features_kept(const Plan& plan, GraftOption
   for (const Decision* decision : plan.listed) {
     const Entry& target = *decision->target;
     if (decision->status != GraftStatus::missing) continue;
-    if (!makers.contains(layers.layer_of(target)) && !inputs.contains(axis_of(target, 0).input))
+    if (facts_of(target).scales_others ||
+        (!makers.contains(layers.layer_of(target)) && !inputs.contains(facts_of(target).input)))
       return std::nullopt;
     (summands.has(target) ? options.zero : options.exclude).push_back(target.name);
   }
@@ -302,7 +313,16 @@ void advise_on_missing(const Plan& plan, const Decisions& missing, Counsel& coun
   Decisions fresh;
   Decisions doubtful;
   std::vector<std::string> candidates;
+  const auto is_derived = [](const Entry* entry) { return facts_of(*entry).is_derived; };
+  const bool has_derived_spares = std::ranges::any_of(plan.unplaced, is_derived);
+  Decisions derived;
+  Decisions factors;
   for (const Decision* decision : missing) {
+    if (has_derived_spares || is_derived(decision->target) ||
+        facts_of(*decision->target).scales_others) {
+      (facts_of(*decision->target).scales_others ? factors : derived).push_back(decision);
+      continue;
+    }
     // The keys of a table go with its values.
     const std::string& name = decision->target->name;
     const Entry* values = TableColumn::parse(name)
@@ -321,6 +341,23 @@ void advise_on_missing(const Plan& plan, const Decisions& missing, Counsel& coun
     });
   }
   counsel.suggest(as_new(plan, fresh).flags);
+  if (!derived.empty()) {
+    counsel.audit.choices.push_back(
+        {target_names(derived),
+         "an exporter has computed values from weights, and stored only those. Export the model "
+         "with "
+         "optimize=False, or with do_constant_folding=False for torch's older exporter",
+         {exclusion(plan, derived, "no trained weight of the source went into them")}});
+  }
+  if (!factors.empty()) {
+    counsel.audit.choices.push_back(
+        {target_names(factors),
+         "these are new, and are multiplied or averaged with other values",
+         {{flags_for("--zero", factors, plan),
+           "each product is a new term, which is added to the old ones"},
+          exclusion(plan, factors,
+                    "they change an old product or average, and the outputs may change")}});
+  }
   if (doubtful.empty()) return;
   counsel.audit.choices.push_back({target_names(doubtful),
                                    "no source was found for these, but it may be among the weights "

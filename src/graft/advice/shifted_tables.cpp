@@ -51,7 +51,7 @@ std::optional<Choice> choice_for_shifted_tables(const Plan& plan) {
                                 shell_word(std::string(prefix) + same->second->name)));
     }
   }
-  if (found < std::min(from.size(), to.size())) return std::nullopt;
+  if (flags.empty() || found < std::min(from.size(), to.size())) return std::nullopt;
   flags.push_back(formatted("--strip-prefix {}", prefix));
   return Choice{target_names(misfits),
                 "these have other shapes, but their list has tables of their old shapes elsewhere",

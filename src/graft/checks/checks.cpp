@@ -11,6 +11,8 @@
 #include "checkpoint/lineage.h"
 #include "checkpoint/settings.h"
 #include "edit/adapters/adapter.h"
+#include "formats/rewriter.h"
+#include "graft/advice/advice.h"
 #include "graft/globs.h"
 
 namespace tensorgraft {
@@ -132,6 +134,46 @@ void check_settings(const Plan& plan, Auditor& auditor) {
                     "the change is deliberate, and training will make up for it"}}});
 }
 
+void check_layer_settings(const Plan& plan, Auditor& auditor) {
+  std::map<std::string, Decisions> changes;
+  for (const Decision* weight : plan.weights) {
+    const std::string& from = facts_of(*weight->source).layer_settings;
+    const std::string& to = facts_of(*weight->target).layer_settings;
+    if (!from.empty() && !to.empty() && from != to)
+      changes
+          [formatted(
+               "the same weights will compute something else: the source has {}, and the target {}",
+               printable(from), printable(to))]
+              .push_back(weight);
+  }
+  for (const auto& [message, weights] : changes) {
+    check_doubt(plan,
+                {"setting",
+                 weights,
+                 message,
+                 {exclusion(plan, weights, "they may start afresh")},
+                 "the change is deliberate, and training will make up for it"},
+                auditor);
+  }
+}
+
+/// A copy of the target cannot gain the slots that its optimizer has not made yet.
+void check_room_for_slots(const Plan& plan, Auditor& auditor) {
+  const auto has_slots = [](const Checkpoint& side) {
+    return std::ranges::count(side.entries(), Role::slot, &Entry::role) > 0;
+  };
+  if (extras_of<Original>(plan.target) == nullptr || has_slots(plan.target) ||
+      !has_slots(plan.source))
+    return;
+  auditor.add(
+      {"optimizer",
+       {},
+       "the target has no slots, so the source's optimizer cannot be resumed. Save it with an "
+       "optimizer that is built; in Keras, call optimizer.build(model.trainable_variables) first"},
+      {.question = "should the optimizer start afresh?",
+       .options = {{{accept_flag("optimizer")}, "only the weights need to come over"}}});
+}
+
 /// A resize is the graft's own business, so --auto applies none.
 void check_caveats(const Plan& plan, const Inference& applied, Auditor& auditor) {
   // An option spells out all edits, and so has to answer all questions at once.
@@ -176,6 +218,8 @@ Auditor audit_of(const Plan& plan, const GraftOptions& options, const Inference*
   check_adapter_as_source(plan, auditor);
   check_facts(plan, auditor);
   check_settings(plan, auditor);
+  check_layer_settings(plan, auditor);
+  if (options.resume) check_room_for_slots(plan, auditor);
   // The edits that complete a plan may reorder rows too.
   if (options.partial || std::ranges::none_of(plan.listed, &Decision::is_unsettled))
     check_attention(plan, !options.infer_edits, auditor);

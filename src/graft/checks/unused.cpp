@@ -5,6 +5,7 @@
 
 #include "base/names.h"
 #include "base/text.h"
+#include "checkpoint/extras.h"
 #include "checkpoint/naming.h"
 #include "checkpoint/settings.h"
 #include "graft/checks/checks.h"
@@ -97,6 +98,17 @@ bool repeats_a_table(const Plan& plan, const Entry& entry, const JobOptions& job
          });
 }
 
+/// Whether the target's model may have the weight, though its file does not. A matrix that starts
+/// from random values is always stored.
+bool may_be_omitted(const Plan& plan, const Entry& entry) {
+  const ExtrasPtr& extras = plan.target.traits().extras;
+  const matching::Layer* layer =
+      extras && extras->is_exported_graph() ? plan.source_layers().layer_of(entry) : nullptr;
+  return layer != nullptr && is_floating(entry.tensor.dtype()) &&
+         !plan.source_layers().is(entry, is::buffer) &&
+         (layer->is_bare || matching::long_axes(layer->main().shape()) < 2);
+}
+
 }  // namespace
 
 void check_unused(const Plan& plan, const JobOptions& job, Auditor& auditor) {
@@ -104,8 +116,11 @@ void check_unused(const Plan& plan, const JobOptions& job, Auditor& auditor) {
   const RestoredParts restored(plan);
   std::vector<std::string> parts;
   std::vector<std::string> heads;
+  std::vector<std::string> omitted;
   for (const Entry* entry : plan.unplaced) {
-    if (restored.would_lose(*entry) && !repeats_a_table(plan, *entry, job)) {
+    if (may_be_omitted(plan, *entry) && !restored.would_lose(*entry)) {
+      omitted.push_back(entry->name);
+    } else if (restored.would_lose(*entry) && !repeats_a_table(plan, *entry, job)) {
       parts.push_back(entry->name);
     } else if (is_untied_head(plan, *entry, job)) {
       heads.push_back(entry->name);
@@ -122,6 +137,11 @@ void check_unused(const Plan& plan, const JobOptions& job, Auditor& auditor) {
   add(std::move(parts),
       "these trained tensors have no place in the target, though the rest of their layers or "
       "blocks is restored");
+  add(std::move(omitted),
+      "these trained tensors have no place in the target. Its exporter may have left them out for "
+      "being "
+      "zeros or ones, or equal to others. If so, export it with random values in all its "
+      "parameters");
   add(std::move(heads),
       "the source has an output layer of its own, but the target uses its table of tokens for "
       "that");

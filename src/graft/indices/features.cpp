@@ -163,6 +163,7 @@ void move_table_features(Plan& plan, Concatenation change, const std::set<const 
     return axis.use == AxisUse::input && axis.decision->is_proven(axis.index);
   };
   const bool has_settled_reader = std::ranges::any_of(plan.axes().with(from, to), is_settled);
+  const bool has_reader = !readers.sure.empty() || !readers.unsure.empty();
   std::erase_if(readers.sure, is_seen);
   std::erase_if(readers.unsure, is_seen);
   if (change.is_order_known &&
@@ -179,8 +180,7 @@ void move_table_features(Plan& plan, Concatenation change, const std::set<const 
     doubt_order(plan, readers.unsure, change,
                 "the tables have changed, and each of these may read their concatenation or a "
                 "layer that is as wide");
-  if (has_settled_reader || change.may_be_layers || plan.axes().has(from, to, AxisUse::input))
-    return;
+  if (has_settled_reader || change.may_be_layers || has_reader) return;
 
   std::vector<PairedAxis> partial = partial_readers(plan, change);
   std::erase_if(partial, is_seen);
@@ -208,8 +208,18 @@ void move_listed_features(Plan& plan, const GraftOptions& options) {
 void move_features(Plan& plan) {
   std::set<const Decision*> seen;
   move_graph_features(plan, seen);
-  for (Concatenation& change : changed_tables(plan))
-    move_table_features(plan, std::move(change), seen);
+  // Where the graphs have placed every table, their names and sizes have nothing to add.
+  std::set<std::string_view> placed;
+  for (const Decision* reader : seen) {
+    for (const Axis& axis : facts_of(reader->unresized_source()).axes) {
+      for (const Feature& feature : axis.features) placed.insert(feature.variable);
+    }
+  }
+  for (Concatenation& change : changed_tables(plan)) {
+    if (!std::ranges::all_of(change.from,
+                             [&](const Block& table) { return placed.contains(table.key); }))
+      move_table_features(plan, std::move(change), seen);
+  }
 }
 
 }  // namespace tensorgraft

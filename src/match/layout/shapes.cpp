@@ -187,6 +187,12 @@ Recipe turned(const Link& link) {
 Links links_for(const Checkpoint& source, const Checkpoint& target, const Pairs& pairs) {
   Links links = Linker(source, target, pairs).links;
   orient_squares(links);
+  for (Link& link : links) {
+    const Entry& from = *link.sources[0]->entry;
+    const Entry& to = *link.targets[0]->entry;
+    if (facts_of(from).is_derived != facts_of(to).is_derived)
+      link.cast_doubt("an exporter computed one of them, so it may not be the weight as it is");
+  }
   return links;
 }
 

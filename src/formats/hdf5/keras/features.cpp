@@ -2,22 +2,22 @@
 
 #include <algorithm>
 #include <array>
-#include <set>
 #include <unordered_map>
 
 #include "base/disjoint_sets.h"
 #include "base/format.h"
+#include "base/hash_index.h"
 #include "base/names.h"
 #include "base/text.h"
 #include "checkpoint/naming.h"
 #include "formats/hdf5/keras/ids.h"
+#include "formats/hdf5/keras/origins.h"
 #include "tensor/impl.h"
 
 namespace tensorgraft::hdf5 {
 namespace {
 
 constexpr std::size_t most_features = 10'000;
-constexpr int furthest_search = 256;
 
 /// Whether it sums over the last axis of its input, and so makes units of its own.
 bool makes_units(std::string_view type) {
@@ -36,18 +36,51 @@ bool has_own_last_axis(const Call& call) {
 
 /// Whether it concatenates or stacks along the axis that lies `back` before the last.
 bool joins_along(const Call& call, std::int64_t back) {
-  if ((call.type != "Concatenate" && call.type != "Stack") || call.setting("axis") == nullptr)
+  if ((!contains(call.type, "Concat") && call.type != "Stack") || call.setting("axis") == nullptr)
     return false;
   const std::int64_t axis = call.setting("axis")->integer();
   return axis == -1 - back || axis == std::ssize(call.shape) - 1 - back;
+}
+
+/// Those that change what a layer's weights compute, though not their shapes.
+std::string settings_of(const Call& call) {
+  const Call& owner =
+      call.type == "Embedding" && !call.inputs.empty() ? maker_of_ids(*call.inputs[0]) : call;
+  std::string text;
+  for (const char* name : {"activation", "recurrent_activation", "num_bins", "salt"}) {
+    const Json* value = owner.type == "Discretization" ? nullptr : owner.setting(name);
+    if (value == nullptr || value->type() == JsonType::object) continue;
+    text.append(text.empty() ? "" : ", ").append(name);
+    for (const Json& item :
+         value->type() == JsonType::array ? std::span(value->array()) : std::span(value, 1))
+      text.append(" ").append(item.type() == JsonType::string ? item.string() : item.literal());
+  }
+  return text;
+}
+
+/// Where no graph shows which table a vocabulary is for, every table depends on all of them.
+void describe_hidden_vocabularies(const KerasLayers& layers, std::span<Entry> entries) {
+  if (std::ranges::any_of(entries,
+                          [](const Entry& entry) { return !axis_of(entry, 0).keys.empty(); }))
+    return;
+  std::uint64_t digest = 0;
+  for (const auto& [path, layer] : layers) {
+    if (const SourcePtr file = layer.vocabulary ? layer.vocabulary() : nullptr)
+      digest += hash_of(file->read_string(0, file->size()));
+  }
+  for (Entry& entry : entries) {
+    if (digest == 0 || !place_of(entry).ends_with("/embeddings")) continue;
+    change_facts(entry, [&](Facts& facts) {
+      facts.layer_settings = formatted("vocabularies {:x}", digest & 0xffffffff);
+    });
+  }
 }
 
 /// Finds the axes, of results and of weights, whose indices stand for the same things. Where a
 /// concatenation makes one of them, all have its features.
 class ConfigDescriber {
  public:
-  ConfigDescriber(const LayerIndex& layers, const Package& package, std::span<Entry> entries)
-      : layers_(layers), package_(package) {
+  ConfigDescriber(const KerasLayers& layers, std::span<Entry> entries) : layers_(layers) {
     for (Entry& entry : entries) by_name_.emplace(entry.name, &entry);
   }
 
@@ -60,6 +93,7 @@ class ConfigDescriber {
       }
     }
     for (const Call& call : calls) {
+      describe_use(call);
       std::vector<Feature> features = features_made_by(call);
       if (!features.empty() && features.size() < most_features)
         features_.try_emplace(root_of(call), std::move(features));
@@ -77,7 +111,7 @@ class ConfigDescriber {
   /// Those of the layer, and of the layers that it holds.
   std::vector<Entry*> weights_of(const Call& call) const {
     std::vector<Entry*> weights;
-    const auto add = [&](const SavedLayer& layer) {
+    const auto add = [&](const KerasLayer& layer) {
       for (const std::string& name : layer.weights) {
         if (const auto found = by_name_.find(name); found != by_name_.end())
           weights.push_back(found->second);
@@ -88,6 +122,29 @@ class ConfigDescriber {
          held != layers_.end() && below(held->first, call.path, '/'); ++held)
       add(held->second);
     return weights;
+  }
+
+  /// Adds what tells one use of a layer from another, and what its weights were trained for.
+  void describe_use(const Call& call) {
+    std::string input = input_name_of(call);
+    for (const Call* before = &call; !input.empty() && !before->inputs.empty();
+         before = before->inputs[0]) {
+      if (before->inputs[0]->type == call.type) input += "+";
+    }
+    const std::string settings = settings_of(call);
+    for (Entry* weight : weights_of(call)) {
+      change_facts(*weight, [&](Facts& facts) {
+        if (facts.input.empty()) facts.input = input;
+        if (facts.layer_settings.empty()) facts.layer_settings = settings;
+      });
+    }
+    constexpr auto blends =
+        std::to_array<std::string_view>({"Multiply", "Average", "Maximum", "Minimum"});
+    if (!is_among(call.type, blends) || call.inputs.size() < 2) return;
+    for (const Call* factor : call.inputs) {
+      if (Entry* maker = maker_of(*factor))
+        change_facts(*maker, [](Facts& facts) { facts.scales_others = true; });
+    }
   }
 
   void link_axis(Entry& weight, std::size_t axis, const Call& call) {
@@ -102,7 +159,7 @@ class ConfigDescriber {
     if (call.type == "Embedding") {
       if (weights.size() != 1 || weights[0]->tensor.shape().size() != 2) return;
       if (!axis_of(*weights[0], 0).has_ids())
-        set_axis(*weights[0], 0, ids_of(input, weights[0]->tensor.shape()[0], layers_, package_));
+        set_axis(*weights[0], 0, ids_of(input, weights[0]->tensor.shape()[0], layers_));
       return link_axis(*weights[0], 1, call);
     }
     for (Entry* weight : weights) {
@@ -134,7 +191,7 @@ class ConfigDescriber {
         shape.size() != call.shape.size() + 1 || stack->width() == call.width())
       return {};
     for (int step = 0;
-         stack->inputs.size() == 1 && stack->inputs[0]->shape == shape && step < furthest_search;
+         stack->inputs.size() == 1 && stack->inputs[0]->shape == shape && step < longest_chain;
          ++step)
       stack = stack->inputs[0];
     if (joins_along(*stack, 1)) return features_of_parts(*stack, true, call.width());
@@ -149,7 +206,7 @@ class ConfigDescriber {
   }
 
   std::vector<Feature> token_features(const Call& encoder) const {
-    const Axis ids = ids_of(encoder, encoder.width(), layers_, package_);
+    const Axis ids = ids_of(encoder, encoder.width(), layers_);
     std::vector<Feature> features;
     for (const std::string& key : ids.keys)
       features.push_back({formatted("{}:{}", ids.input, key), "", 1});
@@ -157,6 +214,8 @@ class ConfigDescriber {
   }
 
   std::vector<Feature> features_of_parts(const Call& join, bool is_flattened, std::int64_t left) {
+    std::map<std::string, int> namesakes;
+    for (const Call* part : join.inputs) ++namesakes[derivation_of(*part, false)];
     std::vector<Feature> features;
     for (const Call* part : join.inputs) {
       std::int64_t width = join.type == "Stack" && !is_flattened ? 1 : part->width();
@@ -171,7 +230,7 @@ class ConfigDescriber {
         features.insert(features.end(), inner->second.begin(), inner->second.end());
         continue;
       }
-      features.push_back(feature_of(*part, width));
+      features.push_back(feature_of(*part, width, namesakes[derivation_of(*part, false)] > 1));
       features.back().meets_others = has_other_use(*part) || (is_flattened && has_other_use(join));
     }
     return left == 0 ? features : std::vector<Feature>();
@@ -180,7 +239,7 @@ class ConfigDescriber {
   /// Whether a value goes to several calls, since it left its table or its layer.
   bool has_other_use(const Call& value) {
     const Call* call = &value;
-    for (int step = 0; step < furthest_search && !call->inputs.empty();
+    for (int step = 0; step < longest_chain && !call->inputs.empty();
          ++step, call = call->inputs[0]) {
       if (uses_[call] > 1) return true;
       if (call->inputs.size() > 1 || call->type == "Embedding" || makes_units(call->type)) break;
@@ -188,41 +247,26 @@ class ConfigDescriber {
     return false;
   }
 
-  /// A feature is known by the weight that makes it, or else by how it comes from the inputs.
-  Feature feature_of(const Call& part, std::int64_t width) const {
+  /// The weight that makes a feature, or null if no layer on its own way has a matrix.
+  Entry* maker_of(const Call& part) const {
     const Call* call = &part;
-    std::string cuts;
-    for (int step = 0; step < furthest_search; ++step, call = call->inputs[0]) {
-      for (const Entry* weight : weights_of(*call)) {
-        const Shape& shape = weight->tensor.shape();
-        if (shape.size() > 1 && is_floating(weight->tensor.dtype()))
-          return {input_name_of(part) + cuts, weight->name, width, shape.back() == width};
+    for (int step = 0; step < longest_chain; ++step, call = call->inputs[0]) {
+      for (Entry* weight : weights_of(*call)) {
+        if (weight->tensor.shape().size() > 1 && is_floating(weight->tensor.dtype())) return weight;
       }
       if (call->inputs.size() != 1) break;
-      if (call->type == "GetItem") cuts.insert(0, "@" + call->arguments);
     }
-    return {(call->inputs.size() > 1 ? name_of_meeting(*call) : input_name_of(*call)) + cuts, "",
-            width};
+    return nullptr;
   }
 
-  /// For a call with several inputs, such as a dot product: its name, if someone chose that, and
-  /// otherwise its class and the model's inputs that it depends on.
-  static std::string name_of_meeting(const Call& call) {
-    std::string stem(without_serial(last_segment(call.path, '/')));
-    std::erase(stem, '_');
-    if (stem != lowercase(call.type)) return std::string(last_segment(call.path, '/'));
-    std::set<std::string> inputs;
-    std::vector<const Call*> queue{&call};
-    for (std::size_t next = 0; next < queue.size() && next < furthest_search; ++next) {
-      if (queue[next]->inputs.empty()) inputs.insert(input_name_of(*queue[next]));
-      queue.insert(queue.end(), queue[next]->inputs.begin(), queue[next]->inputs.end());
-    }
-    for (const std::string& input : inputs) stem.append("_").append(input);
-    return stem;
+  Feature feature_of(const Call& part, std::int64_t width, bool in_full) const {
+    const Entry* maker = maker_of(part);
+    if (maker == nullptr) return {derivation_of(part, in_full), "", width};
+    return {derivation_of(part, in_full), maker->name, width,
+            maker->tensor.shape().back() == width};
   }
 
-  const LayerIndex& layers_;
-  const Package& package_;
+  const KerasLayers& layers_;
   std::unordered_map<std::string_view, Entry*> by_name_;
   std::unordered_map<const Call*, int> uses_;
   DisjointSets sets_;
@@ -235,10 +279,26 @@ class ConfigDescriber {
 
 }  // namespace
 
-void describe_by_config(const Json& config, const LayerIndex& layers, const Package& package,
-                        std::span<Entry> entries) {
+void describe_by_config(const Json& config, const KerasLayers& layers, std::span<Entry> entries) {
   std::deque<Call> calls = calls_of(config);
-  ConfigDescriber(layers, package, entries).describe(calls);
+  ConfigDescriber(layers, entries).describe(calls);
+  describe_hidden_vocabularies(layers, entries);
 }
 
 }  // namespace tensorgraft::hdf5
+
+namespace tensorgraft {
+
+Checkpoint with_keras_config(const Checkpoint& checkpoint, std::string_view config,
+                             const KerasLayers& layers) {
+  std::vector<Entry> entries(checkpoint.all_entries().begin(), checkpoint.all_entries().end());
+  try {
+    hdf5::describe_by_config(Json::parse(config), layers, entries);
+  } catch (const Error& error) {
+    if (!is_damage(error) && error.kind() != ErrorKind::limit_exceeded) throw;
+    return checkpoint;
+  }
+  return Checkpoint(std::move(entries), checkpoint.traits());
+}
+
+}  // namespace tensorgraft

@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "base/limits.h"
 #include "base/names.h"
+#include "formats/hdf5/keras/keras.h"
 
 namespace tensorgraft::hdf5 {
 namespace {
@@ -157,7 +158,38 @@ class GraphReader {
   std::size_t count_ = 0;
 };
 
+void add_frozen(const Json& model, const std::string& path, std::vector<std::string>& frozen) {
+  const Json* layers = GraphReader::has_graph(model) ? model.at("config").find("layers") : nullptr;
+  for (const Json& layer :
+       layers != nullptr ? std::span(layers->array()) : std::span<const Json>()) {
+    const std::string own = child_of(path, layer.at("config").at("name").string(), '/');
+    const Json* trainable = layer.at("config").find("trainable");
+    if (trainable != nullptr && !trainable->boolean() && !GraphReader::has_graph(layer))
+      frozen.push_back(own);
+    add_frozen(layer, own, frozen);
+  }
+}
+
 }  // namespace
+
+std::set<std::string> frozen_weights(const Json& config, const KerasLayers& layers) {
+  std::vector<std::string> frozen;
+  try {
+    add_frozen(config, "", frozen);
+  } catch (const Error&) {
+    // describe_by_config() tells of a config that cannot be read.
+    return {};
+  }
+  std::set<std::string> weights;
+  for (const std::string& path : frozen) {
+    for (auto layer = layers.lower_bound(path);
+         layer != layers.end() && layer->first.starts_with(path); ++layer) {
+      if (layer->first == path || below(layer->first, path, '/'))
+        weights.insert(layer->second.weights.begin(), layer->second.weights.end());
+    }
+  }
+  return weights;
+}
 
 std::deque<Call> calls_of(const Json& model) {
   GraphReader reader;

@@ -10,11 +10,14 @@
 
 namespace tensorgraft::hdf5 {
 
+/// How far a search goes back through the inputs of a call.
+inline constexpr int longest_chain = 128;
+
 /// One use of a layer or an operation.
 struct Call {
   /// Its class, such as "Dense".
   std::string type;
-  /// As in LayerIndex.
+  /// As in KerasLayers.
   std::string path;
   const Json* settings;
   std::vector<Call*> inputs{};

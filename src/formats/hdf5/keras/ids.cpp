@@ -4,24 +4,21 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "checkpoint/naming.h"
+#include "formats/hdf5/keras/origins.h"
 
 namespace tensorgraft::hdf5 {
 namespace {
-
-constexpr int longest_chain = 64;
 
 std::string token_of(const Json& value) {
   return value.type() == JsonType::string ? value.string() : value.literal();
 }
 
 /// Those that the program gave are in the config, and those that `adapt` found are an asset.
-std::vector<std::string> listed_tokens(const Call& lookup, const LayerIndex& layers,
-                                       const Package& package) {
+std::vector<std::string> listed_tokens(const Call& lookup, const KerasLayers& layers) {
   std::vector<std::string> tokens;
   const auto layer = layers.find(lookup.path);
-  const SourcePtr file = layer != layers.end()
-                             ? package.other("assets/" + layer->second.group + "/vocabulary.txt")
-                             : nullptr;
+  const SourcePtr file =
+      layer != layers.end() && layer->second.vocabulary ? layer->second.vocabulary() : nullptr;
   if (file) {
     const std::string text = file->read_string(0, file->size());
     for (const std::string_view line : split(text, '\n')) tokens.emplace_back(line);
@@ -36,15 +33,15 @@ std::vector<std::string> listed_tokens(const Call& lookup, const LayerIndex& lay
 }
 
 /// The first ids are for the mask and for unknown tokens, whether or not the list has them.
-std::vector<std::string> tokens_of(const Call& lookup, std::int64_t count, const LayerIndex& layers,
-                                   const Package& package) {
+std::vector<std::string> tokens_of(const Call& lookup, std::int64_t count,
+                                   const KerasLayers& layers) {
   const bool is_text = lookup.type == "TextVectorization";
   const Json* mode = lookup.setting("output_mode");
   const Json* mask = lookup.setting("mask_token");
   const Json* unknown = lookup.setting("oov_token");
   const Json* buckets = lookup.setting("num_oov_indices");
   const std::int64_t bucket_count = buckets != nullptr ? buckets->integer() : 1;
-  std::vector<std::string> listed = listed_tokens(lookup, layers, package);
+  std::vector<std::string> listed = listed_tokens(lookup, layers);
   if (listed.empty() || bucket_count > count) return {};
 
   std::vector<std::string> keys;
@@ -64,33 +61,23 @@ std::vector<std::string> tokens_of(const Call& lookup, std::int64_t count, const
 
 }  // namespace
 
-std::string input_name_of(const Call& call) {
-  const Call* origin = &call;
-  for (int step = 0; origin->inputs.size() == 1 && step < longest_chain; ++step)
-    origin = origin->inputs[0];
-  const std::string_view name = last_segment(origin->path, '/');
-  const std::string_view stem = without_serial(name);
-  const bool is_chosen = stem != "input_layer" && stem != "input" && stem != "keras_tensor";
-  return origin->type == "InputLayer" && is_chosen ? std::string(name) : "";
+const Call& maker_of_ids(const Call& call) {
+  const auto keeps_ids = [](const Call& one) {
+    return only_moves_values(one) ||
+           (one.inputs.size() == 1 && (one.type == "GetItem" || one.type == "CategoryEncoding"));
+  };
+  const Call* maker = &call;
+  for (int step = 0; keeps_ids(*maker) && step < longest_chain; ++step) maker = maker->inputs[0];
+  return *maker;
 }
 
-Axis ids_of(const Call& call, std::int64_t count, const LayerIndex& layers,
-            const Package& package) {
+Axis ids_of(const Call& call, std::int64_t count, const KerasLayers& layers) {
   Axis axis{.kind = Axis::Kind::ids, .input = input_name_of(call)};
-  const Call* maker = &call;
-  const auto only_moves_ids = [](std::string_view type) {
-    constexpr auto types =
-        std::to_array<std::string_view>({"Reshape", "Flatten", "Squeeze", "ExpandDims", "Cast",
-                                         "Identity", "GetItem", "CategoryEncoding"});
-    return is_among(type, types);
-  };
-  for (int step = 0;
-       maker->inputs.size() == 1 && only_moves_ids(maker->type) && step < longest_chain; ++step)
-    maker = maker->inputs[0];
+  const Call* maker = &maker_of_ids(call);
   if (maker->type == "Hashing" || maker->type == "HashedCrossing") {
     axis.kind = Axis::Kind::hashed_ids;
   } else if (maker->type.ends_with("Lookup") || maker->type == "TextVectorization") {
-    axis.keys = tokens_of(*maker, count, layers, package);
+    axis.keys = tokens_of(*maker, count, layers);
   } else if (const Json* list =
                  maker->type == "Discretization" ? maker->setting("bin_boundaries") : nullptr) {
     std::vector<float> boundaries;

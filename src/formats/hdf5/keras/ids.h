@@ -9,10 +9,10 @@
 
 namespace tensorgraft::hdf5 {
 
-/// What the model's author called the input that a call's values come from, if there is just one.
-std::string input_name_of(const Call& call);
+/// The call that made the ids which `call` gives or encodes.
+const Call& maker_of_ids(const Call& call);
 
 /// What the ids that a call gives stand for, for an axis of `count` indices.
-Axis ids_of(const Call& call, std::int64_t count, const LayerIndex& layers, const Package& package);
+Axis ids_of(const Call& call, std::int64_t count, const KerasLayers& layers);
 
 }  // namespace tensorgraft::hdf5

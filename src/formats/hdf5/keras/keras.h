@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -8,26 +9,17 @@
 #include "codec/json.h"
 #include "formats/hdf5/keras/package.h"
 #include "formats/hdf5/tree.h"
+#include "formats/keras_config.h"
 
 // What Keras means by the datasets of its files.
 
 namespace tensorgraft::hdf5 {
 
-struct SavedLayer {
-  /// Its path in the file, which is also that of its assets.
-  std::string group{};
-  /// The entries that are its own.
-  std::vector<std::string> weights{};
-};
-
-/// By the names of a layer and of those that hold it, such as "tower/dense_1".
-using LayerIndex = std::map<std::string, SavedLayer>;
-
 // Keras 2 lists the names of its layers and their weights in attributes.
 
 bool has_layer_names(const Tree& tree);
 /// Replaces the tree's entries by those that the lists name, under those names.
-LayerIndex name_by_lists(Tree& tree, Damage& damage);
+KerasLayers name_by_lists(Tree& tree, Damage& damage);
 
 // Keras 3 stores the variables of each object as `PATH/vars/0`, `PATH/vars/1` and so on.
 
@@ -37,14 +29,16 @@ std::map<std::string, std::vector<Entry*>> variables_by_owner(Tree& tree);
 /// Whether the object at that path is an optimizer or a metric.
 bool is_training_state(std::string_view owner);
 /// Gives each weight its label and its place. `config` may be null.
-LayerIndex label_weights(Tree& tree, const Json* config);
+KerasLayers label_weights(Tree& tree, const Json* config, const Package& package);
 /// Tells the variables of optimizers and metrics from weights, and finds the weight of each slot.
-/// It needs the places.
-void describe_optimizers(Tree& tree);
+/// It needs the places. `frozen` has the weights that the config calls so.
+void describe_optimizers(Tree& tree, const std::set<std::string>& frozen);
+
+/// The names of the weights of the layers that are not trainable.
+std::set<std::string> frozen_weights(const Json& config, const KerasLayers& layers);
 
 /// Adds what the graph of a functional or sequential model shows: which ids each table looks up,
 /// and which features each layer reads. Throws data_loss or limit_exceeded.
-void describe_by_config(const Json& config, const LayerIndex& layers, const Package& package,
-                        std::span<Entry> entries);
+void describe_by_config(const Json& config, const KerasLayers& layers, std::span<Entry> entries);
 
 }  // namespace tensorgraft::hdf5

@@ -161,11 +161,13 @@ std::map<std::string, std::vector<Entry*>> variables_by_owner(Tree& tree) {
   return owners;
 }
 
-LayerIndex label_weights(Tree& tree, const Json* config) {
+KerasLayers label_weights(Tree& tree, const Json* config, const Package& package) {
   const LayerNames names(tree, config);
-  LayerIndex layers;
+  KerasLayers layers;
   for (const auto& [group, attributes] : tree.groups) {
-    if (!names.name_of(group).empty()) layers[names.path_of(group, true)].group = group;
+    const auto asset = package.others.find("assets/" + group + "/vocabulary.txt");
+    if (asset != package.others.end())
+      layers[names.path_of(group, true)].vocabulary = asset->second;
   }
   for (const auto& [owner, variables] : variables_by_owner(tree)) {
     if (is_training_state(owner)) continue;

@@ -96,13 +96,13 @@ bool has_layer_names(const Tree& tree) {
   return !list_of(tree, model_group(tree), "layer_names").empty();
 }
 
-LayerIndex name_by_lists(Tree& tree, Damage& damage) {
+KerasLayers name_by_lists(Tree& tree, Damage& damage) {
   const std::vector<Entry> stored = std::exchange(tree.entries, {});
   const auto ranges = std::exchange(tree.ranges, {});
   std::unordered_map<std::string_view, const Entry*> by_path;
   for (const Entry& entry : stored) by_path.emplace(entry.name, &entry);
 
-  LayerIndex layers;
+  KerasLayers layers;
   SlotFinder slots;
   const std::vector<ListedWeight> listed = listed_weights(tree);
   tree.entries.reserve(listed.size());

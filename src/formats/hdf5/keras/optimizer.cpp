@@ -78,11 +78,12 @@ std::size_t rank_in_layer(std::string_view attribute) {
 /// The weights that may be trained, as nearly in the model's order as the file shows.
 class TrainableWeights {
  public:
-  explicit TrainableWeights(const Tree& tree) : tree_(tree) {
+  TrainableWeights(const Tree& tree, const std::set<std::string>& frozen) : tree_(tree) {
     for (const Entry& entry : tree.entries) {
       const std::string_view leaf = last_segment(facts_of(entry).place, '/');
       const bool is_statistic = leaf.starts_with("moving_") || leaf == "mean" || leaf == "variance";
-      if (!leaf.empty() && !is_statistic && is_floating(entry.tensor.dtype()))
+      if (!leaf.empty() && !is_statistic && !frozen.contains(entry.name) &&
+          is_floating(entry.tensor.dtype()))
         weights_.push_back(&entry);
     }
     // At each level of a path: the known order, and else that of the file.
@@ -126,6 +127,8 @@ class TrainableWeights {
     }
     return found;
   }
+
+  std::size_t count(const Shape& shape) const { return by_shape_.at(shape).size(); }
 
  private:
   static std::string_view layer_of(const Entry* weight) {
@@ -173,8 +176,12 @@ bool assign_slots(std::span<Entry* const> slots, std::string_view optimizer,
     const std::vector<Entries> by_weight = slots_by_weight(slots, rounds);
     std::vector<Shape> shapes;
     for (const Entries& own : by_weight) shapes.push_back(own[0]->tensor.shape());
+    std::map<Shape, std::size_t> counts;
+    for (const Shape& shape : shapes) ++counts[shape];
     const std::vector<const Entry*> weights = trainable.identify(shapes);
     for (std::size_t i = 0; i < weights.size(); ++i) {
+      // A kind without a weight says that all weights of that shape have such a slot.
+      if (weights[i] == nullptr && counts[shapes[i]] < trainable.count(shapes[i])) continue;
       auto slot = by_weight[i].begin();
       for (const auto& round : rounds) {
         for (const std::string& kind : round) {
@@ -188,14 +195,15 @@ bool assign_slots(std::span<Entry* const> slots, std::string_view optimizer,
   return false;
 }
 
-void describe_optimizer(const Tree& tree, const std::string& owner,
-                        std::span<Entry* const> variables) {
+void describe_optimizer(const Tree& tree, const std::set<std::string>& frozen,
+                        const std::string& owner, std::span<Entry* const> variables) {
   const std::vector<std::string>* name = tree.attribute(owner + "/vars", "name");
   std::string optimizer =
       name != nullptr && name->size() == 1 ? lowercase(without_serial(name->front())) : "";
   std::erase(optimizer, '_');
   const auto is_scalar = [](const Entry* one) { return one->tensor.shape().empty(); };
-  const TrainableWeights trainable(tree);
+  // A layer may have been frozen after the optimizer was built.
+  const std::array trainable{TrainableWeights(tree, frozen), TrainableWeights(tree, {})};
   // After the step count comes the learning rate, unless that is a schedule. Nadam has one more
   // scalar, before its slots or after them. Any other is the slot of a scalar weight.
   const std::size_t scalars = std::ranges::find_if_not(variables, is_scalar) - variables.begin();
@@ -203,7 +211,10 @@ void describe_optimizer(const Tree& tree, const std::string& owner,
       variables.size() - (optimizer == "nadam" && is_scalar(variables.back()) ? 1 : 0);
   std::size_t counters = std::min<std::size_t>(scalars, 3);
   for (std::size_t fewer = std::min(counters, end); fewer > 0; --fewer) {
-    if (!assign_slots(variables.subspan(fewer, end - fewer), optimizer, trainable)) continue;
+    const std::span slots = variables.subspan(fewer, end - fewer);
+    if (!assign_slots(slots, optimizer, trainable[0]) &&
+        !assign_slots(slots, optimizer, trainable[1]))
+      continue;
     counters = fewer;
     break;
   }
@@ -232,14 +243,14 @@ bool is_training_state(std::string_view owner) {
   return is_optimizer(owner) || std::ranges::any_of(split(owner, '/'), is_of_metrics);
 }
 
-void describe_optimizers(Tree& tree) {
+void describe_optimizers(Tree& tree, const std::set<std::string>& frozen) {
   constexpr int most_optimizers = 64;
   int optimizers = 0;
   for (const auto& [owner, variables] : variables_by_owner(tree)) {
     if (!is_training_state(owner)) continue;
     for (Entry* entry : variables) entry->role = Role::optimizer;
     if (is_optimizer(owner) && ++optimizers <= most_optimizers)
-      describe_optimizer(tree, owner, variables);
+      describe_optimizer(tree, frozen, owner, variables);
   }
 }
 
