@@ -96,6 +96,8 @@ struct Facts {
   bool is_piece = false;
   /// The tensor is part of a graph's code, as the sizes of a reshape are, and was never trained.
   bool is_literal = false;
+  /// It is an argument in a graph's code, but may have come from data, as a mean may.
+  bool may_be_literal = false;
   /// An exporter has computed it from weights, in a way that the file does not show.
   bool is_derived = false;
   /// An exporter has multiplied the batch norm that follows the layer into its weights.

@@ -81,6 +81,7 @@ void write_object(JsonWriter& json, const Facts& facts) {
   if (facts.length_is_data) json.key("length_is_data").boolean(true);
   if (facts.is_piece) json.key("is_piece").boolean(true);
   if (facts.is_literal) json.key("is_literal").boolean(true);
+  if (facts.may_be_literal) json.key("may_be_literal").boolean(true);
   if (facts.is_derived) json.key("is_derived").boolean(true);
   if (!facts.input.empty()) json.key("input").string(facts.input);
   if (!facts.layer_settings.empty()) json.key("layer_settings").string(facts.layer_settings);
@@ -106,6 +107,7 @@ Facts read_object(const Json& object) {
   if (const Json* flag = object.find("length_is_data")) facts.length_is_data = flag->boolean();
   if (const Json* flag = object.find("is_piece")) facts.is_piece = flag->boolean();
   if (const Json* flag = object.find("is_literal")) facts.is_literal = flag->boolean();
+  if (const Json* flag = object.find("may_be_literal")) facts.may_be_literal = flag->boolean();
   if (const Json* flag = object.find("is_derived")) facts.is_derived = flag->boolean();
   facts.input = text_or_empty(object, "input");
   facts.layer_settings = text_or_empty(object, "layer_settings");

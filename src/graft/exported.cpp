@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "checkpoint/lineage.h"
 #include "graft/globs.h"
+#include "tensor/stream.h"
 
 namespace tensorgraft {
 namespace {
@@ -43,6 +44,24 @@ void doubt_folded_norms(Plan& plan) {
     add(folded[0], "source", "target");
   if (!folded[1].empty() && has_batch_norm(plan.source, plan.source_layers()))
     add(folded[1], "target", "source");
+}
+
+void doubt_constants(Plan& plan, const JobOptions& job) {
+  Decisions changed;
+  for (const Decision* weight : plan.weights) {
+    const Tensor& from = weight->source->tensor;
+    const Tensor& to = weight->target->tensor;
+    if (facts_of(*weight->target).may_be_literal &&
+        !(from.has_values() && to.has_values() && same_values(from, to, job)))
+      changed.push_back(weight);
+  }
+  if (changed.empty()) return;
+  plan.doubts.push_back(
+      {"setting",
+       changed,
+       "these constants were no variables, and the two graphs have other values for them",
+       {{flags_for("--exclude", changed, plan), "they are numbers of the new model's code"}},
+       "they came from the old model's data, as the mean of a Normalization does"});
 }
 
 /// A square matrix fits either way round. An edit of values is the user's word on that.
@@ -103,7 +122,8 @@ Checkpoint with_matrices_oriented(const Checkpoint& source, const Checkpoint& ta
   return Checkpoint(std::move(entries), source.traits());
 }
 
-void doubt_exported_weights(Plan& plan) {
+void doubt_exported_weights(Plan& plan, const JobOptions& job) {
+  doubt_constants(plan, job);
   doubt_folded_norms(plan);
   doubt_square_matrices(plan);
 }

@@ -10,7 +10,8 @@ namespace tensorgraft {
 /// of the two sides stores with its inputs first.
 Checkpoint with_matrices_oriented(const Checkpoint& source, const Checkpoint& target);
 
-/// Adds the doubts about folded batch norms, and about square matrices that the user has paired.
-void doubt_exported_weights(Plan& plan);
+/// Adds the doubts about constants, folded batch norms, and square matrices that the user has
+/// paired.
+void doubt_exported_weights(Plan& plan, const JobOptions& job);
 
 }  // namespace tensorgraft

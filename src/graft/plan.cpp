@@ -36,7 +36,7 @@ Plan::Plan(Checkpoint unedited_source, const Checkpoint& edited, Checkpoint into
   move_partitioned_ids(*this, options);
   doubt_leading_indices(*this);
   doubt_unspread_tables(*this);
-  doubt_exported_weights(*this);
+  doubt_exported_weights(*this, options.job);
   for (Decision* weight : weights) weight->settle();
   choose_fills(*this);
 

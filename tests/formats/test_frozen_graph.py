@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import tensorgraft as tg
 from support.arrays import counting
-from support.command import error_of, run
+from support.command import error_of, open_checks, run
 
 v1 = tf.compat.v1
 X = counting(2, 3)
@@ -48,6 +48,21 @@ def test_a_graft_takes_the_weights_and_keeps_the_graph(source):
     network(0, [1, 8], 2.0)
     run("graft", source, "--into", "0.pb", "-o", "out.pb")
     np.testing.assert_allclose(outputs_of("out.pb"), 2 * old.reshape(1, 8), rtol=1e-6)
+
+
+def test_a_trained_scalar_comes_over_and_a_changed_constant_is_a_check():
+    for name, value in [("old", 2.0), ("new", 3.0)]:
+        with tf.Graph().as_default() as graph, v1.Session() as session:
+            scaled = v1.placeholder(tf.float32, name="x") * v1.get_variable("t", initializer=value)
+            tf.add(scaled, tf.constant([value] * 3), name="y")
+            session.run(v1.global_variables_initializer())
+            frozen = v1.graph_util.convert_variables_to_constants(
+                session, graph.as_graph_def(), ["y"]
+            )
+        Path(f"{name}.pb").write_bytes(frozen.SerializeToString())
+    assert open_checks("graft", "old.pb", "--into", "new.pb") == {"setting": ["Const"]}
+    run("graft", "old.pb", "--into", "new.pb", "-o", "out.pb", "--exclude", "Const")
+    np.testing.assert_array_equal(outputs_of("out.pb"), 2 * X + 3)
 
 
 def test_a_graph_that_is_not_frozen():

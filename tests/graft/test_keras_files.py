@@ -94,6 +94,105 @@ def test_reordered_features_move_through_a_cross_layer(named):
     np.testing.assert_allclose(outputs(grafted(old, new)), outputs(old), atol=1e-5)
 
 
+def wired(build, *names):
+    """A model of the named inputs, whose last layer reads the parts that `build` gives."""
+    keras.backend.clear_session()
+    inputs = {
+        name: keras.Input(DATA[name].shape[1:], dtype=DATA[name].dtype.name, name=name)
+        for name in names
+    }
+    parts = build(*(inputs[name] for name in names))
+    return randomised(keras.Model(inputs, layers.Dense(2)(layers.Concatenate()(parts))))
+
+
+def table(ids, width=2, **options):
+    return layers.Flatten()(layers.Embedding(9, width, **options)(ids))
+
+
+REORDERED = {
+    "functions": lambda x: [keras.ops.abs(x), keras.ops.square(x)],
+    "slices": lambda x: [x[:, :1], x[:, 1:]],
+    "differences": lambda x: [layers.Subtract()([x, 2 * x]), layers.Subtract()([2 * x, x])],
+    "settings": lambda x: [layers.Rescaling(2)(x), layers.Rescaling(3)(x)],
+}
+
+
+@pytest.mark.parametrize("kind", REORDERED)
+def test_features_of_one_input_are_told_apart(kind):
+    old = wired(REORDERED[kind], "price")
+    new = wired(lambda x: REORDERED[kind](x)[::-1], "price")
+    np.testing.assert_allclose(outputs(grafted(old, new)), outputs(old), atol=1e-5)
+
+
+@pytest.mark.parametrize("is_live", [False, True])
+def test_unnamed_layers_go_by_their_inputs(is_live):
+    def towers(*inputs):
+        return [layers.Dense(3)(layers.Dense(3)(table(ids))) for ids in inputs]
+
+    old, new = wired(towers, "user", "item"), wired(towers, "item", "user")
+    if is_live:
+        tg.restore(new, old)
+    np.testing.assert_allclose(
+        outputs(new if is_live else grafted(old, new)), outputs(old), atol=1e-5
+    )
+
+
+def test_a_live_target_shows_its_features():
+    old, new = (
+        click_model(["user", "price", "item"]),
+        click_model(["price", "item", "city", "user"]),
+    )
+    old.save("old.keras")
+    tg.restore(new, "old.keras", auto=True)
+    np.testing.assert_allclose(outputs(new), outputs(old), atol=1e-5)
+
+
+def test_the_wide_part_of_a_new_feature_starts_at_zero():
+    def wide_and_deep(names, raw):
+        keras.backend.clear_session()
+        ids = {name: keras.Input((1,), dtype="int32", name=name) for name in names}
+        numbers = {name: keras.Input((1,), name=name) for name in raw}
+        deep = [table(each, name=f"{name}_emb") for name, each in ids.items()]
+        logit = layers.Dense(1)(layers.Concatenate()([*deep, *numbers.values()]))
+        wide = [table(each, 1, name=f"{name}_lin") for name, each in ids.items()]
+        return randomised(keras.Model(ids | numbers, layers.Add()([logit, *wide])))
+
+    old, new = wide_and_deep(["user", "item"], []), wide_and_deep(["user", "city", "item"], ["age"])
+    np.testing.assert_allclose(outputs(grafted(old, new, "--auto")), outputs(old), atol=1e-5)
+
+
+def test_a_new_factor_of_a_product_is_a_choice():
+    def product(*inputs):
+        tables = [table(ids, name=f"{ids.name}_emb") for ids in inputs]
+        return [tables[0], layers.Multiply()(tables)]
+
+    wired(product, "user", "item").save("old.keras")
+    wired(product, "user", "item", "city").save("new.keras")
+    report = run_json("graft", "old.keras", "--into", "new.keras", "--auto", code=1)
+    assert report["suggestions"] == []
+    assert any("multiplied" in choice["question"] for choice in report["choices"])
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        lambda new, ids: [table(layers.Hashing(9, salt=7 if new else None)(ids))],
+        lambda new, ids: [layers.Dense(2, "tanh" if new else "relu")(table(ids))],
+    ],
+    ids=["salt", "activation"],
+)
+def test_a_changed_setting_is_a_check(parts):
+    wired(lambda ids: parts(False, ids), "user").save("old.keras")
+    wired(lambda ids: parts(True, ids), "user").save("new.keras")
+    assert list(checks_of("old.keras", "new.keras")) == ["setting"]
+
+
+def test_reordered_tables_in_weights_alone_are_a_check():
+    for name, order in [("old", ["user", "item", "price"]), ("new", ["item", "user", "price"])]:
+        click_model(order).save_weights(f"{name}.weights.h5")
+    assert "features" in checks_of("old.weights.h5", "new.weights.h5")
+
+
 def test_weights_alone_do_not_show_the_order_of_features():
     old, new = click_model(["user", "item"]), click_model(["user", "city", "item"])
     old.save_weights("old.weights.h5")
@@ -245,6 +344,18 @@ def test_slots_follow_their_weights():
     kernel = next(name for name in after if name.endswith("dense_kernel_velocity"))
     rows = before[kernel]
     np.testing.assert_array_equal(after[kernel], np.concatenate([rows[4:], 0 * rows[:4], rows[:4]]))
+
+
+@pytest.mark.parametrize("suffix", [".keras", ".weights.h5"])
+def test_a_table_that_was_frozen_takes_no_other_s_slots(suffix):
+    old, new = click_model(["user", "item"]), click_model(["user", "item"])
+    old.get_layer("user_emb").trainable = new.get_layer("item_emb").trainable = False
+    stepped(old, keras.optimizers.Adam())
+    new.compile("adam", "mse")
+    new.optimizer.build(new.trainable_variables)
+    slots = {v.name: v.numpy() for v in grafted(old, new, suffix=suffix).optimizer.variables}
+    assert not slots["user_emb_embeddings_momentum"].any()
+    assert slots["batch_normalization_gamma_momentum"].all()
 
 
 def test_a_resumed_run_takes_the_same_next_step():

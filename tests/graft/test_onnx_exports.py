@@ -146,3 +146,54 @@ def test_a_bias_that_the_exporter_dropped_is_a_check():
     export(new, "new.onnx", True, torch.ones(2, 4))
     torch.save(old.state_dict(), "old.pt")
     assert checks_of("old.pt", "new.onnx") == {"unused": ["0.bias"]}
+
+
+class Scales(nn.Module):
+    """Fresh, its two scales are equal."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = (
+            nn.Parameter(torch.full((4,), 0.5)),
+            nn.Parameter(torch.full((4,), 0.5)),
+        )
+
+    def forward(self, x):
+        return (x * self.first).tanh() * self.second
+
+
+def test_weights_that_were_merged_without_a_trace_are_a_check():
+    export(Scales(), "new.onnx", True, torch.ones(2, 4))
+    torch.save(trained(Scales()).state_dict(), "old.pt")
+    assert checks_of("old.pt", "new.onnx") == {"unused": ["second"]}
+
+
+@each_exporter
+def test_what_was_computed_from_a_weight_is_never_taken_for_it(dynamo):
+    class Offset(nn.Linear):
+        def forward(self, x):
+            return nn.functional.linear(x, self.weight) * (1 + self.bias)
+
+    export(nn.Sequential(Offset(4, 4)), "new.onnx", dynamo, torch.ones(2, 4))
+    torch.save(nn.Sequential(Offset(4, 4)).state_dict(), "old.pt")
+    for flags in [[], ["--auto"]]:
+        report = run_json("graft", "old.pt", "--into", "new.onnx", *flags, code=1)
+        assert not any("--exclude" in flag for flag in report["suggestions"])
+        assert any("exporter" in choice["question"] for choice in report["choices"])
+
+
+@each_exporter
+def test_a_buffer_of_indices_is_no_literal(dynamo):
+    class Shuffled(nn.Linear):
+        def __init__(self, order):
+            super().__init__(4, 4)
+            self.register_buffer("order", torch.tensor(order))
+
+        def forward(self, x):
+            return super().forward(x)[:, self.order]
+
+    old, x = Shuffled([2, 0, 3, 1]), torch.ones(2, 4)
+    export(old, "old.onnx", dynamo, x)
+    export(Shuffled([1, 3, 0, 2]), "new.onnx", dynamo, x)
+    run("graft", "old.onnx", "--into", "new.onnx", "-o", "out.onnx")
+    assert_runs_as("out.onnx", old, x)

@@ -36,7 +36,24 @@ bool is_generated(std::string_view name) {
 
 /// transformers keeps such buffers, which hold nothing that was learned.
 bool counts_positions(std::string_view name) {
-  return name.ends_with("position_ids") || name.ends_with("token_type_ids");
+  return name.ends_with("position_ids") || name.ends_with("token_type_ids") ||
+         name.ends_with("inv_freq");
+}
+
+/// Whether the newer exporter gave the name to a result of torch's operation of that name. One that
+/// is not listed passes for a weight, about which a graft then asks.
+bool names_result(std::string_view name) {
+  static const std::vector<std::string_view> operations = split(
+      "_to_copy _unsafe_view add alias arange bitwise_and bitwise_not bitwise_or cat clone cos "
+      "cumsum div eq "
+      "expand full full_like ge gt index le linear logical_and logical_not lt masked_fill matmul "
+      "mul ne neg "
+      "new_ones new_zeros ones ones_like permute pow reciprocal repeat reshape scalar_tensor "
+      "select sin slice "
+      "sqrt squeeze stack sub sym_size_int transpose tril triu type_as unsqueeze view where zeros "
+      "zeros_like",
+      ' ');
+  return is_generated(name) || is_among(without_serial(name), operations);
 }
 
 /// The path of the module that a node belongs to, and the operation of torch that it stands for.
@@ -83,12 +100,11 @@ class ExportDescriber {
     const bool is_index = dtype == DType::int64 || dtype == DType::boolean;
     bool is_literal = is_index;
     if (metadata.contains("kind")) {
-      is_literal =
-          contains(metadata.at("kind"), "CONSTANT") || (is_index && counts_positions(value.name));
+      is_literal = contains(metadata.at("kind"), "CONSTANT") || counts_positions(value.name);
     } else if (model_.producer == "pytorch" && !model_.metadata.empty()) {
       // The newer exporter says which values come from weights.
       const auto is_own = [&](std::string_view name) {
-        return is_generated(name) || (is_index && counts_positions(name));
+        return names_result(name) || counts_positions(name);
       };
       is_literal = std::ranges::all_of(sources, is_own) && (is_index || !contains(value.name, "."));
     } else if (model_.producer == "pytorch") {

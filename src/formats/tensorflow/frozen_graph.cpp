@@ -165,12 +165,12 @@ void describe_constants(std::span<Entry> entries, const std::unordered_set<std::
   for (Entry& entry : entries) {
     if (was_variable(entry)) continue;
     const DType dtype = entry.tensor.dtype();
-    const bool is_argument = is_among(without_serial(last_segment(entry.name, '/')), arguments) &&
-                             (had_variables || entry.tensor.shape().empty());
+    const bool is_argument = is_among(without_serial(last_segment(entry.name, '/')), arguments);
+    const bool is_index = dtype == DType::int32 || dtype == DType::int64 || dtype == DType::boolean;
     change_facts(entry, [&](Facts& facts) {
-      facts.is_literal =
-          is_argument || dtype == DType::int32 || dtype == DType::int64 || dtype == DType::boolean;
+      facts.is_literal = is_index || (is_argument && entry.tensor.shape().empty());
       facts.is_derived = had_variables && !facts.is_literal;
+      facts.may_be_literal = facts.is_derived && is_argument;
     });
   }
 }

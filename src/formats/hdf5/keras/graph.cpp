@@ -37,9 +37,11 @@ void scan(const Json& value, const std::function<void(const Json&)>& take, std::
     }
   } else if (value.type() == JsonType::array) {
     for (const Json& item : value.array()) scan(item, take, others);
-  } else if (value.type() != JsonType::null) {
+  } else {
     others.append(others.empty() ? "" : ":")
-        .append(value.type() == JsonType::string ? value.string() : value.literal());
+        .append(value.type() == JsonType::string ? value.string()
+                : value.type() == JsonType::null ? "_"
+                                                 : value.literal());
   }
 }
 
