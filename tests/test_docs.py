@@ -1,13 +1,18 @@
 """Holds the README, the docs and the help texts to the product."""
 
+import contextlib
 import json
 import os
 import re
 import shutil
 import subprocess
+import tarfile
+import zipfile
 from pathlib import Path
 
+import keras
 import numpy as np
+import onnx
 import pytest
 import tensorflow as tf
 import torch
@@ -15,7 +20,7 @@ import torch.distributed.checkpoint as dcp
 from safetensors.torch import save_file
 
 import tensorgraft as tg
-from support import tf_judge
+from support import jax_samples, tf_judge
 from support.command import PROGRAM, ROOT, error_of, run
 from support.manual import BLOCK, PAGES, blocks_in, commands_in, help_texts
 from support.servers import Server
@@ -41,6 +46,27 @@ def network(scope="body", rows=4):
     parts = {"embed_tokens": torch.nn.Embedding(3, 8), "head": torch.nn.Linear(6, 2)}
     layers = torch.nn.ModuleDict({"mlp": torch.nn.Linear(8, 6)})
     return torch.nn.ModuleDict({**parts, "emb": torch.nn.Embedding(rows, 4), scope: layers})
+
+
+def write_framework_inputs():
+    """It needs the torch inputs."""
+    for name in ("old", "new"):
+        keras.Sequential([keras.Input((2,)), keras.layers.Dense(2)]).save(f"{name}.keras")
+    weights = {name: tensor.float() for name, tensor in torch.load("model.pt").items()}
+    torch.save(weights, "pytorch_model.bin")
+    tensors = [onnx.numpy_helper.from_array(each.numpy(), name) for name, each in weights.items()]
+    onnx.save(
+        onnx.helper.make_model(onnx.helper.make_graph([], "g", [], [], tensors)), "model.onnx"
+    )
+    for name, mode in {"model.nemo": "w", "model.tar.gz": "w:gz"}.items():
+        with tarfile.open(name, mode) as archive:
+            archive.add("model.pt")
+    with zipfile.ZipFile("run.zip", "w") as archive:
+        archive.write("model.pt", "last/model.pt")
+    os.mkdir("jax-run")
+    with contextlib.chdir("jax-run"):
+        os.rename(jax_samples.flax(), "checkpoint_1")
+    shutil.copy("jax-run/checkpoint_1", "new.msgpack")
 
 
 def write_torch_inputs():
@@ -94,6 +120,7 @@ def inputs(tmp_path_factory):
         patch.chdir(folder)
         write_tensorflow_inputs()
         write_torch_inputs()
+        write_framework_inputs()
     shutil.copytree(ROOT / "examples/recsys", folder / "examples/recsys")
     return folder
 

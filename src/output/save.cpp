@@ -74,7 +74,7 @@ void require_original(const Checkpoint& checkpoint, const FormatWriter& writer) 
   throw invalid_argument(
       "the {} format holds more than tensors, so it is written only as a copy of such a file with "
       "other values. Save the new model in that format, and use `tensorgraft graft SOURCE --into "
-      "THAT -o OUTPUT`",
+      "THAT -o OUTPUT`. For another format under that name, say --to",
       writer.name);
 }
 

@@ -191,7 +191,9 @@ Links links_for(const Checkpoint& source, const Checkpoint& target, const Pairs&
     const Entry& from = *link.sources[0]->entry;
     const Entry& to = *link.targets[0]->entry;
     if (facts_of(from).is_derived != facts_of(to).is_derived)
-      link.cast_doubt("an exporter computed one of them, so it may not be the weight as it is");
+      link.own_transform().doubt =
+          "an exporter computed one of them from weights, so it may hold something else, such as 1 "
+          "+ weight";
   }
   return links;
 }

@@ -1,4 +1,4 @@
-// Which features a Keras model concatenates, and which weights read them.
+#include "formats/hdf5/keras/features.h"
 
 #include <algorithm>
 #include <array>
@@ -6,13 +6,11 @@
 
 #include "base/disjoint_sets.h"
 #include "base/format.h"
-#include "base/hash_index.h"
 #include "base/names.h"
 #include "base/text.h"
 #include "checkpoint/naming.h"
 #include "formats/hdf5/keras/ids.h"
 #include "formats/hdf5/keras/origins.h"
-#include "tensor/impl.h"
 
 namespace tensorgraft::hdf5 {
 namespace {
@@ -42,50 +40,15 @@ bool joins_along(const Call& call, std::int64_t back) {
   return axis == -1 - back || axis == std::ssize(call.shape) - 1 - back;
 }
 
-/// Those that change what a layer's weights compute, though not their shapes.
-std::string settings_of(const Call& call) {
-  const Call& owner =
-      call.type == "Embedding" && !call.inputs.empty() ? maker_of_ids(*call.inputs[0]) : call;
-  std::string text;
-  for (const char* name : {"activation", "recurrent_activation", "num_bins", "salt"}) {
-    const Json* value = owner.type == "Discretization" ? nullptr : owner.setting(name);
-    if (value == nullptr || value->type() == JsonType::object) continue;
-    text.append(text.empty() ? "" : ", ").append(name);
-    for (const Json& item :
-         value->type() == JsonType::array ? std::span(value->array()) : std::span(value, 1))
-      text.append(" ").append(item.type() == JsonType::string ? item.string() : item.literal());
-  }
-  return text;
-}
-
-/// Where no graph shows which table a vocabulary is for, every table depends on all of them.
-void describe_hidden_vocabularies(const KerasLayers& layers, std::span<Entry> entries) {
-  if (std::ranges::any_of(entries,
-                          [](const Entry& entry) { return !axis_of(entry, 0).keys.empty(); }))
-    return;
-  std::uint64_t digest = 0;
-  for (const auto& [path, layer] : layers) {
-    if (const SourcePtr file = layer.vocabulary ? layer.vocabulary() : nullptr)
-      digest += hash_of(file->read_string(0, file->size()));
-  }
-  for (Entry& entry : entries) {
-    if (digest == 0 || !place_of(entry).ends_with("/embeddings")) continue;
-    change_facts(entry, [&](Facts& facts) {
-      facts.layer_settings = formatted("vocabularies {:x}", digest & 0xffffffff);
-    });
-  }
-}
-
 /// Finds the axes, of results and of weights, whose indices stand for the same things. Where a
 /// concatenation makes one of them, all have its features.
-class ConfigDescriber {
+class FeatureFinder {
  public:
-  ConfigDescriber(const KerasLayers& layers, std::span<Entry> entries) : layers_(layers) {
-    for (Entry& entry : entries) by_name_.emplace(entry.name, &entry);
-  }
+  FeatureFinder(const CallWeights& weights, const KerasLayers& layers)
+      : weights_(weights), layers_(layers) {}
 
-  void describe(std::deque<Call>& calls) {
-    for (Call& call : calls) {
+  void describe(const std::deque<Call>& calls) {
+    for (const Call& call : calls) {
       dimensions_.emplace(&call, sets_.add());
       for (const Call* input : call.inputs) {
         link(call, *input);
@@ -93,7 +56,6 @@ class ConfigDescriber {
       }
     }
     for (const Call& call : calls) {
-      describe_use(call);
       std::vector<Feature> features = features_made_by(call);
       if (!features.empty() && features.size() < most_features)
         features_.try_emplace(root_of(call), std::move(features));
@@ -108,45 +70,6 @@ class ConfigDescriber {
  private:
   std::size_t root_of(const Call& call) { return sets_.root_of(dimensions_.at(&call)); }
 
-  /// Those of the layer, and of the layers that it holds.
-  std::vector<Entry*> weights_of(const Call& call) const {
-    std::vector<Entry*> weights;
-    const auto add = [&](const KerasLayer& layer) {
-      for (const std::string& name : layer.weights) {
-        if (const auto found = by_name_.find(name); found != by_name_.end())
-          weights.push_back(found->second);
-      }
-    };
-    if (const auto own = layers_.find(call.path); own != layers_.end()) add(own->second);
-    for (auto held = layers_.lower_bound(call.path + "/");
-         held != layers_.end() && below(held->first, call.path, '/'); ++held)
-      add(held->second);
-    return weights;
-  }
-
-  /// Adds what tells one use of a layer from another, and what its weights were trained for.
-  void describe_use(const Call& call) {
-    std::string input = input_name_of(call);
-    for (const Call* before = &call; !input.empty() && !before->inputs.empty();
-         before = before->inputs[0]) {
-      if (before->inputs[0]->type == call.type) input += "+";
-    }
-    const std::string settings = settings_of(call);
-    for (Entry* weight : weights_of(call)) {
-      change_facts(*weight, [&](Facts& facts) {
-        if (facts.input.empty()) facts.input = input;
-        if (facts.layer_settings.empty()) facts.layer_settings = settings;
-      });
-    }
-    constexpr auto blends =
-        std::to_array<std::string_view>({"Multiply", "Average", "Maximum", "Minimum"});
-    if (!is_among(call.type, blends) || call.inputs.size() < 2) return;
-    for (const Call* factor : call.inputs) {
-      if (Entry* maker = maker_of(*factor))
-        change_facts(*maker, [](Facts& facts) { facts.scales_others = true; });
-    }
-  }
-
   void link_axis(Entry& weight, std::size_t axis, const Call& call) {
     if (axis >= weight.tensor.shape().size() || weight.tensor.shape()[axis] != call.width()) return;
     const auto [known, is_new] = weight_axes_.try_emplace({&weight, axis}, dimensions_.at(&call));
@@ -155,7 +78,7 @@ class ConfigDescriber {
 
   void link(const Call& call, const Call& input) {
     const std::vector<Entry*> weights =
-        &input == call.inputs[0] ? weights_of(call) : std::vector<Entry*>();
+        &input == call.inputs[0] ? weights_.of(call) : std::vector<Entry*>();
     if (call.type == "Embedding") {
       if (weights.size() != 1 || weights[0]->tensor.shape().size() != 2) return;
       if (!axis_of(*weights[0], 0).has_ids())
@@ -247,27 +170,15 @@ class ConfigDescriber {
     return false;
   }
 
-  /// The weight that makes a feature, or null if no layer on its own way has a matrix.
-  Entry* maker_of(const Call& part) const {
-    const Call* call = &part;
-    for (int step = 0; step < longest_chain; ++step, call = call->inputs[0]) {
-      for (Entry* weight : weights_of(*call)) {
-        if (weight->tensor.shape().size() > 1 && is_floating(weight->tensor.dtype())) return weight;
-      }
-      if (call->inputs.size() != 1) break;
-    }
-    return nullptr;
-  }
-
   Feature feature_of(const Call& part, std::int64_t width, bool in_full) const {
-    const Entry* maker = maker_of(part);
+    const Entry* maker = weights_.maker_of(part);
     if (maker == nullptr) return {derivation_of(part, in_full), "", width};
     return {derivation_of(part, in_full), maker->name, width,
             maker->tensor.shape().back() == width};
   }
 
+  const CallWeights& weights_;
   const KerasLayers& layers_;
-  std::unordered_map<std::string_view, Entry*> by_name_;
   std::unordered_map<const Call*, int> uses_;
   DisjointSets sets_;
   /// The last axis of each call's result, and the axes of weights, as items of the sets.
@@ -279,26 +190,9 @@ class ConfigDescriber {
 
 }  // namespace
 
-void describe_by_config(const Json& config, const KerasLayers& layers, std::span<Entry> entries) {
-  std::deque<Call> calls = calls_of(config);
-  ConfigDescriber(layers, entries).describe(calls);
-  describe_hidden_vocabularies(layers, entries);
+void describe_features(const std::deque<Call>& calls, const CallWeights& weights,
+                       const KerasLayers& layers) {
+  FeatureFinder(weights, layers).describe(calls);
 }
 
 }  // namespace tensorgraft::hdf5
-
-namespace tensorgraft {
-
-Checkpoint with_keras_config(const Checkpoint& checkpoint, std::string_view config,
-                             const KerasLayers& layers) {
-  std::vector<Entry> entries(checkpoint.all_entries().begin(), checkpoint.all_entries().end());
-  try {
-    hdf5::describe_by_config(Json::parse(config), layers, entries);
-  } catch (const Error& error) {
-    if (!is_damage(error) && error.kind() != ErrorKind::limit_exceeded) throw;
-    return checkpoint;
-  }
-  return Checkpoint(std::move(entries), checkpoint.traits());
-}
-
-}  // namespace tensorgraft
