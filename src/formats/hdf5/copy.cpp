@@ -1,6 +1,7 @@
 #include "formats/hdf5/copy.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/errors.h"
 #include "base/json_writer.h"
@@ -105,8 +106,8 @@ WritePlan SavedPackage::copy_with(std::span<const Entry* const> changed,
     Segments& out = plan.files.emplace_back(OutputFile{destination.name, Stage::index}).segments;
     zip::Writer archive(out, 1);
     // Keras puts its metadata first, and so we know its archives by that.
-    for (auto other = package_.others.rbegin(); other != package_.others.rend(); ++other)
-      add_patched(archive, out, other->first, other->second(), {});
+    for (const auto& [path, open] : std::views::reverse(package_.others))
+      add_patched(archive, out, path, open(), {});
     add_patched(archive, out, "model" + std::string(weights_extension), package_.weights[0],
                 patches_for(package_.weights[0], changed));
     archive.finish();

@@ -84,7 +84,8 @@ Object::Object(File& file, std::uint64_t address) : file_(file) {
     Fields block = blocks.back();
     blocks.pop_back();
     while (block.remaining() >= type_bytes + 3 + spare_bytes) {
-      const auto type = static_cast<MessageType>(block.number(type_bytes));
+      const auto type =
+          static_cast<MessageType>(std::min<std::uint64_t>(block.number(type_bytes), 255));
       const std::uint64_t length = block.number(2);
       const bool is_shared = (block.number(1) & 2) != 0;
       Fields body = block.skip(spare_bytes).part(length);

@@ -10,7 +10,7 @@
 
 namespace tensorgraft::hdf5 {
 
-enum class MessageType : std::uint16_t {
+enum class MessageType : std::uint8_t {
   dataspace = 1,
   link_info = 2,
   datatype = 3,

@@ -135,8 +135,8 @@ class TrainableWeights {
     return parent_of(facts_of(*weight).place, '/');
   }
 
-  static std::vector<const Entry*> first_fits(auto shape, auto last_shape, auto weight,
-                                              auto last_weight) {
+  static std::vector<const Entry*> first_fits(auto shape, const auto& last_shape, auto weight,
+                                              const auto& last_weight) {
     std::vector<const Entry*> found;
     for (; shape != last_shape && weight != last_weight; ++weight) {
       if ((*weight)->tensor.shape() != *shape) continue;

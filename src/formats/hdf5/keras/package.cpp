@@ -107,7 +107,8 @@ Package::Package(const Candidate& located, Damage& damage)
     for (const zip::Member& member : archive.members()) {
       const SourcePtr file = archive.open(member);
       if (member.name == own_weights) weights = {file};
-      if (member.name != own_weights) others.emplace(member.name, [file] { return file; });
+      if (member.name != own_weights)
+        others.emplace(member.name, [file] { return SourcePtr(file); });
     }
     if (weights.empty()) throw data_loss("the archive has no {}", own_weights);
     return;
