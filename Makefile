@@ -27,7 +27,9 @@ $(VENV)/.installed: requirements-dev.txt requirements-jax.txt
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --requirement requirements-dev.txt
 	$(VENV)/bin/pip install --quiet --upgrade --no-deps --target $(VENV)/deepspeed deepspeed==0.20.3
-	$(VENV)/bin/pip install --quiet --upgrade --no-deps --target $(VENV)/tf_keras tf_keras==2.19.0
+	$(VENV)/bin/pip install --quiet --upgrade --no-deps --target $(VENV)/tf_keras \
+	  'tf_keras==2.19.0; python_version < "3.13" and platform_machine == "x86_64"' \
+	  'tf_keras==2.20.1; python_version >= "3.13" or platform_machine != "x86_64"'
 	$(PYTHON) -m venv $(VENV)/jax
 	$(VENV)/jax/bin/pip install --quiet --requirement requirements-jax.txt
 	@touch $@

@@ -221,6 +221,18 @@ def test_rows_follow_the_tokens_of_a_lookup(how):
     np.testing.assert_allclose(out(words), old(words), atol=1e-6)
 
 
+def test_a_vocabulary_that_was_saved_on_windows():
+    word, lookup = keras.Input((1,), dtype="string"), layers.StringLookup()
+    lookup.adapt(["a", "a", "b"])
+    keras.Model(word, layers.Embedding(3, 2)(lookup(word))).save("m.keras")
+    zipfile.ZipFile("m.keras").extractall("m")
+    expected = listing("m")
+    assert expected["layers/embedding/vars/0"]["facts"]["axes"][0]["keys"][1:] == ["a", "b"]
+    asset = next(Path("m").rglob("vocabulary.txt"))
+    asset.write_bytes(asset.read_bytes().replace(b"\n", b"\r\n"))
+    assert listing("m") == expected
+
+
 def sequence_model():
     x = tokens = keras.Input((5,), dtype="int32")
     x = layers.Embedding(9, 6, name="words")(x)

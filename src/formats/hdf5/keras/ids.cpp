@@ -4,6 +4,7 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "checkpoint/naming.h"
+#include "codec/text_file.h"
 #include "formats/hdf5/keras/origins.h"
 
 namespace tensorgraft::hdf5 {
@@ -20,7 +21,8 @@ std::vector<std::string> listed_tokens(const Call& lookup, const KerasLayers& la
   const SourcePtr file =
       layer != layers.end() && layer->second.vocabulary ? layer->second.vocabulary() : nullptr;
   if (file) {
-    const std::string text = file->read_string(0, file->size());
+    // Keras writes and reads it as text, so its lines end as the system's do.
+    const std::string text = decode_text(file->read_string(0, file->size()));
     for (const std::string_view line : split(text, '\n')) tokens.emplace_back(line);
     return tokens;
   }
