@@ -9,7 +9,7 @@
 #include "codec/text_file.h"
 #include "edit/compute/formula.h"
 #include "edit/verbs.h"
-#include "embeddings/easyrec_name.h"
+#include "embeddings/find/easyrec_name.h"
 #include "embeddings/manifest.h"
 #include "exercise.h"
 #include "formats/tensorflow/object_graph.h"

@@ -12,6 +12,7 @@
 
 #include "tensorgraft/audit.h"
 #include "tensorgraft/checkpoint.h"
+#include "tensorgraft/embedding_tables.h"
 #include "tensorgraft/job.h"
 
 /// Embedding tables, and their versions in Redis. docs/embeddings.md gives the layout.
@@ -19,51 +20,15 @@
 /// An empty version means the live one, unless said otherwise.
 namespace tensorgraft::embeddings {
 
-/// How ids were spread over the P parts of a table in training. Only a graph shows it.
-enum class Strategy : std::uint8_t {
-  div,  ///< Each part holds a range of ids.
-  mod,  ///< Id `i` is row `i / P` of part `i % P`.
-};
-
 enum class KeyLayout : std::uint8_t {
   rows,    ///< A key for each row.
   blocks,  ///< A key for about 64 KiB of rows. Key-value tables keep `rows`.
 };
 
-std::string_view name_of(Strategy strategy);
+
 std::string_view name_of(KeyLayout layout);
-/// Both throw invalid_argument.
-Strategy parse_strategy(std::string_view name);
+/// Throws invalid_argument.
 KeyLayout parse_layout(std::string_view name);
-
-struct Table {
-  std::string name;
-  /// Two axes, floating or integer. Without `ids`, row `i` belongs to id `i`.
-  Tensor rows;
-  /// For a key-value table: the int64 id of each row.
-  std::optional<Tensor> ids{};
-  /// How `rows` was put together, for the record.
-  Strategy strategy = Strategy::div;
-  std::int64_t parts = 1;
-  /// The rows are only those that one rank held.
-  bool is_piece = false;
-  /// Neither the files nor the caller gave the strategy.
-  bool is_strategy_assumed = false;
-  /// What export_tables() audits. The tables of one find_tables() share it. May be null.
-  std::shared_ptr<const std::vector<Concern>> concerns{};
-};
-
-/// The tables in the order of their names, with their parts joined. Reads no values.
-/// Without globs: EasyRec's tables and key-value tables. A glob matches a table's name or a
-/// tensor's, and takes any matrix that is not optimizer state.
-/// Each of `strategies` is `[GLOB=]div` or `[GLOB=]mod`, and holds where the files do not say.
-/// Throws not_found when a glob matches nothing, and data_loss when a table lacks a part.
-std::vector<Table> find_tables(const Checkpoint& checkpoint,
-                               const std::vector<std::string>& globs = {},
-                               const std::vector<std::string>& strategies = {});
-/// The same with one strategy for all tables.
-std::vector<Table> find_tables(const Checkpoint& checkpoint, const std::vector<std::string>& globs,
-                               Strategy strategy);
 
 struct RedisOptions {
   std::string prefix = "tg";

@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "bindings.h"
 #include "compat/variables.h"
-#include "embeddings/easyrec_name.h"
+#include "embeddings/find/easyrec_name.h"
 #include "formats/drop_in.h"
 #include "tensorgraft/checkpoint_reader.h"
 

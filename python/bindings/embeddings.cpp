@@ -7,7 +7,7 @@
 #include "callbacks.h"
 #include "embeddings/export.h"
 #include "embeddings/manifest.h"
-#include "embeddings/tables.h"
+#include "embeddings/find/tables.h"
 
 namespace tensorgraft::python {
 namespace {

@@ -92,6 +92,7 @@ NB_MODULE(_core, module) {
   python::bind_match(module);
   python::bind_port(module);
   python::bind_clusters(module);
+  python::bind_selection(module);
   python::bind_embeddings(module);
   python::bind_inspect(module);
   python::bind_compat(module);

@@ -9,9 +9,10 @@
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/plan.h"
+#include "cli/table_flags.h"
 #include "embeddings/export.h"
 #include "embeddings/manifest.h"
-#include "embeddings/tables.h"
+#include "embeddings/find/tables.h"
 #include "render/embeddings.h"
 
 namespace tensorgraft::cli {
@@ -68,14 +69,6 @@ std::string version_of(const std::optional<std::string>& given) {
   return given.value_or("");
 }
 
-FlagGroup table_flags() {
-  return {"Tables",
-          {{"table", {"GLOB"}, "Only these tables; takes any matrix, such as a PyTorch embedding"},
-           {"partition-strategy",
-            {"[GLOB=]STRATEGY"},
-            "How ids lie in parts, where no graph says: div or mod"}}};
-}
-
 Checkpoint edited_source(const Arguments& arguments) {
   Checkpoint edited =
       fully_described(apply_edits(open(arguments.operands[0]), edits_of(arguments)));
@@ -84,7 +77,7 @@ Checkpoint edited_source(const Arguments& arguments) {
 }
 
 std::vector<Table> tables_of(const Checkpoint& checkpoint, const Arguments& arguments) {
-  return find_tables(checkpoint, arguments.all("table"), arguments.all("partition-strategy"));
+  return find_source(checkpoint, selection_of(arguments)).tables;
 }
 
 ExitCode run_ls(const Arguments& arguments) {

@@ -4,7 +4,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "embeddings/strategy.h"
+#include "embeddings/find/strategy.h"
 
 namespace tensorgraft::embeddings {
 namespace {

@@ -7,7 +7,7 @@
 #include "checkpoint/lookup.h"
 #include "embeddings/store/client_pool.h"
 #include "embeddings/store/comparison.h"
-#include "embeddings/tables.h"
+#include "embeddings/find/tables.h"
 #include "tensor/expression/expression.h"
 #include "tensor/kinds.h"
 

@@ -1,4 +1,4 @@
-#include "embeddings/strategy.h"
+#include "embeddings/find/strategy.h"
 
 #include <algorithm>
 #include <ranges>

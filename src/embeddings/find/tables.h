@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "embeddings/catalog.h"
-#include "tensorgraft/embeddings.h"
+#include "embeddings/find/catalog.h"
+#include "tensorgraft/embedding_tables.h"
 #include "tensorgraft/error.h"
 
 namespace tensorgraft::embeddings {

@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "embeddings/catalog.h"
-#include "tensorgraft/embeddings.h"
+#include "embeddings/find/catalog.h"
+#include "tensorgraft/embedding_tables.h"
 
 // How the ids of a dense table lie in its parts: what the files show, what the user says, and when
 // neither is enough.

@@ -1,4 +1,4 @@
-#include "embeddings/easyrec_name.h"
+#include "embeddings/find/easyrec_name.h"
 
 #include <limits>
 #include <vector>

@@ -1,4 +1,4 @@
-#include "embeddings/catalog.h"
+#include "embeddings/find/catalog.h"
 
 #include <algorithm>
 #include <optional>
@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "checkpoint/facts.h"
 #include "checkpoint/naming.h"
-#include "embeddings/easyrec_name.h"
+#include "embeddings/find/easyrec_name.h"
 #include "embeddings/manifest.h"
 
 namespace tensorgraft::embeddings {

@@ -1,4 +1,4 @@
-#include "embeddings/tables.h"
+#include "embeddings/find/tables.h"
 
 #include <algorithm>
 #include <set>
@@ -12,7 +12,7 @@
 #include "checkpoint/facts.h"
 #include "checkpoint/lookup.h"
 #include "embeddings/manifest.h"
-#include "embeddings/strategy.h"
+#include "embeddings/find/strategy.h"
 #include "io/path.h"
 #include "tensor/kinds.h"
 
@@ -222,6 +222,10 @@ std::vector<Table> find_tables(const Checkpoint& checkpoint, const std::vector<s
 std::vector<Table> find_tables(const Checkpoint& checkpoint, const std::vector<std::string>& globs,
                                Strategy strategy) {
   return find_tables(checkpoint, globs, std::vector{std::string(name_of(strategy))});
+}
+
+ExportSource find_source(const Checkpoint& checkpoint, const Selection& selection) {
+  return {find_tables(checkpoint, selection.tables, selection.strategies)};
 }
 
 Error no_tables(const Checkpoint& checkpoint) {

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tensorgraft/audit.h"
+#include "tensorgraft/checkpoint.h"
+
+/// Finding the embedding tables of a checkpoint. embeddings.h exports them.
+namespace tensorgraft::embeddings {
+
+/// How ids were spread over the P parts of a table in training. Only a graph shows it.
+enum class Strategy : std::uint8_t {
+  div,  ///< Each part holds a range of ids.
+  mod,  ///< Id `i` is row `i / P` of part `i % P`.
+};
+
+std::string_view name_of(Strategy strategy);
+/// Throws invalid_argument.
+Strategy parse_strategy(std::string_view name);
+
+/// The tokens that stand for the ids of a table.
+struct Vocabulary {
+  /// Strings, on one axis. None may come twice.
+  Tensor tokens;
+  /// The int64 id of each token.
+  Tensor ids;
+  /// The id that the model gives to every other token, if there is just one.
+  std::optional<std::int64_t> unknown_id{};
+};
+
+struct Table {
+  std::string name;
+  /// Two axes, floating or integer. Without `ids`, row `i` belongs to id `i`.
+  Tensor rows;
+  /// For a key-value table: the int64 id or the string key of each row.
+  std::optional<Tensor> ids{};
+  /// How `rows` was put together, for the record.
+  Strategy strategy = Strategy::div;
+  std::int64_t parts = 1;
+  /// The rows are only those that one rank held.
+  bool is_piece = false;
+  /// Neither the files nor the caller gave the strategy.
+  bool is_strategy_assumed = false;
+  /// What export_tables() audits. The tables of one find_tables() share it. May be null.
+  std::shared_ptr<const std::vector<Concern>> concerns{};
+  /// Not for a table with string keys.
+  std::optional<Vocabulary> vocabulary{};
+};
+
+/// What to take from a checkpoint. The members are the flags of `embeddings export`.
+struct Selection {
+  /// Globs. Each matches a table's name or a tensor's, and takes any matrix that is not optimizer
+  /// state. Empty: the tables that the checkpoint shows to be such.
+  std::vector<std::string> tables{};
+  /// Each is `[GLOB=]div` or `[GLOB=]mod`, and holds where the files do not say.
+  std::vector<std::string> strategies{};
+  /// Globs of the weights, other than tables, that travel with the tables.
+  std::vector<std::string> dense{};
+};
+
+struct DenseTensor {
+  std::string name;
+  /// Of any shape, and of a dtype whose values fill whole bytes.
+  Tensor tensor;
+};
+
+/// All that one export takes from a checkpoint.
+struct ExportSource {
+  /// In the order of their names, with their parts joined.
+  std::vector<Table> tables;
+  std::vector<DenseTensor> dense{};
+  /// The checkpoint's absolute path, or its URL without credentials. Empty for a live model.
+  std::string path{};
+  /// The training step, if the checkpoint tells.
+  std::optional<std::int64_t> step{};
+};
+
+/// Reads no rows. Throws not_found when a glob matches nothing, and data_loss when a table lacks a
+/// part.
+ExportSource find_source(const Checkpoint& checkpoint, const Selection& selection = {});
+
+/// The tables of find_source() alone.
+std::vector<Table> find_tables(const Checkpoint& checkpoint,
+                               const std::vector<std::string>& globs = {},
+                               const std::vector<std::string>& strategies = {});
+/// The same with one strategy for all tables.
+std::vector<Table> find_tables(const Checkpoint& checkpoint, const std::vector<std::string>& globs,
+                               Strategy strategy);
+
+}  // namespace tensorgraft::embeddings
