@@ -48,6 +48,7 @@ PUBLIC_HEADERS = {
     "inspect.h": "inspect",
     "verify.h": "inspect",
     "match.h": "match",
+    "embedding_reader.h": "embeddings",
     "embedding_tables.h": "embeddings",
     "embeddings.h": "embeddings",
     "graft.h": "graft",

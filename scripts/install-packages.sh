@@ -5,7 +5,7 @@ set -eu
 
 build="g++ cmake ninja-build libcli11-dev libfmt-dev libprotozero-dev rapidjson-dev libcsv-dev
        libutf8proc-dev libdeflate-dev zlib1g-dev libpcre2-dev libsnappy-dev libssl-dev
-       libzstd-dev libhiredis-dev"
+       libzstd-dev libhiredis-dev libxxhash-dev"
 python="python3-dev python3-venv"
 # redis-tools holds the server too, without the service that redis-server would start.
 # netbase writes /etc/hosts, without which a minimal system does not know localhost.

@@ -1,23 +1,20 @@
 #pragma once
 
 #include <chrono>
-#include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "tensorgraft/audit.h"
 #include "tensorgraft/checkpoint.h"
+#include "tensorgraft/embedding_reader.h"
 #include "tensorgraft/embedding_tables.h"
 #include "tensorgraft/job.h"
 
-/// Embedding tables, and their versions in Redis. docs/embeddings.md gives the layout.
-/// A URL is `redis://[user:password@]host[:port][/database]`, or `rediss://` for TLS.
-/// An empty version means the live one, unless said otherwise.
+/// Exporting embedding tables, and looking after their versions in Redis. docs/redis-layout.md
+/// gives the keys. An empty version means the live one, unless said otherwise.
 namespace tensorgraft::embeddings {
 
 enum class KeyLayout : std::uint8_t {
@@ -25,32 +22,9 @@ enum class KeyLayout : std::uint8_t {
   blocks,  ///< A key for about 64 KiB of rows. Key-value tables keep `rows`.
 };
 
-
 std::string_view name_of(KeyLayout layout);
 /// Throws invalid_argument.
 KeyLayout parse_layout(std::string_view name);
-
-struct RedisOptions {
-  std::string prefix = "tg";
-  /// Unless the URL has one. Empty: $TENSORGRAFT_REDIS_PASSWORD, else $REDISCLI_AUTH.
-  std::string password{};
-  /// PEM files: the authorities to trust instead of the system's, and the client's own identity.
-  std::string ca_file{};
-  std::string cert_file{};
-  std::string key_file{};
-  /// How long a server may be silent, away or asking us to try again.
-  std::chrono::milliseconds timeout = std::chrono::seconds(20);
-};
-
-/// An exported table. Its table id is its place in the list that holds it.
-struct TableInfo {
-  std::string name;
-  DType dtype;
-  std::int64_t rows;
-  std::int64_t dim;
-  /// Empty for a key-value table.
-  std::optional<Strategy> strategy;
-};
 
 struct ExportOptions {
   RedisOptions redis{};
@@ -65,31 +39,59 @@ struct ExportOptions {
   bool verify = false;
   /// Where to write EasyRec's embed_name_to_ids.txt.
   std::string ids_file{};
-  /// For files: replace existing ones, and flush to the disk.
+  /// Replace existing files, and write a new version even if the export is a repeat.
   bool force = false;
+  /// Flush files to the disk.
   bool sync = true;
   JobOptions job{};
   /// The checks to close, each as `KIND` or `KIND=GLOB`.
   std::vector<std::string> accept{};
+  /// Write only the rows that differ from the live version's, and share the others with it.
+  bool delta = false;
+  /// Leave the version for promote() to make live.
+  bool stage = false;
+  /// Read and check everything, and write nothing.
+  bool dry_run = false;
+  /// Recorded in place of the source's own step.
+  std::optional<std::int64_t> step{};
+  /// UTF-8, and at most 64 KiB in all.
+  Metadata metadata{};
 };
+
+enum class ExportOutcome : std::uint8_t {
+  exported,  ///< The version is live, or the folder is written.
+  staged,
+  repeated,  ///< An earlier export had the same source, so nothing was written.
+  planned,   ///< It was a dry run.
+};
+
+std::string_view name_of(ExportOutcome outcome);
 
 struct ExportResult {
   /// Without user and password.
   std::string destination;
-  /// Empty for a folder.
+  /// Empty for a folder, and for a dry run of a version without a name.
   std::string version;
   std::vector<TableInfo> tables;
-  /// Fewer than all when the export was resumed.
+  /// Of the tables. Fewer than all in a delta, or when the export was resumed. For a dry run, the
+  /// rows that would be written.
   std::uint64_t rows_written = 0;
   std::vector<std::string> notes;
   /// Empty, since an open check is thrown as a CheckError.
   std::vector<Check> checks{};
+  ExportOutcome outcome = ExportOutcome::exported;
+  /// The version that a delta was compared with. Empty for a full export.
+  std::string base{};
+  std::vector<DenseInfo> dense{};
 };
 
 /// Writes to a Redis URL, where the version goes live only once it is whole, or to a folder of
 /// .npy files. Checks the source's checksums first, and refuses a cast that overflows.
 /// Throws CheckError while a check is open, as for NaN, or for a table that the live version has
 /// and the new one lacks.
+ExportResult export_source(ExportSource source, const std::string& destination,
+                           const ExportOptions& options = {});
+/// The same for tables alone.
 ExportResult export_tables(std::vector<Table> tables, const std::string& destination,
                            const ExportOptions& options = {});
 
@@ -110,12 +112,44 @@ struct Version {
   std::optional<std::chrono::seconds> time_left;
   KeyLayout layout;
   std::vector<TableInfo> tables;
-  /// It is complete, but was rolled back or never went live. Only its name makes it live.
+  /// It is complete, but was rolled back, or its export ended just before the switch. Only its name
+  /// makes it live.
   bool rejected = false;
+  /// It is complete, and waits for promote().
+  bool staged = false;
+  /// The version that a delta was compared with, which may be gone. Empty for a full export.
+  std::string base{};
+  std::vector<DenseInfo> dense{};
+  Provenance provenance{};
 };
 
-/// Oldest first.
+/// Oldest first. A version that is gone but for the rows that later ones share is not listed.
 std::vector<Version> versions(const std::string& url, const RedisOptions& redis = {});
+
+struct Status {
+  /// Empty when no version is live.
+  std::optional<Version> live;
+  /// The time since its export, by this machine's clock.
+  std::chrono::seconds age{};
+  /// Empty when a whole version is live, and is no older than asked.
+  std::vector<std::string> problems{};
+};
+
+/// Counts the keys of the live version. Throws only when the server cannot be asked.
+Status status(const std::string& url, std::optional<std::chrono::seconds> max_age = {},
+              const RedisOptions& redis = {});
+
+struct PromoteOptions {
+  RedisOptions redis{};
+  /// Empty: the newest staged version, or else the newest version if that is live already.
+  std::string version{};
+  /// The checks to close, each as `KIND` or `KIND=GLOB`.
+  std::vector<std::string> accept{};
+};
+
+/// Makes a staged version live, after counting its keys, and returns its name. Throws data_loss
+/// when it has lost keys, and CheckError as an export does when it cannot follow the live version.
+std::string promote(const std::string& url, const PromoteOptions& options = {});
 
 /// Makes `version` live, after counting its keys, and returns its name. Empty: the last complete
 /// version that was live before, and not rolled back. Throws data_loss when it has lost keys.
@@ -129,17 +163,22 @@ struct PruneOptions {
   std::vector<std::string> versions{};
   unsigned keep = 2;
   bool dry_run = false;
+  /// A version that was live within this time stays too, for the readers that still have it.
+  std::chrono::seconds grace{};
 };
 
-/// Removes versions, never the live one, and returns their names. Works on a full server.
+/// Removes versions, never the live one, and returns their names. The rows that other versions
+/// share stay until those are removed. Works on a full server.
 std::vector<std::string> prune(const std::string& url, const PruneOptions& options = {});
 
 struct VerifyOptions {
   RedisOptions redis{};
   std::string version{};
-  /// Which of the version's tables. Empty: all.
+  /// Which of the version's tables and dense tensors. Empty: all.
   std::vector<std::string> globs{};
   JobOptions job{};
+  /// What the export was told about its source, such as the widths of tables in side files.
+  Selection selection{};
 };
 
 struct Verification {
@@ -157,28 +196,5 @@ struct Verification {
 /// Compares every row of a version with the checkpoint, cast and ordered as the export was.
 Verification verify(const Checkpoint& checkpoint, const std::string& url,
                     const VerifyOptions& options = {});
-
-/// Reads one version, whatever goes live later. Copies share a connection, on which threads take
-/// turns; a forked child makes its own.
-class Reader {
- public:
-  explicit Reader(const std::string& url, const std::string& version = "",
-                  const RedisOptions& redis = {});
-
-  const std::string& version() const;
-  const std::vector<TableInfo>& tables() const;
-  /// Throws not_found, with the nearest names.
-  const TableInfo& table(std::string_view name) const;
-
-  /// Fills `out`, of exactly a row for each id, and tells which ids the table has. The others get
-  /// zeros. Throws not_found once the version is gone, even if another has taken its name, and
-  /// data_loss when a row is known to be lost.
-  std::vector<bool> lookup(std::string_view name, std::span<const std::int64_t> ids,
-                           std::span<std::byte> out) const;
-
- private:
-  struct State;
-  std::shared_ptr<State> state_;
-};
 
 }  // namespace tensorgraft::embeddings

@@ -1,13 +1,10 @@
 #include "tensorgraft/embeddings.h"
 
-#include <nanobind/ndarray.h>
-
-#include <algorithm>
-
 #include "callbacks.h"
+#include "embedding_rows.h"
 #include "embeddings/export.h"
-#include "embeddings/manifest.h"
 #include "embeddings/find/tables.h"
+#include "embeddings/source_table.h"
 
 namespace tensorgraft::python {
 namespace {
@@ -15,47 +12,38 @@ namespace {
 using namespace embeddings;
 using std::chrono::seconds;
 
-template <typename T>
-using Vector = nb::ndarray<T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+/// The fields of tensorgraft.embeddings.Version.
+using VersionRow = std::tuple<std::string, std::string, bool, std::int64_t,
+                              std::optional<std::int64_t>, std::string, std::vector<TableRow>, bool,
+                              bool, std::string, ProvenanceRow, std::vector<std::string>>;
 
-/// Name, dtype, rows, dim and partition strategy.
-using TableRow =
-    std::tuple<std::string, std::string, std::int64_t, std::int64_t, std::optional<std::string>>;
-/// Name, state, live, created, seconds left, layout, tables and rejected.
-using VersionRow =
-    std::tuple<std::string, std::string, bool, std::int64_t, std::optional<std::int64_t>,
-               std::string, std::vector<TableRow>, bool>;
-
-TableRow row_of(const TableInfo& table) {
-  std::optional<std::string> strategy;
-  if (table.strategy) strategy = name_of(*table.strategy);
-  return {table.name, std::string(name_of(table.dtype)), table.rows, table.dim, strategy};
+VersionRow version_row(const Version& version) {
+  std::vector<std::string> dense;
+  for (const DenseInfo& tensor : version.dense) dense.push_back(tensor.name);
+  return {version.name,
+          std::string(name_of(version.state)),
+          version.live,
+          version.created.time_since_epoch().count(),
+          version.time_left ? std::optional(version.time_left->count()) : std::nullopt,
+          std::string(name_of(version.layout)),
+          table_rows(version.tables),
+          version.rejected,
+          version.staged,
+          version.base,
+          provenance_row(version.provenance),
+          dense};
 }
 
-std::vector<TableRow> rows_of(std::span<const TableInfo> tables) {
-  std::vector<TableRow> rows(tables.size());
-  std::ranges::transform(tables, rows.begin(), row_of);
-  return rows;
-}
-
-std::vector<TableRow> list_tables(const Checkpoint& checkpoint,
-                                  const std::vector<std::string>& globs,
-                                  const std::vector<std::string>& strategies) {
-  std::vector<TableRow> rows;
-  for (const Table& table : find_tables(checkpoint, globs, strategies)) {
-    rows.push_back(row_of(info_of(table)));
-  }
-  return rows;
+std::vector<TableRow> list_tables(const Checkpoint& checkpoint, const Selection& selection) {
+  std::vector<TableInfo> infos;
+  for (const Table& table : find_source(checkpoint, selection).tables)
+    infos.push_back(info_of(table));
+  return table_rows(infos);
 }
 
 std::vector<VersionRow> list_versions(const std::string& url, const RedisOptions& redis) {
   std::vector<VersionRow> rows;
-  for (const Version& version : versions(url, redis)) {
-    rows.emplace_back(version.name, name_of(version.state), version.live,
-                      version.created.time_since_epoch().count(),
-                      version.time_left ? std::optional(version.time_left->count()) : std::nullopt,
-                      name_of(version.layout), rows_of(version.tables), version.rejected);
-  }
+  for (const Version& version : versions(url, redis)) rows.push_back(version_row(version));
   return rows;
 }
 
@@ -82,68 +70,67 @@ void bind_options(nb::module_& module) {
       .def_rw("sync", &ExportOptions::sync)
       .def_rw("job", &ExportOptions::job)
       .def_rw("accept", &ExportOptions::accept)
+      .def_rw("delta", &ExportOptions::delta)
+      .def_rw("stage", &ExportOptions::stage)
+      .def_rw("dry_run", &ExportOptions::dry_run)
+      .def_rw("step", &ExportOptions::step)
+      .def_rw("metadata", &ExportOptions::metadata)
       .def("set_layout",
            [](ExportOptions& self, const std::string& name) { self.layout = parse_layout(name); })
       .def("set_ttl", [](ExportOptions& self, std::int64_t ttl) { self.ttl = seconds(ttl); });
 }
 
-void bind_reader(nb::module_& module) {
-  nb::class_<Reader>(module, "EmbeddingReader")
-      .def_static(
-          "open",
-          [](const std::string& url, const std::string& version, const RedisOptions& redis) {
-            return Reader(url, version, redis);
-          },
-          WithoutGil())
-      .def_prop_ro("version", &Reader::version)
-      .def_prop_ro("tables", [](const Reader& self) { return rows_of(self.tables()); })
-      .def("table",
-           [](const Reader& self, const std::string& name) { return row_of(self.table(name)); })
-      .def(
-          "lookup",
-          [](const Reader& self, const std::string& name, const Vector<const std::int64_t>& ids,
-             const Vector<std::uint8_t>& rows, const Vector<bool>& found) {
-            const std::vector<bool> known =
-                self.lookup(name, {ids.data(), ids.size()},
-                            std::as_writable_bytes(std::span(rows.data(), rows.size())));
-            std::copy_n(known.begin(), std::min(known.size(), found.size()), found.data());
-          },
-          nb::arg("name"), nb::arg("ids"), nb::arg("rows").noconvert(),
-          nb::arg("found").noconvert(), WithoutGil());
+void bind_versions(nb::module_& module) {
+  module.def("list_versions", list_versions, WithoutGil());
+  module.def("rollback", rollback, WithoutGil());
+  module.def(
+      "promote",
+      [](const std::string& url, const std::string& version, const std::vector<std::string>& accept,
+         const RedisOptions& redis) { return promote(url, {redis, version, accept}); },
+      WithoutGil());
+  module.def(
+      "status",
+      [](const std::string& url, std::optional<std::int64_t> max_age, const RedisOptions& redis) {
+        const Status found =
+            status(url, max_age ? std::optional(seconds(*max_age)) : std::nullopt, redis);
+        return std::tuple(found.live ? std::optional(version_row(*found.live)) : std::nullopt,
+                          found.age.count(), found.problems);
+      },
+      nb::arg("url"), nb::arg("max_age").none(), nb::arg("redis"), WithoutGil());
+  module.def(
+      "prune",
+      [](const std::string& url, const RedisOptions& redis, const std::vector<std::string>& names,
+         unsigned keep, bool dry_run,
+         std::int64_t grace) { return prune(url, {redis, names, keep, dry_run, seconds(grace)}); },
+      WithoutGil());
 }
 
 }  // namespace
 
 void bind_embeddings(nb::module_& module) {
   bind_options(module);
-  bind_reader(module);
+  bind_versions(module);
+  bind_embedding_reader(module);
   module.def("find_tables", list_tables, WithoutGil());
-  module.def("list_versions", list_versions, WithoutGil());
-  module.def("rollback", rollback, WithoutGil());
   bind_planned_job<ExportResult>(module, "PlannedExport", [](const ExportResult& done) {
-    return std::tuple(done.destination, done.version, rows_of(done.tables), done.rows_written,
-                      done.notes);
+    return std::tuple(done.destination, done.version, table_rows(done.tables), done.rows_written,
+                      std::string(name_of(done.outcome)), done.base, done.notes);
   });
   module.def(
       "plan_export",
-      [](const Checkpoint& checkpoint, const std::vector<std::string>& globs,
-         const std::vector<std::string>& strategies, const std::string& destination,
+      [](const Checkpoint& checkpoint, const Selection& selection, const std::string& destination,
          const ExportOptions& options) {
-        std::vector<Table> tables = find_tables(checkpoint, globs, strategies);
-        if (tables.empty()) throw no_tables(checkpoint);
-        return plan_export(std::move(tables), destination, options);
+        ExportSource source = find_source(checkpoint, selection);
+        if (source.tables.empty()) throw no_tables(checkpoint);
+        return plan_export(std::move(source), destination, options);
       },
-      WithoutGil());
-  module.def(
-      "prune",
-      [](const std::string& url, const RedisOptions& redis, const std::vector<std::string>& names,
-         unsigned keep, bool dry_run) { return prune(url, {redis, names, keep, dry_run}); },
       WithoutGil());
   module.def(
       "verify_tables",
       [](const Checkpoint& checkpoint, const std::string& url, const RedisOptions& redis,
-         const std::string& version, const std::vector<std::string>& globs, const JobOptions& job) {
-        const Verification done = verify(checkpoint, url, {redis, version, globs, job});
+         const std::string& version, const Selection& selection, const JobOptions& job) {
+        const Verification done =
+            verify(checkpoint, url, {redis, version, selection.tables, job, selection});
         std::vector<std::pair<std::string, std::string>> problems;
         problems.reserve(done.problems.size());
         for (const auto& [table, cause] : done.problems) problems.emplace_back(table, cause);

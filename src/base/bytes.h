@@ -18,6 +18,10 @@ using MutableBytes = std::span<std::byte>;
 
 inline Bytes bytes_of(std::string_view text) { return std::as_bytes(std::span(text)); }
 
+inline std::string_view as_text(Bytes bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
 inline MutableBytes mutable_bytes_of(std::string& text) {
   return std::as_writable_bytes(std::span(text));
 }

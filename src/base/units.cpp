@@ -34,6 +34,11 @@ std::string human_bytes(std::uint64_t bytes) {
   return scaled(bytes, 1024, {" KiB", " MiB", " GiB", " TiB", " PiB", " EiB"});
 }
 
+std::string human_duration(std::chrono::seconds time) {
+  const std::int64_t seconds = time.count();
+  return formatted("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
+}
+
 std::uint64_t parse_size(std::string_view text) {
   double value = 0;
   const char* end = text.data() + text.size();

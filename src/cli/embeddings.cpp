@@ -11,7 +11,6 @@
 #include "cli/plan.h"
 #include "cli/table_flags.h"
 #include "embeddings/export.h"
-#include "embeddings/manifest.h"
 #include "embeddings/find/tables.h"
 #include "render/embeddings.h"
 
@@ -28,21 +27,51 @@ std::optional<std::chrono::seconds> duration_of(const Arguments& arguments, std:
   if (!text) return std::nullopt;
   std::uint32_t count = 0;
   const char* end = text->data() + text->size();
-  const auto unit = units.find({std::from_chars(text->data(), end, count).ptr, end});
-  if (count == 0 || unit == units.end()) {
+  const auto [suffix, error] = std::from_chars(text->data(), end, count);
+  const auto unit = units.find({suffix, end});
+  if (error != std::errc() || unit == units.end() || (count == 0 && flag != "grace")) {
     throw invalid_argument("--{} takes a time such as 90, 15m, 24h or 7d, not {}", flag,
                            in_quotes(*text));
   }
   return std::chrono::seconds(count * unit->second);
 }
 
-std::int64_t parse_id(const std::string& text) {
+std::optional<std::int64_t> parse_integer(const std::string& text) {
   std::int64_t id = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), id);
-  if (error != std::errc() || end != text.data() + text.size()) {
-    throw invalid_argument("an id is a signed 64-bit number, not {}", in_quotes(text));
-  }
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
   return id;
+}
+
+std::vector<std::int64_t> parse_ids(std::span<const std::string> words, const TableInfo& table) {
+  std::vector<std::int64_t> ids;
+  for (const std::string& word : words) {
+    const std::optional<std::int64_t> id = parse_integer(word);
+    if (!id) {
+      throw invalid_argument("an id is a signed 64-bit number, not {}", in_quotes(word))
+          .with_hint(table.has_vocabulary ? "Add --tokens to use the table's vocabulary" : "");
+    }
+    ids.push_back(*id);
+  }
+  return ids;
+}
+
+std::optional<std::int64_t> step_of(const Arguments& arguments) {
+  const std::optional<std::string> text = arguments.one("step");
+  if (!text) return std::nullopt;
+  if (const std::optional<std::int64_t> step = parse_integer(*text)) return step;
+  throw invalid_argument("--step takes a whole number, not {}", in_quotes(*text));
+}
+
+Metadata metadata_of(const Arguments& arguments) {
+  Metadata metadata;
+  for (const std::string& item : arguments.all("metadata")) {
+    const std::size_t sign = item.find('=');
+    if (sign == std::string::npos)
+      throw invalid_argument("--metadata takes NAME=VALUE, not {}", in_quotes(item));
+    metadata[item.substr(0, sign)] = item.substr(sign + 1);
+  }
+  return metadata;
 }
 
 FlagGroup redis_flags() {
@@ -76,15 +105,11 @@ Checkpoint edited_source(const Arguments& arguments) {
   return edited;
 }
 
-std::vector<Table> tables_of(const Checkpoint& checkpoint, const Arguments& arguments) {
-  return find_source(checkpoint, selection_of(arguments)).tables;
-}
-
 ExitCode run_ls(const Arguments& arguments) {
   const Checkpoint checkpoint = edited_source(arguments);
-  const std::vector<Table> tables = tables_of(checkpoint, arguments);
-  print_result(render_tables(tables, rendering_of(arguments)));
-  if (tables.empty()) print_notes({{no_tables(checkpoint).what()}});
+  const ExportSource source = find_source(checkpoint, selection_of(arguments));
+  print_result(render_source(source, rendering_of(arguments)));
+  if (source.tables.empty()) print_notes({{no_tables(checkpoint).what()}});
   return exit_done;
 }
 
@@ -99,30 +124,56 @@ CommandPlan run_export(const Arguments& arguments) {
                               .force = arguments.has("force"),
                               .sync = !arguments.has("no-sync"),
                               .job = job_of(arguments),
-                              .accept = arguments.all("accept")};
+                              .accept = arguments.all("accept"),
+                              .delta = arguments.has("delta"),
+                              .stage = arguments.has("stage"),
+                              .dry_run = arguments.has("dry-run"),
+                              .step = step_of(arguments),
+                              .metadata = metadata_of(arguments)};
   const Checkpoint checkpoint =
       fully_described(apply_edits(open(arguments.operands[0]), edits_of(arguments)));
-  const std::vector<Table> tables = tables_of(checkpoint, arguments);
-  if (tables.empty()) throw no_tables(checkpoint);
+  const ExportSource source = find_source(checkpoint, selection_of(arguments));
+  if (source.tables.empty()) throw no_tables(checkpoint);
   const auto render = [rendering = rendering_of(arguments)](const ExportResult& result) {
     return render_export(result, rendering);
   };
   return {.notes = checkpoint.traits().notes,
-          .job = with_rendering(plan_export(tables, arguments.operands[1], options), render)};
+          .job = with_rendering(plan_export(source, arguments.operands[1], options), render)};
 }
 
 ExitCode run_get(const Arguments& arguments) {
-  std::vector<std::int64_t> ids;
-  for (const std::string& word : std::span(arguments.operands).subspan(2)) {
-    ids.push_back(parse_id(word));
-  }
+  const std::optional<std::string> pooling = arguments.one("pool");
   const Reader reader(arguments.operands[0], version_of(arguments.one("version")),
                       redis_of(arguments));
   const TableInfo& table = reader.table(arguments.operands[1]);
-  std::vector<std::byte> rows(ids.size() * row_bytes(table));
-  const std::vector<bool> found = reader.lookup(table.name, ids, rows);
-  print_result(render_rows(reader.version(), table, ids, rows, found, rendering_of(arguments)));
-  return found == std::vector(ids.size(), true) ? exit_done : exit_negative;
+  const std::span<const std::string> words = std::span(arguments.operands).subspan(2);
+  RowIds ids;
+  if (table.has_string_keys || arguments.has("tokens")) {
+    ids.tokens.assign(words.begin(), words.end());
+  } else {
+    ids.numbers = parse_ids(words, table);
+  }
+  const Rows rows = ids.tokens.empty() ? reader.lookup(table.name, ids.numbers)
+                                       : reader.lookup(table.name, ids.tokens);
+  print_result(
+      pooling ? render_pooled(table.name, rows, parse_pooling(*pooling), rendering_of(arguments))
+              : render_rows(table.name, ids, rows, rendering_of(arguments)));
+  return rows.found == std::vector(ids.size(), true) ? exit_done : exit_negative;
+}
+
+ExitCode run_status(const Arguments& arguments) {
+  const Status found =
+      status(arguments.operands[0], duration_of(arguments, "max-age"), redis_of(arguments));
+  print_result(render_status(found, rendering_of(arguments)));
+  return found.problems.empty() ? exit_done : exit_negative;
+}
+
+ExitCode run_promote(const Arguments& arguments) {
+  const std::string version =
+      promote(arguments.operands[0],
+              {redis_of(arguments), version_of(arguments.one("version")), arguments.all("accept")});
+  print_result(render_switch(version, rendering_of(arguments)));
+  return exit_done;
 }
 
 ExitCode run_versions(const Arguments& arguments) {
@@ -134,14 +185,15 @@ ExitCode run_versions(const Arguments& arguments) {
 ExitCode run_rollback(const Arguments& arguments) {
   const std::string version =
       rollback(arguments.operands[0], version_of(arguments.one("version")), redis_of(arguments));
-  print_result(render_rollback(version, rendering_of(arguments)));
+  print_result(render_switch(version, rendering_of(arguments)));
   return exit_done;
 }
 
 ExitCode run_prune(const Arguments& arguments) {
   PruneOptions options{.redis = redis_of(arguments),
                        .versions = arguments.all("version"),
-                       .dry_run = arguments.has("dry-run")};
+                       .dry_run = arguments.has("dry-run"),
+                       .grace = duration_of(arguments, "grace").value_or(std::chrono::seconds(0))};
   if (const auto keep = number_of(arguments, "keep", 0)) {
     if (!options.versions.empty()) throw invalid_argument("give --keep or --version, not both");
     options.keep = *keep;
@@ -155,7 +207,7 @@ ExitCode run_verify(const Arguments& arguments) {
   const embeddings::Verification result =
       embeddings::verify(edited_source(arguments), arguments.operands[1],
                          {redis_of(arguments), version_of(arguments.one("version")),
-                          arguments.all("table"), job_of(arguments)});
+                          arguments.all("table"), job_of(arguments), selection_of(arguments)});
   print_result(render_verification(result, rendering_of(arguments)));
   return result.problems.empty() ? exit_done : exit_negative;
 }
@@ -174,13 +226,18 @@ std::vector<Command> subcommands() {
        {"PATH", "URL|FOLDER"},
        {{"Options",
          {{"version", {"V"}, "The new version's name (default: the Unix time)"},
+          {"delta", {}, "Send only the rows that differ from the live version"},
+          {"stage", {}, "Write the whole version, and leave it for `promote` to make live"},
+          {"dry-run", {}, "Check everything and count the rows to send, but write nothing", 'n'},
+          {"step", {"N"}, "Record this training step, not the checkpoint's own"},
+          {"metadata", {"NAME=VALUE"}, "Record this with the version"},
           {"layout", {"rows|blocks"}, "A key for each row (default), or for 64 KiB of rows"},
           {"ttl", {"TIME"}, "Let the version expire after this long, such as 3600 or 24h"},
           {"resume", {}, "Go on with an interrupted export of the same source"},
           {"verify", {}, "Read every row back before going live, not only a sample"},
           {"ids-file", {"FILE"}, "Write EasyRec's embed_name_to_ids.txt here"},
           accept_checks_flag,
-          {"force", {}, "Replace existing files", 'f'},
+          {"force", {}, "Replace existing files, or export a source again", 'f'},
           {"no-sync", {}, "Do not wait for the disk"},
           ray_flag}},
         table_flags(),
@@ -192,16 +249,18 @@ std::vector<Command> subcommands() {
       {"embeddings get",
        "Print rows from Redis",
        {"URL", "TABLE", "ID", "[ID...]"},
-       {{"Options", {version}}, redis_flags(), common_flags()},
+       {{"Options",
+         {version,
+          {"tokens", {}, "Look the words up in the table's vocabulary"},
+          {"pool", {"sum|mean"}, "Print one row, pooled over all the ids"}}},
+        redis_flags(),
+        common_flags()},
        "tensorgraft embeddings get redis://localhost input_layer/user_id_embedding 7 42",
        run_get},
       {"embeddings verify",
        "Compare every row in Redis with a checkpoint",
        {"PATH", "URL"},
-       {{"Options", {version, {"table", {"GLOB"}, "Only these tables"}}},
-        redis_flags(),
-        edit_flags(),
-        common_flags()},
+       {{"Options", {version}}, table_flags(), redis_flags(), edit_flags(), common_flags()},
        "tensorgraft embeddings verify run7/ redis://localhost",
        run_verify},
       {"embeddings versions",
@@ -210,6 +269,23 @@ std::vector<Command> subcommands() {
        {redis_flags(), common_flags()},
        "tensorgraft embeddings versions redis://localhost",
        run_versions},
+      {"embeddings status",
+       "Tell whether a whole, fresh version is live",
+       {"URL"},
+       {{"Options",
+         {{"max-age", {"TIME"}, "Exit 1 if its export is older than this, such as 26h"}}},
+        redis_flags(),
+        common_flags()},
+       "tensorgraft embeddings status redis://localhost --max-age 26h",
+       run_status},
+      {"embeddings promote",
+       "Make a staged version live",
+       {"URL"},
+       {{"Options", {{"version", {"V"}, "This one, not the newest"}, accept_checks_flag}},
+        redis_flags(),
+        common_flags()},
+       "tensorgraft embeddings promote redis://localhost",
+       run_promote},
       {"embeddings rollback",
        "Make an earlier version live again",
        {"URL"},
@@ -223,6 +299,7 @@ std::vector<Command> subcommands() {
        {"URL"},
        {{"Options",
          {{"keep", {"N"}, "Keep N complete versions, from the live one back (default: 2)"},
+          {"grace", {"TIME"}, "Also keep the versions that were live within this time"},
           {"version", {"V"}, "Remove just these versions"},
           {"dry-run", {}, "Say what would be removed, and remove nothing", 'n'}}},
         redis_flags(),

@@ -95,10 +95,14 @@ Header parse_header(std::string_view bytes) {
 }
 
 std::string npy_header(DType dtype, const Shape& shape) {
+  const char order = info(dtype).cell_bytes == 1 ? '|' : '<';
+  return npy_header(formatted("{}{}", order, type_code_of(dtype).value_or("")), shape);
+}
+
+std::string npy_header(std::string_view descr, const Shape& shape) {
   const std::string sizes = to_string(shape);
   std::string text =
-      formatted("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                info(dtype).cell_bytes == 1 ? '|' : '<', type_code_of(dtype).value_or(""),
+      formatted("{{'descr': '{}', 'fortran_order': False, 'shape': ({}{}), }}", descr,
                 sizes.substr(1, sizes.size() - 2), shape.size() == 1 ? "," : "");
   constexpr std::size_t preamble = 10;
   text.append(alignment - 1 - ((preamble + text.size()) % alignment), ' ') += '\n';

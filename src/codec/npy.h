@@ -38,6 +38,8 @@ Header parse_header(std::string_view bytes);
 
 /// The header for little-endian, C-order data. The dtype must have a type code.
 std::string npy_header(DType dtype, const Shape& shape);
+/// The same for any descr, such as "|S12".
+std::string npy_header(std::string_view descr, const Shape& shape);
 
 /// The strides, in cells, of an array whose first axis varies fastest.
 Shape fortran_strides(DType dtype, const Shape& shape);

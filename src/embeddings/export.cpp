@@ -6,52 +6,43 @@
 #include "audit/rules.h"
 #include "base/errors.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "codec/text_file.h"
 #include "embeddings/folder.h"
 #include "embeddings/manifest.h"
-#include "embeddings/store/cluster_work.h"
-#include "embeddings/store/publish.h"
+#include "embeddings/publish/cluster_work.h"
+#include "embeddings/publish/publish.h"
 #include "io/output.h"
 #include "redis/url.h"
 
 namespace tensorgraft::embeddings {
 namespace {
 
-void check(const Table& table) {
-  const std::string name = in_quotes(table.name);
-  if (!is_utf8(table.name) || table.name.find_first_of("\t\r\n") != std::string::npos) {
-    throw invalid_argument("the name of table {} is not a plain line of UTF-8; rename it", name);
-  }
-  if (!can_be_table(table.rows)) {
-    throw invalid_argument("table {} is no matrix of floats or integers", name);
-  }
-  if (table.ids &&
-      (table.ids->dtype() != DType::int64 || table.ids->shape() != Shape{table.rows.shape()[0]})) {
-    throw invalid_argument("table {} needs one int64 id for each row", name);
-  }
-  if (!table.rows.has_values()) {
-    throw invalid_argument("table {} has no values, as it comes from a spec", name);
-  }
-}
+/// Every command that lists the versions reads their metadata.
+constexpr std::size_t most_metadata_bytes = 64 << 10;
 
-void check_and_sort(std::vector<Table>& tables) {
-  if (tables.empty()) throw invalid_argument("there is no table to export");
-  std::ranges::for_each(tables, check);
-  std::ranges::sort(tables, {}, &Table::name);
-  if (const auto twin = std::ranges::adjacent_find(tables, {}, &Table::name);
-      twin != tables.end()) {
-    throw invalid_argument("two tables are called {}; rename or drop one", in_quotes(twin->name));
+Provenance provenance_of(const ExportSource& source, const ExportOptions& options) {
+  std::size_t bytes = 0;
+  for (const auto& [key, value] : options.metadata) {
+    if (key.empty() || !is_utf8(key) || !is_utf8(value))
+      throw invalid_argument("metadata needs a name and is UTF-8, unlike {}", in_quotes(key));
+    bytes += key.size() + value.size();
   }
+  if (bytes > most_metadata_bytes) {
+    throw limit_exceeded("the metadata has {}, and may have {}", human_bytes(bytes),
+                         human_bytes(most_metadata_bytes));
+  }
+  return {printable(source.path), options.step ? options.step : source.step, options.metadata};
 }
 
 /// EasyRec's embed_name_to_ids.txt. It is staged first, so that a bad path stops the export, and
 /// appears last, so that it never describes one that failed.
 class IdsFile {
  public:
-  IdsFile(const Path& path, std::span<const Table> tables, const ExportOptions& options)
+  IdsFile(const Path& path, std::span<const SourceTable> tables, const ExportOptions& options)
       : output_(Output::begin(path.parent(), path.name(), {options.sync})) {
     std::string text;
-    for (std::size_t id = 0; id < tables.size(); ++id) {
+    for (std::size_t id = 0; id < tables.size() && tables[id].role == TableRole::table; ++id) {
       text += formatted("{}\t{}\n", tables[id].name, id);
     }
     if (path.means_directory()) {
@@ -70,19 +61,21 @@ class IdsFile {
   std::unique_ptr<Output> output_;
 };
 
-ExportResult run_export(std::span<const Table> tables, const std::string& destination,
-                        const ExportOptions& options, const Cluster* cluster) {
+ExportResult run_export(std::span<const SourceTable> tables, const Provenance& provenance,
+                        const std::string& destination, const ExportOptions& options,
+                        const Cluster* cluster) {
   std::optional<IdsFile> ids_file;
-  if (!options.ids_file.empty()) ids_file.emplace(Path(options.ids_file), tables, options);
-  ExportResult result = redis::looks_like_server(destination)
-                            ? publish(tables, destination, options, cluster)
-                            : export_to_folder(tables, Path(destination), options, cluster);
+  if (!options.ids_file.empty() && !options.dry_run)
+    ids_file.emplace(Path(options.ids_file), tables, options);
+  ExportResult result =
+      redis::looks_like_server(destination)
+          ? publish(tables, provenance, destination, options, cluster)
+          : export_to_folder(tables, provenance, Path(destination), options, cluster);
   if (ids_file) ids_file->commit();
-
   return result;
 }
 
-TaskRunner export_tasks(const std::shared_ptr<const std::vector<Table>>& tables,
+TaskRunner export_tasks(const std::shared_ptr<const std::vector<SourceTable>>& tables,
                         const std::string& destination, const ExportOptions& options) {
   const TaskRunner write_file = redis::looks_like_server(destination)
                                     ? nullptr
@@ -98,7 +91,7 @@ TaskRunner export_tasks(const std::shared_ptr<const std::vector<Table>>& tables,
   };
 }
 
-void audit_export(std::span<const Table> tables, const ExportOptions& options) {
+void audit_export(const std::vector<Table>& tables, const ExportOptions& options) {
   Auditor auditor(options.accept);
   std::vector<std::string> pieces;
   std::set<const std::vector<Concern>*> audited{nullptr};
@@ -113,19 +106,37 @@ void audit_export(std::span<const Table> tables, const ExportOptions& options) {
 
 }  // namespace
 
-PlannedJob<ExportResult> plan_export(std::vector<Table> tables, const std::string& destination,
+std::string_view name_of(ExportOutcome outcome) {
+  switch (outcome) {
+    case ExportOutcome::exported: return "exported";
+    case ExportOutcome::staged: return "staged";
+    case ExportOutcome::repeated: return "repeated";
+    case ExportOutcome::planned: return "planned";
+  }
+  return "";
+}
+
+PlannedJob<ExportResult> plan_export(ExportSource source, const std::string& destination,
                                      const ExportOptions& options) {
-  check_and_sort(tables);
-  audit_export(tables, options);
-  const auto sorted = std::make_shared<const std::vector<Table>>(std::move(tables));
-  return {
-      [=](const Cluster* cluster) { return run_export(*sorted, destination, options, cluster); },
-      [=] { return export_tasks(sorted, destination, options); }};
+  if (source.tables.empty()) throw invalid_argument("there is no table to export");
+  const Provenance provenance = provenance_of(source, options);
+  audit_export(source.tables, options);
+  const auto tables =
+      std::make_shared<const std::vector<SourceTable>>(source_tables(std::move(source)));
+  return {[=](const Cluster* cluster) {
+            return run_export(*tables, provenance, destination, options, cluster);
+          },
+          [=] { return export_tasks(tables, destination, options); }};
+}
+
+ExportResult export_source(ExportSource source, const std::string& destination,
+                           const ExportOptions& options) {
+  return plan_export(std::move(source), destination, options).run(nullptr);
 }
 
 ExportResult export_tables(std::vector<Table> tables, const std::string& destination,
                            const ExportOptions& options) {
-  return plan_export(std::move(tables), destination, options).run(nullptr);
+  return export_source({std::move(tables)}, destination, options);
 }
 
 }  // namespace tensorgraft::embeddings

@@ -8,8 +8,8 @@
 
 namespace tensorgraft::embeddings {
 
-/// The first half of export_tables(): validates, audits and sorts the tables.
-PlannedJob<ExportResult> plan_export(std::vector<Table> tables, const std::string& destination,
+/// The first half of export_source(): validates, audits and sorts the tables.
+PlannedJob<ExportResult> plan_export(ExportSource source, const std::string& destination,
                                      const ExportOptions& options);
 
 }  // namespace tensorgraft::embeddings

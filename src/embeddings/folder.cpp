@@ -19,22 +19,54 @@ void add_counting_ids(Segments& segments, std::int64_t count) {
   });
 }
 
-std::vector<OutputFile> table_files(std::span<const Table> tables) {
+/// NumPy pads strings with zero bytes to one width.
+void add_string_ids(Segments& segments, const SourceTable& table) {
+  constexpr std::int64_t step = 4096;
+  const std::int64_t count = table.rows.shape()[0];
+  const std::size_t width = std::max<std::size_t>(table.string_keys->longest(), 1);
+  segments.add_literal(numpy::npy_header(formatted("|S{}", width), {count}));
+  segments.add_stream(count * width, [=, keys = table.string_keys, name = table.name](
+                                         const Segments::Emit& emit, Worker&) {
+    for (std::int64_t first = 0; first < count; first += step) {
+      for (std::string& key : keys->read(first, std::min(step, count - first))) {
+        if (key.ends_with('\0')) {
+          throw unimplemented("the key {} ends in a zero byte, which a .npy file would lose",
+                              in_quotes(key))
+              .in_tensor(name);
+        }
+        key.resize(width);
+        emit(bytes_of(key));
+      }
+    }
+  });
+}
+
+OutputFile ids_file(const SourceTable& table, std::size_t id) {
+  const std::int64_t count = table.rows.shape()[0];
+  OutputFile file{file_name(id, "ids"), Stage::data};
+  if (table.string_keys) {
+    add_string_ids(file.segments, table);
+    return file;
+  }
+  file.segments.add_literal(numpy::npy_header(DType::int64, {count}));
+  table.ids ? file.segments.add_tensor(*table.ids, table.name)
+            : add_counting_ids(file.segments, count);
+  return file;
+}
+
+std::vector<OutputFile> table_files(std::span<const SourceTable> tables) {
   std::vector<OutputFile> files;
   for (std::size_t id = 0; id < tables.size(); ++id) {
-    const Table& table = tables[id];
+    const SourceTable& table = tables[id];
     if (!numpy::type_code_of(table.rows.dtype())) {
-      throw unimplemented("table {} is {}, which a .npy file cannot hold. Add --cast float32",
-                          in_quotes(table.name), name_of(table.rows.dtype()));
+      throw unimplemented("{} is {}, which a .npy file cannot hold. Add --cast float32",
+                          table_title(table.role, table.name), name_of(table.rows.dtype()));
     }
-    const std::int64_t count = table.rows.shape()[0];
-    OutputFile ids{file_name(id, "ids"), Stage::data};
-    ids.segments.add_literal(numpy::npy_header(DType::int64, {count}));
-    table.ids ? ids.segments.add_tensor(*table.ids, table.name)
-              : add_counting_ids(ids.segments, count);
-    files.push_back(std::move(ids));
+    const bool is_tensor = table.role == TableRole::tensor;
+    if (!is_tensor) files.push_back(ids_file(table, id));
     OutputFile rows{file_name(id, "rows"), Stage::data};
-    rows.segments.add_literal(numpy::npy_header(table.rows.dtype(), table.rows.shape()));
+    rows.segments.add_literal(
+        numpy::npy_header(table.rows.dtype(), is_tensor ? table.shape : table.rows.shape()));
     rows.segments.add_tensor(table.rows, table.name);
     files.push_back(std::move(rows));
   }
@@ -59,17 +91,21 @@ std::vector<std::string> old_files(const Path& folder) {
 Destination destination_of(const Path& folder) { return {folder, std::string(manifest_name)}; }
 
 SaveOptions saving(const ExportOptions& options) {
-  return {.force = options.force, .sync = options.sync, .job = options.job};
+  SaveOptions save{.force = options.force, .sync = options.sync, .job = options.job};
+  save.dry_run = options.dry_run;
+  return save;
 }
 
 }  // namespace
 
-ExportResult export_to_folder(std::span<const Table> tables, const Path& folder,
-                              const ExportOptions& options, const Cluster* cluster) {
+ExportResult export_to_folder(std::span<const SourceTable> tables, const Provenance& provenance,
+                              const Path& folder, const ExportOptions& options,
+                              const Cluster* cluster) {
   if (!options.version.empty() || options.layout != KeyLayout::rows || options.ttl ||
-      options.resume || options.verify) {
+      options.resume || options.verify || options.delta || options.stage) {
     throw invalid_argument(
-        "--version, --layout, --ttl, --resume and --verify are for a redis:// URL, not a folder");
+        "--version, --layout, --ttl, --resume, --verify, --delta and --stage are for a redis:// "
+        "URL, not a folder");
   }
   OutputRunner runner(destination_of(folder), saving(options), [&] {
     WritePlan plan;
@@ -79,13 +115,20 @@ ExportResult export_to_folder(std::span<const Table> tables, const Path& folder,
     return plan;
   });
   // This reads every row, so it waits until the runner has found that the folder may be written.
-  const Manifest manifest = describe(tables, options, cluster);
+  Manifest manifest = describe(tables, options, cluster);
+  manifest.provenance = provenance;
+  ExportResult result = result_of(manifest, folder.text());
+  if (options.dry_run) {
+    result.outcome = ExportOutcome::planned;
+    return result;
+  }
   runner.plan().files.back().segments.add_literal(manifest.serialize());
-  return {folder.text(), "", manifest.infos(), manifest.rows(), runner.run(cluster).notes};
+  result.notes = runner.run(cluster).notes;
+  return result;
 }
 
-TaskRunner folder_tasks(const std::shared_ptr<const std::vector<Table>>& tables, const Path& folder,
-                        const ExportOptions& options) {
+TaskRunner folder_tasks(const std::shared_ptr<const std::vector<SourceTable>>& tables,
+                        const Path& folder, const ExportOptions& options) {
   WritePlan plan;
   plan.files = table_files(*tables);
   return file_tasks(std::move(plan), destination_of(folder), saving(options), tables);

@@ -2,55 +2,11 @@
 
 #include <algorithm>
 
-#include "base/box.h"
 #include "base/errors.h"
 #include "base/text.h"
-#include "codec/json.h"
+#include "kernels/numbers.h"
 
 namespace tensorgraft::embeddings {
-namespace {
-
-/// With Redis's string header, a block of this size just fills a 64 KiB allocation.
-constexpr std::int64_t block_bytes = 65520;
-
-StoredTable parse_table(const Json& json, std::int64_t id) {
-  StoredTable table{{json.at("name").string(), parse_dtype(json.at("dtype").string()),
-                     json.at("rows").integer(), json.at("dim").integer(), std::nullopt}};
-  if (const Json* strategy = json.find("partition_strategy")) {
-    table.strategy = parse_strategy(strategy->string());
-  }
-  table.crc32c = json.at("crc32c").integer();
-  if (const Json* layout = json.find("layout")) {
-    table.layout = parse_layout(layout->string());
-    table.rows_per_key = json.at("rows_per_key").integer();
-  }
-  const bool in_blocks = table.layout == KeyLayout::blocks && !table.keyed();
-  if (json.at("id").integer() != id ||
-      !can_be_table(Tensor::spec(table.dtype, {table.rows, table.dim})) || table.rows_per_key < 1 ||
-      table.rows_per_key > (in_blocks ? block_bytes : 1)) {
-    throw data_loss("table {} makes no sense", in_quotes(table.name));
-  }
-  check_shape(table.dtype, {table.rows_per_key, table.dim});
-  return table;
-}
-
-Manifest parse_known_format(const Json& json) {
-  Manifest manifest;
-  if (const Json* version = json.find("version")) {
-    manifest.version = version->string();
-    manifest.sequence = json.at("sequence").integer();
-    if (const Json* started = json.find("started")) manifest.started = started->integer();
-    manifest.created += std::chrono::seconds(json.at("created").integer());
-    if (const Json* ttl = json.find("ttl")) manifest.ttl.emplace(ttl->integer());
-    manifest.layout = parse_layout(json.at("layout").string());
-  }
-  for (const Json& table : json.at("tables").array()) {
-    manifest.tables.push_back(parse_table(table, std::ssize(manifest.tables)));
-  }
-  return manifest;
-}
-
-}  // namespace
 
 std::string_view name_of(Strategy strategy) { return strategy == Strategy::div ? "div" : "mod"; }
 
@@ -75,62 +31,61 @@ bool can_be_table(const Tensor& tensor) {
   return plain && tensor.shape().size() == 2 && tensor.shape()[1] > 0;
 }
 
-TableInfo info_of(const Table& table) {
-  return {table.name, table.rows.dtype(), table.rows.shape()[0], table.rows.shape()[1],
-          table.ids ? std::nullopt : std::optional(table.strategy)};
+bool can_be_dense(DType dtype) { return is_numeric(dtype) && info(dtype).cell_elements == 1; }
+
+std::string table_title(TableRole role, std::string_view name) {
+  if (role == TableRole::tensor) return "dense tensor " + in_quotes(name);
+  return (role == TableRole::table ? "table " : "the vocabulary of table ") + in_quotes(name);
 }
 
-StoredTable lay_out(const Table& table, KeyLayout layout) {
-  StoredTable stored{info_of(table)};
-  if (layout == KeyLayout::blocks && !stored.keyed()) {
-    stored.layout = layout;
-    stored.rows_per_key = std::max<std::int64_t>(1, block_bytes / row_bytes(stored));
-  }
-  return stored;
+std::string Manifest::identity() const { return formatted("{}:{}:{}", version, sequence, started); }
+
+std::optional<std::size_t> Manifest::find(TableRole role, std::string_view name) const {
+  const auto identity = [](const StoredTable& table) {
+    return std::pair<TableRole, std::string_view>(table.role, table.name);
+  };
+  const auto found = std::ranges::lower_bound(tables, std::pair(role, name), {}, identity);
+  if (found == tables.end() || identity(*found) != std::pair(role, name)) return std::nullopt;
+  return found - tables.begin();
 }
 
-Manifest Manifest::parse(std::string_view text) {
-  std::int64_t found = 0;
-  try {
-    const Json json = Json::parse(text);
-    found = json.at("format").integer();
-    if (found == format) return parse_known_format(json);
-  } catch (const Error& error) {
-    throw data_loss("the manifest is damaged, or is not tensorgraft's: {}", error.cause());
+std::vector<Layer> Manifest::layers_of(std::size_t id) const {
+  const StoredTable& table = tables[id];
+  if (table.layers.empty()) {
+    return {{version, id, table.layout, table.rows_per_key, table.digests.value_or(table.rows),
+             table.digests, !table.keyed()}};
   }
-  throw unimplemented("the manifest has format {}, and this tensorgraft reads format {}", found,
-                      format);
+  std::vector<Layer> layers = table.layers;
+  if (layers.back().version.empty()) layers.back().version = version;
+  return layers;
 }
 
-std::string Manifest::serialize() const {
-  JsonWriter json;
-  json.begin_object().key("format").integer(format);
-  if (!version.empty()) {
-    json.key("version").string(version).key("sequence").integer(sequence);
-    if (started != 0) json.key("started").integer(started);
-    json.key("created").integer(created.time_since_epoch().count()).key("ttl");
-    ttl ? json.integer(ttl->count()) : json.null();
-    json.key("layout").string(name_of(layout));
-  }
-  json.key("tables").begin_array();
-  for (std::size_t id = 0; id < tables.size(); ++id) {
-    const StoredTable& table = tables[id];
-    write_members(json.begin_object(), table, id);
-    if (version.empty()) {
-      json.key("ids_file").string(file_name(id, "ids"));
-      json.key("rows_file").string(file_name(id, "rows"));
-    } else {
-      json.key("layout").string(name_of(table.layout));
-      json.key("rows_per_key").integer(table.rows_per_key);
-    }
-    json.key("crc32c").integer(table.crc32c).end();
-  }
-  return json.end().end().finish();
+Layer Manifest::own_layer(std::size_t id) const {
+  Layer last = layers_of(id).back();
+  return last.version == version ? last : Layer{version, id};
 }
 
-std::uint64_t Manifest::rows() const {
+std::vector<TableInfo> Manifest::infos() const {
+  std::vector<TableInfo> found;
+  for (const StoredTable& table : tables) {
+    if (table.role == TableRole::table) found.push_back(table);
+  }
+  return found;
+}
+
+std::vector<DenseInfo> Manifest::dense_infos() const {
+  std::vector<DenseInfo> found;
+  for (const StoredTable& table : tables) {
+    if (table.role == TableRole::tensor) found.push_back({table.name, table.dtype, table.shape});
+  }
+  return found;
+}
+
+std::uint64_t Manifest::own_rows() const {
   std::uint64_t total = 0;
-  for (const StoredTable& table : tables) total += table.rows;
+  for (std::size_t id = 0; id < tables.size(); ++id) {
+    if (tables[id].role == TableRole::table) total += own_layer(id).rows;
+  }
   return total;
 }
 
@@ -140,11 +95,14 @@ std::uint64_t Manifest::bytes() const {
   return total;
 }
 
-void write_members(JsonWriter& json, const TableInfo& table, std::size_t id) {
-  json.key("id").integer(id).key("name").string(table.name);
-  json.key("rows").integer(table.rows).key("dim").integer(table.dim);
-  json.key("dtype").string(name_of(table.dtype)).key("partition_strategy");
-  table.strategy ? json.string(name_of(*table.strategy)) : json.null();
+ExportResult result_of(const Manifest& manifest, std::string destination) {
+  return {.destination = std::move(destination),
+          .version = manifest.version,
+          .tables = manifest.infos(),
+          .rows_written = manifest.own_rows(),
+          .notes = {},
+          .base = manifest.base,
+          .dense = manifest.dense_infos()};
 }
 
 std::string file_name(std::size_t id, std::string_view content) {

@@ -22,7 +22,7 @@ std::int64_t pieces_to_describe(const Table& table) {
   return table.strategy == Strategy::div ? table.parts : 1;
 }
 
-std::vector<Survey> survey_by_workers(const Cluster& cluster, std::span<const Table> tables,
+std::vector<Survey> survey_by_workers(const Cluster& cluster, std::span<const SourceTable> tables,
                                       const Manifest& manifest, const JobOptions& job) {
   std::vector<RowRange> ranges;
   for (std::size_t id = 0; id < tables.size(); ++id) {
@@ -39,20 +39,21 @@ std::vector<Survey> survey_by_workers(const Cluster& cluster, std::span<const Ta
   for (std::size_t i = 0; i < ranges.size(); ++i) {
     surveys[ranges[i].table] +=
         {static_cast<std::uint32_t>(answers[i].at("crc32c").integer()),
+         static_cast<std::uint64_t>(answers[i].at("digest").integer()),
          static_cast<std::uint64_t>(answers[i].at("non_finite_rows").integer())};
   }
   return surveys;
 }
 
-void check_values(const TableInfo& table, const Survey& found, Auditor& auditor) {
-  auditor.add(
-      {"values",
-       {table.name},
-       formatted("this table has NaN or Inf in {} of its {}, as after training has diverged",
-                 with_commas(found.non_finite_rows), counted(table.rows, "row"))},
-      {.question = "should those rows be served?",
-       .options = {{{accept_flag("values", table.name)},
-                    "they are marks that the readers expect, or are never looked up"}}});
+void check_values(const StoredTable& table, const Survey& found, Auditor& auditor) {
+  auditor.add({"values",
+               {table.name},
+               formatted("this {} has NaN or Inf in {} of its {}, as after training has diverged",
+                         table.role == TableRole::table ? "table" : "tensor",
+                         with_commas(found.non_finite_rows), counted(table.rows, "row"))},
+              {.question = "should those rows be served?",
+               .options = {{{accept_flag("values", table.name)},
+                            "they are marks that the readers expect, or are never looked up"}}});
 }
 
 }  // namespace
@@ -82,28 +83,30 @@ RowRange range_of(const Json& task, const Manifest& manifest) {
   return range;
 }
 
-Manifest describe(std::span<const Table> tables, const ExportOptions& options,
-                  const Cluster* cluster) {
+Manifest describe(std::span<const SourceTable> tables, const ExportOptions& options,
+                  const Cluster* cluster, const DigestTaker& take) {
   Manifest manifest = lay_out_all(tables, options.layout);
   const std::vector<Survey> surveys =
       cluster != nullptr ? survey_by_workers(*cluster, tables, manifest, options.job)
-                         : survey(tables, manifest.tables, options.job);
+                         : survey(tables, manifest.tables, options.job, {}, take);
   Auditor auditor(options.accept);
   for (std::size_t id = 0; id < tables.size(); ++id) {
     manifest.tables[id].crc32c = surveys[id].crc32c;
+    manifest.tables[id].digest = surveys[id].digest;
     if (surveys[id].non_finite_rows > 0) check_values(manifest.tables[id], surveys[id], auditor);
   }
   auditor.require_closed();
   return manifest;
 }
 
-std::string describe_range(const Json& task, std::span<const Table> tables, KeyLayout layout,
+std::string describe_range(const Json& task, std::span<const SourceTable> tables, KeyLayout layout,
                            const JobOptions& job) {
   const Manifest manifest = lay_out_all(tables, layout);
   const RowRange range = range_of(task, manifest);
   const Survey found = survey(tables, manifest.tables, job, range)[range.table];
   JsonWriter json(0);
   json.begin_object().key("crc32c").integer(found.crc32c);
+  json.key("digest").integer(static_cast<std::int64_t>(found.digest));
   return json.key("non_finite_rows").integer(found.non_finite_rows).end().finish();
 }
 

@@ -7,7 +7,7 @@
 
 #include "base/json_writer.h"
 #include "codec/json.h"
-#include "embeddings/row_scan.h"
+#include "embeddings/survey.h"
 #include "engine/cluster.h"
 
 // Exporting on a cluster: a task is one step for one range of rows.
@@ -23,11 +23,12 @@ RowRange range_of(const Json& task, const Manifest& manifest);
 
 /// Lays the tables out and reads them once, by the workers unless `cluster` is null. So a damaged
 /// source, a cast that overflows, NaN and Inf are found before anything is written.
-Manifest describe(std::span<const Table> tables, const ExportOptions& options,
-                  const Cluster* cluster);
+/// `take` is called only without a cluster.
+Manifest describe(std::span<const SourceTable> tables, const ExportOptions& options,
+                  const Cluster* cluster, const DigestTaker& take = {});
 inline constexpr std::string_view describe_step = "describe";
 /// A worker's part in that.
-std::string describe_range(const Json& task, std::span<const Table> tables, KeyLayout layout,
+std::string describe_range(const Json& task, std::span<const SourceTable> tables, KeyLayout layout,
                            const JobOptions& job);
 
 }  // namespace tensorgraft::embeddings

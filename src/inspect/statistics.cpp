@@ -48,7 +48,7 @@ std::string as_json(std::span<const Entry* const> entries, const Results& result
   return json.end().end().finish();
 }
 
-std::string as_text(std::span<const Entry* const> entries, const Results& results, bool colored) {
+std::string as_lines(std::span<const Entry* const> entries, const Results& results, bool colored) {
   const Columns::Column number{true};
   const Columns::Column alarm{true, Color::red};
   Columns columns(
@@ -117,7 +117,7 @@ std::string render_statistics(const Checkpoint& checkpoint, Rendering rendering,
   const Results results = statistics(tensors, job);
   return rendering == Rendering::json
              ? as_json(entries, results)
-             : as_text(entries, results, rendering == Rendering::colored_text);
+             : as_lines(entries, results, rendering == Rendering::colored_text);
 }
 
 }  // namespace tensorgraft

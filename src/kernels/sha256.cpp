@@ -5,8 +5,6 @@
 #define OPENSSL_API_COMPAT 0x10101000L
 #include <openssl/sha.h>
 
-#include <array>
-
 #include "base/format.h"
 
 namespace tensorgraft {
@@ -19,11 +17,15 @@ Sha256::~Sha256() = default;
 
 void Sha256::add(Bytes bytes) { SHA256_Update(state_.get(), bytes.data(), bytes.size()); }
 
-std::string Sha256::hex() {
+std::array<unsigned char, 32> Sha256::bytes() {
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
   SHA256_Final(digest.data(), state_.get());
+  return digest;
+}
+
+std::string Sha256::hex() {
   std::string text;
-  for (const unsigned char byte : digest) text += formatted("{:02x}", byte);
+  for (const unsigned char byte : bytes()) text += formatted("{:02x}", byte);
   return text;
 }
 

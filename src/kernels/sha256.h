@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <string>
 
@@ -13,7 +14,8 @@ class Sha256 {
   ~Sha256();
 
   void add(Bytes bytes);
-  /// Returns the digest. Nothing may be added afterwards.
+  /// Both return the digest. Nothing may be added afterwards.
+  std::array<unsigned char, 32> bytes();
   std::string hex();
 
  private:

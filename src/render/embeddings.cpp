@@ -5,14 +5,11 @@
 
 #include "audit/rendering.h"
 #include "base/box.h"
-#include "base/bytes.h"
 #include "base/columns.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "embeddings/manifest.h"
-#include "kernels/numbers.h"
-#include "render/show/words.h"
+#include "embeddings/source_table.h"
 
 namespace tensorgraft::embeddings {
 namespace {
@@ -65,73 +62,123 @@ std::string date_of(std::chrono::sys_seconds time) {
 
 std::string time_left_of(const Version& version) {
   if (!version.time_left) return "";
-  const std::int64_t seconds = version.time_left->count();
-  return formatted("expires in {}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
+  return "expires in " + human_duration(*version.time_left);
 }
 
-/// As text, a float has the fewest digits that identify it as a float32 or float64. JSON is exact.
-std::vector<std::string> numbers_of(Bytes row, DType dtype, Rendering rendering) {
-  if (rendering == Rendering::json || info(dtype).kind != DTypeKind::floating) {
-    return show::json_words(dtype, row);
+std::string remark_on(const TableInfo& table, std::vector<std::string> words) {
+  if (!table.strategy)
+    words.insert(words.begin(), table.has_string_keys ? "string keys" : "key-value");
+  if (table.has_vocabulary) words.emplace_back("vocabulary");
+  return joined(words, ", ");
+}
+
+/// " and 4 dense tensors", or nothing.
+std::string and_dense(std::size_t count) {
+  return count == 0 ? "" : " and " + counted(count, "dense tensor");
+}
+
+void write_dense(JsonWriter& json, std::span<const DenseInfo> tensors) {
+  json.key("dense").begin_array();
+  for (const auto& [name, dtype, shape] : tensors) {
+    json.begin_object().key("name").string(name).key("dtype").string(name_of(dtype));
+    json.key("shape").integers(shape).end();
   }
-  std::vector<double> values(row.size() / info(dtype).cell_bytes);
-  widen(dtype, row, values.data());
-  std::vector<std::string> numbers;
-  for (const double value : values) {
-    numbers.push_back(dtype == DType::float64 ? formatted("{}", value)
-                                              : formatted("{}", static_cast<float>(value)));
+  json.end();
+}
+
+void write_name(JsonWriter& json, std::string_view key, const std::string& name) {
+  name.empty() ? json.key(key).null() : json.key(key).string(name);
+}
+
+void write_version(JsonWriter& json, const Version& version) {
+  json.key("version").string(version.name);
+  json.key("state").string(name_of(version.state)).key("live").boolean(version.live);
+  json.key("rejected").boolean(version.rejected).key("staged").boolean(version.staged);
+  json.key("created").integer(version.created.time_since_epoch().count()).key("seconds_left");
+  version.time_left ? json.integer(version.time_left->count()) : json.null();
+  write_name(json, "base", version.base);
+  write_members(json, version.provenance);
+  write_tables(json.key("layout").string(name_of(version.layout)), version.tables);
+  write_dense(json, version.dense);
+}
+
+std::string origin_of(const Provenance& provenance) {
+  std::vector<std::string> words;
+  if (!provenance.source.empty()) words.push_back("from " + provenance.source);
+  if (provenance.step) words.push_back(formatted("step {}", *provenance.step));
+  for (const auto& [name, value] : provenance.metadata)
+    words.push_back(formatted("{}={}", name, value));
+  return printable(joined(words, ", "));
+}
+
+std::string summary_of(const ExportResult& result) {
+  const std::string where = printable(result.destination);
+  if (result.outcome == ExportOutcome::repeated)
+    return formatted("Nothing to do: version {} at {} has this source", result.version, where);
+  std::string summary = formatted(
+      "{} {}{} to {}", result.outcome == ExportOutcome::planned ? "Would export" : "Exported",
+      totals_of(result.tables), and_dense(result.dense.size()), where);
+  std::uint64_t rows = 0;
+  for (const TableInfo& table : result.tables) rows += table.rows;
+  if (!result.base.empty()) {
+    summary += formatted(" (a delta of {} against version {})", counted(result.rows_written, "row"),
+                         result.base);
+  } else if (rows > result.rows_written) {
+    summary += formatted(" ({} there already)", counted(rows - result.rows_written, "row"));
   }
-  return numbers;
+  if (result.version.empty() || result.outcome == ExportOutcome::planned) return summary;
+  return formatted("{}; version {} is {}", summary, result.version,
+                   result.outcome == ExportOutcome::staged ? "staged" : "live");
 }
 
 }  // namespace
 
-std::string render_tables(std::span<const Table> tables, Rendering rendering) {
+std::string render_source(const ExportSource& source, Rendering rendering) {
   if (rendering == Rendering::json) {
     JsonWriter json;
     json.begin_object().key("tables").begin_array();
-    for (std::size_t id = 0; id < tables.size(); ++id) {
-      write_members(json.begin_object(), info_of(tables[id]), id);
-      json.key("parts").integer(tables[id].parts).end();
+    for (std::size_t id = 0; id < source.tables.size(); ++id) {
+      write_members(json.begin_object(), info_of(source.tables[id]), id);
+      json.key("parts").integer(source.tables[id].parts).end();
     }
-    return json.end().end().finish();
+    std::vector<DenseInfo> dense;
+    for (const auto& [name, tensor] : source.dense)
+      dense.push_back({name, tensor.dtype(), tensor.shape()});
+    write_dense(json.end(), dense);
+    return json.end().finish();
   }
   std::vector<TableInfo> infos;
   std::vector<std::string> remarks;
-  for (const Table& table : tables) {
-    infos.push_back(info_of(table));
+  for (const Table& table : source.tables) {
     std::vector<std::string> words;
-    if (table.ids) words.emplace_back("key-value");
     if (table.parts > 1) words.push_back(counted(table.parts, "part"));
     if (table.strategy == Strategy::mod) words.emplace_back("ids by mod");
-    remarks.push_back(joined(words, ", "));
+    remarks.push_back(remark_on(infos.emplace_back(info_of(table)), words));
   }
-  return listing(infos, remarks, totals_of(infos), rendering);
+  return listing(infos, remarks, totals_of(infos) + and_dense(source.dense.size()), rendering);
 }
 
 std::string render_export(const ExportResult& result, Rendering rendering) {
   if (rendering == Rendering::json) {
     JsonWriter json;
     write_audit(json.begin_object(), {result.checks});
-    json.key("destination").string(result.destination).key("version");
-    result.version.empty() ? json.null() : json.string(result.version);
+    json.key("destination")
+        .string(result.destination)
+        .key("outcome")
+        .string(name_of(result.outcome));
+    write_name(json, "version", result.version);
+    write_name(json, "base", result.base);
     write_tables(json.key("rows_written").integer(result.rows_written), result.tables);
+    write_dense(json, result.dense);
     return json.end().finish();
   }
   std::vector<std::string> remarks;
-  std::uint64_t rows = 0;
   for (const TableInfo& table : result.tables) {
-    remarks.push_back(table.strategy ? formatted("ids by {}", name_of(*table.strategy))
-                                     : "key-value");
-    rows += table.rows;
+    std::vector<std::string> words;
+    if (table.strategy) words.push_back(formatted("ids by {}", name_of(*table.strategy)));
+    remarks.push_back(remark_on(table, words));
   }
-  std::string summary =
-      formatted("Exported {} to {}", totals_of(result.tables), printable(result.destination));
-  if (rows > result.rows_written) {
-    summary += formatted(" ({} there already)", counted(rows - result.rows_written, "row"));
-  }
-  if (!result.version.empty()) summary += formatted("; version {} is live", result.version);
-  return listing(result.tables, remarks, summary, rendering);
+  return listing(result.tables, remarks, summary_of(result), rendering);
 }
 
 std::string render_versions(std::span<const Version> versions, Rendering rendering) {
@@ -139,29 +186,56 @@ std::string render_versions(std::span<const Version> versions, Rendering renderi
     JsonWriter json;
     json.begin_object().key("versions").begin_array();
     for (const Version& version : versions) {
-      json.begin_object().key("version").string(version.name);
-      json.key("state").string(name_of(version.state)).key("live").boolean(version.live);
-      json.key("rejected").boolean(version.rejected);
-      json.key("created").integer(version.created.time_since_epoch().count()).key("seconds_left");
-      version.time_left ? json.integer(version.time_left->count()) : json.null();
-      write_tables(json.key("layout").string(name_of(version.layout)), version.tables);
+      write_version(json.begin_object(), version);
       json.end();
     }
     return json.end().end().finish();
   }
   if (versions.empty()) return "No versions\n";
-  Columns columns(
-      {{}, {false, Color::green}, {}, {false, Color::dim}, {}, {}, {false, Color::yellow}});
+  Columns columns({{},
+                   {false, Color::green},
+                   {},
+                   {false, Color::dim},
+                   {},
+                   {},
+                   {false, Color::yellow},
+                   {false, Color::dim}});
   for (const Version& version : versions) {
-    columns.add({version.name, version.live ? "live" : "",
+    const std::string_view role = version.staged ? "staged" : "";
+    columns.add({version.name, std::string(version.live ? "live" : role),
                  formatted("{}{}", name_of(version.state), version.rejected ? ", rejected" : ""),
-                 date_of(version.created), std::string(name_of(version.layout)),
-                 totals_of(version.tables), time_left_of(version)});
+                 date_of(version.created),
+                 version.base.empty() ? std::string(name_of(version.layout)) : "delta",
+                 totals_of(version.tables) + and_dense(version.dense.size()), time_left_of(version),
+                 origin_of(version.provenance)});
   }
   return columns.render(is_colored(rendering));
 }
 
-std::string render_rollback(const std::string& version, Rendering rendering) {
+std::string render_status(const Status& status, Rendering rendering) {
+  const bool ok = status.problems.empty();
+  if (rendering == Rendering::json) {
+    JsonWriter json;
+    json.begin_object().key("ok").boolean(ok).key("problems").strings(status.problems);
+    if (status.live) {
+      write_version(json.key("age").integer(status.age.count()), *status.live);
+    } else {
+      json.key("age").null().key("version").null();
+    }
+    return json.end().finish();
+  }
+  std::string text = status.live ? render_versions({&*status.live, 1}, rendering) : "";
+  for (const std::string& problem : status.problems)
+    text += painted("Problem: " + problem, Color::red, is_colored(rendering)) + "\n";
+  if (!ok || !status.live) return text;
+  return text +
+         painted(formatted("Version {} is live and whole, and was exported {} ago",
+                           status.live->name, human_duration(status.age)),
+                 Color::green, is_colored(rendering)) +
+         "\n";
+}
+
+std::string render_switch(const std::string& version, Rendering rendering) {
   if (rendering != Rendering::json) return formatted("Version {} is live\n", version);
   return JsonWriter().begin_object().key("version").string(version).end().finish();
 }
@@ -197,30 +271,6 @@ std::string render_verification(const Verification& result, Rendering rendering)
       formatted("Version {} {} the checkpoint ({} compared)", result.version,
                 ok ? "equals" : "differs from", counted(result.rows_compared, "row"));
   return text + painted(summary, ok ? Color::green : Color::red, is_colored(rendering)) + "\n";
-}
-
-std::string render_rows(const std::string& version, const TableInfo& table,
-                        std::span<const std::int64_t> ids, std::span<const std::byte> rows,
-                        const std::vector<bool>& found, Rendering rendering) {
-  const auto values_of = [&](std::size_t row) {
-    const Bytes cells = rows.subspan(row * row_bytes(table), row_bytes(table));
-    return formatted("[{}]", joined(numbers_of(cells, table.dtype, rendering), ", "));
-  };
-  if (rendering != Rendering::json) {
-    Columns columns({{true, Color::bold}, {}});
-    for (std::size_t i = 0; i < ids.size(); ++i) {
-      columns.add({std::to_string(ids[i]), found[i] ? values_of(i) : "unknown id"});
-    }
-    return columns.render(is_colored(rendering));
-  }
-  JsonWriter json;
-  json.begin_object().key("version").string(version).key("table").string(table.name);
-  json.key("dtype").string(name_of(table.dtype)).key("rows").begin_array();
-  for (std::size_t i = 0; i < ids.size(); ++i) {
-    json.begin_object().key("id").literal(std::to_string(ids[i])).key("values");
-    (found[i] ? json.literal(values_of(i)) : json.null()).end();
-  }
-  return json.end().end().finish();
 }
 
 }  // namespace tensorgraft::embeddings

@@ -16,23 +16,45 @@ constexpr milliseconds manifest_lead(100);
 /// A failed export has often waited out the whole time-out already.
 constexpr milliseconds abandon_timeout(1000);
 
+/// How long a claim holds that is taken before its version is registered.
+constexpr std::string_view first_claim_seconds = "60";
+
 /// How `begun` differs from `wanted`. Empty when both exports write the same keys and values.
-std::string difference(const Manifest& begun, const Manifest& wanted) {
+std::string difference(const Manifest& begun, const Manifest& wanted, bool is_delta) {
   if (begun.layout != wanted.layout) return formatted("with --layout {}", name_of(begun.layout));
   if (begun.ttl != wanted.ttl) {
     return begun.ttl ? formatted("with --ttl {}", begun.ttl->count()) : "without --ttl";
   }
+  if (begun.keeps_rows != wanted.keeps_rows || (!begun.base.empty() && !is_delta))
+    return is_delta ? "without --delta" : "with --delta";
   if (!std::ranges::equal(begun.tables, wanted.tables, {}, &TableInfo::name, &TableInfo::name)) {
     return "from another source: it has other tables";
   }
-  const auto content = [](const StoredTable& table) {
-    return std::tie(table.dtype, table.rows, table.dim, table.strategy, table.rows_per_key,
-                    table.crc32c);
+  const auto is_alike = [](const StoredTable& old, const StoredTable& now) {
+    const auto content = [](const StoredTable& table) {
+      return std::tie(table.role, table.dtype, table.rows, table.dim, table.strategy, table.shape,
+                      table.rows_per_key, table.crc32c);
+    };
+    return content(old) == content(now) && (!old.digest || old.digest == now.digest);
   };
-  const auto other = std::ranges::mismatch(begun.tables, wanted.tables, {}, content, content).in1;
+  const auto other = std::ranges::mismatch(begun.tables, wanted.tables, is_alike).in1;
   if (other == begun.tables.end()) return "";
-  return formatted("from another source, cast or partition strategy: table {} differs",
-                   in_quotes(other->name));
+  return formatted("from another source, cast or partition strategy: {} differs", other->title());
+}
+
+bool is_in_use(VersionStore& store, const std::string& version) {
+  return store.client().call({"HEXISTS", store.registry_key(), version}).integer() > 0 ||
+         store.exists(store.manifest_key(version)) || store.live() == version;
+}
+
+bool try_to_register(VersionStore& store, const Manifest& manifest) {
+  const std::string& version = manifest.version;
+  if (is_in_use(store, version)) return false;
+  // A prune takes a registered version without a claim for one that has expired.
+  for (const std::string& key : {store.running_key(version), store.claim_key(version)})
+    store.client().call({"SET", key, "", "NX", "EX", first_claim_seconds});
+  const std::string summary = manifest.serialize_summary();
+  return store.client().call({"HSETNX", store.registry_key(), version, summary}).integer() == 1;
 }
 
 Error taken(VersionStore& store, const std::string& version) {
@@ -41,7 +63,8 @@ Error taken(VersionStore& store, const std::string& version) {
              "version {} {}", in_quotes(version),
              state == VersionState::complete ? "is published already, and is never written again"
              : state == VersionState::expired
-                 ? "has expired, and keeps its name until it is pruned"
+                 ? "is gone, but keeps its name until it is pruned, and so is each delta that "
+                   "shares its rows"
                  : "is claimed by an unfinished export. If that has ended, go on with --resume")
       .with_hint("Choose another --version")
       .in_file(store.client().name());
@@ -49,13 +72,13 @@ Error taken(VersionStore& store, const std::string& version) {
 
 }  // namespace
 
-std::optional<Manifest> find_resumable(VersionStore& store, const Manifest& wanted) {
+std::optional<Manifest> find_resumable(VersionStore& store, const Manifest& wanted, bool is_delta) {
   const std::vector<Manifest> all = store.registered();
   const auto begun = wanted.version.empty() && !all.empty()
                          ? all.end() - 1
                          : std::ranges::find(all, wanted.version, &Manifest::version);
   if (begun == all.end() || !store.exists(store.claim_key(begun->version))) return std::nullopt;
-  if (const std::string how = difference(*begun, wanted); !how.empty()) {
+  if (const std::string how = difference(*begun, wanted, is_delta); !how.empty()) {
     throw invalid_argument("cannot resume version {}, which was begun {}",
                            in_quotes(begun->version), how)
         .in_file(store.client().name());
@@ -64,10 +87,7 @@ std::optional<Manifest> find_resumable(VersionStore& store, const Manifest& want
 }
 
 void require_unused(VersionStore& store, const std::string& version) {
-  if (!store.client().call({"HGET", store.registry_key(), version}).is_nil() ||
-      store.exists(store.manifest_key(version)) || store.live() == version) {
-    throw taken(store, version);
-  }
+  if (is_in_use(store, version)) throw taken(store, version);
 }
 
 void begin_version(VersionStore& store, Manifest& manifest) {
@@ -78,18 +98,12 @@ void begin_version(VersionStore& store, Manifest& manifest) {
 }
 
 void register_version(VersionStore& store, Manifest& manifest) {
-  manifest.created = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
+  manifest.created = time_now();
   const bool named = !manifest.version.empty();
   for (std::int64_t time = manifest.created.time_since_epoch().count();; ++time) {
     if (!named) manifest.version = std::to_string(time);
-    const std::string& version = manifest.version;
-    if (!store.exists(store.manifest_key(version)) &&
-        store.client()
-                .call({"HSETNX", store.registry_key(), version, manifest.serialize()})
-                .integer() == 1) {
-      return;
-    }
-    if (named) throw taken(store, version);
+    if (try_to_register(store, manifest)) return;
+    if (named) throw taken(store, manifest.version);
   }
 }
 
@@ -116,7 +130,11 @@ Claim::Claim(VersionStore& store, const Manifest& manifest, bool resumed) : Clai
     *expiry_ += resumed ? store.time_left(key_).value_or(milliseconds(0)) : *manifest.ttl;
   }
   store.set(store.running_key(manifest.version), "", time_left());
-  store.set(key_, token_, time_left());
+  // A claim that a prune has deleted meanwhile must not come back.
+  const std::optional<milliseconds> left = time_left();
+  left ? store.client().call({"SET", key_, token_, "XX", "PX", std::to_string(left->count())})
+       : store.client().call({"SET", key_, token_, "XX"});
+  require_held(store.client());
 }
 
 std::optional<milliseconds> Claim::time_left() const {
@@ -128,6 +146,12 @@ std::optional<milliseconds> Claim::time_left() const {
   return left;
 }
 
+std::optional<std::chrono::seconds> Claim::life_of_rows() const {
+  const std::optional<milliseconds> left = time_left();
+  if (!left || manifest_.keeps_rows) return std::nullopt;
+  return std::chrono::ceil<std::chrono::seconds>(*left);
+}
+
 void Claim::require_held(redis::Client& client) const {
   const redis::Reply holder = client.call({"GET", key_});
   if (!holder.is_nil() && holder.text() == token_) return;
@@ -137,7 +161,7 @@ void Claim::require_held(redis::Client& client) const {
   // Register the version again, so that rows written after a prune or a restart can be pruned.
   const std::string registry = store_.registry_key();
   client.ask(client.owner_of(registry),
-             {"HSETNX", registry, manifest_.version, manifest_.serialize()});
+             {"HSETNX", registry, manifest_.version, manifest_.serialize_summary()});
   time_left();
   throw data_loss(
       "the export's claim is gone: the server restarted or dropped it, or the version was pruned")
@@ -152,20 +176,30 @@ void Claim::complete() {
 }
 
 void Claim::publish(const std::function<void(const History&)>& approve) {
-  redis::Client& client = store_.client();
-  const std::string manifest_key = store_.manifest_key(manifest_.version);
-  const auto require_whole = [&] {
-    // A prune deletes the claim first. If it is gone, the prune may have missed the new manifest.
-    if (!store_.exists(key_)) {
-      client.call({"DEL", manifest_key});
-      require_held(client);
-    }
-    store_.published_text(manifest_.version);
-  };
-  require_held(client);
-  History::make_live(store_, {manifest_, false, require_whole, approve});
-  client.call({"DEL", key_});
-  client.call({"DEL", store_.running_key(manifest_.version)});
+  require_held(store_.client());
+  History::make_live(store_, {manifest_, false, [&] { require_complete(); }, approve});
+  release();
+}
+
+void Claim::stage() {
+  require_held(store_.client());
+  store_.set(store_.staged_key(manifest_.version), "", time_left());
+  require_complete();
+  release();
+}
+
+void Claim::require_complete() {
+  // A prune deletes the claim first. If it is gone, the prune may have missed the new manifest.
+  if (!store_.exists(key_)) {
+    store_.client().call({"DEL", store_.manifest_key(manifest_.version)});
+    require_held(store_.client());
+  }
+  store_.published_text(manifest_.version);
+}
+
+void Claim::release() {
+  store_.client().call({"DEL", key_});
+  store_.client().call({"DEL", store_.running_key(manifest_.version)});
 }
 
 void Claim::abandon() const {

@@ -12,7 +12,7 @@ namespace tensorgraft::embeddings {
 
 /// The manifest of the unfinished version that `--resume` continues, or empty if there is none.
 /// Throws if that version was begun with other tables or settings than `wanted`.
-std::optional<Manifest> find_resumable(VersionStore& store, const Manifest& wanted);
+std::optional<Manifest> find_resumable(VersionStore& store, const Manifest& wanted, bool is_delta);
 
 /// Throws already_exists, saying what to do, when the name is taken.
 void require_unused(VersionStore& store, const std::string& version);
@@ -34,18 +34,25 @@ class Claim {
 
   /// The time until the version expires, or empty without a TTL. Throws when it has expired.
   std::optional<std::chrono::milliseconds> time_left() const;
+  /// The same for the keys of its rows, which may have no end.
+  std::optional<std::chrono::seconds> life_of_rows() const;
   /// Throws when the claim is lost. Any thread may call it, with its own client.
   void require_held(redis::Client& client) const;
   /// Writes the manifest, which makes the version complete.
   void complete();
   /// Makes the complete version live, if `approve` does not throw, and gives up the claim.
   void publish(const std::function<void(const History&)>& approve);
+  /// Marks the complete version as staged, and gives up the claim.
+  void stage();
   /// After a failure, leaves the version unfinished, for `--resume` to go on with or for a prune to
   /// remove. Does nothing when the server does not answer at once.
   void abandon() const;
 
  private:
   Claim(VersionStore& store, const Manifest& manifest);
+
+  void require_complete();
+  void release();
 
   VersionStore& store_;
   const Manifest& manifest_;

@@ -14,11 +14,6 @@ namespace {
 /// So many switches stay in the hash, so that a slow process finds its number taken.
 constexpr std::uint64_t kept_switches = 8;
 
-/// Tells apart the versions that have had one name.
-std::string identity_of(const Manifest& manifest) {
-  return formatted("{}:{}:{}", manifest.version, manifest.sequence, manifest.started);
-}
-
 struct SwitchRecord {
   /// 0 when there has been no switch.
   std::uint64_t number = 0;
@@ -67,7 +62,7 @@ History::History(VersionStore& store) {
   const std::vector<Manifest> registered = store.registered();
   number_ = last.number;
   std::map<std::string, const Manifest*> by_identity;
-  for (const Manifest& manifest : registered) by_identity[identity_of(manifest)] = &manifest;
+  for (const Manifest& manifest : registered) by_identity[manifest.identity()] = &manifest;
   for (const std::string& identity : last.identities) {
     if (const auto found = by_identity.find(identity); found != by_identity.end())
       versions_.push_back(*found->second);
@@ -105,9 +100,9 @@ bool History::record(VersionStore& store, const Switch& change) const {
   for (const Manifest& one : std::span(versions_.begin(), own)) {
     const bool is_rejected =
         change.is_rollback && own == versions_.end() && change.to.began_before(one);
-    if (!is_rejected) identities.push_back(identity_of(one));
+    if (!is_rejected) identities.push_back(one.identity());
   }
-  identities.push_back(identity_of(change.to));
+  identities.push_back(change.to.identity());
   const std::string text = JsonWriter(0).strings(identities).finish();
   const std::string number = std::to_string(number_ + 1);
   return store.client().call({"HSETNX", store.history_key(), number, text}).integer() == 1;
@@ -122,6 +117,11 @@ void History::make_live(VersionStore& store, const Switch& change) {
     change.approve(history);
     if (history.record(store, change)) number = history.number_ + 1;
   }
+  if (previous && previous != change.to.version) {
+    store.set(store.replaced_key(*previous), std::to_string(time_now().time_since_epoch().count()));
+    // Its own switch may have been cut short before the mark went.
+    store.client().call({"DEL", store.staged_key(*previous)});
+  }
   store.set(store.pointer_key(), change.to.version);
   try {
     change.require_whole();
@@ -129,6 +129,7 @@ void History::make_live(VersionStore& store, const Switch& change) {
     if (store.live() == change.to.version) restore_pointer(store, previous);
     throw;
   }
+  store.client().call({"DEL", store.staged_key(change.to.version)});
   repeat_later_switches(store, number);
   if (number > kept_switches)
     store.client().call({"HDEL", store.history_key(), std::to_string(number - kept_switches)});

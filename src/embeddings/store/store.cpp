@@ -48,16 +48,8 @@ VersionStore::VersionStore(const std::string& url, const RedisOptions& options,
                            std::function<void()> on_wait)
     : prefix_(options.prefix), client_(connect(url, options, std::move(on_wait))) {}
 
-std::string VersionStore::claim_key(std::string_view version) const {
-  return formatted("{}:{}:claim", prefix_, version);
-}
-
-std::string VersionStore::running_key(std::string_view version) const {
-  return formatted("{}:{}:running", prefix_, version);
-}
-
-std::string VersionStore::manifest_key(std::string_view version) const {
-  return formatted("{}:{}:manifest", prefix_, version);
+std::string VersionStore::key_of(std::string_view version, std::string_view record) const {
+  return formatted("{}:{}:{}", prefix_, version, record);
 }
 
 std::optional<std::string> VersionStore::get(std::string_view key) {
@@ -127,6 +119,7 @@ Manifest VersionStore::parse(std::string_view text) const {
   return within_file(client_.name(), [&] {
     Manifest manifest = Manifest::parse(text);
     check_version_name(manifest.version);
+    std::ranges::for_each(manifest.depends_on, check_version_name);
     return manifest;
   });
 }

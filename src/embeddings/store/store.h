@@ -14,12 +14,18 @@ namespace tensorgraft::embeddings {
 /// Throws invalid_argument unless `version` can be part of a key.
 void check_version_name(std::string_view version);
 
+inline std::chrono::sys_seconds time_now() {
+  return std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
+}
+
 /// One prefix on one deployment, and the few keys that say what its versions are:
 ///
-///     PREFIX:versions          a hash of each version's manifest, from claim to removal
+///     PREFIX:versions          a hash of each version's summary, from claim to removal
 ///     PREFIX:VERSION:claim     held by the export that may write the version
 ///     PREFIX:VERSION:running   there until that export ends, unless it is killed
 ///     PREFIX:VERSION:manifest  there while the version is whole
+///     PREFIX:VERSION:staged    there while the version waits to be promoted
+///     PREFIX:VERSION:replaced  the Unix time at which another version last went live in its place
 ///     PREFIX:current           the live version
 ///     PREFIX:history           the versions that were live before; see history.h
 ///
@@ -38,9 +44,11 @@ class VersionStore {
   std::string registry_key() const { return prefix_ + ":versions"; }
   std::string pointer_key() const { return prefix_ + ":current"; }
   std::string history_key() const { return prefix_ + ":history"; }
-  std::string claim_key(std::string_view version) const;
-  std::string running_key(std::string_view version) const;
-  std::string manifest_key(std::string_view version) const;
+  std::string claim_key(std::string_view version) const { return key_of(version, "claim"); }
+  std::string running_key(std::string_view version) const { return key_of(version, "running"); }
+  std::string manifest_key(std::string_view version) const { return key_of(version, "manifest"); }
+  std::string staged_key(std::string_view version) const { return key_of(version, "staged"); }
+  std::string replaced_key(std::string_view version) const { return key_of(version, "replaced"); }
 
   std::optional<std::string> get(std::string_view key);
   bool exists(std::string_view key) { return client_.call({"EXISTS", key}).integer() > 0; }
@@ -51,15 +59,16 @@ class VersionStore {
 
   std::optional<std::string> live() { return get(pointer_key()); }
   VersionState state_of(std::string_view version);
-  /// Every version that was claimed and is not removed, oldest first.
+  /// Every version that was claimed and is not removed, oldest first, and without its layers.
   std::vector<Manifest> registered();
   /// The manifest of a complete version, or of the live one for "". Throws not_found, saying why.
-  Manifest published(const std::string& version) { return parse(published_text(version)); }
   std::string published_text(const std::string& version);
   Manifest parse(std::string_view text) const;
   Error no_such_version(const std::string& version);
 
  private:
+  std::string key_of(std::string_view version, std::string_view record) const;
+
   std::string prefix_;
   redis::Client client_;
 };

@@ -1,0 +1,291 @@
+#include "embeddings/publish/publish.h"
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "embeddings/delta/base.h"
+#include "embeddings/publish/cluster_work.h"
+#include "embeddings/publish/repeat.h"
+#include "embeddings/read/comparison.h"
+#include "embeddings/versions/census.h"
+#include "embeddings/versions/removal.h"
+#include "embeddings/versions/succession.h"
+#include "embeddings/versions/switches.h"
+
+namespace tensorgraft::embeddings {
+namespace {
+
+class Publication {
+ public:
+  Publication(std::span<const SourceTable> tables, const Provenance& provenance,
+              VersionStore& store, const ExportOptions& options, const Cluster* cluster)
+      : tables_(tables),
+        store_(store),
+        options_(options),
+        cluster_(options.delta ? nullptr : cluster),
+        manifest_(lay_out_all(tables, options.layout)),
+        spool_(options.job.max_memory / 4),
+        work_(cluster_ != nullptr
+                  ? cluster_row_work(*cluster_, manifest_, options.job)
+                  : std::make_unique<LocalRowWork>(tables, manifest_, changes_, store, options)) {
+    manifest_.version = options.version;
+    manifest_.ttl = options.ttl;
+    manifest_.keeps_rows = options.delta && options.ttl;
+    manifest_.provenance = provenance;
+    if (cluster != cluster_) notes_.emplace_back("a delta is made by this process, not by workers");
+  }
+
+  ExportResult run() {
+    const std::string& name = options_.version;
+    const bool is_resumable = options_.resume && store_.exists(store_.claim_key(name));
+    const bool may_repeat = !name.empty() && store_.exists(store_.manifest_key(name));
+    if (!name.empty() && !is_resumable && !may_repeat) require_unused(store_, name);
+    // Before the source is read, which may take long. Only after that is it known what is resumed.
+    begin_version(store_, manifest_);
+    if (!options_.resume && !may_repeat) audit(History(store_), Health(store_.client()));
+    RowDigests digests(manifest_, spool_);
+    manifest_.tables = describe(tables_, options_, cluster_, digests.taker()).tables;
+
+    if (const std::optional<Version> earlier = whole_repeated_version()) return repeat(*earlier);
+    if (!name.empty() && !is_resumable) require_unused(store_, name);
+    const bool is_resumed = options_.resume && resume();
+    const Health health(store_.client());
+    audit(History(store_), health);
+    manifest_.servers = health.fingerprint();
+    if (cluster_ == nullptr) plan_changes(digests, is_resumed);
+    health.require_room(store_, manifest_, is_resumed ? share_of(work_->count_unwritten()) : 1);
+    std::ranges::copy(health.notes(), std::back_inserter(notes_));
+    if (options_.dry_run) return result(ExportOutcome::planned, manifest_.own_rows());
+
+    if (!is_resumed) register_version(store_, manifest_);
+    const std::uint64_t rows = write(health, is_resumed);
+    if (manifest_.keeps_rows) clean_up();
+    return result(options_.stage ? ExportOutcome::staged : ExportOutcome::exported, rows);
+  }
+
+ private:
+  ExportResult result(ExportOutcome outcome, std::uint64_t rows_written) const {
+    ExportResult result = result_of(manifest_, store_.client().name());
+    result.outcome = outcome;
+    result.rows_written = rows_written;
+    result.notes = notes_;
+    return result;
+  }
+
+  /// The live version and the server's settings can change, so this runs again before the switch.
+  void audit(const History& history, const Health& health) const {
+    Auditor auditor(options_.accept);
+    std::vector<std::string> overrule{"--resume", accept_flag("run")};
+    if (!manifest_.version.empty())
+      overrule.push_back("--version " + shell_word(manifest_.version));
+    if (!options_.stage) check_succession(manifest_, history, overrule, auditor);
+    check_strategies(tables_, history, auditor);
+    health.check_eviction(manifest_, auditor);
+    auditor.require_closed();
+  }
+
+  /// Exporting a source again is also how a damaged version is replaced.
+  std::optional<Version> whole_repeated_version() {
+    if (options_.force && options_.version.empty()) return std::nullopt;
+    std::optional<Version> earlier = find_repeated(store_, manifest_);
+    if (!earlier) return std::nullopt;
+    const VersionReader reader(store_, earlier->name);
+    std::optional<std::string> loss = find_loss(store_, reader);
+    if (!loss && options_.verify) {
+      Comparison comparison(reader);
+      comparison.add_all(tables_, store_.client(), options_.job);
+      loss = comparison.first_problem();
+    }
+    if (!loss) return earlier;
+    if (!options_.version.empty()) {
+      throw data_loss("{}", *loss)
+          .with_hint("Choose another --version")
+          .in_file(store_.client().name());
+    }
+    // A version that was rolled back does not come back because it has lost a key.
+    if (earlier->rejected) return earlier;
+    notes_.push_back(*loss + ", so all is exported again");
+    shares_nothing_ = true;
+    return std::nullopt;
+  }
+
+  ExportResult repeat(const Version& earlier) {
+    manifest_.version = earlier.name;
+    manifest_.base = earlier.base;
+    if (earlier.staged && !options_.stage) {
+      if (options_.dry_run) return result(ExportOutcome::planned, 0);
+      promote(store_, earlier.name, options_.accept);
+      return result(ExportOutcome::exported, 0);
+    }
+    if (!earlier.live && !earlier.staged) {
+      notes_.push_back(formatted(
+          "version {} {}, and stays so. `embeddings rollback --version {}` makes it live",
+          in_quotes(earlier.name), earlier.rejected ? "was rolled back" : "is no longer live",
+          shell_word(earlier.name)));
+    }
+    return result(ExportOutcome::repeated, 0);
+  }
+
+  /// Takes over the records of the unfinished version, if there is one.
+  bool resume() {
+    std::optional<Manifest> begun = find_resumable(store_, manifest_, options_.delta);
+    if (!begun) {
+      notes_.emplace_back("there was no export to resume");
+      return false;
+    }
+    const Provenance& given = manifest_.provenance;
+    if (begun->provenance.metadata != given.metadata ||
+        (options_.step && begun->provenance.step != given.step))
+      notes_.emplace_back("the version keeps the step and the metadata that it was begun with");
+    begun->tables = std::move(manifest_.tables);
+    manifest_ = std::move(*begun);
+    return true;
+  }
+
+  void plan_changes(const RowDigests& digests, bool is_resumed) {
+    if (options_.delta && !shares_nothing_ && (!is_resumed || !manifest_.base.empty())) {
+      Base base = find_base(store_, manifest_.base, manifest_.servers);
+      base_ = std::move(base.manifest);
+      if (!base_) notes_.push_back("this is a full export, since " + base.reason_for_none);
+    }
+    const std::vector<std::string> registered = manifest_.depends_on;
+    changes_ = find_changes(tables_, digests, base_ ? &*base_ : nullptr, store_, spool_, manifest_);
+    std::ranges::copy(changes_.notes, std::back_inserter(notes_));
+    if (is_resumed && manifest_.depends_on != registered) {
+      throw invalid_argument("cannot resume version {}, since its base is no longer as it was",
+                             in_quotes(manifest_.version))
+          .with_hint("Export without --resume, under another name")
+          .in_file(store_.client().name());
+    }
+  }
+
+  double share_of(std::uint64_t bytes) const {
+    return static_cast<double>(bytes) /
+           static_cast<double>(std::max<std::uint64_t>(manifest_.bytes(), 1));
+  }
+
+  /// Returns the number of rows written.
+  std::uint64_t write(const Health& health, bool is_resumed) {
+    Claim claim(store_, manifest_, is_resumed);
+    bool may_be_live = false;
+    try {
+      if (base_ && !manifest_.depends_on.empty()) require_base(store_, *base_);
+      std::uint64_t rows = work_->write(claim, health);
+      if (is_resumed && has_stray_ids()) rows = rewrite(claim, health);
+      complete(claim, health);
+      if (options_.stage) {
+        claim.stage();
+      } else {
+        claim.publish([&](const History& history) {
+          audit(history, Health(store_.client()));
+          may_be_live = true;
+        });
+      }
+      return rows;
+    } catch (Error& error) {
+      const std::string version = in_quotes(manifest_.version);
+      if (may_be_live) {
+        error.with_hint(
+            formatted("`embeddings versions` tells whether version {} went live", version));
+        throw;
+      }
+      claim.abandon();
+      error.with_hint(
+          formatted("Version {} was not made live; --resume goes on with it, and "
+                    "`embeddings prune --version {}` removes it",
+                    version, shell_word(manifest_.version)));
+      throw;
+    }
+  }
+
+  /// If the source changed under an earlier attempt, that may have written ids which it lacks now.
+  bool has_stray_ids() {
+    const std::vector<StoredTable>& tables = manifest_.tables;
+    if (std::ranges::none_of(tables, &StoredTable::keyed)) return false;
+    std::vector<std::int64_t> counts;
+    redis::repeat_until_unbroken(store_.client(), [&] {
+      counts.assign(tables.size(), 0);
+      walk_keys(store_, {manifest_.version}, [&](const std::vector<ParsedKey>& keys) {
+        for (const ParsedKey& key : keys) {
+          if (key.kind == KeyKind::row && key.table < counts.size()) ++counts[key.table];
+        }
+      });
+    });
+    for (std::size_t id = 0; id < tables.size(); ++id) {
+      if (tables[id].keyed() && counts[id] > manifest_.own_layer(id).rows) return true;
+    }
+    return false;
+  }
+
+  /// Nothing tells a stray id from the others, so all rows go.
+  std::uint64_t rewrite(const Claim& claim, const Health& health) {
+    claim.require_held(store_.client());
+    redis::repeat_until_unbroken(store_.client(),
+                                 [&] { delete_table_keys(store_, {manifest_.version}); });
+    work_->count_unwritten();
+    return work_->write(claim, health);
+  }
+
+  /// Makes sure that the written rows are on every primary and replica, and writes the manifest.
+  void complete(Claim& claim, const Health& health) {
+    health.check(store_.client());
+    claim.require_held(store_.client());
+    work_->read_back();
+    require_nothing_lost(health);
+    if (options_.job.on_progress) options_.job.on_progress({manifest_.bytes(), manifest_.bytes()});
+    claim.complete();
+    const std::uint64_t lost_connections = store_.client().lost_connections();
+    Auditor auditor(options_.accept);
+    health.await_replicas(store_.client(), auditor);
+    auditor.require_closed();
+    if (store_.client().lost_connections() > lost_connections) require_nothing_lost(health);
+  }
+
+  /// Counting every key takes a good part of the time of writing it, so it is done only when a
+  /// server may have lost some without saying so.
+  void require_nothing_lost(const Health& health) {
+    redis::Client& client = store_.client();
+    if (health.check(client) && !client.was_disturbed() && !work_->was_disturbed()) return;
+    if (work_->count_missing() > 0) {
+      throw data_loss("the server has lost rows that it had accepted, as on a restart or eviction")
+          .in_file(client.name());
+    }
+  }
+
+  void clean_up() {
+    try {
+      remove_expired_deltas(store_);
+    } catch (const Error& error) {
+      notes_.push_back("the rows of expired versions were not all removed: " + error.cause());
+    }
+  }
+
+  std::span<const SourceTable> tables_;
+  VersionStore& store_;
+  const ExportOptions& options_;
+  const Cluster* cluster_;
+  Manifest manifest_;
+  Spool spool_;
+  Changes changes_;
+  std::unique_ptr<RowWork> work_;
+  std::optional<Manifest> base_;
+  bool shares_nothing_ = false;
+  std::vector<std::string> notes_;
+};
+
+}  // namespace
+
+ExportResult publish(std::span<const SourceTable> tables, const Provenance& provenance,
+                     const std::string& url, const ExportOptions& options, const Cluster* cluster) {
+  if (!options.version.empty()) check_version_name(options.version);
+  if (options.ttl && (options.ttl->count() < 1 || *options.ttl > std::chrono::years(100))) {
+    throw invalid_argument("the time to live must lie between a second and 100 years");
+  }
+  VersionStore store(url, options.redis, [&] {
+    if (options.job.on_progress) options.job.on_progress({0, total_bytes(tables)});
+  });
+  return Publication(tables, provenance, store, options, cluster).run();
+}
+
+}  // namespace tensorgraft::embeddings
