@@ -34,8 +34,8 @@ std::optional<Path> vocabulary_in(const Path& folder) {
   return std::nullopt;
 }
 
-Vocabulary read_tokenizer(const Path& file) {
-  Vocabulary vocabulary = std::move(read_vocabulary(file).front());
+VocabularyReading read_tokenizer(const Path& file) {
+  VocabularyReading vocabulary = std::move(read_vocabulary(file).front());
   const Path added = file.sibling(added_tokens_name);
   if (file.name() == vocabulary_names[0] || !added.is_file()) return vocabulary;
   const Json tokens = within_file(added.text(), [&] { return Json::read_file(*added.open()); });

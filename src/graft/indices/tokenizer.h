@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "graft/indices/vocabulary_file.h"
+#include "codec/vocabulary_file.h"
 #include "tensorgraft/checkpoint.h"
 
 // The tokenizer that lies beside a model's weights.
@@ -15,7 +15,7 @@ namespace tensorgraft {
 /// The file in a folder that lists its tokens, if any.
 std::optional<Path> vocabulary_in(const Path& folder);
 /// The tokens of that file, and those that were added to it.
-Vocabulary read_tokenizer(const Path& file);
+VocabularyReading read_tokenizer(const Path& file);
 /// Whether two such files, and the tokens added to them, have the same bytes.
 bool are_same_tokenizer(const Path& a, const Path& b);
 

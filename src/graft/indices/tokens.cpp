@@ -9,7 +9,7 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "checkpoint/lookup.h"
-#include "checkpoint/naming.h"
+#include "checkpoint/token_rows.h"
 #include "formats/folder_files.h"
 #include "formats/neighbours.h"
 #include "graft/globs.h"
@@ -37,30 +37,6 @@ std::optional<std::size_t> marked_axis(const Decision& decision) {
       return axis;
   }
   return std::nullopt;
-}
-
-bool lists_the_unknown_token(const Vocabulary& vocabulary) {
-  return std::ranges::any_of(vocabulary.tokens, [](const Token& token) {
-    return token.text.size() == 5 &&
-           is_among(lowercase(token.text),
-                    std::array<std::string_view, 4>{"[unk]", "<unk>", "[oov]", "<oov>"});
-  });
-}
-
-/// How many of a table's `spare` rows come before the first token. Keras puts its one row for
-/// unknown tokens first, and TensorFlow 1 puts its buckets last.
-std::optional<std::int64_t> rows_before_tokens(const Decision& decision,
-                                               const Vocabulary& vocabulary, std::int64_t spare) {
-  if (spare <= 0 || vocabulary.has_ids || marked_axis(decision) ||
-      lists_the_unknown_token(vocabulary))
-    return 0;
-  const Entry& target = *decision.target;
-  const std::string_view path = variable_path(target.name);
-  if (!facts_of(target).label.empty() || path.ends_with("/embeddings") ||
-      path.ends_with("/_embeddings"))
-    return spare == 1 ? std::optional<std::int64_t>(1) : std::nullopt;
-  const bool is_named_by_graph = path == target.name && contains(path, "/");
-  return is_named_by_graph ? std::optional<std::int64_t>(0) : std::nullopt;
 }
 
 class TokenMover {
@@ -152,28 +128,15 @@ class TokenMover {
     for (std::size_t side = 0; side < 2; ++side) {
       const std::int64_t spare = lengths[side] - readings[side]->size();
       const std::optional<std::int64_t> known =
-          stated ? stated_offset(*stated, spare, *readings[side], pair.path(side))
-                 : rows_before_tokens(decision, *readings[side], spare);
+          stated                  ? stated_offset(*stated, spare, *readings[side], pair.path(side))
+          : marked_axis(decision) ? 0
+                                  : rows_before_tokens(*decision.target, *readings[side], spare);
       offsets[side] = known.value_or(0);
       is_sure &= known.has_value();
     }
     decision.move_axis(axis, pair.map_for(lengths, offsets));
     moved_.push_back({&decision, axis, &pair});
     if (!is_sure) unsure_offsets_[pair.path(1)].push_back(&decision);
-  }
-
-  /// A file whose ids fill the table has counted those rows itself.
-  static std::int64_t stated_offset(std::string_view text, std::int64_t spare,
-                                    const Vocabulary& vocabulary, const std::string& path) {
-    const std::optional<std::uint64_t> rows = parse_unsigned(text);
-    if (!rows)
-      throw invalid_argument("--vocab-offset takes a number of rows, not {}", in_quotes(text));
-    if (std::cmp_less_equal(*rows, spare)) return static_cast<std::int64_t>(*rows);
-    if (*rows == 0 || vocabulary.has_ids || lists_the_unknown_token(vocabulary)) return 0;
-    throw invalid_argument(
-        "--vocab-offset is {}, but the table has only {} more than this vocabulary", *rows,
-        counted(std::max<std::int64_t>(spare, 0), "row"))
-        .in_file(path);
   }
 
   /// Without a config, only its size shows which table a vocabulary beside the weights is for.
@@ -263,15 +226,8 @@ class TokenMover {
     const auto stating = [&](const char* rows) {
       return flags_for("--vocab-offset", decisions, plan_, rows);
     };
-    plan_.doubts.push_back({"vocabulary",
-                            decisions,
-                            "these have more rows than their vocabulary has tokens, and the files "
-                            "do not show where the others lie",
-                            {{stating("=0"), "they all come after the last token"},
-                             {stating("=1"),
-                              "one comes before the first token, for padding or unknown ones; for "
-                              "more, give their number"}},
-                            ""});
+    plan_.doubts.push_back({"vocabulary", decisions, std::string(unplaced_tokens_message),
+                            offset_options(stating("=0"), stating("=1")), ""});
   }
 
   void doubt_tokenizers(std::span<Decision* const> marked, std::string message) {

@@ -6,20 +6,16 @@
 #include "base/errors.h"
 #include "base/hash_index.h"
 #include "base/text.h"
+#include "checkpoint/token_rows.h"
 
 namespace tensorgraft {
 namespace {
 
-bool fits_length(const Vocabulary& vocabulary, std::int64_t length) {
-  constexpr std::int64_t most_padding = 256;
-  const std::int64_t spare = length - vocabulary.size();
-  return spare >= 0 && spare <= std::max(most_padding, 2 * vocabulary.size());
-}
-
 /// How many rows are left over under the reading that leaves the fewest.
-std::optional<std::int64_t> spare_rows(std::span<const Vocabulary> readings, std::int64_t length) {
+std::optional<std::int64_t> spare_rows(std::span<const VocabularyReading> readings,
+                                       std::int64_t length) {
   std::optional<std::int64_t> fewest;
-  for (const Vocabulary& reading : readings) {
+  for (const VocabularyReading& reading : readings) {
     if (fits_length(reading, length))
       fewest = std::min(fewest.value_or(length), length - reading.size());
   }
@@ -74,8 +70,8 @@ VocabularyPair::VocabularyPair(Both<Side> sides) : sides_(std::move(sides)) {
 }
 
 std::string VocabularyPair::sizes() const {
-  const Vocabulary& from = sides_[0].readings[0];
-  const Vocabulary& to = sides_[1].readings[0];
+  const VocabularyReading& from = sides_[0].readings[0];
+  const VocabularyReading& to = sides_[1].readings[0];
   return formatted("{} -> {} tokens, blank lines included, which start with {} and {}", from.size(),
                    to.size(), in_quotes(from.tokens[0].text.substr(0, 60)),
                    in_quotes(to.tokens[0].text.substr(0, 60)));
@@ -101,25 +97,10 @@ std::optional<std::size_t> VocabularyPair::axis_in(const Shape& from, const Shap
   return best;
 }
 
-VocabularyPair::Both<const Vocabulary*> VocabularyPair::readings_for(
+VocabularyPair::Both<const VocabularyReading*> VocabularyPair::readings_for(
     Both<std::int64_t> lengths) const {
-  Both<const Vocabulary*> chosen{};
-  for (std::size_t side = 0; side < 2; ++side) {
-    for (const Vocabulary& reading : sides_[side].readings) {
-      if (!fits_length(reading, lengths[side])) continue;
-      if (chosen[side] != nullptr) {
-        throw invalid_argument(
-            "it may have {}, or {}: both fit a table of {}. Give it the header `token,row` and "
-            "those two "
-            "columns, or list the tokens alone with no header",
-            chosen[side]->reading, reading.reading, counted(lengths[side], "row"))
-            .in_file(path(side));
-      }
-      chosen[side] = &reading;
-    }
-    if (chosen[side] == nullptr) chosen[side] = &sides_[side].readings.front();
-  }
-  return chosen;
+  return {&reading_for(sides_[0].readings, lengths[0], path(0)),
+          &reading_for(sides_[1].readings, lengths[1], path(1))};
 }
 
 IndexMapPtr VocabularyPair::map_for(Both<std::int64_t> lengths, Both<std::int64_t> offsets) {

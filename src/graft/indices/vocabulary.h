@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "codec/vocabulary_file.h"
 #include "graft/indices/index_map.h"
-#include "graft/indices/vocabulary_file.h"
 
 namespace tensorgraft {
 
@@ -17,7 +17,7 @@ class VocabularyPair {
  public:
   struct Side {
     std::string path;
-    std::vector<Vocabulary> readings;
+    std::vector<VocabularyReading> readings;
   };
   /// For the old side and the new.
   template <typename T>
@@ -34,7 +34,7 @@ class VocabularyPair {
   std::optional<std::size_t> axis_in(const Shape& from, const Shape& to, bool may_resize) const;
 
   /// The readings for axes of these lengths. Throws invalid_argument when several fit.
-  Both<const Vocabulary*> readings_for(Both<std::int64_t> lengths) const;
+  Both<const VocabularyReading*> readings_for(Both<std::int64_t> lengths) const;
 
   /// Moves each token's row, where `offsets` rows come before the first id. The rows before and
   /// after the tokens are for unknown ones, and move too if there are as many on both sides. Throws

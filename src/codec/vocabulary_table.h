@@ -3,13 +3,13 @@
 #include <string_view>
 #include <vector>
 
-#include "graft/indices/vocabulary_file.h"
+#include "codec/vocabulary_file.h"
 
 namespace tensorgraft {
 
 /// The readings of a vocabulary that has columns, with their tokens in the order of the file. Empty
 /// when the text is no table. `text` has its line ends as they were saved.
-std::vector<Vocabulary> read_vocabulary_table(std::string_view text);
+std::vector<VocabularyReading> read_vocabulary_table(std::string_view text, TokenIds ids);
 
 /// Whether a word is one that people put above a column of tokens.
 bool is_token_title(std::string_view cell);

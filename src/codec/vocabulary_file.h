@@ -19,7 +19,7 @@ struct Token {
 };
 
 /// One way to read a vocabulary file.
-struct Vocabulary {
+struct VocabularyReading {
   /// At least one, in the order of their ids.
   std::vector<Token> tokens;
   /// Whether the file gives each token's row. Otherwise it gives only their order.
@@ -31,8 +31,17 @@ struct Vocabulary {
   std::int64_t size() const { return tokens.back().id + 1; }
 };
 
+/// What the ids in a vocabulary may be.
+enum class TokenIds : std::uint8_t {
+  rows,  ///< From 0 to most_token_rows.
+  keys,  ///< Any int64, as a key-value table has.
+};
+
 /// Every reading that the file's text allows, the likeliest first. Only the size of a table can
 /// tell them apart. Throws invalid_argument when there is none.
-std::vector<Vocabulary> read_vocabulary(const Path& path);
+std::vector<VocabularyReading> read_vocabulary(const Path& path, TokenIds ids = TokenIds::rows);
+
+/// Sorts the tokens by id. Throws invalid_argument when there are none, or an id is out of range.
+void put_in_order(std::vector<Token>& tokens, TokenIds ids);
 
 }  // namespace tensorgraft

@@ -1,7 +1,8 @@
-#include "graft/indices/vocabulary_table.h"
+#include "codec/vocabulary_table.h"
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cmath>
 #include <optional>
 #include <unordered_set>
@@ -164,9 +165,21 @@ bool repeats_often(const Cells& cells) {
          9 * count;
 }
 
+/// Empty unless each cell is an int64, digit by digit.
+std::vector<std::int64_t> integers_in(const Cells& cells) {
+  std::vector<std::int64_t> integers;
+  for (const std::string& cell : cells) {
+    const std::string_view text = trimmed(cell);
+    const char* last = text.data() + text.size();
+    const auto [end, error] = std::from_chars(text.data(), last, integers.emplace_back());
+    if (error != std::errc() || end != last) return {};
+  }
+  return integers;
+}
+
 /// What the numbers of one column can be.
 struct NumberColumn {
-  NumberColumn(const CellTable& table, std::size_t column) : index(column) {
+  NumberColumn(const CellTable& table, std::size_t column, TokenIds kind) : index(column) {
     std::vector<double> numbers;
     for (const std::string& cell : table.columns[column])
       numbers.push_back(number_in_cell(cell).value_or(0));
@@ -175,12 +188,17 @@ struct NumberColumn {
       return number >= 0 && number < static_cast<double>(most_token_rows) &&
              std::floor(number) == number;
     };
-    if (!std::ranges::all_of(numbers, is_row)) return;
-    for (const double number : numbers) ids.push_back(static_cast<std::int64_t>(number));
+    const bool are_rows = std::ranges::all_of(numbers, is_row);
+    if (are_rows) {
+      for (const double number : numbers) ids.push_back(static_cast<std::int64_t>(number));
+    } else if (kind == TokenIds::keys) {
+      ids = integers_in(table.columns[column]);
+    }
     std::vector<std::int64_t> sorted = ids;
     std::ranges::sort(sorted);
     if (const auto twice = std::ranges::adjacent_find(sorted); twice != sorted.end())
       repeated = *twice;
+    if (!are_rows) return;
     const std::size_t distinct = std::ranges::unique(sorted).begin() - sorted.begin();
     is_dense = sorted[distinct - 1] < 2 * std::ssize(ids) && 10 * distinct >= 9 * ids.size();
     is_whole_range = !repeated && sorted.back() + 1 == std::ssize(ids);
@@ -191,7 +209,7 @@ struct NumberColumn {
   bool can_be_ids() const { return !ids.empty() && !repeated; }
 
   std::size_t index;
-  /// Empty unless all are whole numbers that a row can have.
+  /// Empty unless all are whole numbers that an id can be.
   std::vector<std::int64_t> ids;
   std::optional<std::int64_t> repeated;
   /// As scores and counts do.
@@ -205,14 +223,14 @@ struct NumberColumn {
 /// Works out which columns may hold the tokens, and which their rows.
 class ColumnReader {
  public:
-  explicit ColumnReader(CellTable table) : table_(std::move(table)) {
+  ColumnReader(CellTable table, TokenIds ids) : table_(std::move(table)) {
     table_.find_untitled_header();
     for (const std::string& cell : table_.header) titles_.push_back(column_title(cell));
     titles_.resize(table_.columns.size());
     for (std::size_t i = 0; i < table_.columns.size(); ++i) {
       const Cells& cells = table_.columns[i];
       const std::size_t numbers = std::ranges::count_if(cells, is_number);
-      if (numbers == cells.size()) numbers_.emplace_back(table_, i);
+      if (numbers == cells.size()) numbers_.emplace_back(table_, i, ids);
       if (numbers < cells.size() &&
           (2 * numbers > cells.size() || is_among(titles_[i], row_titles)))
         holed_ = i;
@@ -221,7 +239,7 @@ class ColumnReader {
 
   /// Empty when it has neither numbers nor titles, and so is a list of tokens that hold the
   /// separator.
-  std::vector<Vocabulary> readings(bool may_have_scores) {
+  std::vector<VocabularyReading> readings(bool may_have_scores) {
     if (table_.columns.size() < 2 && table_.header.empty()) return {};
     if (holed_ && (numbers_.empty() || is_among(titles_[*holed_], row_titles))) {
       const Cells& cells = table_.columns[*holed_];
@@ -233,7 +251,7 @@ class ColumnReader {
     if (table_.lines.empty() || (numbers_.empty() && table_.header.empty())) return {};
 
     const std::vector<const NumberColumn*> stated = stated_id_columns();
-    std::vector<Vocabulary> found;
+    std::vector<VocabularyReading> found;
     bool has_sure_ids = !stated.empty();
     // A column `index` may only number the lines, beside another that has the rows.
     const bool may_have_others = std::ranges::all_of(stated, &NumberColumn::counts_lines);
@@ -313,13 +331,13 @@ class ColumnReader {
     return best;
   }
 
-  Vocabulary reading(std::size_t column, const NumberColumn* ids) const {
+  VocabularyReading reading(std::size_t column, const NumberColumn* ids) const {
     const Cells& cells = table_.columns[column];
     const auto all = [&](const auto& holds) { return std::ranges::all_of(cells, holds); };
     const bool are_padded = all([](const std::string& cell) { return cell.starts_with(' '); }) ||
                             all([](const std::string& cell) { return cell.ends_with(' '); }) ||
                             all(is_number);
-    Vocabulary vocabulary{{}, ids != nullptr, formatted("tokens in column {}", column + 1)};
+    VocabularyReading vocabulary{{}, ids != nullptr, formatted("tokens in column {}", column + 1)};
     vocabulary.reading += ids != nullptr ? formatted(" and their rows in column {}", ids->index + 1)
                                          : ", in the order of their rows";
     vocabulary.tokens.reserve(cells.size());
@@ -347,7 +365,7 @@ bool is_token_title(std::string_view cell) {
          title.ends_with("_ids") || trimmed(cell).ends_with("Id");
 }
 
-std::vector<Vocabulary> read_vocabulary_table(std::string_view text) {
+std::vector<VocabularyReading> read_vocabulary_table(std::string_view text, TokenIds ids) {
   const std::string plain = with_plain_line_ends(text);
   const TextLines lines = split(plain, '\n');
   const auto count_with = [&](std::string_view part) {
@@ -360,8 +378,8 @@ std::vector<Vocabulary> read_vocabulary_table(std::string_view text) {
     if (2 * count_with({&separator, 1}) <= filled) continue;
     const bool is_raw = separator == '\t' && (contains(text, "\n\t") || contains(text, "\r\t"));
     std::optional<CellTable> table = is_raw ? std::nullopt : quoted_table(lines, separator);
-    std::vector<Vocabulary> found =
-        ColumnReader(table ? std::move(*table) : unquoted_table(text)).readings(true);
+    std::vector<VocabularyReading> found =
+        ColumnReader(table ? std::move(*table) : unquoted_table(text), ids).readings(true);
     if (!found.empty()) return found;
   }
   for (const bool starts_with_number : {false, true}) {
@@ -369,7 +387,7 @@ std::vector<Vocabulary> read_vocabulary_table(std::string_view text) {
         count_with(" ") == filled ? spaced_table(lines, starts_with_number) : std::nullopt;
     if (!table) continue;
     const std::size_t line = table->lines[0];
-    std::vector<Vocabulary> found = ColumnReader(std::move(*table)).readings(false);
+    std::vector<VocabularyReading> found = ColumnReader(std::move(*table), ids).readings(false);
     if (!found.empty() || starts_with_number) return found;
     // Such as fairseq's, whose rows come after special tokens that it does not list.
     throw invalid_argument(

@@ -1,4 +1,4 @@
-#include "graft/indices/vocabulary_file.h"
+#include "codec/vocabulary_file.h"
 
 #include <algorithm>
 #include <optional>
@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "codec/json.h"
 #include "codec/text_file.h"
-#include "graft/indices/vocabulary_table.h"
+#include "codec/vocabulary_table.h"
 
 namespace tensorgraft {
 namespace {
@@ -67,15 +67,15 @@ bool may_start_with_header(std::span<const Token> tokens) {
           std::ranges::all_of(tokens.subspan(1), has_digit));
 }
 
-std::vector<Vocabulary> readings_of_list(std::string_view text, bool is_csv) {
+std::vector<VocabularyReading> readings_of_list(std::string_view text, bool is_csv) {
   const std::string plain = with_plain_line_ends(text);
-  std::vector<Vocabulary> readings(1);
+  std::vector<VocabularyReading> readings(1);
   std::vector<Token>& tokens = readings[0].tokens = tokens_in_list(split(plain, '\n'));
   unquote(tokens, is_csv);
   if (!may_start_with_header(tokens)) return readings;
-  Vocabulary below{{tokens.begin() + 1, tokens.end()},
-                   false,
-                   formatted("the header {}", in_quotes(tokens[0].text))};
+  VocabularyReading below{{tokens.begin() + 1, tokens.end()},
+                          false,
+                          formatted("the header {}", in_quotes(tokens[0].text))};
   for (Token& token : below.tokens) --token.id;
   if (tokens[0].text.starts_with("# ")) return {std::move(below)};
   readings[0].reading = formatted("{} as its first token", in_quotes(tokens[0].text));
@@ -107,7 +107,7 @@ std::vector<Token> tokens_in_json(const Json& json) {
 }
 
 /// An object whose keys are numbers may as well lead from each row to its token.
-std::vector<Vocabulary> readings_of_json(const Json& json) {
+std::vector<VocabularyReading> readings_of_json(const Json& json) {
   const bool is_object = json.type() == Json::Type::object;
   const auto has_numbers = [](const Json& item) {
     return parse_unsigned(item.key()) < std::optional<std::uint64_t>(most_token_rows) &&
@@ -115,7 +115,7 @@ std::vector<Vocabulary> readings_of_json(const Json& json) {
   };
   if (!is_object || json.object().empty() || !std::ranges::all_of(json.object(), has_numbers))
     return {{tokens_in_json(json), is_object}};
-  Vocabulary by_row{{}, true, "each row before its token"};
+  VocabularyReading by_row{{}, true, "each row before its token"};
   for (const Json& item : json.object()) {
     by_row.tokens.push_back(
         {static_cast<std::int64_t>(parse_unsigned(item.key()).value_or(0)),
@@ -144,19 +144,19 @@ std::optional<Json> json_in(const std::string& text, const Path& path) {
   }
 }
 
-void put_in_order(std::vector<Token>& tokens) {
+}  // namespace
+
+void put_in_order(std::vector<Token>& tokens, TokenIds ids) {
   if (!std::ranges::is_sorted(tokens)) std::ranges::sort(tokens);
   tokens.erase(std::ranges::unique(tokens).begin(), tokens.end());
   if (tokens.empty()) throw invalid_argument("the vocabulary has no tokens");
   for (const Token* token : {&tokens.front(), &tokens.back()}) {
-    if (token->id >= 0 && token->id < most_token_rows) continue;
+    if (ids == TokenIds::keys || (token->id >= 0 && token->id < most_token_rows)) continue;
     throw invalid_argument("{} has the id {}, which is no row", in_quotes(token->text), token->id);
   }
 }
 
-}  // namespace
-
-std::vector<Vocabulary> read_vocabulary(const Path& path) {
+std::vector<VocabularyReading> read_vocabulary(const Path& path, TokenIds ids) {
   return within_file(path.text(), [&] {
     if (path.is_directory()) throw invalid_argument("it is a directory. Name the vocabulary in it");
     const std::string text = read_characters(*path.open());
@@ -167,13 +167,14 @@ std::vector<Vocabulary> read_vocabulary(const Path& path) {
       throw invalid_argument(
           "it is no text, or UTF-16 without a byte-order mark. Save it as UTF-8");
 
-    std::vector<Vocabulary> readings;
+    std::vector<VocabularyReading> readings;
     if (const std::optional<Json> json = json_in(text, path)) readings = readings_of_json(*json);
-    if (readings.empty()) readings = read_vocabulary_table(text);
+    if (readings.empty()) readings = read_vocabulary_table(text, ids);
     if (readings.empty())
       readings = readings_of_list(text, lowercase(path.name()).ends_with(".csv"));
-    for (Vocabulary& reading : readings) put_in_order(reading.tokens);
-    readings.erase(std::ranges::unique(readings, {}, &Vocabulary::tokens).begin(), readings.end());
+    for (VocabularyReading& reading : readings) put_in_order(reading.tokens, ids);
+    readings.erase(std::ranges::unique(readings, {}, &VocabularyReading::tokens).begin(),
+                   readings.end());
     return readings;
   });
 }
