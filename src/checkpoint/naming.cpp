@@ -154,6 +154,11 @@ bool names_optimizer(std::string_view segment) {
   return is_optimizer_class(segment) || contains(lowercase(segment), "optimizer");
 }
 
+bool names_metrics(std::string_view segment) {
+  return segment.ends_with("metrics") || segment.ends_with("_tracker") ||
+         segment.ends_with("_metric");
+}
+
 bool names_torch_slot(std::string_view name) {
   // Names have many dots, so a search for the word is the faster.
   if (!contains(name, "tate.")) return false;

@@ -25,6 +25,8 @@ std::string_view variable_path(std::string_view name);
 bool is_optimizer_class(std::string_view segment);
 /// Whether a segment is that, or has "optimizer" in it.
 bool names_optimizer(std::string_view segment);
+/// Whether a segment is a place in which Keras keeps the counters of metrics.
+bool names_metrics(std::string_view segment);
 /// Whether a name is like `optimizer.state.3.exp_avg`, which does not say whose slot it is.
 bool names_torch_slot(std::string_view name);
 /// Where `KEY` starts in `[OPTIMIZER.]state.KEY.SLOT`, or npos.

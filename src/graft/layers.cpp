@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "match/model/numbered.h"
 #include "match/model/orientation.h"
+#include "match/model/table_names.h"
 #include "tensor/impl.h"
 
 namespace tensorgraft {
@@ -34,16 +35,6 @@ std::unordered_set<const Entry*> chained_matrices(std::span<Decision* const> wei
     }
   }
   return chained;
-}
-
-/// Whether a path's last segment is more than a number and the usual words for layers.
-bool ends_in_own_word(std::string_view path) {
-  constexpr auto others =
-      std::to_array<std::string_view>({"hidden", "score", "pred", "predict", "expert", "experts"});
-  const matching::Meaning meaning = matching::meaning_of(path.substr(matching::leaf_start(path)));
-  return meaning.concepts == 0 && !meaning.words.empty() && !contains(lowercase(path), "cross") &&
-         std::ranges::none_of(meaning.words,
-                              [&](const std::string& word) { return is_among(word, others); });
 }
 
 /// `weight_ih_l0`, `weight_v`, `parametrizations.weight.original1` and `lora_A` are stored as
@@ -87,47 +78,21 @@ const Layer* Layers::layer_of(const Entry& entry) const {
 }
 
 std::string_view Layers::path_of(const Entry& entry) const {
-  const std::string& label = facts_of(entry).label;
-  if (!label.empty() && label != facts_of(entry).place)
-    return contains(label, "/") ? parent_of(label, '/') : label;
-  const Layer* layer = layer_of(entry);
-  return layer != nullptr ? layer->path : entry.name;
+  return matching::authors_path(model_, entry);
 }
 
 bool Layers::is(const Entry& entry, matching::Concepts concepts) const {
-  const Layer* layer = layer_of(entry);
-  if (layer != nullptr && matching::any_of(layer->concepts, concepts)) return true;
-  return !facts_of(entry).label.empty() &&
-         matching::any_of(matching::meaning_of(path_of(entry)).concepts, concepts);
+  return matching::is_called(model_, entry, concepts);
 }
 
 bool Layers::is_named_table(const Entry& entry) const {
-  const Layer* layer = layer_of(entry);
-  if (layer == nullptr || entry.tensor.shape().size() != 2 || !is_floating(entry.tensor.dtype()))
-    return false;
-  if (axis_of(entry, 0).has_ids() || facts_of(entry).length_is_data) return true;
-  if (layer->has(Leaf::bias) || layer->weight_word == "kernel" || is(entry, is::adapter | is::head))
-    return false;
-  const std::string path = lowercase(path_of(entry));
-  const std::string_view own = std::string_view(path).substr(matching::leaf_start(path));
-  if (contains(own, "proj") || own.starts_with("dense") || own.starts_with("linear_") ||
-      own.starts_with("fc"))
-    return false;
-  return layer->weight_word.starts_with("embedding") || is(entry, is::embedding) ||
-         contains(path, "table") || contains(path, "lookup") || contains(path, "linear_model/");
+  return is_floating(entry.tensor.dtype()) && matching::is_named_table(model_, entry);
 }
 
 bool Layers::is_table(const Entry& entry) const {
   if (axis_of(entry, 0).kind == Axis::Kind::features) return false;
-  if (is_named_table(entry)) return true;
-  const Layer* layer = layer_of(entry);
-  constexpr matching::Concepts layers =
-      is::attention | is::feed_forward | is::head | is::recurrent | is::adapter | is::buffer;
-  return layer != nullptr && entry.tensor.shape().size() == 2 &&
-         is_floating(entry.tensor.dtype()) && !layer->has(Leaf::bias) &&
-         layer->weight_word != "kernel" && !is(entry, layers) &&
-         relation_of(entry) == Relation::none && !chained_.contains(&entry) &&
-         !is_torch_weight(entry) && ends_in_own_word(path_of(entry));
+  return is_named_table(entry) || (!chained_.contains(&entry) && !is_torch_weight(entry) &&
+                                   matching::may_be_table(model_, entry));
 }
 
 bool Layers::is_matrix(const Entry& entry) const {

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "checkpoint/attachments.h"
 #include "checkpoint/naming.h"
+#include "checkpoint/tfra_files.h"
 #include "formats/reader.h"
 #include "tensor/impl.h"
 
@@ -80,71 +81,6 @@ void add_files(const Path& folder, const std::set<std::string>& covered, bool de
       add_files(path, covered, false, found);
     }
   }
-}
-
-/// The name of a side file: `TABLE_mht_1of2_rank0_size4-keys`, with or without its rank and size.
-struct SideFileName {
-  std::string table;
-  std::uint64_t number = 0;
-  std::uint64_t count = 0;
-  std::uint64_t rank = 0;
-  std::optional<std::uint64_t> ranks{};
-
-  static std::optional<SideFileName> parse(std::string_view file) {
-    SideFileName part{std::string(side_table_of(file))};
-    std::string_view rest = parent_of(file, '-');
-    const auto take_last = [&](std::string_view label) -> std::optional<std::uint64_t> {
-      const auto [before, digits] = split_trailing_number(rest);
-      if (!before.ends_with(label)) return std::nullopt;
-      rest = before.substr(0, before.size() - label.size());
-      return parse_unsigned(digits);
-    };
-    part.ranks = take_last("_size");
-    part.rank = take_last("_rank").value_or(0);
-    part.count = take_last("of").value_or(0);
-    part.number = take_last("_mht_").value_or(0);
-    return rest == part.table && part.count > 0 ? std::optional(part) : std::nullopt;
-  }
-
-  std::string file(std::string_view column) const {
-    return formatted("{}_mht_{}of{}{}-{}", table, number, count,
-                     ranks ? formatted("_rank{}_size{}", rank, *ranks) : "", column);
-  }
-};
-
-/// Checks the parts of the save that `part` belongs to, and returns the first fault.
-std::optional<Error> fault_in_table(SideFileName part, const Path& folder) {
-  std::optional<double> width;
-  for (part.rank = 0; part.rank < part.ranks.value_or(1); ++part.rank) {
-    for (part.number = 1; part.number <= part.count; ++part.number) {
-      const std::array files{folder.child(part.file("keys")), folder.child(part.file("values"))};
-      for (const Path& file : files) {
-        if (!file.is_file())
-          return not_found("this file of a table's rows is missing. Copy it").in_file(file.text());
-      }
-      const std::uint64_t keys = files[0].open()->size();
-      const std::uint64_t values = files[1].open()->size();
-      if (keys == 0 && values == 0) continue;
-      // Keys take 8 bytes or 4, and each has a row of one width.
-      const std::uint64_t rows = keys / (keys % 8 == 0 ? 8 : 4);
-      const bool has_rows = rows > 0 && values > 0 && keys % 4 == 0 && values % rows == 0;
-      const double own = has_rows ? static_cast<double>(values) / static_cast<double>(keys) : 0;
-      if (!has_rows || own != width.value_or(own)) {
-        return data_loss("its {} do not fit the {} of keys beside it. One of the two is truncated",
-                         counted(values, "byte"), counted(keys, "byte"))
-            .in_file(files[1].text());
-      }
-      width = own;
-    }
-  }
-  return std::nullopt;
-}
-
-/// The table of a mark: `T_mht_1of2-MARK` in a graph, and `T/0/.ATTRIBUTES/table-MARK` in
-/// TensorFlow 2.
-std::string_view marked_table(std::string_view mark) {
-  if (contains(mark, "_mht_")) return side_table_of(mark);
-  return parent_of(mark.substr(0, mark.rfind("/.ATTRIBUTES/")), '/');
 }
 
 }  // namespace

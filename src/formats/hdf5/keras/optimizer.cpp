@@ -236,11 +236,7 @@ bool is_optimizer(std::string_view owner) {
 }  // namespace
 
 bool is_training_state(std::string_view owner) {
-  const auto is_of_metrics = [](std::string_view segment) {
-    return segment.ends_with("metrics") || segment.ends_with("_tracker") ||
-           segment.ends_with("_metric");
-  };
-  return is_optimizer(owner) || std::ranges::any_of(split(owner, '/'), is_of_metrics);
+  return is_optimizer(owner) || std::ranges::any_of(split(owner, '/'), names_metrics);
 }
 
 void describe_optimizers(Tree& tree, const std::set<std::string>& frozen) {
