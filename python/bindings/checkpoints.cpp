@@ -47,6 +47,17 @@ Checkpoint with_facts_of(const Checkpoint& checkpoint, const Checkpoint& describ
   return Checkpoint(std::move(entries), checkpoint.traits());
 }
 
+/// `classes` says, for the weights whose layer's class shows it, whether each is a table.
+Checkpoint with_known_tables(const Checkpoint& checkpoint,
+                             const std::map<std::string, bool>& classes) {
+  std::vector<Entry> entries(checkpoint.all_entries().begin(), checkpoint.all_entries().end());
+  for (Entry& entry : entries) {
+    if (const auto known = classes.find(entry.name); known != classes.end())
+      change_facts(entry, [&](Facts& facts) { facts.is_table = known->second; });
+  }
+  return Checkpoint(std::move(entries), checkpoint.traits());
+}
+
 Checkpoint with_metadata(const Checkpoint& checkpoint, Metadata metadata) {
   Traits traits = checkpoint.traits();
   traits.metadata = std::move(metadata);
@@ -180,6 +191,7 @@ void bind_checkpoints(nb::module_& module) {
       .def("audit_read", audit_read, nb::arg("name").none(), nb::arg("accept"))
       .def("with_metadata", with_metadata)
       .def("with_facts_of", with_facts_of)
+      .def("with_known_tables", with_known_tables)
       .def("with_automatic_names", with_automatic_names)
       .def("with_keras_config", with_live_config)
       .def("__len__", [](const Checkpoint& self) { return self.entries().size(); })

@@ -12,7 +12,7 @@ from tensorgraft import _arrays, _core, _inputs, errors
 from tensorgraft._audit import Check
 from tensorgraft._cluster import run_job
 from tensorgraft._live_tensorflow import TensorFlowVariables
-from tensorgraft._live_torch import config_of
+from tensorgraft._live_torch import config_of, known_tables
 from tensorgraft._options import (
     Framework,
     Globs,
@@ -385,8 +385,9 @@ def open(source: Source) -> Checkpoint:
     if _inputs.is_keras_model(source):
         return Checkpoint(TensorFlowVariables(source, None, random_state=False).checkpoint())
     if _inputs.is_torch_module(source):
-        tensors = _inputs.tensors_in(source.state_dict())
-        return Checkpoint(_inputs.checkpoint_of(tensors, config_of(source)))
+        tensors = _inputs.tensors_in(source.state_dict(keep_vars=True))
+        core = _inputs.checkpoint_of(tensors, config_of(source))
+        return Checkpoint(core.with_known_tables(known_tables(source, tensors)))
     if isinstance(source, Mapping):
         return Checkpoint(_inputs.checkpoint_of(source))
     core, place = _open_path(os.fsdecode(source), _core.Checkpoint.open)

@@ -40,6 +40,25 @@ def config_of(module: Any) -> str:
     return json.dumps(config, default=str) if config else ""
 
 
+def known_tables(module: Any, tensors: Mapping[str, Any]) -> dict[str, bool]:
+    """Whether each of `tensors` is a table, for the weights of Embedding and Linear layers."""
+    nn = sys.modules["torch"].nn
+    tables: dict[int, list[str]] = {}
+    linears = set()
+    for path, layer in module.named_modules(remove_duplicate=False):
+        if isinstance(layer, nn.Linear):
+            linears.add(id(layer._parameters.get("weight")))
+        elif isinstance(layer, nn.Embedding | nn.EmbeddingBag):
+            own = tables.setdefault(id(layer._parameters.get("weight")), [])
+            own.append(f"{path}.weight".lstrip("."))
+    known = {name: False for name, tensor in tensors.items() if id(tensor) in linears}
+    # An output layer may share its weight with a table, and a wrapper may change the names.
+    for name, tensor in tensors.items():
+        if names := tables.get(id(tensor)):
+            known[name] = name in names or not any(other in tensors for other in names)
+    return known
+
+
 class TorchModule:
     framework: Framework = "torch"
 

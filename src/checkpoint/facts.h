@@ -40,6 +40,19 @@ struct Feature {
   bool operator==(const Feature&) const = default;
 };
 
+/// How a lookup gives ids to tokens. The tokens are `count` of an axis's keys, from `first` on. The
+/// other keys only describe their rows.
+struct TokenLookup {
+  std::int64_t first;
+  std::int64_t count;
+  /// A further token, whose id is 0.
+  std::optional<std::string> mask{};
+  /// The id of every other token, if they all have one.
+  std::optional<std::int64_t> unknown_id{};
+
+  bool operator==(const TokenLookup&) const = default;
+};
+
 /// What the indices of one axis stand for.
 struct Axis {
   /// `inputs` is the axis that a layer sums over, in a matrix whose name would not show that.
@@ -65,7 +78,13 @@ struct Axis {
   std::int64_t unknown_buckets = 0;
   /// For ids: the name of the graph's input that they come from.
   std::string input{};
+  /// For ids with keys: set when they are those of a vocabulary, and the table has no other.
+  std::optional<TokenLookup> lookup{};
 
+  /// Takes account of another use of the same table.
+  void add_use(const Axis& other) {
+    if (other.keys != keys || other.lookup != lookup) lookup.reset();
+  }
   bool has_ids() const {
     return kind == Kind::ids || kind == Kind::hashed_ids || kind == Kind::intervals;
   }
@@ -111,6 +130,8 @@ struct Facts {
   std::string layer_settings{};
   /// From a graph: its layer's result is multiplied or averaged with others, so zeros in it count.
   bool scales_others = false;
+  /// From a live model: whether it is a table, where its layer's class shows that.
+  std::optional<bool> is_table{};
   /// For a slot: the value that it starts from, where that is not the usual one of its kind.
   std::optional<double> initial_value{};
   /// For FTRL's linear slot.

@@ -134,6 +134,7 @@ Entry without_graph_details(Entry entry) {
     facts.input.clear();
     facts.layer_settings.clear();
     facts.scales_others = false;
+    facts.is_table.reset();
     facts.initial_value.reset();
     facts.ftrl.reset();
     facts.own_settings.reset();

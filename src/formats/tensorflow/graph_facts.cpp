@@ -29,6 +29,13 @@ bool describe_lookup(const GraphIndex& index, Entry& table, const Graph::Node* i
   return true;
 }
 
+void describe_further_lookup(const GraphIndex& index, Entry& table, const Graph::Node* ids) {
+  if (!axis_of(table, 0).lookup) return;
+  const Axis other = index.ids_at(ids, table.tensor.shape()[0], row_parts(table));
+  // An optimizer gathers rows too, by ids that come from the gradients and show no vocabulary.
+  if (other.lookup) change_facts(table, [&](Facts& facts) { facts.axes[0].add_use(other); });
+}
+
 void describe_ftrl(const Graph::Node& update, Entry& linear) {
   const std::size_t first = contains(update.op, "Sparse") ? 5 : 4;
   const std::optional<double> rate = constant_of(update.input(first));
@@ -50,9 +57,12 @@ void describe_by_graph(const Graph& graph, std::span<Entry> entries) {
         op.starts_with("SparseSegment")) {
       const bool is_by_row = op != "GatherV2" || constant_of(node.input(2)) == 0.0;
       Entry* table = index.variable_at(node.input(0));
-      if (table != nullptr && is_by_row && !looked_up.contains(table) &&
-          describe_lookup(index, *table, node.input(1)))
+      if (table == nullptr || !is_by_row) continue;
+      if (looked_up.contains(table)) {
+        describe_further_lookup(index, *table, node.input(1));
+      } else if (describe_lookup(index, *table, node.input(1))) {
         looked_up.insert(table);
+      }
     } else if (contains(op, "ApplyFtrl")) {
       if (Entry* linear = index.variable_at(node.input(2))) describe_ftrl(node, *linear);
     } else if (node.input(0) != nullptr && node.name == node.input(0)->name + "/Assign") {

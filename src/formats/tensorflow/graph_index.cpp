@@ -15,6 +15,16 @@ constexpr int most_passing_ops = 64;
 
 bool is_token_lookup(const Graph::Node& node) { return node.op.starts_with("LookupTableFind"); }
 
+/// Unknown tokens go to buckets after the known ones, or else get the lookup's default value.
+std::optional<std::int64_t> unknown_id_of(const Graph::Node& lookup, const Axis& axis) {
+  const std::int64_t known = std::ssize(axis.keys);
+  if (axis.unknown_buckets > 0)
+    return axis.unknown_buckets == 1 ? std::optional(known) : std::nullopt;
+  const double id = constant_of(lookup.input(2)).value_or(-1);
+  return id >= 0 && id < static_cast<double>(known) ? std::optional(static_cast<std::int64_t>(id))
+                                                    : std::nullopt;
+}
+
 }  // namespace
 
 bool is_passing_op(std::string_view op) {
@@ -80,6 +90,9 @@ Axis GraphIndex::ids_at(const Graph::Node* node, std::int64_t count, std::int64_
     axis.keys = intervals_between(buckets->boundaries);
   }
   if (std::ssize(axis.keys) + axis.unknown_buckets != count) axis.keys.clear();
+  if (lookup != nullptr && !axis.keys.empty())
+    axis.lookup = {
+        .first = 0, .count = std::ssize(axis.keys), .unknown_id = unknown_id_of(*lookup, axis)};
   return axis;
 }
 

@@ -42,7 +42,7 @@ std::shared_ptr<const Attachments> side_tables_of(const Path& prefix,
   }
   const Path parallel = prefix.plus("-embedding");
   if (!prefix.is_remote() && parallel.is_directory())
-    found.files.push_back({Attachment::Kind::unread_rows, parallel.name(), parallel});
+    found.files.push_back({Attachment::Kind::unread_rows, parallel.name(), parallel.absolute()});
   for (const std::string& name : has_tiers ? prefix.parent().list() : std::vector<std::string>()) {
     if (name.starts_with(prefix.name() + "-") && name.ends_with("-emb_files"))
       found.files.push_back({Attachment::Kind::unread_rows, name, prefix.sibling(name)});

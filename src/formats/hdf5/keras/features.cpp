@@ -81,8 +81,9 @@ class FeatureFinder {
         &input == call.inputs[0] ? weights_.of(call) : std::vector<Entry*>();
     if (call.type == "Embedding") {
       if (weights.size() != 1 || weights[0]->tensor.shape().size() != 2) return;
-      if (!axis_of(*weights[0], 0).has_ids())
-        set_axis(*weights[0], 0, ids_of(input, weights[0]->tensor.shape()[0], layers_));
+      const Axis ids = ids_of(input, weights[0]->tensor.shape()[0], layers_);
+      if (!axis_of(*weights[0], 0).has_ids()) set_axis(*weights[0], 0, ids);
+      change_facts(*weights[0], [&](Facts& facts) { facts.axes[0].add_use(ids); });
       return link_axis(*weights[0], 1, call);
     }
     for (Entry* weight : weights) {

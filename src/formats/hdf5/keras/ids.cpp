@@ -35,8 +35,7 @@ std::vector<std::string> listed_tokens(const Call& lookup, const KerasLayers& la
 }
 
 /// The first ids are for the mask and for unknown tokens, whether or not the list has them.
-std::vector<std::string> tokens_of(const Call& lookup, std::int64_t count,
-                                   const KerasLayers& layers) {
+void add_tokens(Axis& axis, const Call& lookup, std::int64_t count, const KerasLayers& layers) {
   const bool is_text = lookup.type == "TextVectorization";
   const Json* mode = lookup.setting("output_mode");
   const Json* mask = lookup.setting("mask_token");
@@ -44,21 +43,27 @@ std::vector<std::string> tokens_of(const Call& lookup, std::int64_t count,
   const Json* buckets = lookup.setting("num_oov_indices");
   const std::int64_t bucket_count = buckets != nullptr ? buckets->integer() : 1;
   std::vector<std::string> listed = listed_tokens(lookup, layers);
-  if (listed.empty() || bucket_count > count) return {};
+  if (listed.empty() || bucket_count > count) return;
 
-  std::vector<std::string> keys;
+  std::vector<std::string>& keys = axis.keys;
+  TokenLookup tokens{};
   auto next = listed.begin();
   const auto add_special = [&](std::string key, const std::string& token) {
     keys.push_back(std::move(key));
     if (next != listed.end() && *next == token) ++next;
   };
   if ((is_text || mask != nullptr) && (mode == nullptr || mode->string() == "int"))
-    add_special("(mask)", mask != nullptr ? token_of(*mask) : "");
+    add_special("(mask)", tokens.mask.emplace(mask != nullptr ? token_of(*mask) : ""));
+  if (bucket_count == 1) tokens.unknown_id = std::ssize(keys);
   for (std::int64_t i = 1; i <= bucket_count; ++i)
     add_special(formatted("(unknown {} of {})", i, bucket_count),
                 unknown != nullptr ? token_of(*unknown) : "[UNK]");
+  tokens.first = std::ssize(keys);
+  tokens.count = listed.end() - next;
   keys.insert(keys.end(), std::make_move_iterator(next), std::make_move_iterator(listed.end()));
-  return keys;
+  // A token with a line end in it reads as two, and shifts all that follow.
+  const Json* size = lookup.setting("vocabulary_size");
+  if (size == nullptr || size->integer() == std::ssize(keys)) axis.lookup = std::move(tokens);
 }
 
 }  // namespace
@@ -79,7 +84,7 @@ Axis ids_of(const Call& call, std::int64_t count, const KerasLayers& layers) {
   if (maker->type == "Hashing" || maker->type == "HashedCrossing") {
     axis.kind = Axis::Kind::hashed_ids;
   } else if (maker->type.ends_with("Lookup") || maker->type == "TextVectorization") {
-    axis.keys = tokens_of(*maker, count, layers);
+    add_tokens(axis, *maker, count, layers);
   } else if (const Json* list =
                  maker->type == "Discretization" ? maker->setting("bin_boundaries") : nullptr) {
     std::vector<float> boundaries;
@@ -90,8 +95,10 @@ Axis ids_of(const Call& call, std::int64_t count, const KerasLayers& layers) {
   }
   // A table often has some rows to spare.
   constexpr std::int64_t most_spare_rows = 1 << 20;
-  if (std::ssize(axis.keys) > count || count - std::ssize(axis.keys) > most_spare_rows)
+  if (std::ssize(axis.keys) > count || count - std::ssize(axis.keys) > most_spare_rows) {
     axis.keys.clear();
+    axis.lookup.reset();
+  }
   for (int i = 1; !axis.keys.empty() && std::ssize(axis.keys) < count; ++i)
     axis.keys.push_back(formatted("(unused {})", i));
   return axis;
