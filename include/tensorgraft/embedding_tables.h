@@ -52,6 +52,23 @@ struct Table {
   std::optional<Vocabulary> vocabulary{};
 };
 
+/// A vocabulary for the tables that a glob matches.
+struct VocabularySource {
+  std::string glob;
+  /// A file, in any form that a graft's `--vocab` takes. If it is empty, `tokens` are used.
+  std::string path{};
+  std::vector<std::string> tokens{};
+  /// The id of each of `tokens`. Empty when they are in the order of the rows.
+  std::vector<std::int64_t> ids{};
+};
+
+/// What the files beside a checkpoint do not record of the tables that a glob matches.
+struct SideTableFormat {
+  std::string glob;
+  /// Some of `dim=N,rows=N,dtype=DTYPE,keys=int32|int64`.
+  std::string fields;
+};
+
 /// What to take from a checkpoint. The members are the flags of `embeddings export`.
 struct Selection {
   /// Globs. Each matches a table's name or a tensor's, and takes any matrix that is not optimizer
@@ -61,6 +78,12 @@ struct Selection {
   std::vector<std::string> strategies{};
   /// Globs of the weights, other than tables, that travel with the tables.
   std::vector<std::string> dense{};
+  /// The last that matches a table holds. It takes the place of the checkpoint's own vocabulary.
+  std::vector<VocabularySource> vocabularies{};
+  /// Each is `[GLOB=]N`: how many rows come before a vocabulary's first token.
+  std::vector<std::string> vocabulary_offsets{};
+  /// For TFRA's and EasyRec's tables that lie in files beside the checkpoint.
+  std::vector<SideTableFormat> side_tables{};
 };
 
 struct DenseTensor {
@@ -78,10 +101,12 @@ struct ExportSource {
   std::string path{};
   /// The training step, if the checkpoint tells.
   std::optional<std::int64_t> step{};
+  /// The same as each table's. They may also say why there is no table. May be null.
+  std::shared_ptr<const std::vector<Concern>> concerns{};
 };
 
-/// Reads no rows. Throws not_found when a glob matches nothing, and data_loss when a table lacks a
-/// part.
+/// Reads vocabularies, the step and the ids of zero-collision tables, but no rows. Throws not_found
+/// when a glob matches nothing, and data_loss when a table lacks a part.
 ExportSource find_source(const Checkpoint& checkpoint, const Selection& selection = {});
 
 /// The tables of find_source() alone.

@@ -147,8 +147,8 @@ def test_options_and_notes(server):
     options = {"table": "embed.*", "partition_strategy": {"embed.*": "div"}, "resume": True}
     with pytest.warns(tg.Note, match="no export to resume"):
         embeddings.export("model.safetensors", url, password="s3cret", **options)
-    with pytest.raises(tg.NotFoundError, match=r"such as 'embed\.weight'"):
-        embeddings.export("model.safetensors", url)
+    with pytest.raises(tg.NotFoundError, match=r"such as 'fc\.weight'"):
+        embeddings.export({"fc.weight": counting(3, 2)}, url)
     with pytest.raises(TypeError, match="'prefx'"):
         embeddings.versions(url, prefx="p")
     done = embeddings.export("model.safetensors", Path("out"), table="*", ids_file="out/ids.txt")

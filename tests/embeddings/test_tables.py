@@ -10,30 +10,19 @@ import torch
 
 from support import tf_judge
 from support.arrays import assert_same, counting
-from support.command import run, run_json
+from support.command import run
 from support.exports import (
     USERS,
     WEIGHTS,
     checks_of,
     export,
     export_by_choice,
+    exported,
     failure_of,
     save_users,
+    tables_in,
 )
 from support.tables import masked_crc
-
-
-def tables_in(path, *flags):
-    return {one["name"]: one for one in run_json("embeddings", "ls", path, *flags)["tables"]}
-
-
-def exported(path, *flags):
-    """The ids and rows of each table."""
-    export(path, "out", "--force", "--no-sync", *flags)
-    return {
-        table["name"]: (np.load(f"out/{table['ids_file']}"), np.load(f"out/{table['rows_file']}"))
-        for table in json.loads(Path("out/manifest.json").read_text())["tables"]
-    }
 
 
 def key_values(stem, keys, dtype=np.int64):
@@ -91,7 +80,7 @@ def test_a_missing_part_is_named(names, missing):
         (key_values("t_mht_1of2", [1]), "no tensor 't_mht_2of2-keys'"),
         ({"t-values": counting(2, 2)}, "no tensor 't-keys'"),
         ({"t-keys": np.arange(3), "t-values": counting(2, 2)}, "has shape [3]"),
-        ({"t-keys": np.array([b"a"], object), "t-values": counting(1, 2)}, "keys are string"),
+        ({"t-keys": np.array([0.5]), "t-values": counting(1, 2)}, "keys are float64"),
     ],
 )
 def test_parts_that_do_not_fit_are_refused(tensors, cause):
@@ -265,14 +254,14 @@ def test_tables_in_side_files_are_not_left_out_unseen():
     assert list(exported("model", "--table", USERS)) == [USERS]
 
 
-def test_a_pytorch_embedding_is_taken_on_request():
-    model = torch.nn.ModuleDict({"embed": torch.nn.Embedding(9, 4), "out": torch.nn.Linear(4, 2)})
+def test_any_matrix_is_taken_on_request():
+    model = torch.nn.ModuleDict({"shops": torch.nn.Embedding(9, 4), "out": torch.nn.Linear(4, 2)})
     torch.save(model.state_dict(), "model.pt")
-    assert "such as 'embed.weight'" in failure_of("export", "model.pt", "out")
-    assert "Did you mean 'embed.weight'" in failure_of("ls", "model.pt", "--table", "embd.weight")
+    assert "such as 'shops.weight'" in failure_of("export", "model.pt", "out")
+    assert "Did you mean 'shops.weight'" in failure_of("ls", "model.pt", "--table", "shps.weight")
     assert "no matrix" in failure_of("ls", "model.pt", "--table", "out.bias")
-    _, rows = exported("model.pt", "--table", "embed.*")["embed.weight"]
-    np.testing.assert_array_equal(rows, model["embed"].weight.detach().numpy(), strict=True)
+    _, rows = exported("model.pt", "--table", "shops.*")["shops.weight"]
+    np.testing.assert_array_equal(rows, model["shops"].weight.detach().numpy(), strict=True)
 
 
 def test_a_compressed_source_is_read_in_order():

@@ -4,6 +4,7 @@ import contextlib
 import json
 import shlex
 import subprocess
+from pathlib import Path
 
 import numpy as np
 
@@ -25,6 +26,19 @@ def save_users(prefix, rows, start=1):
 
 def export(path, url, *flags):
     return run_json("embeddings", "export", path, url, *flags)
+
+
+def tables_in(path, *flags):
+    return {one["name"]: one for one in run_json("embeddings", "ls", path, *flags)["tables"]}
+
+
+def exported(path, *flags):
+    """The ids and rows of each table."""
+    export(path, "out", "--force", "--no-sync", *flags)
+    return {
+        table["name"]: (np.load(f"out/{table['ids_file']}"), np.load(f"out/{table['rows_file']}"))
+        for table in json.loads(Path("out/manifest.json").read_text())["tables"]
+    }
 
 
 def failure_of(*words):

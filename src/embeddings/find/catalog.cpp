@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
 #include <set>
 
-#include "base/format.h"
+#include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
 #include "checkpoint/facts.h"
@@ -96,23 +97,6 @@ bool lies_below_any(std::string_view name, const Names& nodes) {
   return false;
 }
 
-/// The name that a TFRA variable was made with, or empty for any other. A graph stores `a/b` as
-/// `SCOPE/a_b`, where the scope mostly ends in `a/b` again. TensorFlow 2 has `tables_of_a.Sb`.
-std::string tfra_name(const Variable& variable) {
-  if (variable.numbering == Numbering::plain) return "";
-  const std::string_view flat = last_segment(variable.stem, '/');
-  if (variable.numbering == Numbering::tfra_object) {
-    std::string name(flat.substr(std::string_view("tables_of_").size()));
-    for (std::size_t at = 0; (at = name.find(".S", at)) != std::string::npos;)
-      name.replace(at, 2, "/");
-    return name;
-  }
-  const std::string_view scope = parent_of(variable.stem, '/');
-  const std::string_view tail = scope.substr(scope.size() - std::min(scope.size(), flat.size()));
-  const auto same = [](char a, char b) { return a == b || (a == '/' && b == '_'); };
-  return std::string(std::ranges::equal(tail, flat, same) ? tail : flat);
-}
-
 /// A graph has TFRA's slot `m` of the table `t` as `m/t_m` or `m/t_Adam_m`, and that of the next
 /// table under `m_1`. `leaves` has the last segment of each table's stem.
 bool is_tfra_graph_slot(const Variable& variable, const Names& leaves) {
@@ -185,6 +169,45 @@ std::string Variable::part_name(std::int64_t part) const {
     return formatted("{}_mht_{}of{}", stem, part + 1, expected_parts);
   if (numbering == Numbering::tfra_object) return formatted("{}/{}/.ATTRIBUTES/table", stem, part);
   return expected_parts > 1 ? formatted("{}/part_{}", stem, part) : stem;
+}
+
+// A graph stores `a/b` as `SCOPE/a_b`, where the scope mostly ends in `a/b` again. TensorFlow 2 has
+// `tables_of_a.Sb`.
+std::string tfra_name(const Variable& variable) {
+  if (variable.numbering == Numbering::plain) return "";
+  const std::string_view flat = last_segment(variable.stem, '/');
+  if (variable.numbering == Numbering::tfra_object) {
+    std::string name(flat.substr(std::string_view("tables_of_").size()));
+    for (std::size_t at = 0; (at = name.find(".S", at)) != std::string::npos;)
+      name.replace(at, 2, "/");
+    return name;
+  }
+  const std::string_view scope = parent_of(variable.stem, '/');
+  const std::string_view tail = scope.substr(scope.size() - std::min(scope.size(), flat.size()));
+  const auto same = [](char a, char b) { return a == b || (a == '/' && b == '_'); };
+  return std::string(std::ranges::equal(tail, flat, same) ? tail : flat);
+}
+
+ValuesByTable::ValuesByTable(std::span<const std::string> items,
+                             std::span<const Variable> variables, std::string_view flag) {
+  for (const std::string& item : items) {
+    const std::string_view glob = parent_of(item, '=');
+    const auto matches = [&](const Variable& one) { return one.is_matched_by(glob); };
+    if (glob.empty()) {
+      bare_ = last_segment(item, '=');
+    } else if (std::ranges::any_of(variables, matches)) {
+      by_glob_.emplace_back(glob, last_segment(item, '='));
+    } else {
+      throw not_found("{} {} matches no table", flag, shell_word(item));
+    }
+  }
+}
+
+std::optional<std::string> ValuesByTable::value_for(const Variable& variable) const {
+  for (const auto& [glob, value] : std::views::reverse(by_glob_)) {
+    if (variable.is_matched_by(glob)) return value;
+  }
+  return bare_;
 }
 
 std::vector<Variable> catalog(const Checkpoint& checkpoint) {

@@ -2,13 +2,18 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "tensorgraft/checkpoint.h"
 
 namespace tensorgraft::embeddings {
+
+struct SideTable;
 
 /// The tensors that may make up one table, as far as their names and shapes tell.
 struct Variable {
@@ -18,8 +23,10 @@ struct Variable {
   };
 
   enum class Kind : std::uint8_t {
-    table,   ///< Found unasked.
-    matrix,  ///< Taken when a glob matches it.
+    table,           ///< Found unasked, by the names of its tensors.
+    layer,           ///< Found unasked, as the weight of an embedding layer. Its label is its name.
+    possible_layer,  ///< A matrix that may be such a weight, so that an export has to ask.
+    matrix,          ///< Taken when a glob matches it.
     /// Kept beside a table, like a moving average or an unknown optimizer's slot. Taken only when
     /// it is named in full.
     companion,
@@ -45,6 +52,8 @@ struct Variable {
   std::int64_t expected_parts = 1;
   /// Set when two tensors claim one place.
   const Entry* rival = nullptr;
+  /// Set when its rows lie in files beside the checkpoint. `parts` then has only their names.
+  const SideTable* side = nullptr;
 
   /// The values of its first part. Null when those are missing.
   const Entry* first_values() const { return parts.begin()->second.values; }
@@ -53,11 +62,33 @@ struct Variable {
   /// Whether a glob matches its name or a tensor's. A companion's must be spelled in full.
   bool is_named_by(std::string_view glob) const;
   bool is_labelled_by(std::string_view glob) const;
+  bool is_matched_by(std::string_view glob) const {
+    return is_named_by(glob) || is_labelled_by(glob);
+  }
   /// The name, without `-keys` or `-values`, that a part has or would have.
   std::string part_name(std::int64_t part) const;
 };
 
-/// In the order of their names. They point into the checkpoint.
+/// The name that a TFRA variable was made with, or empty for any other.
+std::string tfra_name(const Variable& variable);
+
+/// The values of a flag that takes `[GLOB=]VALUE`.
+class ValuesByTable {
+ public:
+  /// Throws not_found, naming `flag`, for a glob that matches none of the variables.
+  ValuesByTable(std::span<const std::string> items, std::span<const Variable> variables,
+                std::string_view flag);
+
+  /// That of the last glob that matches, or else the last bare one.
+  std::optional<std::string> value_for(const Variable& variable) const;
+
+ private:
+  std::optional<std::string> bare_;
+  std::vector<std::pair<std::string, std::string>> by_glob_;
+};
+
+/// Knows the tables of TensorFlow's graphs and the key-value tables. In the order of their names.
+/// They point into the checkpoint.
 std::vector<Variable> catalog(const Checkpoint& checkpoint);
 
 }  // namespace tensorgraft::embeddings

@@ -1,7 +1,6 @@
 #include "embeddings/find/strategy.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "base/errors.h"
 #include "base/names.h"
@@ -36,31 +35,6 @@ std::vector<std::string> stating(std::span<const std::string> tables, Strategy s
 
 }  // namespace
 
-StatedStrategies::StatedStrategies(std::span<const std::string> items,
-                                   std::span<const Variable> variables) {
-  for (const std::string& item : items) {
-    const Strategy strategy = parse_strategy(last_segment(item, '='));
-    const std::string_view glob = parent_of(item, '=');
-    const auto matches = [&](const Variable& one) {
-      return one.is_named_by(glob) || one.is_labelled_by(glob);
-    };
-    if (glob.empty()) {
-      bare_ = strategy;
-    } else if (std::ranges::any_of(variables, matches)) {
-      by_glob_.emplace_back(glob, strategy);
-    } else {
-      throw not_found("--partition-strategy {} matches no table", shell_word(item));
-    }
-  }
-}
-
-std::optional<Strategy> StatedStrategies::strategy_for(const Variable& variable) const {
-  for (const auto& [glob, strategy] : std::views::reverse(by_glob_)) {
-    if (variable.is_named_by(glob) || variable.is_labelled_by(glob)) return strategy;
-  }
-  return bare_;
-}
-
 void order_by_id(Table& table, const Variable& variable, std::span<const std::int64_t> part_rows,
                  std::optional<Strategy> stated) {
   if (!are_ids_described(variable)) {
@@ -81,7 +55,7 @@ StrategyDoubts::StrategyDoubts(const Checkpoint& checkpoint)
       })) {}
 
 void StrategyDoubts::consider(const Table& table, const Variable& variable) {
-  if (table.ids || are_ids_described(variable)) return;
+  if (table.ids || variable.side != nullptr || are_ids_described(variable)) return;
   if (table.is_strategy_assumed && table.parts > 1 && !is_surely_div(variable))
     unstated_.push_back(table.name);
   // Beside partitioned tensors, a whole table was never split. Otherwise it may have been joined.

@@ -4,7 +4,6 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "embeddings/find/catalog.h"
@@ -14,20 +13,6 @@
 // neither is enough.
 
 namespace tensorgraft::embeddings {
-
-/// The items of `--partition-strategy`, each `[GLOB=]div` or `[GLOB=]mod`.
-class StatedStrategies {
- public:
-  /// Throws invalid_argument for another strategy, and not_found for a glob that matches nothing.
-  StatedStrategies(std::span<const std::string> items, std::span<const Variable> variables);
-
-  /// That of the last glob that matches, or else the last bare one.
-  std::optional<Strategy> strategy_for(const Variable& variable) const;
-
- private:
-  std::optional<Strategy> bare_;
-  std::vector<std::pair<std::string, Strategy>> by_glob_;
-};
 
 /// Puts the joined rows of a dense table in the order of their ids. The facts of a graph or a
 /// record decide, then `stated`, and last "div" is assumed. `part_rows` has the size of each part.

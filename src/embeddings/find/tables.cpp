@@ -1,154 +1,23 @@
 #include "embeddings/find/tables.h"
 
 #include <algorithm>
-#include <set>
 
-#include "audit/rules.h"
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
-#include "checkpoint/attachments.h"
 #include "checkpoint/describe.h"
 #include "checkpoint/facts.h"
 #include "checkpoint/lookup.h"
-#include "embeddings/manifest.h"
+#include "embeddings/find/join.h"
+#include "embeddings/find/layer_tables.h"
+#include "embeddings/find/origin.h"
+#include "embeddings/find/side_rows.h"
 #include "embeddings/find/strategy.h"
-#include "io/path.h"
-#include "tensor/kinds.h"
+#include "embeddings/manifest.h"
+#include "tensor/impl.h"
 
 namespace tensorgraft::embeddings {
 namespace {
-
-void require_all_parts(const Variable& variable) {
-  if (variable.rival != nullptr) {
-    throw data_loss("{} and another tensor both claim to be the same part of it",
-                    in_quotes(variable.rival->name));
-  }
-  for (std::int64_t number = 0; number < variable.expected_parts; ++number) {
-    const auto found = variable.parts.find(number);
-    const Variable::Shard part = found == variable.parts.end() ? Variable::Shard{} : found->second;
-    if (part.values != nullptr && (part.keys != nullptr || !variable.keyed)) continue;
-    const std::string_view suffix = part.keys == nullptr ? "-keys" : "-values";
-    throw data_loss("a part is missing: there is no tensor {}",
-                    in_quotes(variable.part_name(number).append(variable.keyed ? suffix : "")));
-  }
-}
-
-/// DeepRec keeps the rows of its SSD tier in files beside the checkpoint.
-void refuse_ssd_tier(const Checkpoint& checkpoint, const Variable& variable) {
-  for (const auto& [number, part] : variable.parts) {
-    std::string name(parent_of(part.keys->name, '-'));
-    std::ranges::replace(name, '/', '_');
-    const Traits& traits = checkpoint.traits();
-    const std::string text = formatted("{}-{}-emb_files", traits.path, name);
-    const Path rows = traits.archive ? traits.archive->with_text(text) : Path(text);
-    if (rows.exists()) {
-      throw unimplemented("some of its rows are in {}, which cannot be read",
-                          in_quotes(rows.text()));
-    }
-  }
-}
-
-Tensor ids_of(const Variable::Shard& part) {
-  const Tensor& keys = part.keys->tensor;
-  if (keys.shape() != Shape{part.values->tensor.shape()[0]}) {
-    throw data_loss("{} has shape {}, but its values have {}", in_quotes(part.keys->name),
-                    to_string(keys.shape()), to_string(part.values->tensor.shape()));
-  }
-  if (keys.dtype() == DType::int64) return keys;
-  if (keys.dtype() != DType::int32) {
-    throw unimplemented("its keys are {}, and ids must be int32 or int64", name_of(keys.dtype()));
-  }
-  return map_cells(keys, DType::int64,
-                   [](const std::byte* in, std::byte* out, std::size_t count, Worker&) {
-                     for (std::size_t i = 0; i < count; ++i) {
-                       store<std::int64_t>(out + (8 * i), load<std::int32_t>(in + (4 * i)));
-                     }
-                   });
-}
-
-/// Appends the number of rows in each partition. Partitions of the same rows count once.
-void append_part_rows(const Entry& entry, std::vector<std::int64_t>& part_rows) {
-  std::set<std::pair<std::int64_t, std::int64_t>> ranges;
-  for (const Partition& slice : entry.partitions) {
-    ranges.emplace(slice.box.start[0], slice.box.size[0]);
-  }
-  if (ranges.empty()) part_rows.push_back(entry.tensor.shape()[0]);
-  for (const auto& [start, rows] : ranges) part_rows.push_back(rows);
-}
-
-Table join_parts(const Variable& variable, std::optional<Strategy> stated) {
-  std::vector<Tensor> rows;
-  std::vector<Tensor> ids;
-  std::vector<std::int64_t> part_rows;
-  for (const auto& [number, part] : variable.parts) {
-    const Tensor& values = rows.emplace_back(part.values->tensor);
-    if (!can_be_table(values) || values.dtype() != rows[0].dtype() ||
-        values.shape()[1] != rows[0].shape()[1]) {
-      throw data_loss("{} is {} {}, but its parts must be matrices of one dtype and width",
-                      in_quotes(part.values->name), name_of(values.dtype()),
-                      to_string(values.shape()));
-    }
-    append_part_rows(*part.values, part_rows);
-    if (variable.keyed) ids.push_back(ids_of(part));
-  }
-  Table table{.name = variable.name,
-              .rows = concatenate(rows, 0),
-              .parts = std::ssize(part_rows),
-              .is_piece = facts_of(*variable.first_values()).is_piece};
-  if (variable.keyed) {
-    table.ids = concatenate(ids, 0);
-  } else {
-    order_by_id(table, variable, part_rows, stated);
-  }
-  return table;
-}
-
-/// TFRA's file-system saver and EasyRec's embedding-parallel mode keep tables out of the
-/// checkpoint.
-void add_side_table_concern(const Checkpoint& checkpoint, std::vector<Concern>& concerns) {
-  std::vector<std::string> files;
-  for (const Attachment& file : attachments_of(checkpoint)) {
-    if (file.kind == Attachment::Kind::rows || file.kind == Attachment::Kind::unread_rows)
-      files.push_back(file.name);
-  }
-  if (files.empty()) return;
-  concerns.push_back(
-      {.check = {"rows",
-                 {},
-                 "the export would lack the tables that lie beside the checkpoint, in " +
-                     some_of(files)},
-       .when_accepted = "those tables are served from elsewhere"});
-}
-
-/// What the edits did to an optimizer, or to tensors that no table needs, does not stop an export.
-void add_concerns_of_edits(const Checkpoint& checkpoint, const std::set<std::string_view>& exported,
-                           std::vector<Concern>& concerns) {
-  const auto is_unrelated = [&](const std::string& name) {
-    const Entry* entry = checkpoint.find(name);
-    return entry != nullptr && !exported.contains(name) && !exported.contains(entry->variable);
-  };
-  for (Concern concern : checkpoint.traits().concerns) {
-    std::vector<std::string>& tensors = concern.check.tensors;
-    const bool is_settled = std::erase_if(tensors, is_unrelated) > 0 && tensors.empty();
-    if (!is_settled && concern.check.kind != "optimizer") concerns.push_back(std::move(concern));
-  }
-}
-
-/// A table's stored rows are not its values without its scales, adapters and factors.
-void add_companion_concern(const Checkpoint& checkpoint, const std::set<std::string_view>& exported,
-                           std::vector<Concern>& concerns) {
-  std::vector<std::string> left_behind;
-  for (const Entry& entry : checkpoint.entries()) {
-    if (gives_value(entry) && exported.contains(entry.variable) && !exported.contains(entry.name))
-      left_behind.push_back(entry.name);
-  }
-  if (left_behind.empty()) return;
-  concerns.push_back(
-      {.check = {"companion", std::move(left_behind),
-                 "the export would lack these scales, adapters or factors of its tables"},
-       .when_accepted = "the readers apply them, or want the stored rows alone"});
-}
 
 Error no_match(const Checkpoint& checkpoint, std::span<const Variable> variables,
                const std::string& glob) {
@@ -165,58 +34,208 @@ Error no_match(const Checkpoint& checkpoint, std::span<const Variable> variables
                                                  : nearest.hint());
 }
 
+/// Its label, unless another variable has that too.
+std::string_view telling_name_of(const Variable& variable, std::span<const Variable> variables) {
+  const std::string_view label = variable.label();
+  const auto has_it = [&](const Variable& other) {
+    return &other != &variable && (other.label() == label || other.name == label);
+  };
+  return label.empty() || std::ranges::any_of(variables, has_it) ? variable.name : label;
+}
+
 }  // namespace
 
-Table join(const Checkpoint& checkpoint, const Variable& variable, std::optional<Strategy> stated) {
-  try {
-    require_all_parts(variable);
-    if (variable.keyed) refuse_ssd_tier(checkpoint, variable);
-    return join_parts(variable, stated);
-  } catch (const Error& error) {
-    throw Error(error.kind(), formatted("table {}: {}", in_quotes(variable.name), error.cause()))
-        .in_file(checkpoint.traits().path);
+TableFinder::TableFinder(const Checkpoint& checkpoint, Selection selection)
+    : checkpoint_(fully_described(checkpoint)),
+      selection_(std::move(selection)),
+      side_tables_(checkpoint_),
+      variables_(all_variables()),
+      strategies_(selection_.strategies, variables_, "--partition-strategy"),
+      vocabularies_(selection_, variables_),
+      collision_modules_(checkpoint_, variables_),
+      dense_(checkpoint_, variables_) {
+  for (const std::string& item : selection_.strategies) parse_strategy(last_segment(item, '='));
+  check_formats(selection_.side_tables, variables_);
+}
+
+std::vector<Variable> TableFinder::all_variables() {
+  std::vector<Variable> variables = catalog(checkpoint_);
+  std::ranges::copy(side_tables_.variables(), std::back_inserter(variables));
+  std::ranges::stable_sort(variables, {}, &Variable::name);
+  quantized_ = mark_layer_tables(checkpoint_, variables);
+  return variables;
+}
+
+std::optional<std::string> TableFinder::selected_name(const Variable& variable) const {
+  const std::vector<std::string>& globs = selection_.tables;
+  if (globs.empty()) {
+    if (variable.kind == Variable::Kind::layer)
+      return std::string(telling_name_of(variable, variables_));
+    return variable.kind == Variable::Kind::table ? std::optional(variable.name) : std::nullopt;
   }
+  const auto names = [&](const std::string& glob) { return variable.is_named_by(glob); };
+  const auto labels = [&](const std::string& glob) { return variable.is_labelled_by(glob); };
+  if (std::ranges::any_of(globs, names)) return variable.name;
+  if (std::ranges::any_of(globs, labels)) return std::string(variable.label());
+  return std::nullopt;
+}
+
+std::optional<Table> TableFinder::table_of(const Variable& variable, const std::string& name,
+                                           std::optional<Strategy> exported,
+                                           std::vector<Concern>& concerns) const {
+  const std::optional<std::string> stated = strategies_.value_for(variable);
+  if (stated && !exported) exported = parse_strategy(*stated);
+  try {
+    std::optional<Table> table = variable.side != nullptr
+                                     ? open_side_table(variable, selection_.side_tables, concerns)
+                                     : join(checkpoint_, variable, exported);
+    if (!table) return table;
+    table->name = name;
+    collision_modules_.key_by_raw_ids(*table, variable, concerns);
+    table->vocabulary = vocabularies_.vocabulary_of(*table, variable, concerns);
+    return table;
+  } catch (const Error& error) {
+    throw Error(error.kind(), formatted("table {}: {}", in_quotes(name), error.cause()))
+        .in_file(error.file().empty() ? checkpoint_.traits().path : error.file());
+  }
+}
+
+void TableFinder::add_concerns_of_search(std::vector<Concern>& concerns) const {
+  std::vector<std::string> integers;
+  std::vector<std::string> possible;
+  std::vector<std::string> flags;
+  for (const Variable& variable : variables_) {
+    const bool is_possible = variable.kind == Variable::Kind::possible_layer;
+    const std::string name = is_possible ? std::string(telling_name_of(variable, variables_))
+                                         : selected_name(variable).value_or("");
+    if (!name.empty()) flags.push_back("--table " + shell_word(name));
+    if (is_possible) possible.push_back(name);
+    if (variable.kind == Variable::Kind::layer &&
+        !is_floating(variable.first_values()->tensor.dtype()))
+      integers.push_back(name);
+  }
+  if (!side_tables_.unread().empty()) {
+    concerns.push_back(
+        {.check = {"rows",
+                   {},
+                   "the export would lack the tables that lie beside the checkpoint, in " +
+                       some_of(side_tables_.unread())},
+         .when_accepted = "those tables are served from elsewhere"});
+  }
+  if (!quantized_.empty()) {
+    concerns.push_back(
+        {{"rows", quantized_, "the export would lack these tables, which are quantized"},
+         {dequantize_option()},
+         "they are served from elsewhere"});
+  }
+  if (!possible.empty()) {
+    concerns.push_back(
+        {{"rows", std::move(possible),
+          "the export would lack these matrices, and the file does not say whether they are "
+          "tables"},
+         {{std::move(flags), "they are looked up by id, as an Embedding's weight is"}},
+         "they are no tables"});
+  }
+  if (!integers.empty()) {
+    concerns.push_back({.check = {"companion", std::move(integers),
+                                  "these tables hold quantized integers, which are not the values "
+                                  "that the model looks up"},
+                        .when_accepted = "the readers decode the rows"});
+  }
+}
+
+ExportSource TableFinder::source() const {
+  for (const std::string& glob : selection_.tables) {
+    if (std::ranges::none_of(variables_,
+                             [&](const Variable& one) { return one.is_matched_by(glob); }))
+      throw no_match(checkpoint_, variables_, glob);
+  }
+  for (const VocabularySource& vocabulary : selection_.vocabularies) {
+    if (std::ranges::none_of(variables_, [&](const Variable& one) {
+          return one.is_matched_by(vocabulary.glob) && selected_name(one);
+        }))
+      throw not_found("--vocab {} matches no table of this export", shell_word(vocabulary.glob));
+  }
+  const auto concerns = std::make_shared<std::vector<Concern>>();
+  ExportSource source{.tables = {},
+                      .path = absolute_path_of(checkpoint_),
+                      .step = training_step_of(checkpoint_),
+                      .concerns = concerns};
+  StrategyDoubts doubts(checkpoint_);
+  EntryNames exported;
+  for (const Variable& variable : variables_) {
+    const std::optional<std::string> name = selected_name(variable);
+    if (!name) continue;
+    std::optional<Table> table = table_of(variable, *name, std::nullopt, *concerns);
+    if (!table) continue;
+    if (*name != variable.name && std::ranges::count(source.tables, *name, &Table::name) > 0)
+      throw invalid_argument("two tables have the label {}. Select them by name", in_quotes(*name));
+    table->concerns = concerns;
+    doubts.consider(*table, variable);
+    source.tables.push_back(std::move(*table));
+    for (const auto& [number, part] : variable.parts) exported.insert(part.values->name);
+  }
+  std::ranges::stable_sort(source.tables, {}, &Table::name);
+  source.dense = dense_.select(selection_.dense, exported, *concerns);
+  add_concerns_of_edits(checkpoint_, exported, *concerns);
+  doubts.add_to(*concerns);
+  add_companion_concern(checkpoint_, exported, *concerns);
+  if (selection_.tables.empty()) add_concerns_of_search(*concerns);
+  return source;
+}
+
+std::optional<Table> TableFinder::table_called(const std::string& name,
+                                               std::optional<Strategy> exported) const {
+  auto found = std::ranges::lower_bound(variables_, name, {}, &Variable::name);
+  if (found == variables_.end() || found->name != name)
+    found = std::ranges::find(variables_, name, &Variable::label);
+  if (found == variables_.end()) return std::nullopt;
+  std::vector<Concern> concerns;
+  std::optional<Table> table = table_of(*found, name, exported, concerns);
+  if (!table) {
+    throw invalid_argument("the files of table {} do not record its format. Add the export's {}",
+                           in_quotes(name), concerns.back().options.back().flags[0]);
+  }
+  return table;
+}
+
+std::optional<Tensor> TableFinder::dense_called(const std::string& name) const {
+  const Entry* entry = dense_.called(name);
+  return entry != nullptr ? std::optional(entry->tensor) : std::nullopt;
+}
+
+Error TableFinder::no_tables() const {
+  std::string hint;
+  if (!side_tables_.variables().empty()) {
+    hint =
+        "Its tables lie in side files, and --side-table GLOB FORMAT gives what those do not record";
+  } else if (!side_tables_.unread().empty()) {
+    hint = "Their files should lie beside it, in " + some_of(side_tables_.unread());
+  } else if (!quantized_.empty()) {
+    hint =
+        formatted("Add {} for the quantized {}", dequantize_option().flags[0], some_of(quantized_));
+  } else {
+    std::vector<std::string> likely;
+    std::vector<std::string> others;
+    for (const Variable& variable : variables_) {
+      if (variable.kind == Variable::Kind::companion) continue;
+      const bool is_likely = variable.kind == Variable::Kind::possible_layer ||
+                             contains(lowercase(variable.name), "emb");
+      (is_likely ? likely : others).push_back(variable.name);
+    }
+    if (likely.empty()) likely = std::move(others);
+    if (!likely.empty()) hint = "--table GLOB takes any matrix, such as " + some_of(likely);
+  }
+  return not_found("found no embedding table").with_hint(hint).in_file(checkpoint_.traits().path);
+}
+
+ExportSource find_source(const Checkpoint& checkpoint, const Selection& selection) {
+  return TableFinder(checkpoint, selection).source();
 }
 
 std::vector<Table> find_tables(const Checkpoint& checkpoint, const std::vector<std::string>& globs,
                                const std::vector<std::string>& strategies) {
-  const Checkpoint described = fully_described(checkpoint);
-  const std::vector<Variable> variables = catalog(described);
-  for (const std::string& glob : globs) {
-    if (std::ranges::none_of(variables, [&](const Variable& one) {
-          return one.is_named_by(glob) || one.is_labelled_by(glob);
-        })) {
-      throw no_match(described, variables, glob);
-    }
-  }
-  const StatedStrategies stated(strategies, variables);
-  StrategyDoubts doubts(described);
-  const auto concerns = std::make_shared<std::vector<Concern>>();
-  std::vector<Table> tables;
-  std::set<std::string_view> exported;
-  for (const Variable& variable : variables) {
-    const auto names = [&](const std::string& glob) { return variable.is_named_by(glob); };
-    const auto labels = [&](const std::string& glob) { return variable.is_labelled_by(glob); };
-    const bool is_named =
-        globs.empty() ? variable.kind == Variable::Kind::table : std::ranges::any_of(globs, names);
-    if (!is_named && std::ranges::none_of(globs, labels)) continue;
-    Table table = join(described, variable, stated.strategy_for(variable));
-    if (!is_named) {
-      table.name = variable.label();
-      if (std::ranges::count(tables, table.name, &Table::name) > 0)
-        throw invalid_argument("two tables have the label {}. Select them by name",
-                               in_quotes(table.name));
-    }
-    table.concerns = concerns;
-    doubts.consider(table, variable);
-    tables.push_back(std::move(table));
-    for (const auto& [number, part] : variable.parts) exported.insert(part.values->name);
-  }
-  add_concerns_of_edits(described, exported, *concerns);
-  doubts.add_to(*concerns);
-  add_companion_concern(described, exported, *concerns);
-  if (globs.empty()) add_side_table_concern(described, *concerns);
-  return tables;
+  return find_source(checkpoint, {.tables = globs, .strategies = strategies}).tables;
 }
 
 std::vector<Table> find_tables(const Checkpoint& checkpoint, const std::vector<std::string>& globs,
@@ -224,22 +243,6 @@ std::vector<Table> find_tables(const Checkpoint& checkpoint, const std::vector<s
   return find_tables(checkpoint, globs, std::vector{std::string(name_of(strategy))});
 }
 
-ExportSource find_source(const Checkpoint& checkpoint, const Selection& selection) {
-  return {find_tables(checkpoint, selection.tables, selection.strategies)};
-}
-
-Error no_tables(const Checkpoint& checkpoint) {
-  std::vector<std::string> likely;
-  std::vector<std::string> others;
-  for (const Variable& variable : catalog(checkpoint)) {
-    if (variable.kind != Variable::Kind::matrix) continue;
-    (contains(lowercase(variable.name), "emb") ? likely : others).push_back(variable.name);
-  }
-  const std::vector<std::string>& examples = likely.empty() ? others : likely;
-  return not_found("found no embedding table")
-      .with_hint(examples.empty() ? ""
-                                  : "--table GLOB takes any matrix, such as " + some_of(examples))
-      .in_file(checkpoint.traits().path);
-}
+Error no_tables(const Checkpoint& checkpoint) { return TableFinder(checkpoint, {}).no_tables(); }
 
 }  // namespace tensorgraft::embeddings

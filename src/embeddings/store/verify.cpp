@@ -5,9 +5,9 @@
 #include "base/text.h"
 #include "checkpoint/describe.h"
 #include "checkpoint/lookup.h"
+#include "embeddings/find/tables.h"
 #include "embeddings/store/client_pool.h"
 #include "embeddings/store/comparison.h"
-#include "embeddings/find/tables.h"
 #include "tensor/expression/expression.h"
 #include "tensor/kinds.h"
 
@@ -29,13 +29,6 @@ void require_matches(const Manifest& manifest, const std::vector<std::string>& g
   }
 }
 
-const Variable* variable_called(const std::string& name, std::span<const Variable> variables) {
-  auto found = std::ranges::lower_bound(variables, name, {}, &Variable::name);
-  if (found == variables.end() || found->name != name)
-    found = std::ranges::find(variables, name, &Variable::label);
-  return found == variables.end() ? nullptr : &*found;
-}
-
 }  // namespace
 
 Verification verify(const Checkpoint& checkpoint, const std::string& url,
@@ -43,8 +36,7 @@ Verification verify(const Checkpoint& checkpoint, const std::string& url,
   VersionStore store(url, options.redis);
   const Manifest manifest = store.published(options.version);
   require_matches(manifest, options.globs);
-  const Checkpoint described = fully_described(checkpoint);
-  const std::vector<Variable> variables = catalog(described);
+  const TableFinder finder(checkpoint, {});
 
   Verification result{manifest.version, 0, {}};
   std::vector<Table> tables;
@@ -53,12 +45,12 @@ Verification verify(const Checkpoint& checkpoint, const std::string& url,
   for (std::size_t id = 0; id < manifest.tables.size(); ++id) {
     const StoredTable& stored = manifest.tables[id];
     if (!options.globs.empty() && first_match(options.globs, stored.name) == nullptr) continue;
-    const Variable* variable = variable_called(stored.name, variables);
-    if (variable == nullptr) {
+    std::optional<Table> found = finder.table_called(stored.name, stored.strategy);
+    if (!found) {
       result.problems.push_back({stored.name, "the checkpoint has no such table"});
       continue;
     }
-    Table table = join(described, *variable, stored.strategy);
+    Table table = std::move(*found);
     if (is_floating(table.rows.dtype()) && is_floating(stored.dtype)) {
       table.rows = evaluate(table.rows, stored.dtype);
     }
