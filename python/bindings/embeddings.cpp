@@ -3,7 +3,6 @@
 #include "callbacks.h"
 #include "embedding_rows.h"
 #include "embeddings/export.h"
-#include "embeddings/find/tables.h"
 #include "embeddings/source_table.h"
 
 namespace tensorgraft::python {
@@ -116,15 +115,7 @@ void bind_embeddings(nb::module_& module) {
     return std::tuple(done.destination, done.version, table_rows(done.tables), done.rows_written,
                       std::string(name_of(done.outcome)), done.base, done.notes);
   });
-  module.def(
-      "plan_export",
-      [](const Checkpoint& checkpoint, const Selection& selection, const std::string& destination,
-         const ExportOptions& options) {
-        ExportSource source = find_source(checkpoint, selection);
-        if (source.tables.empty()) throw no_tables(checkpoint);
-        return plan_export(std::move(source), destination, options);
-      },
-      WithoutGil());
+  module.def("plan_export", plan_export, WithoutGil());
   module.def(
       "verify_tables",
       [](const Checkpoint& checkpoint, const std::string& url, const RedisOptions& redis,

@@ -106,10 +106,14 @@ Checkpoint edited_source(const Arguments& arguments) {
 }
 
 ExitCode run_ls(const Arguments& arguments) {
-  const Checkpoint checkpoint = edited_source(arguments);
-  const ExportSource source = find_source(checkpoint, selection_of(arguments));
+  const TableFinder finder(edited_source(arguments), selection_of(arguments));
+  const ExportSource source = finder.source();
   print_result(render_source(source, rendering_of(arguments)));
-  if (source.tables.empty()) print_notes({{no_tables(checkpoint).what()}});
+  for (const Concern& concern : *source.concerns) {
+    const std::vector<std::string>& names = concern.check.tensors;
+    print_notes({{concern.check.message + (names.empty() ? "" : ": " + some_of(names))}});
+  }
+  if (source.tables.empty()) print_notes({{finder.no_tables().what()}});
   return exit_done;
 }
 
@@ -132,13 +136,14 @@ CommandPlan run_export(const Arguments& arguments) {
                               .metadata = metadata_of(arguments)};
   const Checkpoint checkpoint =
       fully_described(apply_edits(open(arguments.operands[0]), edits_of(arguments)));
-  const ExportSource source = find_source(checkpoint, selection_of(arguments));
-  if (source.tables.empty()) throw no_tables(checkpoint);
+
   const auto render = [rendering = rendering_of(arguments)](const ExportResult& result) {
     return render_export(result, rendering);
   };
   return {.notes = checkpoint.traits().notes,
-          .job = with_rendering(plan_export(source, arguments.operands[1], options), render)};
+          .job = with_rendering(
+              plan_export(checkpoint, selection_of(arguments), arguments.operands[1], options),
+              render)};
 }
 
 ExitCode run_get(const Arguments& arguments) {

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "codec/text_file.h"
+#include "embeddings/find/tables.h"
 #include "embeddings/folder.h"
 #include "embeddings/manifest.h"
 #include "embeddings/publish/cluster_work.h"
@@ -91,17 +92,32 @@ TaskRunner export_tasks(const std::shared_ptr<const std::vector<SourceTable>>& t
   };
 }
 
-void audit_export(const std::vector<Table>& tables, const ExportOptions& options) {
+void audit_export(const ExportSource& source, const ExportOptions& options) {
   Auditor auditor(options.accept);
   std::vector<std::string> pieces;
   std::set<const std::vector<Concern>*> audited{nullptr};
-  for (const Table& table : tables) {
+  const auto audit = [&](const std::vector<Concern>* concerns) {
+    if (audited.insert(concerns).second)
+      check_concerns(Checkpoint({}, {.concerns = *concerns}), auditor);
+  };
+  audit(source.concerns.get());
+  for (const Table& table : source.tables) {
     if (table.is_piece) pieces.push_back(table.name);
-    if (audited.insert(table.concerns.get()).second)
-      check_concerns(Checkpoint({}, {.concerns = *table.concerns}), auditor);
+    audit(table.concerns.get());
   }
   check_pieces(std::move(pieces), auditor);
   auditor.require_closed();
+}
+
+PlannedJob<ExportResult> plan_audited(ExportSource source, const std::string& destination,
+                                      const ExportOptions& options) {
+  const Provenance provenance = provenance_of(source, options);
+  const auto tables =
+      std::make_shared<const std::vector<SourceTable>>(source_tables(std::move(source)));
+  return {[=](const Cluster* cluster) {
+            return run_export(*tables, provenance, destination, options, cluster);
+          },
+          [=] { return export_tasks(tables, destination, options); }};
 }
 
 }  // namespace
@@ -116,22 +132,20 @@ std::string_view name_of(ExportOutcome outcome) {
   return "";
 }
 
-PlannedJob<ExportResult> plan_export(ExportSource source, const std::string& destination,
-                                     const ExportOptions& options) {
-  if (source.tables.empty()) throw invalid_argument("there is no table to export");
-  const Provenance provenance = provenance_of(source, options);
-  audit_export(source.tables, options);
-  const auto tables =
-      std::make_shared<const std::vector<SourceTable>>(source_tables(std::move(source)));
-  return {[=](const Cluster* cluster) {
-            return run_export(*tables, provenance, destination, options, cluster);
-          },
-          [=] { return export_tasks(tables, destination, options); }};
+PlannedJob<ExportResult> plan_export(const Checkpoint& checkpoint, const Selection& selection,
+                                     const std::string& destination, const ExportOptions& options) {
+  const TableFinder finder(checkpoint, selection);
+  ExportSource source = finder.source();
+  audit_export(source, options);
+  if (source.tables.empty()) throw finder.no_tables();
+  return plan_audited(std::move(source), destination, options);
 }
 
 ExportResult export_source(ExportSource source, const std::string& destination,
                            const ExportOptions& options) {
-  return plan_export(std::move(source), destination, options).run(nullptr);
+  audit_export(source, options);
+  if (source.tables.empty()) throw invalid_argument("there is no table to export");
+  return plan_audited(std::move(source), destination, options).run(nullptr);
 }
 
 ExportResult export_tables(std::vector<Table> tables, const std::string& destination,

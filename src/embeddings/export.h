@@ -8,8 +8,8 @@
 
 namespace tensorgraft::embeddings {
 
-/// The first half of export_source(): validates, audits and sorts the tables.
-PlannedJob<ExportResult> plan_export(ExportSource source, const std::string& destination,
-                                     const ExportOptions& options);
+/// find_source() and the first half of export_source(), which validates and audits the tables.
+PlannedJob<ExportResult> plan_export(const Checkpoint& checkpoint, const Selection& selection,
+                                     const std::string& destination, const ExportOptions& options);
 
 }  // namespace tensorgraft::embeddings

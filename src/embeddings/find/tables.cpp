@@ -243,6 +243,4 @@ std::vector<Table> find_tables(const Checkpoint& checkpoint, const std::vector<s
   return find_tables(checkpoint, globs, std::vector{std::string(name_of(strategy))});
 }
 
-Error no_tables(const Checkpoint& checkpoint) { return TableFinder(checkpoint, {}).no_tables(); }
-
 }  // namespace tensorgraft::embeddings

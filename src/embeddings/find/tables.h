@@ -33,7 +33,7 @@ class TableFinder {
   /// The same for a dense tensor.
   std::optional<Tensor> dense_called(const std::string& name) const;
 
-  /// See no_tables().
+  /// The error for a checkpoint without tables. It names the flag that would give some.
   Error no_tables() const;
 
  private:
@@ -57,8 +57,5 @@ class TableFinder {
   CollisionModules collision_modules_;
   DenseWeights dense_;
 };
-
-/// The error for a checkpoint without tables. It names the flag that would give some.
-Error no_tables(const Checkpoint& checkpoint);
 
 }  // namespace tensorgraft::embeddings
