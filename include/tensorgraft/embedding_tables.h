@@ -84,6 +84,8 @@ struct Selection {
   std::vector<std::string> vocabulary_offsets{};
   /// For TFRA's and EasyRec's tables that lie in files beside the checkpoint.
   std::vector<SideTableFormat> side_tables{};
+  /// The dtype for those of them that hold floats. No edit of the checkpoint reaches them.
+  std::optional<DType> cast_side_tables{};
 };
 
 struct DenseTensor {

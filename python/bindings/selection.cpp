@@ -17,6 +17,10 @@ void bind_selection(nb::module_& module) {
              self.vocabularies.push_back(
                  {std::move(glob), std::move(path), std::move(tokens), std::move(ids)});
            })
+      .def("cast_side_tables",
+           [](Selection& self, const std::string& dtype) {
+             self.cast_side_tables = parse_dtype(dtype);
+           })
       .def("add_side_table", [](Selection& self, std::string glob, std::string fields) {
         self.side_tables.push_back({std::move(glob), std::move(fields)});
       });

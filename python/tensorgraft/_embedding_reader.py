@@ -147,7 +147,9 @@ class Reader:
         flat = ids.reshape(-1)
         if flat.dtype.kind == "O":
             if flat.size and all(isinstance(one, str | bytes) for one in flat):
-                texts = [t if isinstance(t, str) else t.decode(errors="surrogateescape") for t in flat]
+                texts = [
+                    t if isinstance(t, str) else t.decode(errors="surrogateescape") for t in flat
+                ]
                 return self._core.by_tokens(table, texts)
             flat = np.asarray(flat.tolist())
         if flat.size and (flat.dtype.kind not in "iu" or int(flat.max()) >= 2**63):

@@ -20,6 +20,7 @@ from tensorgraft._embedding_reader import Lookup, Pooled, Reader
 from tensorgraft._options import Globs, JobOptions, PathLike, check_names, job_of, listed
 from tensorgraft._redis import RedisOptions, Table, path_text, redis_of, tables_of, version_name
 from tensorgraft._selection import SelectionOptions, Strategy, selection_of
+from tensorgraft._tensor import dtype_name
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -174,7 +175,10 @@ def _export_options(options: ExportOptions) -> _core.ExportOptions:
 
 
 def _plan_export(checkpoint: Checkpoint, to: str, options: ExportOptions) -> _core.PlannedExport:
-    return _core.plan_export(checkpoint._core, selection_of(options), to, _export_options(options))
+    selection = selection_of(options)
+    if (dtype := options.get("cast")) is not None:
+        selection.cast_side_tables(dtype_name(dtype))
+    return _core.plan_export(checkpoint._core, selection, to, _export_options(options))
 
 
 def export(source: Source, to: PathLike, **options: Unpack[ExportOptions]) -> ExportResult:

@@ -23,6 +23,8 @@ embeddings::Selection selection_of(const Arguments& arguments) {
   for (const auto& [name, values] : arguments.flags) {
     if (name == "vocab") selection.vocabularies.push_back({values[0], values[1]});
     if (name == "side-table") selection.side_tables.push_back({values[0], values[1]});
+    if (name == "cast" && values[0].find('=') == std::string::npos)
+      selection.cast_side_tables = parse_dtype(values[0]);
   }
   return selection;
 }

@@ -52,7 +52,7 @@ std::optional<std::size_t> Manifest::find(TableRole role, std::string_view name)
 std::vector<Layer> Manifest::layers_of(std::size_t id) const {
   const StoredTable& table = tables[id];
   if (table.layers.empty()) {
-    return {{version, id, table.layout, table.rows_per_key, table.digests.value_or(table.rows),
+    return {{version, id, table.layout, table.rows_per_key, table.rows - table.repeated_ids,
              table.digests, !table.keyed()}};
   }
   std::vector<Layer> layers = table.layers;

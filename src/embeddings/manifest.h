@@ -70,6 +70,8 @@ struct StoredTable : TableInfo {
   std::uint32_t crc32c = 0;
   /// The sum of its row digests. Older manifests lack it.
   std::optional<std::uint64_t> digest{};
+  /// For a table that is written whole: how many rows only repeat an id, and so have no key.
+  std::int64_t repeated_ids = 0;
   /// Layer::digests, for a table that is written whole.
   std::optional<std::int64_t> digests{};
   /// Where its rows lie. Empty for a table that is written whole.

@@ -76,6 +76,7 @@ StoredTable parse_table(const Json& json, TableRole role) {
     table.layout = parse_layout(layout->string());
     table.rows_per_key = json.at("rows_per_key").integer();
   }
+  table.repeated_ids = integer_if_any(json, "repeated_ids").value_or(0);
   table.digests = integer_if_any(json, "digests");
   if (const Json* layers = json.find("layers")) {
     for (const Json& layer : layers->array()) table.layers.push_back(parse_layer(layer));
@@ -94,7 +95,8 @@ bool makes_sense(const Manifest& manifest, std::size_t id) {
           : can_be_table(rows) &&
                 (table.role == TableRole::table ||
                  (table.has_string_keys && table.dtype == DType::int64 && table.dim == 1));
-  if (!suits_role || (table.has_string_keys && !table.keyed())) return false;
+  if (!suits_role || table.repeated_ids < 0 || (table.has_string_keys && !table.keyed()))
+    return false;
   check_shape(table.dtype, {block_bytes, table.dim});
   const auto fits = [&](const Layer& layer) { return fits_table(layer, table); };
   return fits({.layout = table.layout, .rows_per_key = table.rows_per_key}) &&
@@ -166,6 +168,7 @@ void write_table(JsonWriter& json, const Manifest& manifest, std::size_t id, boo
   }
   json.key("crc32c").integer(table.crc32c);
   if (table.digest) json.key("digest").string(formatted("{:016x}", *table.digest));
+  if (table.repeated_ids > 0) json.key("repeated_ids").integer(table.repeated_ids);
   if (table.digests) json.key("digests").integer(*table.digests);
   if (with_layers) write_layers(json, manifest, id);
   json.end();

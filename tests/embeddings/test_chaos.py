@@ -16,8 +16,8 @@ import pytest
 
 import tensorgraft as tg
 from support.command import PROGRAM
-from support.servers import Server, cluster_of_three
 from support.daily_tables import Trained, row_keys
+from support.servers import Server, cluster_of_three
 from tensorgraft import embeddings
 
 SEEDS = [int(seed) for seed in os.environ.get("CHAOS_SEEDS", "1").split(",")]
@@ -139,7 +139,10 @@ def test_every_lookup_is_wholly_one_version(deployment, seed):
         codes = []
         for _ in range(STEPS):
             jobs = [
-                (random_command(chance, model, url), chance.choice([None, None, 2 ** chance.uniform(9, 18)]))
+                (
+                    random_command(chance, model, url),
+                    chance.choice([None, None, 2 ** chance.uniform(9, 18)]),
+                )
                 for _ in range(chance.choice([1, 1, 2, 3]))
             ]
             running = [pool.submit(run_and_perhaps_kill, words, nodes, at) for words, at in jobs]

@@ -10,9 +10,9 @@ from safetensors.numpy import save_file
 
 import tensorgraft as tg
 from support.command import PROGRAM, run, run_json
+from support.daily_tables import KINDS, Trained, assert_reads, guides_reader, row_keys
 from support.exports import export, failure_of, finish, manifest_of, running_export, states
 from support.servers import Gate, wait_until
-from support.daily_tables import KINDS, Trained, assert_reads, guides_reader, row_keys
 from tensorgraft import embeddings
 
 EACH_KIND = pytest.mark.parametrize("kind", KINDS)

@@ -2,7 +2,6 @@
 
 import os
 import pty
-import re
 import subprocess
 import time
 from pathlib import Path
@@ -15,7 +14,8 @@ import tensorflow as tf
 
 from support import tf_judge
 from support.arrays import counting, noise
-from support.command import PROGRAM, ROOT, run, run_json
+from support.command import PROGRAM, run, run_json
+from support.daily_tables import guides_reader
 from support.exports import (
     USERS,
     WEIGHTS,
@@ -54,7 +54,8 @@ def test_the_keys_are_those_documented(server):
     rows = save_users("model", 3)
     export("model", f"{server.url}/2", "--prefix", "shop", "--version", "v1")
     db = redis.Redis(HOST, server.port, db=2)
-    names = ["current", "history", "v1:0:0", "v1:0:1", "v1:0:2", "v1:manifest", "versions"]
+    names = ["current", "history", "v1:0:0", "v1:0:1", "v1:0:2", "v1:digests0:0"]
+    names += ["v1:manifest", "versions"]
     assert sorted(db.keys()) == [f"shop:{name}".encode() for name in names]
     assert db.get("shop:v1:0:2") == rows[2].tobytes()
     assert manifest_of(db, "shop")["format"] == 1
@@ -65,11 +66,7 @@ def test_the_keys_are_those_documented(server):
 def test_the_guides_reader_works(server, layout):
     rows = save_users("model", 3000)
     export("model", server.url, "--layout", layout)
-    guide = (ROOT / "docs/embeddings.md").read_text()
-    [code] = re.findall(r"```python\n(import json.*?)```", guide, re.DOTALL)
-    names = {}
-    exec(code.replace('"localhost", 6379', f'"{HOST}", {server.port}'), names)
-    np.testing.assert_array_equal(names["row"], rows[2042])
+    np.testing.assert_array_equal(guides_reader(server, USERS)["row"], rows[2042])
 
 
 @LAYOUTS
@@ -111,10 +108,19 @@ def test_an_id_with_two_rows_is_never_published(server):
     ids = np.arange(20_000)
     ids[9000] = 8000
     tf_judge.save("model", {"t-keys": ids, "t-values": counting(20_000, 2)})
-    assert "id 8000. The checkpoint may hold that id twice" in failure_of(
-        "export", "model", server.url
-    )
+    assert "two different rows for the id 8000" in failure_of("export", "model", server.url)
     assert server.db.get("tg:current") is None
+
+
+@pytest.mark.parametrize("flags", [["--delta"], ["--ttl", "1h"]])
+def test_an_id_may_come_twice_with_one_row(server, flags):
+    for start in [1, 2]:
+        rows = counting(2, 2, start=start)[[0, 1, 0]]
+        rows[1] = 0
+        tf_judge.save("model", {"t-keys": np.array([5, 6, 5]), "t-values": rows})
+        export("model", server.url, *flags)
+        assert get(server.url, "t", 5) == {5: list(rows[0])}
+        run("embeddings", "status", server.url)
 
 
 @LAYOUTS

@@ -89,7 +89,7 @@ def test_a_resume_mends_what_a_changed_source_left(server, keyed):
 
 
 def test_resume_with_nothing_to_resume_starts_afresh(server, old):
-    done = run("embeddings", "export", "old", server.url, "--resume")
+    done = run("embeddings", "export", "old", server.url, "--resume", "--force")
     assert "no export to resume" in done.stderr
     assert list(states(server.url).values()) == ["complete", "live"]
 

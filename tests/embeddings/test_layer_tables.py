@@ -102,7 +102,7 @@ def test_quantized_tables_stop_the_export():
 
     rounded = torch.quantize_per_tensor(torch.rand(5, 4), 0.01, 0, torch.quint8)
     torch.save({"user_emb.weight": rounded}, "alone.pt")
-    assert "--dequantize" in failure_of("export", "alone.pt", "other")
+    assert checks_of("alone.pt", "other") == [("rows", ["user_emb.weight"])]
     torch.save({"user_emb.weight": rounded, "item_emb.weight": torch.rand(3, 4)}, "mixed.pt")
     export_by_choice("mixed.pt", "other")
     np.testing.assert_allclose(np.load("other/1.rows.npy"), rounded.dequantize(), rtol=1e-6)

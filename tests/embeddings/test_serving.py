@@ -12,8 +12,8 @@ import tensorgraft as tg
 from support import tf_judge
 from support.arrays import counting
 from support.command import run, run_json
-from support.exports import USERS, assert_live, export, failure_of, save_users, states
 from support.daily_tables import Trained, assert_reads
+from support.exports import USERS, assert_live, export, failure_of, save_users, states
 from tensorgraft import embeddings
 
 
@@ -66,7 +66,9 @@ def test_a_dry_run_counts_and_checks_and_writes_nothing(server):
     assert list(Path().iterdir()) == []
 
 
-@pytest.mark.parametrize("flags", [[], ["--version", "v"], ["--delta"], ["--ttl", "1h", "--verify"]])
+@pytest.mark.parametrize(
+    "flags", [[], ["--version", "v"], ["--delta"], ["--ttl", "1h", "--verify"]]
+)
 def test_a_repeat_does_nothing(server, flags):
     save_users("model", 20)
     first = export("model", server.url, *flags)

@@ -116,6 +116,8 @@ def test_easyrecs_dense_files_hold_ids_by_mod(count, ranks):
     assert list(tables_in("model", *flags)) == [USERS, "small"]
     _, found = exported("model", *flags, "--max-memory", "64KiB")[USERS]
     np.testing.assert_array_equal(found, rows, strict=True)
+    _, found = exported("model", *flags, "--cast", "f16", "--force")[USERS]
+    np.testing.assert_array_equal(found, rows.astype(np.float16), strict=True)
 
 
 @pytest.mark.parametrize(("rank", "cause"), [(1, "part-1.bin"), (3, "cut short or missing")])

@@ -257,7 +257,7 @@ def test_tables_in_side_files_are_not_left_out_unseen():
 def test_any_matrix_is_taken_on_request():
     model = torch.nn.ModuleDict({"shops": torch.nn.Embedding(9, 4), "out": torch.nn.Linear(4, 2)})
     torch.save(model.state_dict(), "model.pt")
-    assert "such as 'shops.weight'" in failure_of("export", "model.pt", "out")
+    assert "--table shops.weight" in run("embeddings", "export", "model.pt", "out", code=1).stderr
     assert "Did you mean 'shops.weight'" in failure_of("ls", "model.pt", "--table", "shps.weight")
     assert "no matrix" in failure_of("ls", "model.pt", "--table", "out.bias")
     _, rows = exported("model.pt", "--table", "shops.*")["shops.weight"]

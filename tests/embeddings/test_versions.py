@@ -45,7 +45,7 @@ def test_a_published_version_is_never_written_again(server):
 
 def test_exports_within_one_second_get_versions_of_their_own(server):
     save_users("model", 3)
-    versions = [export("model", server.url)["version"] for _ in range(3)]
+    versions = [export("model", server.url, "--force")["version"] for _ in range(3)]
     assert states(server.url) == dict(zip(versions, ["complete", "complete", "live"], strict=True))
 
 
@@ -101,7 +101,7 @@ def test_prune_keeps_the_live_one_its_fallback_and_what_was_just_rolled_back(ser
     assert "is live" in failure_of("prune", server.url, "--version", "4", "--version", "2")
     assert prune(server, "--keep", "0") == ["1", "4", "5"]
     assert_live(server.db, "2", rows["2"])
-    assert server.db.dbsize() == 20 + 4
+    assert server.db.dbsize() == 20 + 5
 
 
 def roll_back(server, *flags):
@@ -214,13 +214,14 @@ def test_an_export_that_is_pruned_by_name_does_not_go_live(server):
         assert "claim is gone" in finish(process, 2)
     assert_live(server.db, "1", old["1"])
     assert prune(server) == ["2"]
-    assert server.db.dbsize() == 20 + 4
+    assert server.db.dbsize() == 20 + 5
 
 
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        (b'"format": 1', b'"format": 2', "has format 2"),
+        (b'"format": 1', b'"format": 3', "has format 3"),
+        (b'"format": 1', b'"format": 2', "damaged"),
         (b'"dim": 16', b'"dim": 0', "damaged"),
         (b'"rows_per_key": 1', b'"rows_per_key": 0', "damaged"),
         (b"{", b"\x1b[31m", "damaged"),

@@ -138,6 +138,20 @@ def test_embeddings_go_to_redis_by_ranges(s3, ray):
         assert spread.db.ttl(f"tg:{done['version']}:0:b0") > 3000
 
 
+def test_a_delta_follows_what_workers_wrote(server):
+    rows = save_users("model", 3000)
+    with ThreadPoolExecutor(2) as pool:
+        tg.embeddings.export("model", server.url, executor=pool)
+        assert tg.embeddings.export("model", server.url, executor=pool).outcome == "repeated"
+        with pytest.warns(tg.Note):
+            done = [
+                tg.embeddings.export("model", server.url, executor=pool, delta=True, step=step)
+                for step in [1, 2]
+            ]
+    assert [one.rows_written for one in done] == [3000, 0]
+    assert np.array_equal(tg.embeddings.Reader(server.url).lookup(USERS, range(3000)).rows, rows)
+
+
 def test_python_takes_a_ray_executor(ray):
     script = f"""if True:
         import tensorgraft as tg

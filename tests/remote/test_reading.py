@@ -316,3 +316,13 @@ def test_a_program_without_the_python_package_says_so(s3):
     environment = os.environ | {"PATH": "."}
     done = subprocess.run([f"./{alone}", "ls", s3 / "a"], capture_output=True, env=environment)
     assert done.returncode == 2 and b"pip install '.[remote]'" in done.stderr
+
+
+def test_easyrecs_side_files_are_found_in_a_store(s3):
+    Path("run/model-embedding").mkdir(parents=True)
+    save_tensorflow({"bias": np.ones(2, np.float32)}, "run/model")
+    stem = "run/model-embedding/embed-user__embedding_weights:0-part-0"
+    np.int64([4, 9]).tofile(f"{stem}.key")
+    np.float32([[1, 2], [3, 4]]).tofile(f"{stem}.val")
+    run("embeddings", "export", f"{s3.put('run')}/model", "out")
+    assert np.load("out/0.rows.npy").tolist() == [[1, 2], [3, 4]]

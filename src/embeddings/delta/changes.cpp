@@ -76,19 +76,19 @@ class ChangeFinder {
   TableChanges whole(std::size_t id) {
     StoredTable& table = manifest_.tables[id];
     TableChanges changes;
-    std::int64_t count = table.rows;
+
     if (table.keyed()) {
       DigestBlocks blocks(spool_);
       for_each_place(id, [&](std::span<const RowDigest> group, std::uint64_t digest) {
         blocks.add(group[0].place, digest);
       });
-      count = blocks.count();
+      table.repeated_ids = table.rows - blocks.count();
       changes.digests = blocks.finish();
     } else {
       changes.digests = in_blocks(digests_.in_row_order(id));
     }
     if (!stores_digests(manifest_, table)) return {};
-    table.digests = count;
+    table.digests = table.rows - table.repeated_ids;
     return changes;
   }
 
@@ -113,8 +113,8 @@ class ChangeFinder {
       blocks.add(group[0].place, digest);
       for (const RowDigest& one : group) changes.rows[one.row] = true;
     });
-    changes.index = layering.finish(
-        table, { .table = id, .rows = blocks.count(), .digests = blocks.count()});
+    changes.index =
+        layering.finish(table, {.table = id, .rows = blocks.count(), .digests = blocks.count()});
     if (table.layers.empty()) return std::nullopt;
     changes.digests = blocks.finish();
     return changes;

@@ -23,8 +23,7 @@ bool is_numeric_weight(const Entry& entry) {
   const bool is_of_keyed_table = facts_of(entry).length_is_data || TableColumn::parse(entry.name) ||
                                  is_side_table_note(entry.name) || is_collision_state(entry.name);
   return entry.role == Role::weight && !holds_strings(entry.tensor.dtype()) &&
-         entry.tensor.elements() > 0 && !facts_of(entry).is_literal && !is_of_keyed_table &&
-         !names_optimizer(root) &&
+         !facts_of(entry).is_literal && !is_of_keyed_table && !names_optimizer(root) &&
          !(entry.name.ends_with(variable_suffix) &&
            std::ranges::any_of(split(place, '/'), names_metrics));
 }

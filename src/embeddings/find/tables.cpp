@@ -14,6 +14,7 @@
 #include "embeddings/find/side_rows.h"
 #include "embeddings/find/strategy.h"
 #include "embeddings/manifest.h"
+#include "tensor/expression/expression.h"
 #include "tensor/impl.h"
 
 namespace tensorgraft::embeddings {
@@ -91,6 +92,8 @@ std::optional<Table> TableFinder::table_of(const Variable& variable, const std::
                                      : join(checkpoint_, variable, exported);
     if (!table) return table;
     table->name = name;
+    if (variable.side != nullptr && selection_.cast_side_tables && is_floating(table->rows.dtype()))
+      table->rows = evaluate(table->rows, *selection_.cast_side_tables);
     collision_modules_.key_by_raw_ids(*table, variable, concerns);
     table->vocabulary = vocabularies_.vocabulary_of(*table, variable, concerns);
     return table;

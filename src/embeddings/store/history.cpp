@@ -130,6 +130,7 @@ void History::make_live(VersionStore& store, const Switch& change) {
     throw;
   }
   store.client().call({"DEL", store.staged_key(change.to.version)});
+  store.client().call({"DEL", store.replaced_key(change.to.version)});
   repeat_later_switches(store, number);
   if (number > kept_switches)
     store.client().call({"HDEL", store.history_key(), std::to_string(number - kept_switches)});

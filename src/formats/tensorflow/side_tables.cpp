@@ -17,6 +17,15 @@ Path tfra_folder_of(const Path& prefix) {
   return of_step.is_directory() ? of_step : plain;
 }
 
+/// A store may let us read a checkpoint's files, and refuse to tell what lies beside them.
+bool is_known_directory(const Path& path) {
+  try {
+    return path.is_directory();
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 bool is_table_file(const Path& file) { return contains(file.name(), "_mht_") && file.is_file(); }
 
 }  // namespace
@@ -41,7 +50,7 @@ std::shared_ptr<const Attachments> side_tables_of(const Path& prefix,
       found.files.push_back({Attachment::Kind::unread_rows, folder.name(), folder});
   }
   const Path parallel = prefix.plus("-embedding");
-  if (!prefix.is_remote() && parallel.is_directory())
+  if (is_known_directory(parallel))
     found.files.push_back({Attachment::Kind::unread_rows, parallel.name(), parallel.absolute()});
   for (const std::string& name : has_tiers ? prefix.parent().list() : std::vector<std::string>()) {
     if (name.starts_with(prefix.name() + "-") && name.ends_with("-emb_files"))
