@@ -15,6 +15,7 @@ from bench import (
     porting,
     ranks,
     redis_export,
+    redis_serving,
     report,
     scaling,
 )
@@ -29,6 +30,7 @@ JOBS: list[Job] = [
     *loading.JOBS,
     *inspecting.JOBS,
     *redis_export.JOBS,
+    *redis_serving.JOBS,
     *matching.JOBS,
     *porting.JOBS,
 ]

@@ -61,6 +61,13 @@ SERVERS = [
     '{"format":1,"version":"v","sequence":2,"created":17,"ttl":60,"layout":"blocks","tables":[{'
     '"id":0,"name":"t","rows":9,"dim":4,"dtype":"float32","partition_strategy":"div",'
     '"layout":"blocks","rows_per_key":4,"crc32c":7}]}',
+    '{"format":2,"version":"w","sequence":3,"created":18,"layout":"rows","base":"v","depends_on":'
+    '["v"],"source":"/m","step":5,"metadata":{"a":"b"},"layered_tables":[{"id":0,"name":"t",'
+    '"rows":9,"dim":4,"dtype":"float32","string_keys":true,"layout":"rows","rows_per_key":1,'
+    '"crc32c":7,"digest":"1f","index_pages":1,"layers":[{"version":"v","id":0,"layout":"rows",'
+    '"rows_per_key":1,"rows":9,"digests":9}]}],"dense":[{"id":1,"name":"b","rows":1,"dim":2,'
+    '"dtype":"bool","partition_strategy":"div","shape":[2],"layout":"blocks","rows_per_key":9,'
+    '"crc32c":1}]}',
 ]
 
 

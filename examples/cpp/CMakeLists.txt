@@ -4,3 +4,6 @@ project(warm_start CXX)
 find_package(tensorgraft REQUIRED)
 add_executable(warm_start warm_start.cpp)
 target_link_libraries(warm_start PRIVATE tensorgraft::tensorgraft)
+
+add_executable(serve serve.cpp)
+target_link_libraries(serve PRIVATE tensorgraft::tensorgraft)
