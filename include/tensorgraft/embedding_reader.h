@@ -87,6 +87,7 @@ struct PooledRows {
 /// Sums or averages bags of rows, in float64. Bag `i` starts at `offsets[i]`, the first at 0, and
 /// ends where the next starts. `weights` is empty or has one for each id, and a mean then divides
 /// by their sum. An id without a row does not count, and a bag without rows gives zeros.
+/// To leave padding out, clear its Rows::has_row.
 PooledRows pool(const Rows& rows, std::span<const std::int64_t> offsets, Pooling pooling,
                 std::span<const float> weights = {});
 

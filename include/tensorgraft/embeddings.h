@@ -141,7 +141,7 @@ Status status(const std::string& url, std::optional<std::chrono::seconds> max_ag
 
 struct PromoteOptions {
   RedisOptions redis{};
-  /// Empty: the newest staged version, or else the newest version if that is live already.
+  /// Empty: the newest staged version, or the live one if that has been promoted already.
   std::string version{};
   /// The checks to close, each as `KIND` or `KIND=GLOB`.
   std::vector<std::string> accept{};

@@ -37,6 +37,10 @@ void bind_rows(nb::module_& module) {
             copy_into(self.found, span_of(found));
           },
           nb::arg("values").noconvert(), nb::arg("found").noconvert())
+      .def("leave_out",
+           [](Rows& self, const Vector<const std::int64_t>& indices) {
+             for (const std::int64_t i : span_of(indices)) self.has_row.at(i) = false;
+           })
       .def(
           "pool",
           [](const Rows& self, const std::string& mode, const Vector<const std::int64_t>& offsets,

@@ -12,7 +12,7 @@ from tensorgraft import _arrays, _core, _inputs, errors
 from tensorgraft._audit import Check
 from tensorgraft._cluster import run_job
 from tensorgraft._live_tensorflow import TensorFlowVariables
-from tensorgraft._live_torch import config_of, known_tables
+from tensorgraft._live_torch import config_of, known_tables, with_looked_up_rows
 from tensorgraft._options import (
     Framework,
     Globs,
@@ -385,13 +385,25 @@ def open(source: Source) -> Checkpoint:
     if _inputs.is_keras_model(source):
         return Checkpoint(TensorFlowVariables(source, None, random_state=False).checkpoint())
     if _inputs.is_torch_module(source):
-        tensors = _inputs.tensors_in(source.state_dict(keep_vars=True))
-        core = _inputs.checkpoint_of(tensors, config_of(source))
-        return Checkpoint(core.with_known_tables(known_tables(source, tensors)))
+        return _of_module(source, _inputs.tensors_in(source.state_dict(keep_vars=True)))
     if isinstance(source, Mapping):
         return Checkpoint(_inputs.checkpoint_of(source))
     core, place = _open_path(os.fsdecode(source), _core.Checkpoint.open)
     return Checkpoint(core, (place, []))
+
+
+def _of_module(module: Any, tensors: Mapping[str, Any]) -> Checkpoint:
+    core = _inputs.checkpoint_of(tensors, config_of(module))
+    return Checkpoint(core.with_known_tables(known_tables(module, tensors)))
+
+
+def open_for_serving(source: Source) -> Checkpoint:
+    """Like `open`, but the tables of a live torch module have the rows that its lookups give."""
+    module: Any = source
+    if _inputs.is_keras_model(source) or not _inputs.is_torch_module(source):
+        return open(source)
+    stored = _inputs.tensors_in(module.state_dict(keep_vars=True))
+    return _of_module(module, with_looked_up_rows(module, stored))
 
 
 def open_target(target: Source, source: Checkpoint) -> Checkpoint:

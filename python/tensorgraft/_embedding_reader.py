@@ -32,7 +32,10 @@ class Pooled(NamedTuple):
 
 def _array_of(ids: ArrayLike) -> NDArray[Any]:
     """Integers as such, and anything else as objects, since NumPy would turn [1, "a"] into text."""
-    given = np.asarray(ids)
+    try:
+        given = np.asarray(ids)
+    except ValueError:
+        raise InvalidArgumentError("the lists of ids differ in length; see pooled()") from None
     return given if given.dtype.kind in "iu" else np.asarray(ids, object)
 
 
@@ -114,8 +117,9 @@ class Reader:
         *,
         offsets: ArrayLike | None = None,
         weights: Any = None,
+        padding: int | str | bytes | None = None,
     ) -> Pooled:
-        """One row for each bag of ids, as torch's EmbeddingBag gives. Unknown ids do not count.
+        """One row for each bag of ids. Unknown ids do not count, and nor does the id `padding`.
 
         `bags` is a matrix or a list of lists; or else flat, with the `offsets` at which the bags
         start. `weights` is laid out as `bags` is, and a mean divides by their sum.
@@ -130,11 +134,17 @@ class Reader:
                 weights, weight_starts = _flat_bags(weights)
                 if not np.array_equal(starts, weight_starts):
                     raise InvalidArgumentError("each bag needs one weight for each of its ids")
-        answer = self._rows(table, _array_of(bags))
+        ids = _array_of(bags)
+        factors = np.asarray([] if weights is None else weights, np.float32)
+        if ids.ndim != 1 or (weights is not None and factors.shape != ids.shape):
+            raise InvalidArgumentError("a bag is a flat list of ids, with one weight for each")
+        answer = self._rows(table, ids)
+        if padding is not None:
+            answer.leave_out(np.flatnonzero(ids == padding))
         rows = np.empty((len(starts), answer.dim), np.float32)
         counts = np.empty(len(starts), np.int64)
-        factors = np.ascontiguousarray([] if weights is None else weights, np.float32).reshape(-1)
-        answer.pool(mode, np.ascontiguousarray(starts, np.int64), factors, rows.reshape(-1), counts)
+        starts, factors = np.ascontiguousarray(starts, np.int64), np.ascontiguousarray(factors)
+        answer.pool(mode, starts, factors, rows.reshape(-1), counts)
         return Pooled(rows, counts)
 
     def dense(self, framework: Framework = "numpy") -> dict[str, Any]:

@@ -56,7 +56,35 @@ def known_tables(module: Any, tensors: Mapping[str, Any]) -> dict[str, bool]:
     for name, tensor in tensors.items():
         if names := tables.get(id(tensor)):
             known[name] = name in names or not any(other in tensors for other in names)
-    return known
+    # The rest are weights that with_looked_up_rows() has computed.
+    stored = set(map(id, tensors.values()))
+    computed = (names for key, names in tables.items() if key not in stored)
+    return known | {name: True for names in computed for name in names if name in tensors}
+
+
+def with_looked_up_rows(module: Any, tensors: Mapping[str, Any]) -> dict[str, Any]:
+    """`tensors`, in which each table has the rows that a lookup gives.
+
+    Those are not the stored ones under `max_norm`, pruning or a parametrization.
+    """
+    torch = sys.modules["torch"]
+    served = dict(tensors)
+    for path, layer in module.named_modules():
+        if not isinstance(layer, torch.nn.Embedding | torch.nn.EmbeddingBag):
+            continue
+        if "weight" in layer._parameters and layer.max_norm is None:
+            continue
+        with torch.no_grad():
+            # Pruning and the old weight norm compute the weight in a hook of each call.
+            layer(torch.zeros(0, 1, dtype=torch.long, device=layer.weight.device))
+            rows = layer.weight.detach()
+            if layer.max_norm is not None:
+                rows = rows.renorm(layer.norm_type, 0, layer.max_norm)
+        name = f"{path}.weight".lstrip(".")
+        parts = (f"{name}_", f"{path}.parametrizations.weight.".lstrip("."))
+        served = {key: value for key, value in served.items() if not key.startswith(parts)}
+        served[name] = rows
+    return served
 
 
 class TorchModule:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from tensorgraft import _core, errors
 from tensorgraft._audit import Check
-from tensorgraft._checkpoint import Checkpoint, Source, open
+from tensorgraft._checkpoint import Checkpoint, Source, open_for_serving
 from tensorgraft._cluster import run_job
 from tensorgraft._embedding_reader import Lookup, Pooled, Reader
 from tensorgraft._options import Globs, JobOptions, PathLike, check_names, job_of, listed
@@ -148,7 +148,7 @@ def tables(
     """
     check_names(options, SelectionOptions)
     chosen: Any = {**options, "table": table, "partition_strategy": partition_strategy}
-    return tables_of(_core.find_tables(open(source)._core, selection_of(chosen)))
+    return tables_of(_core.find_tables(open_for_serving(source)._core, selection_of(chosen)))
 
 
 def _export_options(options: ExportOptions) -> _core.ExportOptions:
@@ -183,7 +183,7 @@ def _plan_export(checkpoint: Checkpoint, to: str, options: ExportOptions) -> _co
 
 def export(source: Source, to: PathLike, **options: Unpack[ExportOptions]) -> ExportResult:
     """Writes the tables to a Redis URL as a new live version, or to a folder of .npy files."""
-    checkpoint = open(source)
+    checkpoint = open_for_serving(source)
     if (dtype := options.get("cast")) is not None:
         checkpoint = checkpoint.cast(dtype)
     destination, version, rows, written, outcome, base, notes = run_job(
@@ -210,7 +210,7 @@ def status(url: str, max_age: float | None = None, **options: Unpack[RedisOption
 def promote(
     url: str, version: str | int | None = None, accept: Globs = (), **options: Unpack[RedisOptions]
 ) -> str:
-    """Makes `version` live, or else the newest one, which must be staged. Returns its name."""
+    """Makes `version` live, or else the newest staged one. Returns its name."""
     return _core.promote(url, version_name(version), listed(accept), redis_of(options))
 
 
@@ -241,5 +241,5 @@ def verify(source: Source, url: str, **options: Unpack[VerifyOptions]) -> Verifi
     redis, job = redis_of(options, VerifyOptions), job_of(options, VerifyOptions)
     version, selection = version_name(options.get("version")), selection_of(options)
     return Verification(
-        *_core.verify_tables(open(source)._core, url, redis, version, selection, job)
+        *_core.verify_tables(open_for_serving(source)._core, url, redis, version, selection, job)
     )

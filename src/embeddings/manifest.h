@@ -109,6 +109,8 @@ struct Manifest {
   std::optional<std::chrono::seconds> ttl{};
   /// Its rows outlast `ttl`, so that a later version can share them.
   bool keeps_rows = false;
+  /// Its export was begun with `--stage`.
+  bool was_staged = false;
   KeyLayout layout = KeyLayout::rows;
   /// The version that a delta was compared with.
   std::string base{};

@@ -114,6 +114,7 @@ Manifest parse_known_format(const Json& json, std::int64_t format) {
     manifest.created += std::chrono::seconds(json.at("created").integer());
     if (const Json* ttl = json.find("ttl")) manifest.ttl.emplace(ttl->integer());
     manifest.keeps_rows = is_set(json, "keeps_rows");
+    manifest.was_staged = is_set(json, "was_staged");
     manifest.layout = parse_layout(json.at("layout").string());
     manifest.servers = string_if_any(json, "servers");
   }
@@ -185,6 +186,7 @@ std::string manifest_text(const Manifest& manifest, bool is_summary) {
     manifest.ttl ? json.integer(manifest.ttl->count()) : json.null();
     json.key("layout").string(name_of(manifest.layout));
     if (manifest.keeps_rows) json.key("keeps_rows").boolean(true);
+    if (manifest.was_staged) json.key("was_staged").boolean(true);
     if (!manifest.servers.empty()) json.key("servers").string(manifest.servers);
   }
   if (format == delta_format)

@@ -116,7 +116,7 @@ def run_and_perhaps_kill(words, nodes, budget):
             if received() - start > budget:
                 process.kill()
         errors = process.communicate()[1].decode()
-    assert process.returncode in (0, -9) or any(r in errors for r in REFUSALS), (words, errors)
+    assert process.returncode in (0, -9) or any(r in errors for r in REFUSALS), errors
     return process.returncode
 
 

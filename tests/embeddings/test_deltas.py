@@ -344,3 +344,64 @@ def test_digests_that_do_not_fit_in_memory_give_the_same_delta(server, kind):
     table.change(500)
     assert table.export(server.url, delta=True, max_memory="256KiB").rows_written == 500
     assert_live_is(server, table)
+
+
+@pytest.mark.parametrize("changed", [0, 1])
+def test_rows_that_a_restart_brought_back_are_replaced(server, changed):
+    table = Trained("dense", 30_000)
+    table.export(server.url, version="blue")
+    server.db.set("tg:blue:0:12345", bytes(16))
+    server.db.save()
+    server.restart()
+    table.change(changed)
+    with pytest.warns(tg.Note, match="1 row different"):
+        assert table.export(server.url, delta=True).rows_written == 30_000
+    assert list(states(server.url).values()) == ["complete", "live"]
+    assert_live_is(server, table)
+
+
+def test_a_whole_base_is_built_on_after_a_restart(server):
+    table = Trained("keyed", 100)
+    table.export(server.url)
+    server.db.save()
+    server.restart()
+    table.change(3)
+    assert table.export(server.url, delta=True).rows_written == 3
+
+
+def test_the_live_delta_keeps_its_rows_when_the_list_of_versions_lacks_it(server):
+    table = Trained("dense", 100)
+    for name in "ab":
+        table.change(5)
+        table.export(server.url, version=name, delta=name == "b")
+    embeddings.prune(server.url, keep=1)
+    server.db.hdel("tg:versions", "b")
+    assert embeddings.prune(server.url) == []
+    assert_live_is(server, table)
+
+
+@pytest.mark.filterwarnings("ignore::tensorgraft.Note")
+@pytest.mark.parametrize("by", ["prune", "export"])
+def test_a_live_version_that_has_expired_gives_its_memory_back(server, by):
+    table = Trained("dense", 100)
+    table.export(server.url, delta=True, ttl=2, version="a")
+    wait_until(lambda: states(server.url) == {"a": "expired"})
+    embeddings.prune(server.url) if by == "prune" else table.export(server.url, delta=True, ttl=99)
+    assert server.db.keys("tg:a:*") == []
+
+
+def test_a_slow_prune_stops_when_a_name_is_used_again(server):
+    table = Trained("keyed", 30_000)
+    for name in ["blue", "green"]:
+        table.export(server.url, version=name)
+    with Gate(server, 200_000) as gate:
+        command = [PROGRAM, "embeddings", "prune", gate.url, "--keep", "1"]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            assert gate.reached.wait(60)
+            embeddings.prune(server.url, keep=1)
+            # The deletion that the gate holds was sent before, so it must not find its ids again.
+            table = Trained("keyed", 30_000, seed=1)
+            table.export(server.url, version="blue")
+            gate.opened.set()
+            assert "exported again" in finish(process, 2)
+    assert_live_is(server, table)

@@ -1,19 +1,23 @@
 """What a daily job and its readers use: staging, repeats, status, following, pooling and tokens."""
 
 import json
+import multiprocessing
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from torch.nn.utils import prune
 
 import tensorgraft as tg
 from support import tf_judge
 from support.arrays import counting
 from support.command import run, run_json
 from support.daily_tables import Trained, assert_reads
-from support.exports import USERS, assert_live, export, failure_of, save_users, states
+from support.exports import USERS, assert_live, export, failure_of, held_export, save_users, states
 from tensorgraft import embeddings
 
 
@@ -24,9 +28,10 @@ def changes_of(server):
 def test_a_staged_version_is_read_by_name_and_kept_until_it_is_promoted(server):
     old, new = save_users("old", 20), save_users("new", 20, start=5)
     export("old", server.url, "--version", "a")
+    export("old", server.url, "--stage", "--version", "passed over")
     assert export("new", server.url, "--stage", "--version", "b")["outcome"] == "staged"
-    assert [(v.staged, v.rejected) for v in embeddings.versions(server.url)][1] == (True, False)
-    assert embeddings.prune(server.url, keep=0) == []
+    assert [(v.staged, v.rejected) for v in embeddings.versions(server.url)][2] == (True, False)
+    assert embeddings.prune(server.url, keep=0, dry_run=True) == ["passed over"]
     assert_live(server.db, "a", old)
     assert embeddings.Reader(server.url, "b").lookup(USERS, 3).rows.tolist() == new[3].tolist()
     for _ in range(2):
@@ -34,7 +39,7 @@ def test_a_staged_version_is_read_by_name_and_kept_until_it_is_promoted(server):
     assert_live(server.db, "b", new)
     assert embeddings.rollback(server.url) == "a"
     assert "not staged" in failure_of("promote", server.url)
-    assert embeddings.versions(server.url)[1].rejected
+    assert embeddings.versions(server.url)[2].rejected
 
 
 def test_promote_checks_what_an_export_would(server):
@@ -42,7 +47,7 @@ def test_promote_checks_what_an_export_would(server):
     embeddings.export(tg.open(tables), server.url, version=1)
     embeddings.export(tg.open(tables), server.url, version=2, stage=True, table="a")
     embeddings.export(tg.open(tables), server.url, version=3)
-    report = run_json("embeddings", "promote", server.url, "--version", 2, code=1)
+    report = run_json("embeddings", "promote", server.url, code=1)
     assert [check["kind"] for check in report["checks"]] == ["run", "tables"]
     assert embeddings.promote(server.url, 2, accept=["run", "tables"]) == "2"
     embeddings.export(tg.open(tables), server.url, version=4, stage=True)
@@ -266,7 +271,8 @@ def test_pooling_leaves_out_unknown_ids_and_refuses_what_does_not_fit(server):
         ([0, 1], {}, "list of bags"),
         ([0, 1], {"offsets": [1]}, "start at 0"),
         ([0, 1], {"offsets": [0, 3]}, "at most 2"),
-        ([0, 1], {"offsets": [0], "weights": [1]}, "1 weight"),
+        ([0, 1], {"offsets": [0], "weights": []}, "one weight for each"),
+        (np.zeros((2, 2, 2), int), {}, "flat list"),
         ([[0], [1]], {"weights": [[1, 1], []]}, "one weight for each"),
     ]:
         with pytest.raises(ValueError, match=cause):
@@ -313,3 +319,82 @@ def test_a_vocabulary_travels_with_its_table(server):
     [tokens], [bias] = manifest["vocabularies"], manifest["dense"]
     assert np.load(f"folder/{tokens['ids_file']}").tolist() == [b"z", b"b", b"c"]
     assert np.load(f"folder/{bias['rows_file']}").tolist() == [1, 2, 3]
+
+
+def test_padding_is_left_out_as_torch_does(server):
+    bag = torch.nn.EmbeddingBag(9, 3, padding_idx=0)
+    embeddings.export(bag, server.url)
+    ids = torch.tensor([[1, 2, 0, 0], [0, 0, 0, 0]])
+    pooled = embeddings.Reader(server.url).pooled("weight", ids, "mean", padding=0)
+    torch.testing.assert_close(torch.from_numpy(pooled.rows), bag(ids))
+
+
+def test_a_live_table_has_the_rows_that_its_lookups_give(server):
+    model = torch.nn.ModuleDict({name: torch.nn.Embedding(9, 4) for name in "abcd"})
+    model["a"].max_norm = 1.0
+    prune.l1_unstructured(model["b"], "weight", 0.5)
+    model["b"].weight_orig.data *= 2
+    torch.nn.utils.parametrizations.weight_norm(
+        model["c"]
+    ).parametrizations.weight.original0.data += 1
+    stored = model["a"].weight.clone()
+    embeddings.export(model, server.url)
+    assert torch.equal(model["a"].weight, stored)
+    reader = embeddings.Reader(server.url)
+    assert [table.name for table in reader.tables] == [f"{name}.weight" for name in model]
+    for name, layer in model.items():
+        rows = torch.from_numpy(reader.lookup(f"{name}.weight", range(9)).rows)
+        torch.testing.assert_close(rows, layer(torch.arange(9)))
+
+
+def test_small_tables_and_other_parts_of_a_model_are_not_passed_over():
+    small = {"user_emb.weight": torch.rand(100, 16), "gender.weight": torch.rand(3, 4)}
+    with pytest.raises(tg.CheckError, match=r"gender\.weight"):
+        embeddings.export(small, "out")
+    tower = {"emb.weight": torch.rand(5, 2), "fc.bias": torch.rand(2)}
+    torch.save({"model": tower, "user_tower": {k: v + 1 for k, v in tower.items()}}, "run.pt")
+    listed = run_json("embeddings", "ls", "run.pt", "--dense", "*")["dense"]
+    assert [one["name"] for one in listed] == ["model.fc.bias", "user_tower.fc.bias"]
+
+
+def test_promote_takes_what_the_last_staging_export_was_given(server):
+    rows = {name: save_users(name, 20, start) for start, name in enumerate(["live", "good", "bad"])}
+    export("live", server.url)
+    for wanted in ["live", "good"]:
+        for name in ["good", "bad", wanted]:
+            version = export(name, server.url, "--stage")["version"]
+        embeddings.promote(server.url)
+        assert_live(server.db, version, rows[wanted])
+
+
+def test_a_staged_export_is_not_resumed_into_a_live_one(server):
+    save_users("model", 60_000)
+    with held_export("model", server, "--stage"):
+        pass
+    assert "with --stage" in failure_of("export", "model", server.url, "--resume")
+    assert export("model", server.url, "--resume", "--stage")["outcome"] == "staged"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_during_another_threads_lookup(server):
+    table = Trained("dense", 3000)
+    table.export(server.url)
+    reader, stop = embeddings.Reader(server.url, follow=True), threading.Event()
+
+    def keep_reading():
+        while not stop.is_set():
+            reader.lookup("t", table.ids)
+
+    with ThreadPoolExecutor() as pool:
+        busy = [pool.submit(keep_reading) for _ in range(2)]
+        fork = multiprocessing.get_context("fork")
+        children = [
+            fork.Process(target=assert_reads, args=[reader, table.expected()]) for _ in range(4)
+        ]
+        for child in children:
+            child.start()
+            child.join(20)
+            child.kill()
+        stop.set()
+    assert [one.exception() for one in busy] == [None, None]
+    assert [child.exitcode for child in children] == [0] * 4

@@ -33,7 +33,7 @@ Base find_base(VersionStore& store, const std::string& version, const std::strin
     const std::optional<std::string> objection = objection_to(store, base, servers);
     return objection ? Base{std::nullopt, *objection} : Base{base.manifest()};
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::not_found && error.kind() != ErrorKind::data_loss) throw;
+    if (!is_about_version(error)) throw;
     return {std::nullopt, error.cause()};
   }
 }

@@ -55,9 +55,12 @@ DenseWeights::DenseWeights(const Checkpoint& checkpoint, std::span<const Variabl
 }
 
 bool DenseWeights::is_spare(const Entry& entry, const EntryNames& tables) const {
+  const auto is_outside = [&](std::string_view name) {
+    return !model_node_.empty() && !below(name, model_node_, checkpoint_.traits().separator);
+  };
+  // A table outside the model shows that the checkpoint holds several parts of one.
   return relation_of(entry) == Relation::average ||
-         (!model_node_.empty() &&
-          !below(entry.name, model_node_, checkpoint_.traits().separator)) ||
+         (is_outside(entry.name) && std::ranges::none_of(tables, is_outside)) ||
          std::ranges::any_of(checkpoint_.tied_to(entry),
                              [&](const Entry* tied) { return tables.contains(tied->name); });
 }

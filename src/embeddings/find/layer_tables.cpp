@@ -149,11 +149,14 @@ std::vector<std::string> mark_layer_tables(const Checkpoint& checkpoint,
       quantized.push_back(entry.name);
     }
   }
-  // A table has more rows than columns, or else is as wide as another.
+  // A table has more rows than columns, or is as wide as another, or is that of a small feature.
+  constexpr std::int64_t small_width = 32;
   for (auto [entry, variable] : by_entry) {
     if (variable->kind != Kind::possible_layer) continue;
     const Shape& shape = entry->tensor.shape();
-    if (ties.contains(entry->tie) || (shape[0] <= shape[1] && !widths.contains(shape[1])))
+    const bool is_small = !widths.empty() && shape[0] < shape[1] && shape[1] <= small_width;
+    if (ties.contains(entry->tie) ||
+        (shape[0] <= shape[1] && !widths.contains(shape[1]) && !is_small))
       variable->kind = Kind::matrix;
   }
   return quantized;

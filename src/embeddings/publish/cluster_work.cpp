@@ -52,7 +52,7 @@ class ClusterRowWork final : public RowWork {
     return total_of(answers);
   }
 
-  void read_back() override { run(read_step); }
+  void read_back(bool /*all*/) override { run(read_step); }
 
   bool was_disturbed() const override { return was_disturbed_; }
 
@@ -107,7 +107,7 @@ std::string work_on_range(const Json& task, std::span<const SourceTable> tables,
   std::uint64_t count = 0;
   if (step == count_step) count = work.count_missing();
   if (step == compare_step) count = work.count_unwritten();
-  if (step == read_step) work.read_back();
+  if (step == read_step) work.read_back(false);
   if (step == write_step) {
     const Claim claim = Claim::shared(store, manifest, std::string(details.at("token").string()));
     if (details.at("resumed").boolean()) work.count_unwritten();

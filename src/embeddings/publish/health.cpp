@@ -1,9 +1,9 @@
 #include "embeddings/publish/health.h"
 
 #include <algorithm>
-#include <set>
 
 #include "base/errors.h"
+#include "base/names.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "embeddings/publish/footprint.h"
@@ -136,13 +136,19 @@ std::vector<std::string> Health::notes() const {
 }
 
 std::string Health::fingerprint() const {
-  std::set<std::string> states;
+  std::uint64_t runs = 0;
+  std::uint64_t evicted = 0;
   for (const auto& [name, node] : nodes_) {
     if (!answers_info(node.info) || node.info.text("run_id").empty()) return "";
-    states.insert(formatted("{} {}", node.info.text("run_id"), node.info.text("evicted_keys")));
+    runs += xxh3(bytes_of(node.info.text("run_id")));
+    evicted += node.info.number("evicted_keys").value_or(0);
   }
-  return formatted("{:016x}",
-                   xxh3(bytes_of(joined(std::vector(states.begin(), states.end()), " "))));
+  return formatted("{:016x}:{}", runs, evicted);
+}
+
+bool Health::has_restarted_since(std::string_view earlier) const {
+  const std::string now = fingerprint();
+  return !earlier.empty() && !now.empty() && parent_of(earlier, ':') != parent_of(now, ':');
 }
 
 bool Health::check(redis::Client& client) const {

@@ -26,6 +26,9 @@ class Health {
   /// Changes whenever a node restarts, is replaced or evicts a key. Empty when a node does not
   /// tell.
   std::string fingerprint() const;
+  /// Whether a node is known to have restarted or been replaced since that fingerprint. It may then
+  /// have the keys of an older version that had the same name.
+  bool has_restarted_since(std::string_view earlier) const;
 
   /// Throws data_loss when a node has evicted keys since the snapshot. Otherwise returns whether
   /// that proves that nothing was lost: all nodes answer INFO, and none has restarted or changed.

@@ -16,6 +16,11 @@
 namespace tensorgraft::embeddings {
 namespace {
 
+/// Ends an export whose base turns out not to have the rows that it was to share.
+struct BaseIsDamaged {
+  std::string cause;
+};
+
 class Publication {
  public:
   Publication(std::span<const SourceTable> tables, const Provenance& provenance,
@@ -32,8 +37,15 @@ class Publication {
     manifest_.version = options.version;
     manifest_.ttl = options.ttl;
     manifest_.keeps_rows = options.delta && options.ttl;
+    manifest_.was_staged = options.stage;
     manifest_.provenance = provenance;
     if (cluster != cluster_) notes_.emplace_back("a delta is made by this process, not by workers");
+  }
+
+  /// Makes it a full export, for this reason.
+  void share_nothing(const std::string& reason) {
+    notes_.push_back(reason + ", so all is exported again");
+    shares_nothing_ = true;
   }
 
   ExportResult run() {
@@ -50,6 +62,7 @@ class Publication {
     if (const std::optional<Version> earlier = whole_repeated_version()) return repeat(*earlier);
     if (!name.empty() && !is_resumable) require_unused(store_, name);
     const bool is_resumed = options_.resume && resume();
+    if (manifest_.keeps_rows && !options_.dry_run) clean_up();
     const Health health(store_.client());
     audit(History(store_), health);
     manifest_.servers = health.fingerprint();
@@ -60,7 +73,7 @@ class Publication {
 
     if (!is_resumed) register_version(store_, manifest_);
     const std::uint64_t rows = write(health, is_resumed);
-    if (manifest_.keeps_rows) clean_up();
+
     return result(options_.stage ? ExportOutcome::staged : ExportOutcome::exported, rows);
   }
 
@@ -92,7 +105,8 @@ class Publication {
     if (!earlier) return std::nullopt;
     const VersionReader reader(store_, earlier->name);
     std::optional<std::string> loss = find_loss(store_, reader);
-    if (!loss && options_.verify) {
+    if (!loss && (options_.verify ||
+                  Health(store_.client()).has_restarted_since(reader.manifest().servers))) {
       Comparison comparison(reader);
       comparison.add_all(tables_, store_.client(), options_.job);
       loss = comparison.first_problem();
@@ -105,8 +119,7 @@ class Publication {
     }
     // A version that was rolled back does not come back because it has lost a key.
     if (earlier->rejected) return earlier;
-    notes_.push_back(*loss + ", so all is exported again");
-    shares_nothing_ = true;
+    share_nothing(*loss);
     return std::nullopt;
   }
 
@@ -114,10 +127,11 @@ class Publication {
     manifest_.version = earlier.name;
     manifest_.base = earlier.base;
     if (earlier.staged && !options_.stage) {
-      if (options_.dry_run) return result(ExportOutcome::planned, 0);
-      promote(store_, earlier.name, options_.accept);
-      return result(ExportOutcome::exported, 0);
+      promote(store_, earlier.name, options_.accept, options_.dry_run);
+      return result(options_.dry_run ? ExportOutcome::planned : ExportOutcome::exported, 0);
     }
+    if (earlier.staged && version_to_promote(VersionList(store_)) != earlier.name)
+      notes_.emplace_back("it is not the newest version, so `promote` needs its name");
     if (!earlier.live && !earlier.staged) {
       notes_.push_back(formatted(
           "version {} {}, and stays so. `embeddings rollback --version {}` makes it live",
@@ -231,8 +245,18 @@ class Publication {
   void complete(Claim& claim, const Health& health) {
     health.check(store_.client());
     claim.require_held(store_.client());
-    work_->read_back();
-    require_nothing_lost(health);
+    try {
+      work_->read_back(base_ && !manifest_.depends_on.empty() &&
+                       health.has_restarted_since(base_->servers));
+      require_nothing_lost(health);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::data_loss) throw;
+      // Keys that a prune has taken meanwhile are no fault of the server.
+      claim.require_held(store_.client());
+      if (manifest_.depends_on.empty()) throw;
+      remove_versions(store_, {manifest_.version});
+      throw BaseIsDamaged{error.cause()};
+    }
     if (options_.job.on_progress) options_.job.on_progress({manifest_.bytes(), manifest_.bytes()});
     claim.complete();
     const std::uint64_t lost_connections = store_.client().lost_connections();
@@ -285,7 +309,13 @@ ExportResult publish(std::span<const SourceTable> tables, const Provenance& prov
   VersionStore store(url, options.redis, [&] {
     if (options.job.on_progress) options.job.on_progress({0, total_bytes(tables)});
   });
-  return Publication(tables, provenance, store, options, cluster).run();
+  try {
+    return Publication(tables, provenance, store, options, cluster).run();
+  } catch (const BaseIsDamaged& damage) {
+    Publication again(tables, provenance, store, options, cluster);
+    again.share_nothing(damage.cause);
+    return again.run();
+  }
 }
 
 }  // namespace tensorgraft::embeddings

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "embeddings/versions/switches.h"
+
 namespace tensorgraft::embeddings {
 namespace {
 
@@ -42,6 +44,12 @@ std::optional<Version> find_repeated(VersionStore& store, const Manifest& wanted
         has_same_content(summary, wanted) &&
         (!version.rejected || !store.exists(store.claim_key(version.name))))
       found = version;
+  }
+  // The `promote` that follows must not take another version.
+  if (found && wanted.was_staged && wanted.version.empty() &&
+      version_to_promote(list).value_or(found->name) != found->name) {
+    // Unless that changes nothing, and the source stays rolled back.
+    if (!found->rejected || version_to_promote(list) != store.live()) return std::nullopt;
   }
   return found;
 }

@@ -100,10 +100,10 @@ std::uint64_t LocalRowWork::write(const Claim& claim, const Health& health) {
 }
 
 /// Workers read a key-value table in full, since nothing else would show them an id with two rows.
-void LocalRowWork::read_back() {
+void LocalRowWork::read_back(bool all) {
   RowScan scan = new_scan();
   const auto is_read_whole = [&](const StoredTable& table) {
-    return options_.verify || (range_ && table.keyed());
+    return all || options_.verify || (range_ && table.keyed());
   };
   if (is_read_whole(manifest_.tables[range_ ? range_->table : 0])) scan.expect_rows();
   const VersionReader version(store_, manifest_);
@@ -120,9 +120,7 @@ void LocalRowWork::read_back() {
   if (const std::optional<std::string> problem = comparison.first_problem()) {
     const StoredTable& table = manifest_.tables[comparison.problems().front().first];
     throw data_loss("{}", *problem)
-        .with_hint(!table.layers.empty()     ? "If its base is damaged, export without --delta"
-                   : range_ && table.keyed() ? "The checkpoint may hold that id twice"
-                                             : "")
+        .with_hint(range_ && table.keyed() ? "The checkpoint may hold that id twice" : "")
         .in_file(store_.client().name());
   }
 }

@@ -28,8 +28,9 @@ class RowWork {
   /// Returns the number of rows written, without vocabularies and dense tensors. Throws data_loss
   /// if the source is no longer as described.
   virtual std::uint64_t write(const Claim& claim, const Health& health) = 0;
-  /// Throws data_loss when a row that is read back differs from the source's.
-  virtual void read_back() = 0;
+  /// Throws data_loss when a row that is read back differs from the source's. Reads a sample,
+  /// unless `all` or ExportOptions::verify is set.
+  virtual void read_back(bool all) = 0;
   /// Whether a connection broke, after which the server may have silently lost rows.
   virtual bool was_disturbed() const = 0;
 };
@@ -47,7 +48,7 @@ class LocalRowWork final : public RowWork {
   std::uint64_t count_missing() override;
   std::uint64_t count_unwritten() override;
   std::uint64_t write(const Claim& claim, const Health& health) override;
-  void read_back() override;
+  void read_back(bool all) override;
   bool was_disturbed() const override { return clients_.was_disturbed(); }
 
   /// The range's contribution to its table's checksum, as write() computed it, for the driver to

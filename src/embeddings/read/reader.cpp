@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "base/fork_guard.h"
 #include "base/text.h"
 #include "embeddings/read/lookup.h"
 
@@ -53,6 +54,7 @@ struct Reader::State {
   }
 
   const Description& description() {
+    const ForkGuard no_fork;
     const std::scoped_lock lock(descriptions_mutex);
     return descriptions.back();
   }
@@ -61,6 +63,7 @@ struct Reader::State {
   /// learns in the same round trip whether that is still live. If not, the job runs again.
   template <typename Job>
   auto read(const Job& job) {
+    const ForkGuard no_fork;
     const std::scoped_lock lock(connection->mutex);
     VersionStore& store = connection->store;
     for (int restarts = 0;; ++restarts) {

@@ -25,6 +25,7 @@ std::string difference(const Manifest& begun, const Manifest& wanted, bool is_de
   if (begun.ttl != wanted.ttl) {
     return begun.ttl ? formatted("with --ttl {}", begun.ttl->count()) : "without --ttl";
   }
+  if (begun.was_staged && !wanted.was_staged) return "with --stage";
   if (begun.keeps_rows != wanted.keeps_rows || (!begun.base.empty() && !is_delta))
     return is_delta ? "without --delta" : "with --delta";
   if (!std::ranges::equal(begun.tables, wanted.tables, {}, &TableInfo::name, &TableInfo::name)) {
@@ -59,13 +60,16 @@ bool try_to_register(VersionStore& store, const Manifest& manifest) {
 
 Error taken(VersionStore& store, const std::string& version) {
   const VersionState state = store.state_of(version);
-  return already_exists(
-             "version {} {}", in_quotes(version),
-             state == VersionState::complete ? "is published already, and is never written again"
-             : state == VersionState::expired
-                 ? "is gone, but keeps its name until it is pruned, and so is each delta that "
-                   "shares its rows"
-                 : "is claimed by an unfinished export. If that has ended, go on with --resume")
+  std::string why = "has expired, and keeps its name until it is pruned";
+  if (state == VersionState::complete) why = "is published already, and is never written again";
+  if (state == VersionState::unfinished)
+    why = "is claimed by an unfinished export. If that has ended, go on with --resume";
+  for (const Manifest& other : store.registered()) {
+    if (state == VersionState::expired && std::ranges::count(other.depends_on, version) > 0)
+      why = formatted("is gone, but keeps its name while version {} shares its rows",
+                      in_quotes(other.version));
+  }
+  return already_exists("version {} {}", in_quotes(version), why)
       .with_hint("Choose another --version")
       .in_file(store.client().name());
 }

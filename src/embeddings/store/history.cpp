@@ -117,7 +117,7 @@ void History::make_live(VersionStore& store, const Switch& change) {
     change.approve(history);
     if (history.record(store, change)) number = history.number_ + 1;
   }
-  if (previous && previous != change.to.version) {
+  if (previous && previous != change.to.version && store.exists(store.manifest_key(*previous))) {
     store.set(store.replaced_key(*previous), std::to_string(time_now().time_since_epoch().count()));
     // Its own switch may have been cut short before the mark went.
     store.client().call({"DEL", store.staged_key(*previous)});

@@ -71,6 +71,17 @@ void VersionStore::set(std::string_view key, std::string_view value,
   }
 }
 
+std::optional<std::string> VersionStore::served() {
+  std::optional<std::string> name = live();
+  if (!name || exists(manifest_key(*name))) return name;
+  // A prune that has lost a race with a switch deletes the manifest for a moment.
+  const redis::Reply text = client_.call({"HGET", registry_key(), *name});
+  const Manifest summary = text.is_nil() ? Manifest() : parse(text.text());
+  const bool has_lapsed =
+      summary.keeps_rows && summary.ttl && time_now() >= summary.created + *summary.ttl;
+  return has_lapsed ? std::nullopt : name;
+}
+
 VersionState VersionStore::state_of(std::string_view version) {
   // An export writes the manifest before it gives up the claim, so the claim is read first.
   const bool claimed = exists(claim_key(version));
@@ -83,6 +94,11 @@ std::vector<Manifest> VersionStore::registered() {
   const redis::Reply fields = client_.call({"HGETALL", registry_key()});
   for (std::size_t i = 1; i < fields.items().size(); i += 2) {
     manifests.push_back(parse(fields.items()[i].text()));
+  }
+  // The node that has the list may have come back from an older snapshot than the others.
+  if (const auto name = live();
+      name && std::ranges::count(manifests, *name, &Manifest::version) == 0) {
+    if (const auto text = get(manifest_key(*name))) manifests.push_back(parse(*text));
   }
   std::ranges::sort(manifests, &Manifest::began_before);
   return manifests;

@@ -18,6 +18,11 @@ inline std::chrono::sys_seconds time_now() {
   return std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
 }
 
+/// Whether an error says that a version is gone or damaged, and not that the server failed.
+inline bool is_about_version(const Error& error) {
+  return error.kind() == ErrorKind::not_found || error.kind() == ErrorKind::data_loss;
+}
+
 /// One prefix on one deployment, and the few keys that say what its versions are:
 ///
 ///     PREFIX:versions          a hash of each version's summary, from claim to removal
@@ -58,8 +63,11 @@ class VersionStore {
            std::optional<std::chrono::milliseconds> life = std::nullopt);
 
   std::optional<std::string> live() { return get(pointer_key()); }
+  /// The live version, unless its time has run out and the server has not removed its rows, which
+  /// then only take memory.
+  std::optional<std::string> served();
   VersionState state_of(std::string_view version);
-  /// Every version that was claimed and is not removed, oldest first, and without its layers.
+  /// Every version that was claimed and is not removed, oldest first. Their layers may be missing.
   std::vector<Manifest> registered();
   /// The manifest of a complete version, or of the live one for "". Throws not_found, saying why.
   std::string published_text(const std::string& version);

@@ -24,7 +24,7 @@ std::vector<std::string> named_to_prune(VersionStore& store, std::span<const std
   std::vector<std::string> chosen;
   for (const std::string& name : names) {
     check_version_name(name);
-    if (store.live() == name) throw is_live_error(store, name);
+    if (store.served() == name) throw is_live_error(store, name);
     if (std::ranges::count(registered, name, &Manifest::version) == 0 &&
         !store.exists(store.manifest_key(name)) && !has_table_keys(store, name)) {
       throw store.no_such_version(name);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <list>
+#include <map>
 
 #include "base/errors.h"
 #include "base/text.h"
@@ -20,9 +21,9 @@ std::optional<std::string> retire(VersionStore& store, const std::string& versio
   store.client().call({"DEL", store.running_key(version)});
   std::optional<std::string> manifest = store.get(key);
   const std::optional<std::chrono::milliseconds> life = store.time_left(key);
-  if (store.live() == version) throw is_live_error(store, version);
+  if (store.served() == version) throw is_live_error(store, version);
   store.client().call({"DEL", key});
-  if (store.live() == version) {
+  if (store.served() == version) {
     if (manifest) store.set(key, *manifest, life);
     throw is_live_error(store, version);
   }
@@ -39,7 +40,7 @@ class Dependents {
     for (const Manifest& summary : store.registered()) {
       if (summary.depends_on.empty()) continue;
       const bool is_gone = store.state_of(summary.version) == VersionState::expired;
-      if (is_gone && store.live() != summary.version) continue;
+      if (is_gone && store.served() != summary.version) continue;
       needed_.insert(summary.depends_on.begin(), summary.depends_on.end());
       try {
         readers_.emplace_back(store, summary.version);
@@ -69,8 +70,7 @@ class Dependents {
  private:
   /// For a version that is unfinished, damaged or being removed, whose index cannot be asked.
   void keep_all(const Manifest& manifest, const Error& error) {
-    if (error.kind() != ErrorKind::not_found && error.kind() != ErrorKind::data_loss)
-      throw Error(error);
+    if (!is_about_version(error)) throw Error(error);
     kept_whole_.insert(manifest.depends_on.begin(), manifest.depends_on.end());
   }
 
@@ -80,9 +80,47 @@ class Dependents {
   VersionNames kept_whole_;
 };
 
+/// Another prune may finish the same removal, and an export may then use a name again. Only a lock
+/// could prevent that, so a removal looks for it before each deletion, and at its end.
+class ReuseGuard {
+ public:
+  ReuseGuard(VersionStore& store, const VersionNames& names) : store_(store) {
+    for (const std::string& name : names) {
+      summaries_[name] = summary_of(name);
+      signs_of_life_.push_back(store.claim_key(name));
+      signs_of_life_.push_back(store.manifest_key(name));
+    }
+  }
+
+  void check() const {
+    const auto key = [&](std::size_t i) -> std::string_view { return signs_of_life_[i]; };
+    if (redis::count_keys(store_.client(), signs_of_life_.size(), key) == 0) return;
+    for (const auto& [name, summary] : summaries_) {
+      const std::string now = summary_of(name);
+      if (now.empty() || now == summary) continue;
+      throw already_exists(
+          "version {} was exported again while it was being removed, so the removal has stopped",
+          in_quotes(name))
+          .with_hint("`embeddings status` tells whether the live version is whole")
+          .in_file(store_.client().name());
+    }
+  }
+
+ private:
+  std::string summary_of(const std::string& name) const {
+    const redis::Reply reply = store_.client().call({"HGET", store_.registry_key(), name});
+    return reply.is_nil() ? "" : reply.text();
+  }
+
+  VersionStore& store_;
+  std::map<std::string, std::string> summaries_;
+  std::vector<std::string> signs_of_life_;
+};
+
 /// The manifest of a full export of dense tables names all its keys, which spares walking a
 /// database that may hold far more. Returns false for any other.
-bool delete_by_name(VersionStore& store, const std::string& version, std::string_view text) {
+bool delete_by_name(VersionStore& store, const ReuseGuard& guard, const std::string& version,
+                    std::string_view text) {
   Manifest manifest;
   try {
     manifest = store.parse(text);
@@ -94,6 +132,7 @@ bool delete_by_name(VersionStore& store, const std::string& version, std::string
     return false;
   const auto delete_all = [&](KeyNames names, std::int64_t count) {
     for (std::int64_t first = 0; first < count; first += keys_per_deletion) {
+      guard.check();
       redis::delete_keys(store.client(), std::min(keys_per_deletion, count - first),
                          [&](std::int64_t i) { return names(first + i); });
     }
@@ -116,20 +155,25 @@ Error is_live_error(VersionStore& store, const std::string& version) {
 void remove_versions(VersionStore& store, const VersionNames& names) {
   if (names.empty()) return;
   redis::Client& client = store.client();
+  const ReuseGuard guard(store, names);
   redis::repeat_until_unbroken(client, [&] {
     const std::uint64_t lost_connections = client.lost_connections();
+    guard.check();
     std::map<std::string, std::optional<std::string>> manifests;
     for (const std::string& name : names) manifests[name] = retire(store, name);
     Dependents dependents(store);
     VersionNames to_walk;
     for (const auto& [name, manifest] : manifests) {
-      if (dependents.need(name) || !manifest || !delete_by_name(store, name, *manifest))
+      if (dependents.need(name) || !manifest || !delete_by_name(store, guard, name, *manifest))
         to_walk.insert(name);
     }
-    delete_table_keys(store, to_walk,
-                      [&](std::vector<ParsedKey>& keys) { dependents.spare(keys); });
+    delete_table_keys(store, to_walk, [&](std::vector<ParsedKey>& keys) {
+      dependents.spare(keys);
+      if (!keys.empty()) guard.check();
+    });
     if (client.lost_connections() > lost_connections) return;
     // Last, so that a removal that is cut short can be run again.
+    guard.check();
     for (const std::string& name : names) {
       if (!dependents.need(name)) client.call({"HDEL", store.registry_key(), name});
     }

@@ -1,11 +1,8 @@
 #include "embeddings/versions/switches.h"
 
-#include <ranges>
-
 #include "base/errors.h"
 #include "embeddings/versions/census.h"
 #include "embeddings/versions/succession.h"
-#include "embeddings/versions/versions.h"
 
 namespace tensorgraft::embeddings {
 namespace {
@@ -21,22 +18,22 @@ std::string version_before_live(VersionStore& store) {
       .in_file(store.client().name());
 }
 
-/// The live version is the answer only if it is the newest, as when a promotion is repeated.
-std::string version_to_promote(VersionStore& store) {
-  const std::vector<Version> all = VersionList(store).versions;
-  const bool newest_is_live = !all.empty() && all.back().live;
-  for (const Version& version : std::views::reverse(all)) {
-    if (version.staged || (version.live && newest_is_live)) return version.name;
-    if (version.state != VersionState::expired && !version.live) break;
-  }
-  throw not_found("the newest version is not staged. See `embeddings versions`")
-      .with_hint("--version names another")
-      .in_file(store.client().name());
-}
-
 }  // namespace
 
-void promote(VersionStore& store, const std::string& version, std::span<const std::string> accept) {
+std::optional<std::string> version_to_promote(const VersionList& list) {
+  std::optional<std::string> newest_if_live;
+  for (std::size_t i = list.versions.size(); i-- > 0;) {
+    const Version& version = list.versions[i];
+    if (version.rejected && !newest_if_live) break;
+    // A promotion that is repeated must not go on to an older version.
+    if (version.staged || (version.live && list.summaries[i].was_staged)) return version.name;
+    if (version.live) newest_if_live = version.name;
+  }
+  return newest_if_live;
+}
+
+void promote(VersionStore& store, const std::string& version, std::span<const std::string> accept,
+             bool dry_run) {
   const VersionReader reader(store, version);
   const Manifest& manifest = reader.manifest();
   const auto approve = [&](const History& history) {
@@ -46,15 +43,21 @@ void promote(VersionStore& store, const std::string& version, std::span<const st
   };
   approve(History(store));
   require_all_keys(store, reader);
-  if (store.live() == version) return;
+  if (dry_run || store.live() == version) return;
   History::make_live(store, {manifest, false, [&] { store.published_text(version); }, approve});
 }
 
 std::string promote(const std::string& url, const PromoteOptions& options) {
   VersionStore store(url, options.redis);
-  std::string version = options.version.empty() ? version_to_promote(store) : options.version;
-  promote(store, version, options.accept);
-  return version;
+  const std::optional<std::string> version =
+      options.version.empty() ? version_to_promote(VersionList(store)) : options.version;
+  if (!version) {
+    throw not_found("the newest version is not staged. See `embeddings versions`")
+        .with_hint("--version names another")
+        .in_file(store.client().name());
+  }
+  promote(store, *version, options.accept);
+  return *version;
 }
 
 std::string rollback(const std::string& url, const std::string& version,

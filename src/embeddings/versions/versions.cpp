@@ -55,7 +55,7 @@ Status status_of(VersionStore& store, const VersionReader& live,
 }  // namespace
 
 VersionList::VersionList(VersionStore& store) : history(store) {
-  const std::optional<std::string> live = store.live();
+  const std::optional<std::string> live = store.served();
   VersionNames needed;
   // A version depends only on older ones.
   std::vector<Manifest> registered = store.registered();
@@ -105,7 +105,7 @@ Status status(const std::string& url, std::optional<std::chrono::seconds> max_ag
     try {
       return status_of(store, VersionReader(store, ""), max_age);
     } catch (const Error& error) {
-      if (error.kind() != ErrorKind::not_found && error.kind() != ErrorKind::data_loss) throw;
+      if (!is_about_version(error)) throw;
       if (store.live() == name) return {.live = {}, .problems = {error.cause()}};
     }
   }
