@@ -29,8 +29,7 @@ void check_table(const SourceTable& table) {
 }
 
 /// A table with string keys, whose rows are ids.
-SourceTable vocabulary_table(const Table& table) {
-  const Vocabulary& vocabulary = table.vocabulary.value();
+SourceTable vocabulary_table(const Table& table, const Vocabulary& vocabulary) {
   if (vocabulary.tokens.dtype() != DType::string || vocabulary.ids.dtype() != DType::int64 ||
       info_of(table).has_string_keys) {
     throw invalid_argument("the vocabulary of table {} must lead from strings to its int64 ids",
@@ -102,7 +101,8 @@ std::vector<SourceTable> source_tables(ExportSource source) {
   std::vector<SourceTable> tables;
   for (Table& table : source.tables) {
     check_table(tables.emplace_back(SourceTable{std::move(table)}));
-    if (tables.back().vocabulary) check_table(tables.emplace_back(vocabulary_table(tables.back())));
+    if (const auto& vocabulary = tables.back().vocabulary)
+      check_table(tables.emplace_back(vocabulary_table(tables.back(), *vocabulary)));
   }
   for (const DenseTensor& dense : source.dense)
     check_table(tables.emplace_back(tensor_table(dense)));

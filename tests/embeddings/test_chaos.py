@@ -20,6 +20,8 @@ from support.daily_tables import Trained, row_keys
 from support.servers import Server, cluster_of_three
 from tensorgraft import embeddings
 
+pytestmark = pytest.mark.filterwarnings("ignore::tensorgraft.Note")
+
 SEEDS = [int(seed) for seed in os.environ.get("CHAOS_SEEDS", "1").split(",")]
 STEPS = int(os.environ.get("CHAOS_STEPS", "120"))
 # What a command may answer when another has got in its way, or an earlier one was killed.

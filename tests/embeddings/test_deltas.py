@@ -43,6 +43,7 @@ def test_only_changed_and_new_rows_are_written(server, kind):
     assert embeddings.verify(tg.open(table.tensors()), server.url)
 
 
+@pytest.mark.filterwarnings("ignore::tensorgraft.Note")
 @pytest.mark.parametrize(("kind", "layout"), [("dense", "blocks"), *((k, "rows") for k in KINDS)])
 def test_the_guides_reader_reads_a_delta(server, kind, layout):
     table = Trained(kind, 2100, dim=16)

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "embeddings/delta/base.h"
 #include "embeddings/publish/cluster_work.h"
+#include "embeddings/publish/delivery.h"
 #include "embeddings/publish/repeat.h"
 #include "embeddings/read/comparison.h"
 #include "embeddings/versions/census.h"
@@ -16,11 +17,7 @@
 namespace tensorgraft::embeddings {
 namespace {
 
-/// Ends an export whose base turns out not to have the rows that it was to share.
-struct BaseIsDamaged {
-  std::string cause;
-};
-
+/// The steps of an export that decide what to write, if anything.
 class Publication {
  public:
   Publication(std::span<const SourceTable> tables, const Provenance& provenance,
@@ -72,8 +69,9 @@ class Publication {
     if (options_.dry_run) return result(ExportOutcome::planned, manifest_.own_rows());
 
     if (!is_resumed) register_version(store_, manifest_);
-    const std::uint64_t rows = write(health, is_resumed);
-
+    const Manifest* base = base_ && !manifest_.depends_on.empty() ? &*base_ : nullptr;
+    const std::uint64_t rows = Delivery{store_, manifest_, base, *work_, health, options_}.run(
+        is_resumed, [&](const History& history) { audit(history, Health(store_.client())); });
     return result(options_.stage ? ExportOutcome::staged : ExportOutcome::exported, rows);
   }
 
@@ -177,104 +175,6 @@ class Publication {
   double share_of(std::uint64_t bytes) const {
     return static_cast<double>(bytes) /
            static_cast<double>(std::max<std::uint64_t>(manifest_.bytes(), 1));
-  }
-
-  /// Returns the number of rows written.
-  std::uint64_t write(const Health& health, bool is_resumed) {
-    Claim claim(store_, manifest_, is_resumed);
-    bool may_be_live = false;
-    try {
-      if (base_ && !manifest_.depends_on.empty()) require_base(store_, *base_);
-      std::uint64_t rows = work_->write(claim, health);
-      if (is_resumed && has_stray_ids()) rows = rewrite(claim, health);
-      complete(claim, health);
-      if (options_.stage) {
-        claim.stage();
-      } else {
-        claim.publish([&](const History& history) {
-          audit(history, Health(store_.client()));
-          may_be_live = true;
-        });
-      }
-      return rows;
-    } catch (Error& error) {
-      const std::string version = in_quotes(manifest_.version);
-      if (may_be_live) {
-        error.with_hint(
-            formatted("`embeddings versions` tells whether version {} went live", version));
-        throw;
-      }
-      claim.abandon();
-      error.with_hint(
-          formatted("Version {} was not made live; --resume goes on with it, and "
-                    "`embeddings prune --version {}` removes it",
-                    version, shell_word(manifest_.version)));
-      throw;
-    }
-  }
-
-  /// If the source changed under an earlier attempt, that may have written ids which it lacks now.
-  bool has_stray_ids() {
-    const std::vector<StoredTable>& tables = manifest_.tables;
-    if (std::ranges::none_of(tables, &StoredTable::keyed)) return false;
-    std::vector<std::int64_t> counts;
-    redis::repeat_until_unbroken(store_.client(), [&] {
-      counts.assign(tables.size(), 0);
-      walk_keys(store_, {manifest_.version}, [&](const std::vector<ParsedKey>& keys) {
-        for (const ParsedKey& key : keys) {
-          if (key.kind == KeyKind::row && key.table < counts.size()) ++counts[key.table];
-        }
-      });
-    });
-    for (std::size_t id = 0; id < tables.size(); ++id) {
-      if (tables[id].keyed() && counts[id] > manifest_.own_layer(id).rows) return true;
-    }
-    return false;
-  }
-
-  /// Nothing tells a stray id from the others, so all rows go.
-  std::uint64_t rewrite(const Claim& claim, const Health& health) {
-    claim.require_held(store_.client());
-    redis::repeat_until_unbroken(store_.client(),
-                                 [&] { delete_table_keys(store_, {manifest_.version}); });
-    work_->count_unwritten();
-    return work_->write(claim, health);
-  }
-
-  /// Makes sure that the written rows are on every primary and replica, and writes the manifest.
-  void complete(Claim& claim, const Health& health) {
-    health.check(store_.client());
-    claim.require_held(store_.client());
-    try {
-      work_->read_back(base_ && !manifest_.depends_on.empty() &&
-                       health.has_restarted_since(base_->servers));
-      require_nothing_lost(health);
-    } catch (const Error& error) {
-      if (error.kind() != ErrorKind::data_loss) throw;
-      // Keys that a prune has taken meanwhile are no fault of the server.
-      claim.require_held(store_.client());
-      if (manifest_.depends_on.empty()) throw;
-      remove_versions(store_, {manifest_.version});
-      throw BaseIsDamaged{error.cause()};
-    }
-    if (options_.job.on_progress) options_.job.on_progress({manifest_.bytes(), manifest_.bytes()});
-    claim.complete();
-    const std::uint64_t lost_connections = store_.client().lost_connections();
-    Auditor auditor(options_.accept);
-    health.await_replicas(store_.client(), auditor);
-    auditor.require_closed();
-    if (store_.client().lost_connections() > lost_connections) require_nothing_lost(health);
-  }
-
-  /// Counting every key takes a good part of the time of writing it, so it is done only when a
-  /// server may have lost some without saying so.
-  void require_nothing_lost(const Health& health) {
-    redis::Client& client = store_.client();
-    if (health.check(client) && !client.was_disturbed() && !work_->was_disturbed()) return;
-    if (work_->count_missing() > 0) {
-      throw data_loss("the server has lost rows that it had accepted, as on a restart or eviction")
-          .in_file(client.name());
-    }
   }
 
   void clean_up() {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/bytes.h"
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
@@ -104,9 +105,10 @@ Rows Lookups::by_tokens(std::string_view name, const RowIds& tokens) {
   RowIds ids;
   std::vector<std::size_t> owners;
   for (std::size_t i = 0; i < tokens.size(); ++i) {
-    if (!known.found[i] && !unknown_id) continue;
-    ids.numbers.push_back(
-        known.found[i] ? load<std::int64_t>(&known.values[i * sizeof(std::int64_t)]) : *unknown_id);
+    const std::optional<std::int64_t> own =
+        known.found[i] ? load<std::int64_t>(&known.values[i * sizeof(std::int64_t)]) : unknown_id;
+    if (!own) continue;
+    ids.numbers.push_back(*own);
     owners.push_back(i);
   }
   const Rows fetched = fetch(id, ids);

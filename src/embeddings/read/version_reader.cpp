@@ -5,6 +5,7 @@
 #include <ranges>
 #include <utility>
 
+#include "base/bytes.h"
 #include "base/errors.h"
 #include "base/text.h"
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "base/format.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "embeddings/versions/census.h"
