@@ -7,16 +7,24 @@ import tempfile
 from pathlib import Path
 
 PREAMBLE = """
-import sys, torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
+import os, sys, torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
 rank, ranks = map(int, sys.argv[1:3])
 dist.init_process_group("gloo", "file://" + sys.argv[3], rank=rank, world_size=ranks)
+"""
+
+
+# A thread of gloo sometimes aborts the process while Python shuts down.
+ENDING = """
+dist.destroy_process_group()
+sys.stdout.flush()
+os._exit(0)
 """
 
 
 def run_ranks(script: str, count: int, folder: Path | str = ".") -> None:
     """Runs `script` in `folder`, once for each rank, within a process group."""
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    code = f"{PREAMBLE}{script}\ndist.destroy_process_group()"
+    code = f"{PREAMBLE}{script}{ENDING}"
     with tempfile.TemporaryDirectory() as meeting:
         ranks = [
             subprocess.Popen(
