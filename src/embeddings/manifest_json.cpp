@@ -40,11 +40,14 @@ bool is_set(const Json& json, std::string_view key) {
   return member != nullptr && member->boolean();
 }
 
+/// Whether it is small enough for sums and products of counts not to overflow.
+bool is_count(std::int64_t number) { return number >= 0 && number <= std::int64_t{1} << 56; }
+
 bool fits_table(const Layer& layer, const StoredTable& table) {
   const bool in_blocks = layer.layout == KeyLayout::blocks;
   if (in_blocks && table.keyed()) return false;
   const std::int64_t most = in_blocks ? block_bytes / row_bytes(table) : 1;
-  return layer.rows >= 0 && layer.digests.value_or(0) >= 0 && layer.rows_per_key >= 1 &&
+  return is_count(layer.rows) && is_count(layer.digests.value_or(0)) && layer.rows_per_key >= 1 &&
          layer.rows_per_key <= std::max<std::int64_t>(most, 1);
 }
 
@@ -101,7 +104,7 @@ bool makes_sense(const Manifest& manifest, std::size_t id) {
   const auto fits = [&](const Layer& layer) { return fits_table(layer, table); };
   return fits({.layout = table.layout, .rows_per_key = table.rows_per_key}) &&
          std::ranges::all_of(manifest.layers_of(id), fits) && table.layers.size() <= most_layers &&
-         table.index_pages >= (table.layers.size() > 1 ? 1 : 0) &&
+         is_count(table.index_pages) && table.index_pages >= (table.layers.size() > 1 ? 1 : 0) &&
          (table.index_pages == 0 || !table.layers.empty());
 }
 
