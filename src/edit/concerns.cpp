@@ -1,7 +1,6 @@
 #include "edit/concerns.h"
 
 #include <algorithm>
-#include <utility>
 
 namespace tensorgraft {
 
@@ -31,13 +30,12 @@ bool Concerns::settle(const Concern& concern, const std::string& tensor) {
 
 void Concerns::follow(const Successors& successors) {
   for (Open& open : open_) {
-    for (const std::string& tensor : std::exchange(open.tensors, {})) {
-      if (const auto found = successors.find(tensor); found != successors.end()) {
-        open.tensors.insert(found->second.begin(), found->second.end());
-      } else {
-        open.tensors.insert(tensor);
-      }
+    std::vector<std::string> followers;
+    for (const auto& [tensor, names] : successors) {
+      if (open.tensors.erase(tensor) > 0)
+        followers.insert(followers.end(), names.begin(), names.end());
     }
+    open.tensors.insert(followers.begin(), followers.end());
   }
 }
 

@@ -133,12 +133,15 @@ Checkpoint apply_edits(const Checkpoint& checkpoint, std::span<const Edit> edits
   for (std::size_t at = 0; at < steps.size(); ++at) {
     const auto& [verb, edit, end] = steps[at];
     if (verb == nullptr) {
-      if (end > 0 && std::ranges::count(editor.entries(), edit.arguments[0], &Entry::name) == 0)
-        at = end;
+      if (end == 0) continue;
+      editor.focus(edit.arguments[0]);
+      if (std::ranges::count(editor.entries(), edit.arguments[0], &Entry::name) == 0) at = end;
       continue;
     }
     try {
-      verb->apply({editor, edit.arguments, overflow});
+      const EditCall call{editor, edit.arguments, overflow};
+      editor.focus(prefix_of(verb->scope, call));
+      verb->apply(call);
     } catch (const Error& error) {
       throw Error(error.kind(), as_typed(edit) + ": " + error.what()).in_file(edit.location);
     }

@@ -62,10 +62,9 @@ std::size_t Editor::rename(const NameChange& new_name, Follow follow) {
     may_collide |= counts.add(entry->name);
   }
   if (may_collide) {
-    require_unique_names([&](const Entry& entry) {
-      const auto change = std::ranges::find(changes, &entry, [](const auto& c) { return c.first; });
-      return change != changes.end() ? change->second : entry.name;
-    });
+    std::map<std::size_t, std::string> former_names;
+    for (auto& [entry, name] : changes) former_names[entry - entries_.data()] = std::move(name);
+    require_unique_names(&former_names);
   }
   return matched;
 }
@@ -104,14 +103,17 @@ void Editor::substitute(std::vector<Replacement> replacements) {
   }
   std::vector<Entry> result;
   result.reserve(size);
+  std::vector<Shelf::Place> places;
   bool may_collide = false;
   auto next = replacements.begin();
   for (std::size_t position = 0; position < entries_.size(); ++position) {
     if (next == replacements.end() || next->position != position) {
       result.push_back(std::move(entries_[position]));
+      if (shelf_) places.push_back(std::move(places_[position]));
       continue;
     }
-    for (Entry& entry : (next++)->entries) {
+    for (std::uint32_t part = 0; Entry& entry : (next++)->entries) {
+      if (shelf_) places.emplace_back(places_[position]).push_back(part++);
       if (entry.name.empty()) {
         throw invalid_argument("{} would be left without a name", in_quotes(entry.origin));
       }
@@ -120,10 +122,12 @@ void Editor::substitute(std::vector<Replacement> replacements) {
     }
   }
   entries_ = std::move(result);
-  if (may_collide) require_unique_names([](const Entry& entry) { return entry.origin.string(); });
+  places_ = std::move(places);
+  if (may_collide) require_unique_names();
 }
 
 void Editor::add(std::vector<Entry> entries) {
+  focus("");
   NameCounts& counts = name_counts();
   bool may_collide = false;
   for (Entry& entry : entries) {
@@ -131,24 +135,38 @@ void Editor::add(std::vector<Entry> entries) {
     may_collide |= counts.add(entry.name);
     entries_.push_back(std::move(entry));
   }
-  if (may_collide) require_unique_names([](const Entry& entry) { return entry.origin.string(); });
+  if (may_collide) require_unique_names();
 }
 
 std::uint32_t Editor::last_tie() const {
-  return entries_.empty() ? 0 : std::ranges::max_element(entries_, {}, &Entry::tie)->tie;
+  std::uint32_t last = shelf_ ? shelf_->last_tie() : 0;
+  for (const Entry& entry : entries_) last = std::max(last, entry.tie);
+  return last;
 }
 
 NameCounts& Editor::name_counts() {
   if (!name_counts_) {
     name_counts_.emplace(entries_.size());
     for (const Entry& entry : entries_) name_counts_->add(entry.name);
+    if (shelf_) {
+      for (const Shelf::Item& item : shelf_->items()) name_counts_->add(item.entry.name);
+    }
   }
   return *name_counts_;
 }
 
 /// An orphan gives way to any other entry, and so does a companion to its own double, which comes
 /// about when a rule copies what has already followed its weight.
-void Editor::require_unique_names(const std::function<std::string(const Entry&)>& former_name) {
+void Editor::require_unique_names(const std::map<std::size_t, std::string>* former_names) {
+  for (std::size_t i = 0; shelf_ && i < entries_.size(); ++i) {
+    if (std::optional<Shelf::Item> holder = shelf_->take_named(entries_[i].name))
+      unshelve(std::move(*holder));
+  }
+  const auto former_name = [&](const Entry& entry) {
+    if (former_names == nullptr) return entry.origin.string();
+    const auto found = former_names->find(&entry - entries_.data());
+    return found != former_names->end() ? found->second : entry.name;
+  };
   std::unordered_map<std::string_view, const Entry*> taken(entries_.size());
   std::unordered_set<const Entry*> giving_way;
   for (const Entry& entry : entries_) {
@@ -167,10 +185,23 @@ void Editor::require_unique_names(const std::function<std::string(const Entry&)>
                              in_quotes(entry.name));
     }
   }
-  std::erase_if(entries_, [&](const Entry& entry) {
-    if (giving_way.contains(&entry)) name_counts().remove(entry.name);
-    return giving_way.contains(&entry);
-  });
+  remove([&](const Entry& entry) { return giving_way.contains(&entry); });
+}
+
+std::vector<Entry> Editor::remove(const std::function<bool(const Entry&)>& matches) {
+  std::vector<Entry> gone;
+  for (std::size_t i = 0; i < entries_.size(); ++i) {
+    if (matches(entries_[i])) {
+      if (name_counts_) name_counts_->remove(entries_[i].name);
+      gone.push_back(std::move(entries_[i]));
+    } else if (!gone.empty()) {
+      entries_[i - gone.size()] = std::move(entries_[i]);
+      if (shelf_) places_[i - gone.size()] = std::move(places_[i]);
+    }
+  }
+  entries_.erase(entries_.end() - std::ssize(gone), entries_.end());
+  if (shelf_) places_.resize(entries_.size());
+  return gone;
 }
 
 /// Another tensor may later take the name of a weight that is gone, and must not inherit its
@@ -181,12 +212,12 @@ void Editor::part_from(std::span<const Entry> gone, Companions companions) {
     for (const Entry& entry : gone) successors[entry.name] = {};
     concerns_.follow(successors);
   }
-  const bool has_positional_state = std::ranges::any_of(entries_, is_positional_state);
+  const bool has_state = has_positional_state();
   std::unordered_set<std::string_view> incomplete;
   for (const Entry& entry : gone) {
     if (gives_meaning(entry) && relation_of(entry) != Relation::adapter)
       incomplete.insert(entry.variable);
-    if (has_positional_state && may_be_trained(entry)) dropped_shapes_.insert(entry.tensor.shape());
+    if (has_state && may_be_trained(entry)) dropped_shapes_.insert(entry.tensor.shape());
   }
   bool has_companions = false;
   std::unordered_map<std::uint32_t, const Entry*> by_tie;
@@ -213,18 +244,8 @@ void Editor::part_from(std::span<const Entry> gone, Companions companions) {
 }
 
 std::size_t Editor::drop(const std::function<bool(const Entry&)>& matches, Companions companions) {
-  std::vector<Entry> gone;
-  auto next = entries_.begin();
-  for (Entry& entry : entries_) {
-    if (!is_bookkeeping(entry) && matches(entry)) {
-      if (name_counts_) name_counts_->remove(entry.name);
-      gone.push_back(std::move(entry));
-      continue;
-    }
-    if (&*next != &entry) *next = std::move(entry);
-    ++next;
-  }
-  entries_.erase(next, entries_.end());
+  const std::vector<Entry> gone =
+      remove([&](const Entry& entry) { return !is_bookkeeping(entry) && matches(entry); });
   if (!gone.empty()) part_from(gone, companions);
   return gone.size();
 }
@@ -248,6 +269,7 @@ std::size_t Editor::change_values(const std::function<bool(Entry&)>& change) {
 
 Checkpoint Editor::finish() {
   if (lora_alpha_) throw invalid_argument("--lora-alpha must come before its --lora or --fold");
+  focus("");
   // A companion may have companions of its own.
   while (drop(is_orphan, Companions::follow) > 0) {
   }
@@ -274,7 +296,11 @@ void Editor::require_match(std::size_t matched, std::string_view wanted) const {
 }
 
 std::string Editor::hint_for(std::string_view wanted) const {
-  return hint_for_name(Checkpoint(entries_), wanted);
+  std::vector<Entry> all = entries_;
+  if (shelf_) {
+    for (const Shelf::Item& item : shelf_->items()) all.push_back(item.entry);
+  }
+  return hint_for_name(Checkpoint(std::move(all)), wanted);
 }
 
 }  // namespace tensorgraft

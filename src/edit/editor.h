@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <set>
 #include <span>
@@ -13,6 +14,7 @@
 #include "edit/concerns.h"
 #include "edit/name_counts.h"
 #include "edit/renaming.h"
+#include "edit/shelf.h"
 #include "tensorgraft/edit.h"
 
 namespace tensorgraft {
@@ -24,7 +26,14 @@ class Editor {
  public:
   explicit Editor(const Checkpoint& checkpoint);
 
+  /// Announces that the next edit matches only names and labels that start with `prefix`. The
+  /// editor may then show it just those entries and their relatives, as Shelf defines them.
+  void focus(std::string_view prefix);
+
+  /// Those in focus.
   std::span<const Entry> entries() const { return entries_; }
+  /// Among all entries.
+  bool has_positional_state() const;
   const LeftBehind& left_behind() const { return left_behind_; }
   Traits& traits() { return traits_; }
   Concerns& concerns() { return concerns_; }
@@ -72,11 +81,20 @@ class Editor {
   Checkpoint finish();
 
  private:
+  void shelve(Shelf& shelf);
+  void unshelve(Shelf::Item item);
   NameCounts& name_counts();
+  std::vector<Entry> remove(const std::function<bool(const Entry&)>& matches);
   void part_from(std::span<const Entry> gone, Companions companions);
-  void require_unique_names(const std::function<std::string(const Entry&)>& former_name);
+  /// `former_names` is for the error, by position. Without it, entries go by their origins.
+  void require_unique_names(const std::map<std::size_t, std::string>* former_names = nullptr);
 
   std::vector<Entry> entries_;
+  /// Empty while all entries are in focus.
+  std::optional<Shelf> shelf_;
+  /// With a shelf, one for each entry in focus.
+  std::vector<Shelf::Place> places_;
+  std::size_t narrow_edits_ = 0;
   Traits traits_;
   Concerns concerns_;
   LeftBehind left_behind_;

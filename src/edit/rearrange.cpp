@@ -58,7 +58,6 @@ class Rearranging {
       }
       if (entry.tie != 0) tied_names_[entry.tie].insert(i);
     }
-    last_tie_ = tied_names_.empty() ? 0 : tied_names_.rbegin()->first;
   }
 
   void add(const Rearrangement& rearrangement) {
@@ -320,7 +319,7 @@ class Rearranging {
   std::vector<PositionalState::Change> changes_;
   /// The positions of each tie that no rearrangement has changed.
   std::map<std::uint32_t, std::set<std::size_t>> tied_names_;
-  std::uint32_t last_tie_;
+  std::uint32_t last_tie_ = editor_.last_tie();
   std::map<std::vector<std::uint32_t>, std::uint32_t> new_ties_;
   std::map<std::uint32_t, Untied> untied_;
   std::vector<std::string> made_whole_;

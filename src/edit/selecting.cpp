@@ -19,9 +19,43 @@ namespace tensorgraft::edits {
 
 namespace {
 
+/// Globs by the text before their first wildcard, since there may be one for each of many tensors.
+class GlobIndex {
+ public:
+  explicit GlobIndex(std::span<const std::string> globs) {
+    for (const std::string& glob : globs) {
+      const std::string_view start = std::string_view(glob).substr(0, glob.find_first_of("*?"));
+      by_start_.emplace(start, &glob);
+      lengths_.insert(start.size());
+    }
+  }
+
+  /// Those that match the entry's name or its label.
+  std::vector<const std::string*> matches(const Entry& entry) const {
+    std::vector<const std::string*> globs;
+    add_matches(entry.name, globs);
+    if (!facts_of(entry).label.empty()) add_matches(facts_of(entry).label, globs);
+    return globs;
+  }
+
+ private:
+  void add_matches(std::string_view name, std::vector<const std::string*>& globs) const {
+    for (const std::size_t length : lengths_) {
+      if (length > name.size()) return;
+      for (auto [found, end] = by_start_.equal_range(name.substr(0, length)); found != end;
+           ++found) {
+        if (glob_matches(*found->second, name)) globs.push_back(found->second);
+      }
+    }
+  }
+
+  std::unordered_multimap<std::string_view, const std::string*> by_start_;
+  std::set<std::size_t> lengths_;
+};
+
 /// The names of the entries that no glob matches, but that accompany one that is kept.
 std::unordered_set<std::string> companions_of_kept(std::span<const Entry> entries,
-                                                   std::span<const std::string> globs) {
+                                                   const GlobIndex& globs) {
   std::unordered_set<std::string> companions;
   std::unordered_multimap<std::string_view, const Entry*> by_weight;
   for (const Entry& entry : entries) {
@@ -29,8 +63,7 @@ std::unordered_set<std::string> companions_of_kept(std::span<const Entry> entrie
   }
   std::vector<const Entry*> kept;
   for (const Entry& entry : entries) {
-    if (by_weight.contains(entry.name) && first_match(globs, entry) != nullptr)
-      kept.push_back(&entry);
+    if (by_weight.contains(entry.name) && !globs.matches(entry).empty()) kept.push_back(&entry);
   }
   while (!kept.empty()) {
     const auto [first, last] = by_weight.equal_range(kept.back()->name);
@@ -81,22 +114,20 @@ Concern cast_apart_from_scale() {
 void keep(const EditCall& call) {
   Editor& editor = call.editor;
   const std::span<const std::string> globs = call.arguments;
+  const GlobIndex index(globs);
   std::set<std::string> matched;
-
-  for (const std::string& glob : globs) {
-    if (std::ranges::any_of(editor.entries(), [&](const Entry& entry) {
-          return !is_bookkeeping(entry) && glob_matches(glob, entry);
-        }))
-      matched.insert(glob);
+  for (const Entry& entry : editor.entries()) {
+    if (is_bookkeeping(entry)) continue;
+    for (const std::string* glob : index.matches(entry)) matched.insert(*glob);
   }
   const auto require_match = [&](const std::string& glob) {
     if (matched.contains(glob)) return;
     throw not_found("{} matches no tensor", shell_word(glob)).with_hint(editor.hint_for(glob));
   };
   if (matched.empty()) require_match(globs[0]);
-  const std::unordered_set<std::string> companions = companions_of_kept(editor.entries(), globs);
+  const std::unordered_set<std::string> companions = companions_of_kept(editor.entries(), index);
   editor.drop([&](const Entry& entry) {
-    return first_match(globs, entry) == nullptr && !companions.contains(entry.name);
+    return index.matches(entry).empty() && !companions.contains(entry.name);
   });
   keep_other_values(editor, globs, matched);
   std::ranges::for_each(globs, require_match);

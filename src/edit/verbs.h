@@ -18,10 +18,24 @@ struct EditCall {
   Overflow overflow;
 };
 
+/// How an edit's first argument chooses the entries that it bears on.
+enum class Scope : std::uint8_t {
+  all,     ///< It does not, or the edit also looks at others.
+  node,    ///< It is the start of their names.
+  names,   ///< It is a pattern or a glob.
+  shapes,  ///< It is a pattern, and torch's optimizer state follows the edit.
+  cast,    ///< It may have a glob before `=`.
+  regex,
+};
+
+/// The text that all names or labels that the edit matches start with, for Editor::focus().
+std::string prefix_of(Scope scope, const EditCall& call);
+
 struct Verb {
   EditSyntax syntax;
   /// Null for `rules`, which is replaced by its lines before any edit is applied.
   void (*apply)(const EditCall& call);
+  Scope scope = Scope::all;
   /// Whether the first argument is a path, which a rules file gives from its own folder.
   bool takes_path = false;
 };
