@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/buffers.h"
+#include "base/string_list.h"
 
 // Open-addressing hash tables. A node for each of a million names would cost more than parsing.
 
@@ -33,6 +34,9 @@ class HashIndex {
     const Slot& slot = slots_[place_of(hash, matches)];
     return slot.position == vacant ? std::nullopt : std::optional<std::size_t>(slot.position);
   }
+
+  /// Starts to fetch what find() or add() will need, so that several cache misses overlap.
+  void prefetch(std::size_t hash) const { __builtin_prefetch(&slots_[hash & (slots_.size() - 1)]); }
 
   /// Returns the position of an item that matches, or else records and returns `position`.
   template <typename Matches>
@@ -78,14 +82,12 @@ class HashIndex {
 /// Interns strings, and numbers them from 0 in the order in which they are first added.
 class StringTable {
  public:
-  explicit StringTable(std::size_t expected = 0) : index_(expected) { ends_.reserve(expected); }
+  explicit StringTable(std::size_t expected = 0) : index_(expected) { strings_.reserve(expected); }
 
-  std::size_t size() const { return ends_.size(); }
+  std::size_t size() const { return strings_.size(); }
 
   /// The view is valid until the next add().
-  std::string_view operator[](std::size_t number) const {
-    return std::string_view(text_).substr(0, ends_[number]).substr(number ? ends_[number - 1] : 0);
-  }
+  std::string_view operator[](std::size_t number) const { return strings_[number]; }
 
   std::optional<std::size_t> find(std::string_view text) const {
     return index_.find(hash_of(text), [&](std::size_t other) { return (*this)[other] == text; });
@@ -96,14 +98,13 @@ class StringTable {
     const std::size_t number = index_.add(
         hash_of(text), size(), [&](std::size_t other) { return (*this)[other] == text; });
     if (number < size()) return {number, false};
-    ends_.push_back(text_.append(text).size());
+    strings_.add(text);
     return {number, true};
   }
 
  private:
   HashIndex index_;
-  std::string text_;
-  std::vector<std::size_t> ends_;
+  StringList strings_;
 };
 
 }  // namespace tensorgraft

@@ -13,10 +13,9 @@ namespace tensorgraft {
 namespace {
 
 bool lists_the_unknown_token(const VocabularyReading& vocabulary) {
-  return std::ranges::any_of(vocabulary.tokens, [](const Token& token) {
-    return token.text.size() == 5 &&
-           is_among(lowercase(token.text),
-                    std::array<std::string_view, 4>{"[unk]", "<unk>", "[oov]", "<oov>"});
+  return std::ranges::any_of(vocabulary.tokens.texts().all(), [](std::string_view token) {
+    return token.size() == 5 && is_among(lowercase(token), std::array<std::string_view, 4>{
+                                                               "[unk]", "<unk>", "[oov]", "<oov>"});
   });
 }
 

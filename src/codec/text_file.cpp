@@ -114,52 +114,58 @@ std::optional<TableRow> parse_row(std::span<const std::string_view> lines, char 
   return row;
 }
 
-}  // namespace
-
-std::string decode_characters(std::string_view bytes) {
+/// Empty when the bytes are UTF-8, which is not validated here: a name may hold any bytes.
+std::optional<std::string> transcoded(std::string_view bytes) {
   // The stream needs four bytes to tell the encoding, and reads one code unit ahead.
   const std::string padded = std::string(bytes) + "\n\n\n\n";
   rapidjson::MemoryStream memory(padded.data(), padded.size());
   rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> stream(memory);
-  std::string transcoded;
-  // UTF-8 is not validated here: a name may hold any bytes.
-  if (stream.GetType() != rapidjson::kUTF8) {
-    while (stream.Tell() <= bytes.size()) {
-      unsigned character = 0;
-      const bool is_valid = rapidjson::AutoUTF<unsigned>::Decode(stream, &character);
-      append_utf8(transcoded, is_valid ? character : U'\ufffd');
-    }
-    bytes = transcoded;
+  if (stream.GetType() == rapidjson::kUTF8) return std::nullopt;
+  std::string text;
+  while (stream.Tell() <= bytes.size()) {
+    unsigned character = 0;
+    const bool is_valid = rapidjson::AutoUTF<unsigned>::Decode(stream, &character);
+    append_utf8(text, is_valid ? character : U'\ufffd');
   }
-  while (bytes.starts_with("\xef\xbb\xbf")) bytes.remove_prefix(3);
-  // Old DOS tools end a file with Ctrl-Z.
-  if (bytes.ends_with('\x1a')) bytes.remove_suffix(1);
-  return std::string(bytes);
+  return text;
 }
 
-std::string with_plain_line_ends(std::string_view bytes) {
-  std::string text;
-  text.reserve(bytes.size());
-  for (std::size_t end = 0; (end = bytes.find('\r')) != std::string_view::npos;) {
-    text += bytes.substr(0, end);
-    bytes.remove_prefix(end + 1);
-    // Python's csv module ends its lines so on Windows, unless it is told not to.
-    if (!bytes.starts_with('\n') && !bytes.starts_with("\r\n")) text += '\n';
+}  // namespace
+
+std::string decode_characters(std::string bytes) {
+  // Its start shows whether a large file must be copied.
+  if (transcoded(std::string_view(bytes).substr(0, 4))) bytes = transcoded(bytes).value_or("");
+  std::string_view text = bytes;
+  while (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+  bytes.erase(0, bytes.size() - text.size());
+  // Old DOS tools end a file with Ctrl-Z.
+  if (bytes.ends_with('\x1a')) bytes.pop_back();
+  return bytes;
+}
+
+std::string with_plain_line_ends(std::string text) {
+  std::size_t size = std::min(text.find('\r'), text.size());
+  for (std::string_view rest = std::string_view(text).substr(size); !rest.empty();
+       rest.remove_prefix(1)) {
+    // Python's csv module ends its lines with two returns on Windows, unless it is told not to.
+    if (rest.starts_with("\r\n") || rest.starts_with("\r\r\n")) continue;
+    text[size++] = rest[0] == '\r' ? '\n' : rest[0];
   }
-  return text += bytes;
+  text.resize(size);
+  return text;
 }
 
 std::string decode_text(std::string_view bytes) {
-  return with_plain_line_ends(decode_characters(bytes));
+  return with_plain_line_ends(decode_characters(std::string(bytes)));
 }
 
 std::string read_characters(const Source& source) {
-  const std::string bytes = source.read_string(0, source.size());
+  std::string bytes = source.read_string(0, source.size());
   if (bytes.starts_with("PK\3\4") || bytes.starts_with("\xd0\xcf\x11\xe0")) {
     throw invalid_argument("it is a workbook or an archive, not text. Save it as CSV in UTF-8")
         .in_file(source.name());
   }
-  return decode_characters(bytes);
+  return decode_characters(std::move(bytes));
 }
 
 std::string read_text(const Source& source) {

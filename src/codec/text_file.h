@@ -11,15 +11,24 @@ namespace tensorgraft {
 
 /// Converts the bytes of a text file to UTF-8 without a byte-order mark. UTF-16 and UTF-32 are
 /// recognised by their mark, or by two ASCII characters at the start. Other bytes stay as they are.
-std::string decode_characters(std::string_view bytes);
+std::string decode_characters(std::string bytes);
 /// Replaces "\r\n" and "\r" by "\n".
-std::string with_plain_line_ends(std::string_view bytes);
+std::string with_plain_line_ends(std::string text);
 /// decode_characters(), and then with_plain_line_ends().
 std::string decode_text(std::string_view bytes);
 /// decode_characters() of a whole file. Throws invalid_argument for a workbook.
 std::string read_characters(const Source& source);
 /// The same with plain line ends.
 std::string read_text(const Source& source);
+
+/// Visits the parts that split() gives at each "\n", without a list of them.
+template <typename Visit>
+void for_each_line(std::string_view text, const Visit& visit) {
+  for (std::size_t end = 0; (end = text.find('\n')) != std::string_view::npos;
+       text.remove_prefix(end + 1))
+    visit(text.substr(0, end));
+  visit(text);
+}
 
 /// One line that holds more than a comment.
 struct WordLine {

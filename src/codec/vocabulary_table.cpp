@@ -5,9 +5,10 @@
 #include <charconv>
 #include <cmath>
 #include <optional>
-#include <unordered_set>
+#include <utility>
 
 #include "base/errors.h"
+#include "base/hash_index.h"
 #include "base/names.h"
 #include "base/text.h"
 #include "codec/text_file.h"
@@ -48,7 +49,7 @@ bool is_number(std::string_view cell) { return number_in_cell(cell).has_value();
 /// The rows of a file, by column. A short row has empty cells.
 struct CellTable {
   Cells header;
-  std::vector<Cells> columns;
+  std::vector<StringList> columns;
   /// For each row: its line, from 1.
   std::vector<std::size_t> lines;
 
@@ -56,9 +57,9 @@ struct CellTable {
     while (!cells.empty() && trimmed(cells.back()).empty()) cells.pop_back();
     if (cells.empty()) return;
     const bool has_number = std::ranges::any_of(cells, is_number);
-    const bool has_title = std::ranges::any_of(cells, is_title);
     // Above a header there may be a title.
-    if (!has_number && has_title && cells.size() > 1 && header.empty() && columns.size() <= 1) {
+    if (!has_number && cells.size() > 1 && header.empty() && columns.size() <= 1 &&
+        std::ranges::any_of(cells, is_title)) {
       *this = {std::move(cells), {}, {}};
       return;
     }
@@ -66,26 +67,30 @@ struct CellTable {
     constexpr std::size_t most_columns = 256;
     if (cells.size() > most_columns)
       throw limit_exceeded("line {} has more than {} cells", line, most_columns);
-    while (columns.size() < cells.size()) columns.emplace_back(lines.size());
+    columns.resize(std::max(columns.size(), cells.size()));
     cells.resize(columns.size());
-    for (std::size_t i = 0; i < cells.size(); ++i) columns[i].push_back(std::move(cells[i]));
+    for (std::size_t i = 0; i < cells.size(); ++i) {
+      while (columns[i].size() < lines.size()) columns[i].add("");
+      columns[i].add(cells[i]);
+    }
     lines.push_back(line);
   }
 
   /// A first row is a header too if it has a word above a column of numbers.
   void find_untitled_header() {
-    const auto is_titled = [](const Cells& column) {
-      return !is_number(column[0]) && std::all_of(column.begin() + 1, column.end(), is_number);
+    const auto is_titled = [](const StringList& column) {
+      return !is_number(column[0]) && std::ranges::all_of(column.all(1), is_number);
     };
     // pandas titles the two columns of a series "" and "0".
     const bool is_series = columns.size() == 2 && columns[0][0].empty() && columns[1][0] == "0" &&
-                           std::ranges::count(columns[1], "0") > 1;
+                           std::ranges::count(columns[1].all(), std::string_view("0")) > 1;
     if (!header.empty() || lines.size() < 2 || columns.size() < 2 || columns.back()[0].empty() ||
         (!is_series && std::ranges::none_of(columns, is_titled)))
       return;
-    for (Cells& column : columns) {
-      header.push_back(std::move(column[0]));
-      column.erase(column.begin());
+    for (StringList& column : columns) {
+      const StringList titled = std::exchange(column, {});
+      header.emplace_back(titled[0]);
+      for (const std::string_view cell : titled.all(1)) column.add(cell);
     }
     lines.erase(lines.begin());
   }
@@ -97,6 +102,11 @@ std::optional<CellTable> quoted_table(const TextLines& lines, char separator) {
   CellTable table;
   for (std::size_t at = 0; at < lines.size(); ++at) {
     if (trimmed(lines[at]).empty() || (at == 0 && lines[at].starts_with("sep="))) continue;
+    if (!contains(lines[at], "\"")) {
+      const TextLines cells = split(lines[at], separator);
+      table.add({cells.begin(), cells.end()}, at + 1);
+      continue;
+    }
     const std::span rest = std::span(lines).subspan(at, separator == '\t' ? 1 : lines.size() - at);
     TableRow row = first_table_row(rest, separator, Spaces::kept);
     const bool is_clean = row.line_count > 0 && !row.has_stray_quote;
@@ -151,24 +161,25 @@ std::optional<CellTable> spaced_table(const TextLines& lines, bool starts_with_n
     table.add(std::move(cells), at + 1);
   }
   if (table.lines.size() < 2) return std::nullopt;
-  const Cells& tokens = table.columns[starts_with_number ? 1 : 0];
+  StringTable distinct(table.lines.size());
   const bool are_distinct =
-      std::unordered_set<std::string_view>(tokens.begin(), tokens.end()).size() == tokens.size();
+      std::ranges::all_of(table.columns[starts_with_number ? 1 : 0].all(),
+                          [&](std::string_view token) { return distinct.add(token).second; });
   return are_distinct ? std::optional(std::move(table)) : std::nullopt;
 }
 
 /// As a column of genres does. The first rows show it.
-bool repeats_often(const Cells& cells) {
-  const auto count = std::min<std::ptrdiff_t>(std::ssize(cells), 1000);
-  return 10 * std::ssize(
-                  std::unordered_set<std::string_view>(cells.begin(), cells.begin() + count)) <
-         9 * count;
+bool repeats_often(const StringList& cells) {
+  const std::size_t count = std::min<std::size_t>(cells.size(), 1000);
+  StringTable distinct;
+  for (std::size_t i = 0; i < count; ++i) distinct.add(cells[i]);
+  return 10 * distinct.size() < 9 * count;
 }
 
 /// Empty unless each cell is an int64, digit by digit.
-std::vector<std::int64_t> integers_in(const Cells& cells) {
+std::vector<std::int64_t> integers_in(const StringList& cells) {
   std::vector<std::int64_t> integers;
-  for (const std::string& cell : cells) {
+  for (const std::string_view cell : cells.all()) {
     const std::string_view text = trimmed(cell);
     const char* last = text.data() + text.size();
     const auto [end, error] = std::from_chars(text.data(), last, integers.emplace_back());
@@ -181,7 +192,7 @@ std::vector<std::int64_t> integers_in(const Cells& cells) {
 struct NumberColumn {
   NumberColumn(const CellTable& table, std::size_t column, TokenIds kind) : index(column) {
     std::vector<double> numbers;
-    for (const std::string& cell : table.columns[column])
+    for (const std::string_view cell : table.columns[column].all())
       numbers.push_back(number_in_cell(cell).value_or(0));
     falls = numbers.size() > 1 && std::ranges::is_sorted(numbers, std::greater());
     const auto is_row = [](double number) {
@@ -228,7 +239,7 @@ class ColumnReader {
     for (const std::string& cell : table_.header) titles_.push_back(column_title(cell));
     titles_.resize(table_.columns.size());
     for (std::size_t i = 0; i < table_.columns.size(); ++i) {
-      const Cells& cells = table_.columns[i];
+      const auto cells = table_.columns[i].all();
       const std::size_t numbers = std::ranges::count_if(cells, is_number);
       if (numbers == cells.size()) numbers_.emplace_back(table_, i, ids);
       if (numbers < cells.size() &&
@@ -242,7 +253,7 @@ class ColumnReader {
   std::vector<VocabularyReading> readings(bool may_have_scores) {
     if (table_.columns.size() < 2 && table_.header.empty()) return {};
     if (holed_ && (numbers_.empty() || is_among(titles_[*holed_], row_titles))) {
-      const Cells& cells = table_.columns[*holed_];
+      const auto cells = table_.columns[*holed_].all();
       throw invalid_argument(
           "line {} lacks the number that the other lines have. Put double quotes around a token "
           "that holds the separator",
@@ -332,18 +343,17 @@ class ColumnReader {
   }
 
   VocabularyReading reading(std::size_t column, const NumberColumn* ids) const {
-    const Cells& cells = table_.columns[column];
-    const auto all = [&](const auto& holds) { return std::ranges::all_of(cells, holds); };
-    const bool are_padded = all([](const std::string& cell) { return cell.starts_with(' '); }) ||
-                            all([](const std::string& cell) { return cell.ends_with(' '); }) ||
+    const StringList& cells = table_.columns[column];
+    const auto all = [&](const auto& holds) { return std::ranges::all_of(cells.all(), holds); };
+    const bool are_padded = all([](std::string_view cell) { return cell.starts_with(' '); }) ||
+                            all([](std::string_view cell) { return cell.ends_with(' '); }) ||
                             all(is_number);
     VocabularyReading vocabulary{{}, ids != nullptr, formatted("tokens in column {}", column + 1)};
     vocabulary.reading += ids != nullptr ? formatted(" and their rows in column {}", ids->index + 1)
                                          : ", in the order of their rows";
-    vocabulary.tokens.reserve(cells.size());
     for (std::size_t i = 0; i < cells.size(); ++i) {
-      vocabulary.tokens.push_back({ids != nullptr ? ids->ids[i] : static_cast<std::int64_t>(i),
-                                   std::string(are_padded ? trimmed(cells[i]) : cells[i])});
+      vocabulary.tokens.add({ids != nullptr ? ids->ids[i] : static_cast<std::int64_t>(i),
+                             are_padded ? trimmed(cells[i]) : cells[i]});
     }
     return vocabulary;
   }
@@ -366,25 +376,29 @@ bool is_token_title(std::string_view cell) {
 }
 
 std::vector<VocabularyReading> read_vocabulary_table(std::string_view text, TokenIds ids) {
-  const std::string plain = with_plain_line_ends(text);
-  const TextLines lines = split(plain, '\n');
+  const std::string plain = with_plain_line_ends(std::string(text));
   const auto count_with = [&](std::string_view part) {
-    return std::ranges::count_if(lines, [&](std::string_view line) {
-      return contains(line, part) && !trimmed(line).empty();
+    std::ptrdiff_t count = 0;
+    if (!contains(plain, part)) return count;
+    for_each_line(plain, [&](std::string_view line) {
+      count += contains(line, part) && !trimmed(line).empty() ? 1 : 0;
     });
+    return count;
   };
   const std::ptrdiff_t filled = count_with("");
   for (const char separator : {'\t', ';', ',', '|'}) {
     if (2 * count_with({&separator, 1}) <= filled) continue;
     const bool is_raw = separator == '\t' && (contains(text, "\n\t") || contains(text, "\r\t"));
-    std::optional<CellTable> table = is_raw ? std::nullopt : quoted_table(lines, separator);
+    std::optional<CellTable> table =
+        is_raw ? std::nullopt : quoted_table(split(plain, '\n'), separator);
     std::vector<VocabularyReading> found =
         ColumnReader(table ? std::move(*table) : unquoted_table(text), ids).readings(true);
     if (!found.empty()) return found;
   }
   for (const bool starts_with_number : {false, true}) {
-    std::optional<CellTable> table =
-        count_with(" ") == filled ? spaced_table(lines, starts_with_number) : std::nullopt;
+    std::optional<CellTable> table = count_with(" ") == filled
+                                         ? spaced_table(split(plain, '\n'), starts_with_number)
+                                         : std::nullopt;
     if (!table) continue;
     const std::size_t line = table->lines[0];
     std::vector<VocabularyReading> found = ColumnReader(std::move(*table), ids).readings(false);

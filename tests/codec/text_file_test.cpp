@@ -7,12 +7,12 @@
 namespace tensorgraft {
 namespace {
 
-using namespace std::string_view_literals;
+using namespace std::string_literals;
 
 TEST(TextFile, DecodesEachEncodingToItsLastCharacter) {
-  EXPECT_EQ(decode_characters("\xff\xfe\xe9\0\x3d\xd8\0\xde"sv), "é😀");
-  EXPECT_EQ(decode_characters("\xff\xfe\0\0\xe9\0\0\0\0\xf6\x01\0"sv), "é😀");
-  EXPECT_EQ(decode_characters("\0x\0y\xd8\x3d"sv), "xy\ufffd");
+  EXPECT_EQ(decode_characters("\xff\xfe\xe9\0\x3d\xd8\0\xde"s), "é😀");
+  EXPECT_EQ(decode_characters("\xff\xfe\0\0\xe9\0\0\0\0\xf6\x01\0"s), "é😀");
+  EXPECT_EQ(decode_characters("\0x\0y\xd8\x3d"s), "xy\ufffd");
   EXPECT_EQ(decode_characters("\xfe\xff"), "");
   EXPECT_EQ(decode_characters("caf\xe9"), "caf\xe9");
 }

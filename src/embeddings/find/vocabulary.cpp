@@ -12,22 +12,22 @@
 namespace tensorgraft::embeddings {
 namespace {
 
-/// The later of two tokens with one text, or null.
-const Token* repeated_token(std::span<const Token> tokens) {
-  HashIndex index(tokens.size());
-  for (std::size_t i = 0; i < tokens.size(); ++i) {
-    const auto is_same = [&](std::size_t other) { return tokens[other].text == tokens[i].text; };
-    if (index.add(hash_of(tokens[i].text), i, is_same) != i) return &tokens[i];
+std::optional<std::string_view> repeated_token(const Tokens& tokens) {
+  const StringList& texts = tokens.texts();
+  HashIndex index(texts.size());
+  for (std::size_t i = 0; i < texts.size(); ++i) {
+    const auto is_same = [&](std::size_t other) { return texts[other] == texts[i]; };
+    if (index.add(hash_of(texts[i]), i, is_same) != i) return texts[i];
   }
-  return nullptr;
+  return std::nullopt;
 }
 
-Vocabulary as_vocabulary(std::vector<Token> tokens, std::int64_t offset) {
+Vocabulary as_vocabulary(const Tokens& tokens, std::int64_t offset) {
   const auto ids = std::make_shared<std::vector<std::int64_t>>();
   std::vector<std::string> texts;
-  for (Token& token : tokens) {
-    ids->push_back(token.id + offset);
-    texts.push_back(std::move(token.text));
+  for (std::size_t i = 0; i < tokens.size(); ++i) {
+    ids->push_back(tokens[i].id + offset);
+    texts.emplace_back(tokens[i].text);
   }
   const Shape shape{std::ssize(tokens)};
   return {Tensor::from_strings(shape, std::move(texts)),
@@ -40,12 +40,12 @@ std::optional<Vocabulary> vocabulary_in_model(const Table& table, const Variable
       std::ssize(axis.keys) + axis.unknown_buckets != table.rows.shape()[0])
     return std::nullopt;
   const TokenLookup& lookup = *axis.lookup;
-  std::vector<Token> tokens;
-  if (lookup.mask) tokens.push_back({0, *lookup.mask});
+  Tokens tokens;
+  if (lookup.mask) tokens.add({0, *lookup.mask});
   for (std::int64_t id = lookup.first; id < lookup.first + lookup.count; ++id)
-    tokens.push_back({id, axis.keys[id]});
-  if (tokens.empty() || repeated_token(tokens) != nullptr) return std::nullopt;
-  Vocabulary vocabulary = as_vocabulary(std::move(tokens), 0);
+    tokens.add({id, axis.keys[id]});
+  if (tokens.empty() || repeated_token(tokens)) return std::nullopt;
+  Vocabulary vocabulary = as_vocabulary(tokens, 0);
   vocabulary.unknown_id = lookup.unknown_id;
   return vocabulary;
 }
@@ -57,7 +57,7 @@ std::vector<VocabularyReading> readings_of(const VocabularySource& source, Token
   if (reading.has_ids && source.ids.size() != source.tokens.size())
     throw invalid_argument("its vocabulary must have one id for each token");
   for (std::size_t i = 0; i < source.tokens.size(); ++i)
-    reading.tokens.push_back(
+    reading.tokens.add(
         {reading.has_ids ? source.ids[i] : static_cast<std::int64_t>(i), source.tokens[i]});
   put_in_order(reading.tokens, kind);
   return readings;
@@ -136,20 +136,20 @@ std::optional<Vocabulary> Vocabularies::vocabulary_of(const Table& table, const 
     throw invalid_argument("its keys are strings already, so it takes no --vocab");
   return within_file(source->path, [&] {
     const std::optional<std::string> stated = offsets_.value_for(variable);
-    auto [reading, offset] =
+    const auto [reading, offset] =
         table.ids ? place_among_keys(*source, stated)
                   : place_in_rows(*source, *variable.first_values(), table.rows.shape()[0], stated);
-    if (const Token* token = repeated_token(reading.tokens))
-      throw invalid_argument("its vocabulary has the token {} twice", in_quotes(token->text));
+    if (const std::optional<std::string_view> token = repeated_token(reading.tokens))
+      throw invalid_argument("its vocabulary has the token {} twice", in_quotes(*token));
     // Readers ask in UTF-8, so they would never find such a token of a file.
-    const auto stray = std::ranges::find_if_not(reading.tokens, is_utf8, &Token::text);
-    if (!source->path.empty() && stray != reading.tokens.end()) {
+    const std::optional<std::string_view> stray = reading.tokens.in_other_encoding();
+    if (!source->path.empty() && stray) {
       throw invalid_argument(
           "its vocabulary is not in UTF-8, as the token {} shows. Save it as UTF-8",
-          in_quotes(stray->text));
+          in_quotes(*stray));
     }
     if (!offset) concerns.push_back(offset_concern(table));
-    return as_vocabulary(std::move(reading.tokens), offset.value_or(0));
+    return as_vocabulary(reading.tokens, offset.value_or(0));
   });
 }
 

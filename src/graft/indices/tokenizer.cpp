@@ -41,9 +41,9 @@ VocabularyReading read_tokenizer(const Path& file) {
   const Json tokens = within_file(added.text(), [&] { return Json::read_file(*added.open()); });
   for (const Json& token : tokens.object()) {
     if (token.integer() >= vocabulary.tokens[0].id && token.integer() < most_token_rows)
-      vocabulary.tokens.push_back({token.integer(), token.key()});
+      vocabulary.tokens.add({token.integer(), token.key()});
   }
-  std::ranges::sort(vocabulary.tokens);
+  vocabulary.tokens.sort();
   return vocabulary;
 }
 

@@ -1,7 +1,7 @@
 #include "graft/indices/vocabulary.h"
 
 #include <algorithm>
-#include <ranges>
+#include <unordered_map>
 
 #include "base/errors.h"
 #include "base/hash_index.h"
@@ -22,31 +22,80 @@ std::optional<std::int64_t> spare_rows(std::span<const VocabularyReading> readin
   return fewest;
 }
 
+constexpr std::uint32_t no_listing = UINT32_MAX;
+
+/// An index of all tokens at once would be larger than they are, so their hashes divide them.
+constexpr std::size_t token_shares = 4;
+
+struct HashedToken {
+  std::size_t position;
+  std::size_t hash;
+};
+
+/// Visits the tokens of one share a few at a time. Looking them up is all cache misses, and those
+/// of a batch can overlap.
+template <typename Visit>
+void for_each_token_batch(const StringList& texts, std::size_t share, const Visit& visit) {
+  std::array<HashedToken, 64> batch{};
+  for (std::size_t next = 0; next < texts.size();) {
+    std::size_t count = 0;
+    for (; next < texts.size() && count < batch.size(); ++next) {
+      batch[count] = {next, hash_of(texts[next])};
+      count += (batch[count].hash >> 32U) % token_shares == share ? 1 : 0;
+    }
+    visit(std::span(batch).first(count));
+  }
+}
+
+/// Where the tokens of one list are in another.
+struct Listings {
+  Listings(const StringList& from, const StringList& to) : first(to.size(), no_listing) {
+    for (std::size_t share = 0; share < token_shares; ++share) {
+      HashIndex index(from.size() / token_shares);
+      for_each_token_batch(from, share, [&](std::span<const HashedToken> batch) {
+        for (const HashedToken& token : batch) index.prefetch(token.hash);
+        for (const HashedToken& token : batch) {
+          const std::size_t known = index.add(token.hash, token.position, [&](std::size_t other) {
+            return from[other] == from[token.position];
+          });
+          if (known != token.position) later[known].push_back(token.position);
+        }
+      });
+      for_each_token_batch(to, share, [&](std::span<const HashedToken> batch) {
+        for (const HashedToken& token : batch) index.prefetch(token.hash);
+        for (const HashedToken& token : batch) {
+          if (const auto likely = index.find(token.hash, [](std::size_t) { return true; }))
+            __builtin_prefetch(from[*likely].data());
+        }
+        for (const HashedToken& token : batch) {
+          const auto matches = [&](std::size_t other) { return from[other] == to[token.position]; };
+          first[token.position] = index.find(token.hash, matches).value_or(no_listing);
+        }
+      });
+    }
+  }
+
+  /// For each token of `to`, its first position in `from`.
+  std::vector<std::uint32_t> first;
+  /// By that position, the others of a token that is listed several times.
+  std::unordered_map<std::size_t, std::vector<std::uint32_t>> later;
+};
+
 /// Calls `visit(new_id, old_id)` in the order of the new ids. A token that is listed several times
 /// takes its old ids in turn.
 template <typename Visit>
-void for_each_shared_token(const std::vector<Token>& from, const std::vector<Token>& to,
-                           const Visit& visit) {
-  HashIndex index(from.size());
-  // Each listing of a token leads to its next one, and its first also to the one to take next.
-  std::vector<std::uint32_t> following(from.size());
-  std::vector<std::uint32_t> turn(from.size());
-  for (std::uint32_t i = 0; i < from.size(); ++i) {
-    const std::size_t first = index.add(hash_of(from[i].text), i, [&](std::size_t other) {
-      return from[other].text == from[i].text;
-    });
-    following[i] = i;
-    if (first != i) following[turn[first]] = i;
-    turn[first] = i;
-  }
-  for (std::uint32_t i = 0; i < from.size(); ++i) turn[i] = i;
+void for_each_shared_token(const Tokens& from, const Tokens& to, const Visit& visit) {
+  const Listings listings(from.texts(), to.texts());
+  std::unordered_map<std::size_t, std::size_t> turns;
   std::int64_t last = -1;
-  for (const Token& token : to) {
-    const auto first = index.find(
-        hash_of(token.text), [&](std::size_t other) { return from[other].text == token.text; });
-    if (!first || token.id == last) continue;
-    visit(last = token.id, from[turn[*first]].id);
-    turn[*first] = following[turn[*first]];
+  for (std::size_t i = 0; i < to.size(); ++i) {
+    std::size_t position = listings.first[i];
+    if (position == no_listing || to.id(i) == last) continue;
+    if (const auto later = listings.later.find(position); later != listings.later.end()) {
+      const std::size_t turn = turns[position]++ % (later->second.size() + 1);
+      if (turn > 0) position = later->second[turn - 1];
+    }
+    visit(last = to.id(i), from.id(position));
   }
 }
 
@@ -54,18 +103,15 @@ void for_each_shared_token(const std::vector<Token>& from, const std::vector<Tok
 
 VocabularyPair::VocabularyPair(Both<Side> sides) : sides_(std::move(sides)) {
   // Two files in one other encoding still agree, byte by byte.
-  const auto stray_token = [](const Side& side) {
-    const std::vector<Token>& tokens = side.readings[0].tokens;
-    const auto found = std::ranges::find_if_not(tokens, is_utf8, &Token::text);
-    return found != tokens.end() ? &*found : nullptr;
-  };
-  const Both<const Token*> stray{stray_token(sides_[0]), stray_token(sides_[1])};
-  if ((stray[0] == nullptr) == (stray[1] == nullptr)) return;
-  const std::size_t side = stray[0] != nullptr ? 0 : 1;
+  const Both<std::optional<std::string_view>> stray{
+      sides_[0].readings[0].tokens.in_other_encoding(),
+      sides_[1].readings[0].tokens.in_other_encoding()};
+  if (stray[0].has_value() == stray[1].has_value()) return;
+  const std::size_t side = stray[0] ? 0 : 1;
   throw invalid_argument(
       "its encoding is not UTF-8, as the token {} shows, and the other vocabulary's is. Save it as "
       "UTF-8",
-      in_quotes(stray[side]->text.substr(0, 60)))
+      in_quotes(stray[side].value_or("").substr(0, 60)))
       .in_file(path(side));
 }
 
