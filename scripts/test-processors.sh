@@ -28,7 +28,7 @@ kernel_tests() { # COMPILER OUTPUT [LIBRARY]
 # The very binaries that run on this machine, on the first x86-64 and then with AVX2.
 x86-64() {
   scripts/install-packages.sh qemu
-  local kernels='Crc.*:Cast.*:Summary.*:StridedCopy.*:VectorKernels.*'
+  local kernels='Crc.*:Cast.*:Summary.*:Distance.*:StridedCopy.*:VectorKernels.*'
   EXPECTED_KERNELS=baseline qemu-x86_64 -cpu qemu64 "$build/tensorgraft_tests" --gtest_brief=1 \
     --gtest_filter="$kernels"
   EXPECTED_KERNELS=avx2 qemu-x86_64 -cpu max,-avx512f "$build/tensorgraft_tests" --gtest_brief=1 \

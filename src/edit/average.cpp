@@ -43,6 +43,11 @@ std::vector<double> checked_weights(std::span<const double> weights, std::size_t
         "the weights add up to 0, and a mean divides by their sum. For a difference of "
         "checkpoints, use --with and --compute");
   }
+  // A sum that is a power of two can go into the weights, which saves a division for each value.
+  if (const double total = std::accumulate(scaled.begin(), scaled.end(), 0.0);
+      std::ranges::min(scaled) >= 0 && total == std::ldexp(1, std::ilogb(total))) {
+    for (double& weight : scaled) weight /= total;
+  }
   return scaled;
 }
 
@@ -167,7 +172,7 @@ Entry mean_of(Entry entry, std::span<const Entry* const> column,
   for (std::size_t i = 1; i < column.size(); ++i)
     sum = sum + (before_rounding(column[i]->tensor) * shares[i]);
   const double total = std::accumulate(shares.begin(), shares.end(), 0.0);
-  const Tensor mean = evaluate(sum / total, entry.tensor.dtype(),
+  const Tensor mean = evaluate(total == 1 ? sum : sum / total, entry.tensor.dtype(),
                                rounding_for(entry, entry.tensor.dtype(), Overflow::fail));
   return computed(std::move(entry), mean, column);
 }

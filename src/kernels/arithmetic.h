@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "tensorgraft/dtype.h"
+
 // Arithmetic on arrays of float or double. Every operation rounds once, as IEEE 754 says, and no
 // multiplication is fused with an addition, so every processor gives the same bits.
 
@@ -44,6 +46,10 @@ struct ArithmeticKernels {
                   std::size_t count);
   /// The same in place, with one number on the right.
   void (*combine_with)(BinaryOperation operation, Number* left, Number right, std::size_t count);
+  /// `out = values * factor`, or with `continues`, `out += values * factor`, in one pass. The
+  /// values are of a floating dtype that `Number` holds, and need no alignment.
+  void (*scale)(DType dtype, const std::byte* values, Number factor, Number* out, std::size_t count,
+                bool continues);
   /// In place. exp and log are within two units of a double's last place. They are our own, since
   /// the C library's depend on the processor.
   void (*apply)(UnaryOperation operation, Number* values, std::size_t count);

@@ -25,6 +25,19 @@ std::vector<CopyAxis> copy_axes(const Shape& size, const Shape& from, const Shap
 void copy_strided(const std::byte* from, std::byte* to, std::span<const CopyAxis> axes,
                   std::size_t width);
 
+/// An axis on which cells are chosen by their indices.
+struct PickedAxis {
+  /// The source has `size` indices, from `first` on.
+  CopyAxis axis;
+  std::int64_t first;
+  /// Position `i` of the destination takes `indices[i]` if the source has that, and else stays.
+  std::span<const std::int64_t> indices;
+};
+
+/// As copy_strided(), with one more axis.
+void copy_picked(const std::byte* from, std::byte* to, std::span<const CopyAxis> axes,
+                 const PickedAxis& picked, std::size_t width);
+
 /// Converts big-endian values to little-endian, each half of a complex number separately.
 void swap_byte_order(MutableBytes values, DType dtype);
 

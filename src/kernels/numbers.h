@@ -14,6 +14,7 @@ inline constexpr std::size_t batch_elements = 2048;
 
 /// Booleans, integers and floats.
 bool is_real(DType dtype);
+inline bool is_floating(DType dtype) { return info(dtype).kind == DTypeKind::floating; }
 inline bool is_complex(DType dtype) { return info(dtype).kind == DTypeKind::complex; }
 inline bool is_numeric(DType dtype) { return is_real(dtype) || is_complex(dtype); }
 

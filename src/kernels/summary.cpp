@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <optional>
 
 #include "kernels/vector.h"
@@ -52,38 +51,34 @@ Summary plain_summary(const Reals& values) {
   return summary;
 }
 
-/// Empty when a value is not finite. The sum shows that, so the vector code need not test for it.
-std::optional<Summary> summary_of_floats(const std::byte* floats, std::size_t count) {
-  const LaneSums lanes = vector_kernels().front().sums(floats, count);
-  const double sum = std::accumulate(lanes.sums.begin(), lanes.sums.end(), 0.0);
-  if (!std::isfinite(sum)) return std::nullopt;
-  const double squares = std::accumulate(lanes.squares.begin(), lanes.squares.end(), 0.0);
-  const double shift = sum / static_cast<double>(count);
-  // Whether a path finds -0 or 0 depends on its register width. Adding 0 makes both 0.
-  return Summary{.zeros = lanes.zeros,
-                 .finite = count,
-                 .min = lanes.min + 0.0,
-                 .max = lanes.max + 0.0,
-                 .mean = static_cast<long double>(load<float>(floats)) + shift,
-                 .squares = std::max(0.0, squares - (sum * shift))};
-}
-
-/// Empty unless the count is a multiple of the lanes and float32 holds every value of the dtype.
+/// For a floating dtype. Empty unless the count is a multiple of the lanes, and the sums show that
+/// all values are finite and that no square is out of a double's range.
 std::optional<Summary> vector_summary(DType dtype, Bytes values) {
   const std::size_t count = values.size() / info(dtype).cell_bytes;
-  if (count == 0 || count % LaneSums::lanes != 0) return std::nullopt;
-  if (dtype == DType::float32) return summary_of_floats(values.data(), count);
-  if (info(dtype).cell_bytes > 2) return std::nullopt;
-  std::array<float, batch_elements> floats;
-  widen(dtype, values, floats.data());
-  return summary_of_floats(std::as_bytes(std::span(floats)).data(), count);
+  if (count == 0 || count % sum_lanes != 0) return std::nullopt;
+  const ValueSums sums = vector_kernels().front().sum_values(dtype, values.data(), count);
+  if (!std::isfinite(sums.squares) ||
+      (sums.max > sums.min && sums.max - sums.min < least_safe_to_square))
+    return std::nullopt;
+  const double shift = sums.sum / static_cast<double>(count);
+  // Whether a path finds -0 or 0 depends on its register width. Adding 0 makes both 0.
+  return Summary{.zeros = sums.zeros,
+                 .finite = count,
+                 .min = sums.min + 0.0,
+                 .max = sums.max + 0.0,
+                 .mean = static_cast<long double>(sums.first) + shift,
+                 .squares = std::max(0.0, sums.squares - (sums.sum * shift))};
 }
 
 }  // namespace
 
 Summary Summary::of(DType dtype, Bytes values) {
-  if (const std::optional<Summary> summary = vector_summary(dtype, values)) return *summary;
-  return plain_summary(Reals(dtype, values));
+  if (is_floating(dtype)) {
+    const std::optional<Summary> summary = vector_summary(dtype, values);
+    return summary ? *summary : plain_summary(Reals(dtype, values));
+  }
+  const Reals reals(dtype, values);
+  return of(DType::float64, std::as_bytes(std::span(reals.begin(), reals.end())));
 }
 
 Summary& Summary::operator+=(const Summary& other) {

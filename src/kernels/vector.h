@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -13,29 +12,53 @@
 
 namespace tensorgraft {
 
-/// The partial sums from which the statistics of float32 values are computed. Value `i` adds to
-/// lane `i % lanes` however wide the registers are, so that every path rounds alike.
-struct LaneSums {
-  static constexpr std::size_t lanes = 16;
+/// Value `i` adds to lane `i % sum_lanes` of a sum however wide the registers are, and the lanes
+/// are then added in order, so that every path rounds alike.
+inline constexpr std::size_t sum_lanes = 16;
 
+/// The squares of doubles below this may lose digits.
+inline constexpr double least_safe_to_square = 0x1p-480;
+
+/// Only the sums are specified when a value is not finite. They are not finite then either.
+struct ValueSums {
+  double first;
   /// The sums of the differences from the first value, and of their squares.
-  std::array<double, lanes> sums{};
-  std::array<double, lanes> squares{};
-  // These three are unspecified when a value is NaN.
-  float min = 0;
-  float max = 0;
-  std::uint32_t zeros = 0;
+  double sum;
+  double squares;
+  double min;
+  double max;
+  std::uint64_t zeros;
+
+  bool operator==(const ValueSums&) const = default;
 };
 
-struct VectorKernels {
-  /// As cast_floats().
-  using Cast = std::uint64_t (*)(const std::byte* in, std::byte* out, std::size_t count);
+/// The same holds for the gaps between values `a` and reference values `b`.
+struct GapSums {
+  double gap_squares;
+  double reference_squares;
+  double largest;
+  /// How many gaps are beyond the tolerance.
+  std::uint64_t differing;
 
+  bool operator==(const GapSums&) const = default;
+};
+
+/// A pair differs when |a - b| > absolute + relative * |b|.
+struct Tolerance {
+  double absolute;
+  double relative;
+};
+
+/// The dtypes are floating, and the values need no alignment.
+struct VectorKernels {
   std::string_view name;
-  /// Returns null for a pair of dtypes that has no vector code.
-  Cast (*cast)(DType from, DType to);
-  /// `count` is a multiple of LaneSums::lanes, and not 0. The values need no alignment.
-  LaneSums (*sums)(const std::byte* floats, std::size_t count);
+  /// As cast_floats().
+  std::uint64_t (*cast)(DType from, const std::byte* in, DType to, std::byte* out,
+                        std::size_t count);
+  // For these two, `count` is a multiple of sum_lanes, and not 0.
+  ValueSums (*sum_values)(DType dtype, const std::byte* values, std::size_t count);
+  GapSums (*sum_gaps)(DType dtype, const std::byte* a, const std::byte* b, std::size_t count,
+                      Tolerance tolerance);
   ArithmeticKernels<float> floats;
   ArithmeticKernels<double> doubles;
 };

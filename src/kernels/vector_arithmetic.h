@@ -1,9 +1,12 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstring>
 #include <type_traits>
 
 #include "kernels/arithmetic.h"
+#include "kernels/vector_codecs.h"
 #include "kernels/vector_functions.h"
 
 // The kernels of arithmetic.h, written once for every instruction set. See vector_source.h.
@@ -15,11 +18,12 @@ template <typename Simd, typename Number, typename Vector>
 class VectorArithmetic {
  public:
   static ArithmeticKernels<Number> kernels() {
-    return {combine, combine_with, VectorFunctions<Simd>::template apply<Number>,
+    return {combine, combine_with, scale,   VectorFunctions<Simd>::template apply<Number>,
             fill,    are_finite,   multiply};
   }
 
  private:
+  using Codecs = VectorCodecs<Simd>;
   static constexpr std::size_t lanes = sizeof(Vector) / sizeof(Number);
 
   /// `Value` is a Vector or, for the ends of arrays, a Number.
@@ -78,6 +82,39 @@ class VectorArithmetic {
   static void combine_with(BinaryOperation operation, Number* left, Number right,
                            std::size_t count) {
     dispatch(operation, left, right, left, count);
+  }
+
+  template <typename Codec>
+  [[TENSORGRAFT_TARGET]] static void scale_loop(Codec codec, const std::byte* in, Number factor,
+                                                Number* out, std::size_t count, bool continues) {
+    for (std::size_t at = 0; at < count; at += Codecs::lanes, in += Codecs::lanes * Codec::width) {
+      if constexpr (std::is_same_v<Number, float>) {
+        deposit(out + at, codec.load(in) * factor, continues);
+      } else {
+        const auto [low, high] = Codecs::load_wide(codec, in);
+        deposit(out + at, low * factor, continues);
+        deposit(out + at + lanes, high * factor, continues);
+      }
+    }
+  }
+
+  [[TENSORGRAFT_TARGET]] static void deposit(Number* out, Vector values, bool continues) {
+    put(out, continues ? get<Vector>(out, 0) + values : values);
+  }
+
+  static void scale(DType dtype, const std::byte* values, Number factor, Number* out,
+                    std::size_t count, bool continues) {
+    Codecs::with_codec(dtype, [&](auto codec) {
+      const std::size_t rest = count % Codecs::lanes;
+      const std::size_t most = count - rest;
+      scale_loop(codec, values, factor, out, most, continues);
+      std::array<std::byte, Codecs::lanes * sizeof(double)> last_values{};
+      std::array<Number, Codecs::lanes> last{};
+      std::copy_n(values + (most * codec.width), rest * codec.width, last_values.begin());
+      std::copy_n(out + most, rest, last.begin());
+      scale_loop(codec, last_values.data(), factor, last.data(), last.size(), continues);
+      std::copy_n(last.begin(), rest, out + most);
+    });
   }
 
   [[TENSORGRAFT_TARGET]] static void fill(Number* out, Number value, std::size_t count) {

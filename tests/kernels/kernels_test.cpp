@@ -4,10 +4,12 @@
 #include <array>
 #include <cmath>
 #include <cstdlib>
+#include <numeric>
 
 #include "kernels/cast.h"
 #include "kernels/copy.h"
 #include "kernels/crc.h"
+#include "kernels/distance.h"
 #include "kernels/summary.h"
 #include "kernels/vector.h"
 #include "support/support.h"
@@ -83,34 +85,42 @@ void forgive_bochs(std::string& fast, const std::string& plain) {
   }
 }
 
+constexpr std::array float_dtypes{
+    DType::float64,        DType::float32,     DType::float16,         DType::bfloat16,
+    DType::float8_e4m3fn,  DType::float8_e5m2, DType::float8_e4m3fnuz, DType::float8_e4m3b11fnuz,
+    DType::float8_e5m2fnuz};
+
 TEST(Cast, MatchesTheReferenceBitForBit) {
-  constexpr std::array dtypes{DType::float64,        DType::float32,       DType::float16,
-                              DType::bfloat16,       DType::float8_e4m3fn, DType::float8_e5m2,
-                              DType::float8_e5m2fnuz};
-  for (const DType from : dtypes) {
+  for (const DType from : float_dtypes) {
     // Misaligned, and one short of a whole number of vectors.
     const std::string values = "?" + edge_values(from);
     const std::byte* in = bytes_of(values).data() + 1;
     const std::size_t count = ((values.size() - 1) / info(from).cell_bytes) - 1;
-    for (const DType to : dtypes) {
-      if (to == from) continue;
+    for (const DType to : float_dtypes) {
       SCOPED_TRACE(std::string(name_of(from)) + " to " + std::string(name_of(to)));
       std::string plain((count + 1) * info(to).cell_bytes, '?');
       const std::uint64_t overflows =
           cast_floats_reference(from, in, to, mutable_bytes_of(plain).data() + 1, count);
-      const auto check = [&](std::string_view path, const auto& cast) {
-        std::string fast(plain.size(), '?');
-        EXPECT_EQ(cast(in, mutable_bytes_of(fast).data() + 1, count), overflows) << path;
-        if (to == DType::float16) forgive_bochs(fast, plain);
-        EXPECT_TRUE(fast == plain) << path;
-      };
-      check("chosen", [&](auto start, auto out, auto size) {
-        return cast_floats(from, start, to, out, size);
-      });
       for (const VectorKernels& path : vector_kernels()) {
-        if (const VectorKernels::Cast cast = path.cast(from, to)) check(path.name, cast);
+        std::string fast(plain.size(), '?');
+        EXPECT_EQ(path.cast(from, in, to, mutable_bytes_of(fast).data() + 1, count), overflows)
+            << path.name;
+        if (to == DType::float16) forgive_bochs(fast, plain);
+        EXPECT_TRUE(fast == plain) << path.name;
       }
     }
+  }
+}
+
+TEST(Cast, CountsBothZeros) {
+  Random random;
+  for (const DType dtype : {DType::float64, DType::float32, DType::bfloat16, DType::float8_e5m2}) {
+    std::vector<double> values(5000);
+    for (double& value : values) value = std::array{0.0, -0.0, 0.0, 2.0}[random.between(0, 3)];
+    std::vector<std::byte> stored(values.size() * info(dtype).cell_bytes);
+    cast_floats(DType::float64, std::as_bytes(std::span(values)).data(), dtype, stored.data(),
+                values.size());
+    EXPECT_EQ(count_zeros(dtype, stored.data(), values.size()), std::ranges::count(values, 0.0));
   }
 }
 
@@ -125,25 +135,88 @@ std::vector<float> random_floats(Random& random, std::size_t count) {
   return values;
 }
 
-TEST(Summary, EveryPathSumsBitForBitAlike) {
+/// Finite values of a floating dtype, misaligned, and the same as doubles.
+struct StoredFloats {
+  StoredFloats(Random& random, DType dtype, std::size_t count)
+      : bytes(1 + (count * info(dtype).cell_bytes)), values(count) {
+    std::vector<float> floats = random_floats(random, count);
+    for (float& value : floats) value = std::fmod(value, 25.0F);
+    cast_floats_reference(DType::float32, std::as_bytes(std::span(floats)).data(), dtype, &bytes[1],
+                          count);
+    cast_floats_reference(dtype, data(), DType::float64,
+                          std::as_writable_bytes(std::span(values)).data(), count);
+  }
+
+  const std::byte* data() const { return &bytes[1]; }
+
+  std::vector<std::byte> bytes;
+  std::vector<double> values;
+};
+
+/// `volatile` keeps the compiler from fusing the multiplication in a term.
+template <typename Term>
+double sum_in_lanes(std::size_t count, const Term& term) {
+  std::array<double, sum_lanes> lanes{};
+  for (std::size_t i = 0; i < count; ++i) {
+    const volatile double rounded = term(i);
+    lanes[i % sum_lanes] += rounded;
+  }
+  return std::accumulate(lanes.begin(), lanes.end(), 0.0);
+}
+
+TEST(VectorKernels, SumBitForBitAlike) {
   Random random;
-  for (int round = 0; round < 100; ++round) {
-    const auto values = random_floats(random, LaneSums::lanes * random.between(1, 128));
-    LaneSums plain{.min = std::ranges::min(values), .max = std::ranges::max(values)};
-    std::string misaligned = "?";
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      const double distance = static_cast<double>(values[i]) - values[0];
-      const volatile double square = distance * distance;
-      plain.sums[i % LaneSums::lanes] += distance;
-      plain.squares[i % LaneSums::lanes] += square;
-      plain.zeros += values[i] == 0 ? 1 : 0;
-      misaligned += encoded(values[i]);
+  for (std::size_t round = 0; round < 100; ++round) {
+    const DType dtype = float_dtypes[round % float_dtypes.size()];
+    const std::size_t count = sum_lanes * random.between(1, 128);
+    const StoredFloats first(random, dtype, count);
+    const StoredFloats second(random, dtype, count);
+    const std::vector<double>& a = first.values;
+    const std::vector<double>& b = second.values;
+    const ValueSums values{
+        a[0],
+        sum_in_lanes(count, [&](std::size_t i) { return a[i] - a[0]; }),
+        sum_in_lanes(count, [&](std::size_t i) { return (a[i] - a[0]) * (a[i] - a[0]); }),
+        std::ranges::min(a),
+        std::ranges::max(a),
+        static_cast<std::uint64_t>(std::ranges::count(a, 0.0))};
+    GapSums gaps{sum_in_lanes(count, [&](std::size_t i) { return (a[i] - b[i]) * (a[i] - b[i]); }),
+                 sum_in_lanes(count, [&](std::size_t i) { return b[i] * b[i]; }), 0, 0};
+    for (std::size_t i = 0; i < count; ++i) {
+      gaps.largest = std::max(gaps.largest, std::abs(a[i] - b[i]));
+      gaps.differing += std::abs(a[i] - b[i]) > 0.125 + (std::abs(b[i]) / 2) ? 1 : 0;
     }
     for (const VectorKernels& path : vector_kernels()) {
-      const LaneSums fast = path.sums(bytes_of(misaligned).data() + 1, values.size());
-      ASSERT_EQ(std::tie(fast.sums, fast.squares, fast.min, fast.max, fast.zeros),
-                std::tie(plain.sums, plain.squares, plain.min, plain.max, plain.zeros))
-          << path.name;
+      SCOPED_TRACE(std::string(path.name) + " " + std::string(name_of(dtype)));
+      ASSERT_EQ(path.sum_values(dtype, first.data(), count), values);
+      ASSERT_EQ(path.sum_gaps(dtype, first.data(), second.data(), count, {0.125, 0.5}), gaps);
+    }
+  }
+}
+
+template <typename Number>
+void expect_plain_scaling(const ArithmeticKernels<Number>& kernels, DType dtype, Random& random) {
+  const std::size_t count = random.between(1, 100);
+  std::vector<Number> fast(count, 7);
+  std::vector<Number> plain(count);
+  for (const bool continues : {false, true}) {
+    const StoredFloats stored(random, dtype, count);
+    kernels.scale(dtype, stored.data(), Number{1} / 3, fast.data(), count, continues);
+    for (std::size_t i = 0; i < count; ++i) {
+      const volatile Number term = static_cast<Number>(stored.values[i]) * (Number{1} / 3);
+      plain[i] += term;
+    }
+    ASSERT_EQ(fast, plain) << name_of(dtype);
+  }
+}
+
+TEST(VectorKernels, ScaleBitForBitAlike) {
+  Random random;
+  for (const VectorKernels& path : vector_kernels()) {
+    SCOPED_TRACE(path.name);
+    for (const DType dtype : float_dtypes) {
+      expect_plain_scaling(path.floats, dtype, random);
+      expect_plain_scaling(path.doubles, dtype, random);
     }
   }
 }
@@ -228,16 +301,26 @@ TEST(VectorKernels, GiveExpAndLogAlikeAndWithinTwoUnits) {
   }
 }
 
-TEST(Summary, OfFloatsIsThatOfTheSameDoubles) {
+/// Every third has NaN or Inf, and the squares of two in three are out of a double's range.
+std::vector<double> awkward_doubles(Random& random, int round) {
+  std::vector<double> values;
+  for (const float value : random_floats(random, 8 * sum_lanes))
+    values.push_back(std::ldexp(double{value}, std::array{0, 700, -700}[round % 3]));
+  if (round % 9 >= 6)
+    values[random.between(0, std::ssize(values) - 1)] = round % 2 == 0 ? NAN : -INFINITY;
+  return values;
+}
+
+// Values that come one at a time take no vector code.
+
+TEST(Summary, OfABatchIsThatOfItsValuesInTurn) {
   Random random;
-  for (int round = 0; round < 60; ++round) {
-    std::vector<float> floats = random_floats(random, LaneSums::lanes * random.between(1, 128));
-    if (round % 3 != 0) {
-      floats[random.between(0, std::ssize(floats) - 1)] = round % 3 == 1 ? NAN : -INFINITY;
-    }
-    const std::vector<double> doubles(floats.begin(), floats.end());
-    const Summary fast = Summary::of(DType::float32, std::as_bytes(std::span(floats)));
-    const Summary plain = Summary::of(DType::float64, std::as_bytes(std::span(doubles)));
+  for (int round = 0; round < 54; ++round) {
+    const std::vector<double> values = awkward_doubles(random, round);
+    const Summary fast = Summary::of(DType::float64, std::as_bytes(std::span(values)));
+    Summary plain;
+    for (const double& value : values)
+      plain += Summary::of(DType::float64, std::as_bytes(std::span(&value, 1)));
     ASSERT_EQ(std::tie(fast.nan, fast.inf, fast.zeros, fast.finite, fast.min, fast.max),
               std::tie(plain.nan, plain.inf, plain.zeros, plain.finite, plain.min, plain.max));
     ASSERT_LE(std::abs(fast.mean - plain.mean), 1e-12 * (plain.max - plain.min));
@@ -245,16 +328,39 @@ TEST(Summary, OfFloatsIsThatOfTheSameDoubles) {
   }
 }
 
-TEST(StridedCopy, TransposesWholeTiles) {
+TEST(Distance, OfABatchIsThatOfItsPairsInTurn) {
   Random random;
-  for (const std::int64_t width : {2, 4}) {
-    const std::string source = random.bytes(32 * 256 * width);
-    const Shape from{width, 32 * width};
-    const Shape to{256 * width, width};
+  for (int round = 0; round < 81; ++round) {
+    const std::vector<double> a = awkward_doubles(random, round);
+    const std::vector<double> b = awkward_doubles(random, round / 9);
+    const auto distance = [&](std::size_t first, std::size_t count) {
+      return Distance::of(DType::float64, std::as_bytes(std::span(a).subspan(first, count)),
+                          DType::float64, std::as_bytes(std::span(b).subspan(first, count)), 0,
+                          0.3);
+    };
+    const Distance fast = distance(0, a.size());
+    Distance plain;
+    for (std::size_t i = 0; i < a.size(); ++i) plain += distance(i, 1);
+    const auto is_near = [](long double x, long double y) {
+      return x == y || std::abs(x - y) <= 1e-12 * y;
+    };
+    ASSERT_EQ(fast.differing, plain.differing);
+    ASSERT_TRUE(is_near(fast.largest, plain.largest));
+    ASSERT_TRUE(is_near(fast.difference_squares, plain.difference_squares));
+    ASSERT_TRUE(is_near(fast.reference_squares, plain.reference_squares));
+  }
+}
+
+TEST(StridedCopy, TransposesWholeTilesAndTheirEdges) {
+  Random random;
+  for (const std::int64_t width : {1, 2, 4, 8}) {
+    const std::string source = random.bytes(163 * 275 * width);
+    const Shape from{width, 163 * width};
+    const Shape to{275 * width, width};
     std::string actual(source.size(), '?');
     copy_strided(bytes_of(source).data(), mutable_bytes_of(actual).data(),
-                 copy_axes({32, 256}, from, to), width);
-    for_each_index(whole({32, 256}), [&](const Shape& index) {
+                 copy_axes({163, 275}, from, to), width);
+    for_each_index(whole({163, 275}), [&](const Shape& index) {
       ASSERT_EQ(actual.substr(offset_of(index, to), width),
                 source.substr(offset_of(index, from), width));
     });

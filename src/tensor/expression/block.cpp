@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "kernels/numbers.h"
 
@@ -63,6 +64,7 @@ std::span<Number> BlockEvaluation<Number>::compute(const Term& term, Mode mode) 
 template <typename Number>
 void BlockEvaluation<Number>::compute_into(const Term& term, Number* out) {
   const std::span values(out, count_);
+  if (term.as<Term::Binary>() != nullptr && compute_scaled(term, out, 1, false)) return;
   if (const auto* number = term.as<double>()) {
     kernels_.fill(out, mode_ == Mode::finiteness ? 0 : static_cast<Number>(*number), count_);
   } else if (const auto* input = term.as<Term::Input>()) {
@@ -96,9 +98,35 @@ void BlockEvaluation<Number>::compute_binary(const Term::Binary& binary, Number*
   Number* const next = out + pitch_;
   const bool left_first = left.registers >= right.registers;
   compute_into(left_first ? left : right, out);
+  const bool subtracts = binary.operation == BinaryOperation::subtract;
+  if (left_first && (subtracts || binary.operation == BinaryOperation::add) &&
+      compute_scaled(right, out, subtracts ? -1 : 1, true))
+    return;
   compute_into(left_first ? right : left, next);
   kernels_.combine(mode_ == Mode::finiteness ? BinaryOperation::add : binary.operation,
                    left_first ? out : next, left_first ? next : out, out, count_);
+}
+
+/// Weighted sums are most of all arithmetic, so a narrower input, or its product with a number, is
+/// widened, scaled and added in one pass. Returns false for any other term.
+template <typename Number>
+bool BlockEvaluation<Number>::compute_scaled(const Term& term, Number* out, Number sign,
+                                             bool continues) {
+  const auto* input = term.as<Term::Input>();
+  Number factor = sign;
+  if (const auto* binary = term.as<Term::Binary>()) {
+    const auto* number = binary->right.term().as<double>();
+    if (binary->operation != BinaryOperation::multiply || number == nullptr) return false;
+    input = binary->left.term().as<Term::Input>();
+    factor *= static_cast<Number>(*number);
+  }
+  if (mode_ != Mode::values || input == nullptr || !input->block.empty()) return false;
+  const DType dtype = part_of(input->tensor.dtype());
+  if (!is_floating(dtype) || std::cmp_greater_equal(info(dtype).cell_bytes, sizeof(Number)))
+    return false;
+  read_dense(input->tensor.impl(), box_, stored_, worker_);
+  kernels_.scale(dtype, stored_, factor, out, count_, continues);
+  return true;
 }
 
 template <typename Number>

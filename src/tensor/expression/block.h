@@ -37,6 +37,7 @@ class BlockEvaluation {
  private:
   void compute_into(const Term& term, Number* out);
   void compute_binary(const Term::Binary& binary, Number* out);
+  bool compute_scaled(const Term& term, Number* out, Number sign, bool continues);
   void load(const TensorImpl& tensor, const Box& box, std::size_t count, Number* out);
   void load_repeated(const Term::Input& input, Number* out);
 
