@@ -76,27 +76,27 @@ std::vector<ByteArray> read_whole(const std::vector<Tensor>& tensors, const JobO
   return arrays;
 }
 
-/// The box, once at each of `rows` along the first axis; or once as it is.
-ByteArray read_box(const Tensor& tensor, const Shape& start, const Shape& size,
-                   const std::optional<Shape>& rows, const JobOptions& job) {
-  std::vector<ReadRequest> requests;
-  for (const std::int64_t row : rows.value_or(Shape{0})) {
-    Box box{start, size};
-    if (rows) box.start.at(0) = row;
-    requests.push_back({&tensor.impl(), box_of_cells(tensor.impl(), box), nullptr});
+/// `slices` has a start, a count and a step for each axis. `picks` then has indices for some axes.
+ByteArray read_part(const Tensor& tensor,
+                    const std::vector<std::tuple<std::int64_t, std::int64_t, std::int64_t>>& slices,
+                    const std::map<std::size_t, Shape>& picks, const JobOptions& job) {
+  Tensor part = tensor;
+  for (std::size_t axis = 0; axis < tensor.shape().size(); ++axis) {
+    const auto [start, count, step] = slices.at(axis);
+    part = slice_along(part, axis, start, count, step);
+    if (const auto indices = picks.find(axis); indices != picks.end())
+      part = gather(part, std::make_shared<const Shape>(indices->second), axis);
   }
-  const std::uint64_t each =
-      requests.empty() ? 0 : element_count(requests[0].box.size) * tensor.impl().cell_bytes();
-  const std::uint64_t total = each * requests.size();
-  const Buffer buffer = allocate_buffers({&total, 1}).front();
-  for (std::size_t i = 0; i < requests.size(); ++i) requests[i].out = buffer.get() + (i * each);
+  const Buffer buffer = allocate_buffer(part.bytes());
   {
     const nb::gil_scoped_release released;
-    Engine engine(job, total);
-    read_all(requests, engine);
-    verify_slice(tensor.impl(), total, engine);
+    const ReadRequest request{&part.impl(), whole(part.impl().cells()), buffer.get(),
+                              part.bytes() < tensor.bytes()};
+    Engine engine(job, part.bytes());
+    read_all({&request, 1}, engine);
+    verify_slice(tensor.impl(), part.bytes(), engine);
   }
-  return array_of(buffer, total);
+  return array_of(buffer, part.bytes());
 }
 
 std::vector<nb::bytes> read_strings(const Tensor& tensor) {
@@ -207,8 +207,7 @@ void bind_tensors(nb::module_& module) {
       .def_prop_ro("has_values", &Tensor::has_values)
       .def_prop_ro("cells", [](const Tensor& self) { return self.impl().cells(); })
       .def_prop_ro("quantization", quantization_of)
-      .def("read_box", read_box, nb::arg("start"), nb::arg("size"), nb::arg("rows").none(),
-           nb::arg("job"))
+      .def("read_part", read_part, nb::arg("slices"), nb::arg("picks"), nb::arg("job"))
       .def("read_strings", read_strings)
       .def("verify_once", verify_once, WithoutGil())
       .def("respelled",

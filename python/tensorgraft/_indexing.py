@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from typing import Any
 
 import numpy as np
 
 from tensorgraft import _core
-
-# Rows that lie closer together than this are read in one piece, with what is between them.
-NEAR_BYTES = 4096
 
 
 def expand(key: Any, rank: int) -> list[Any]:
@@ -44,33 +40,22 @@ def positions(key: Any, length: int) -> Any:
     return indices if indices.ndim else operator.index(indices)
 
 
-def bounds(wanted: Any) -> tuple[int, int, Any]:
-    """The start and size of the span that holds `wanted`, and `wanted` relative to that span."""
-    if isinstance(wanted, range):
-        low, high = sorted((wanted[0], wanted[-1])) if wanted else (0, -1)
-        return low, high + 1 - low, slice(None, None, wanted.step)
-    low, high = (int(np.min(wanted)), int(np.max(wanted))) if np.size(wanted) else (0, -1)
-    return low, high + 1 - low, wanted - low
-
-
 def read_index(tensor: _core.Tensor, dtype: np.dtype[Any], key: Any, job: _core.Job) -> Any:
+    """Reads each index that the key names on each axis once, and lets NumPy arrange them."""
     items = expand(key, len(tensor.shape))
-    axes = [at for at, item in enumerate(items) if item is not None and item is not Ellipsis]
-    wanted = [positions(items[at], length) for at, length in zip(axes, tensor.shape, strict=True)]
-    start, size = [], []
-    for at, indices in zip(axes, wanted, strict=True):
-        low, length, items[at] = bounds(indices)
-        start.append(low)
-        size.append(length)
-
-    rows = None
-    row_bytes = math.prod(size[1:]) * dtype.itemsize
-    count = len(wanted[0]) if wanted and isinstance(wanted[0], range) else np.size(wanted[:1])
-    if wanted and count and (size[0] - count) * row_bytes > count * NEAR_BYTES:
-        unique, inverse = np.unique(wanted[0], return_inverse=True)
-        is_range = isinstance(wanted[0], range)
-        rows = list(wanted[0]) if is_range else unique.tolist()
-        items[axes[0]] = slice(None) if is_range else inverse.reshape(wanted[0].shape)
-        size[0] = 1
-    data = tensor.read_box(start, size, rows, job)
-    return data.view(dtype).reshape(size if rows is None else [len(rows), *size[1:]])[tuple(items)]
+    places = [at for at, item in enumerate(items) if item is not None and item is not Ellipsis]
+    slices, picks, shape = [], {}, []
+    for axis, (at, length) in enumerate(zip(places, tensor.shape, strict=True)):
+        wanted = positions(items[at], length)
+        if isinstance(wanted, int):
+            span, items[at] = range(wanted, wanted + 1), 0
+        elif isinstance(wanted, range):
+            items[at] = slice(None, None, 1 if wanted.step > 0 else -1)
+            span = wanted[items[at]] or range(0)
+        else:
+            unique, inverse = np.unique(wanted, return_inverse=True)
+            span, items[at] = range(length), inverse.reshape(wanted.shape)
+            picks[axis] = unique.tolist()
+        slices.append((span.start, len(span), span.step if len(span) > 1 else 1))
+        shape.append(len(picks.get(axis, span)))
+    return tensor.read_part(slices, picks, job).view(dtype).reshape(shape)[tuple(items)]

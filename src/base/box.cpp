@@ -129,6 +129,13 @@ BlockGrid::BlockGrid(Shape shape, std::int64_t max_cells)
   }
 }
 
+std::int64_t BlockGrid::index_of(const Shape& cell) const {
+  std::int64_t index = 0;
+  for (std::size_t axis = 0; axis < shape_.size(); ++axis)
+    index = (index * divide_up(shape_[axis], block_[axis])) + (cell[axis] / block_[axis]);
+  return index;
+}
+
 Box BlockGrid::block(std::int64_t index) const {
   Box box = whole(shape_);
   for (std::size_t axis = shape_.size(); axis-- > 0;) {

@@ -52,6 +52,8 @@ class BlockGrid {
 
   std::int64_t count() const { return count_; }
   Box block(std::int64_t index) const;
+  /// The index of the block that holds a cell.
+  std::int64_t index_of(const Shape& cell) const;
 
  private:
   Shape shape_;

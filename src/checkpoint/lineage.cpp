@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <optional>
+#include <tuple>
 
 #include "base/box.h"
 #include "checkpoint/facts.h"
@@ -42,8 +44,27 @@ Tensor set_mask(const Tensor& /*grown*/, const Box& added, std::size_t /*axis*/)
   return Tensor::from_memory(DType::uint8, added.size, &set, nullptr, Shape(added.size.size(), 0));
 }
 
+/// Joins the regions that differ only in their elements, or each round of scattering, cutting and
+/// joining would double their number.
+Regions joined_by_box(Regions regions) {
+  if (regions.size() < 2) return regions;
+  Regions joined;
+  std::map<std::tuple<Region::Kind, std::string_view, Shape, Shape>, std::size_t> positions;
+  for (const Region& region : regions) {
+    const auto [known, is_new] = positions.try_emplace(
+        {region.kind, region.source.view(), region.box.start, region.box.size}, joined.size());
+    if (is_new) {
+      joined.push_back(region);
+    } else {
+      std::int64_t& elements = joined[known->second].elements;
+      elements = std::min(elements + region.elements, element_count(region.box.size));
+    }
+  }
+  return joined;
+}
+
 void set_lineage(Entry& entry, Regions regions, Mask mask, std::optional<Entry> unresized = {}) {
-  Lineage lineage{std::move(regions), nullptr, std::move(mask)};
+  Lineage lineage{joined_by_box(std::move(regions)), nullptr, std::move(mask)};
   lineage.is_reordered = is_reordered(entry);
   lineage.rotary_layout = edited_rotary_layout(entry);
   if (unresized) lineage.unresized = std::make_shared<const Entry>(std::move(*unresized));

@@ -17,7 +17,8 @@ namespace tensorgraft {
 namespace {
 
 // A worker spends half of its share of the budget on its buffer, a quarter on one large scratch,
-// and the rest on ordinary scratches. Ordinary blocks are far smaller, to stay in the cache.
+// an eighth on its spare, and the rest on ordinary scratches. Ordinary blocks are far smaller, to
+// stay in the cache.
 constexpr std::size_t plain_block_bytes = 512 << 10;
 constexpr std::size_t plain_scratch_bytes = 256 << 10;
 constexpr std::size_t largest_block_bytes = 64 << 20;
@@ -26,6 +27,7 @@ constexpr std::uint64_t worthwhile_worker_bytes = 256 << 10;
 constexpr std::uint64_t least_worker_bytes = 8 << 10;
 /// The cache may take a quarter of the budget, which ordinary blocks leave unused.
 constexpr std::uint64_t least_cache_bytes = 768 << 10;
+constexpr std::uint64_t least_spill_memory_bytes = 256 << 10;
 
 /// More threads would only wait for the network, and each would need more read-ahead kept for it.
 constexpr std::size_t most_remote_threads = 8;
@@ -58,18 +60,24 @@ void read_through(const SourceRange& range, Worker& worker) {
 
 MutableBytes Worker::Memory::get(std::size_t size) {
   if (size > size_) {
-    bytes_ = std::make_unique_for_overwrite<std::byte[]>(size);  // NOLINT(modernize-avoid-c-arrays)
+    // NOLINTNEXTLINE(modernize-avoid-c-arrays)
+    lines_ = std::make_unique_for_overwrite<CacheLine[]>((size / sizeof(CacheLine)) + 1);
     size_ = size;
-    prefer_huge_pages(bytes_.get(), size);
+    prefer_huge_pages(lines_.get(), size);
   }
-  return {bytes_.get(), size};
+  return {reinterpret_cast<std::byte*>(lines_.get()), size};
 }
 
 Worker::Scratch::Scratch(Worker& worker, Access access)
-    : worker_(worker), large_(access.scattered && !worker.large_scratch_taken_) {
+    : Scratch(worker, std::size_t{access.scattered ? 1U : 0U}) {}
+
+Worker::Scratch::Scratch(Worker& worker, std::size_t large_choices)
+    : worker_(worker), large_(worker.large_scratch_depth_ < large_choices) {
   if (large_) {
-    memory_ = worker.large_scratch_.get(worker.engine_.block_bytes(access) / 2);
-    worker.large_scratch_taken_ = true;
+    const std::size_t depth = worker.large_scratch_depth_;
+    memory_ = worker.large_scratch_[depth].get(
+        worker.engine_.block_bytes({.scattered = true}) / 2 >> depth);
+    ++worker.large_scratch_depth_;
     return;
   }
   if (worker.scratch_depth_ == worker.scratch_.size()) worker.scratch_.emplace_back();
@@ -79,7 +87,7 @@ Worker::Scratch::Scratch(Worker& worker, Access access)
 
 Worker::Scratch::~Scratch() {
   if (large_) {
-    worker_.large_scratch_taken_ = false;
+    --worker_.large_scratch_depth_;
   } else {
     --worker_.scratch_depth_;
   }
@@ -92,6 +100,12 @@ std::size_t Worker::scratch_bytes() const {
 MutableBytes Worker::buffer(Access access) { return buffer_.get(engine_.block_bytes(access)); }
 
 ValueCache& Worker::cache() { return engine_.cache_; }
+
+SpillFile& Worker::spill_file() { return engine_.spill_file_; }
+
+std::size_t Worker::spill_memory_bytes() const {
+  return std::max(engine_.options_.max_memory / 16, least_spill_memory_bytes);
+}
 
 void Worker::read(const ExtentPtr& extent, std::uint64_t offset, MutableBytes out) {
   watch(extent->range.source);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstddef>
@@ -26,11 +27,14 @@ class Worker {
  public:
   explicit Worker(Engine& engine) : engine_(engine) {}
 
-  /// Working memory for the length of a scope. A tensor kind holds one or two while it reads.
+  /// Working memory for the length of a scope, aligned for any register. A tensor kind holds one or
+  /// two while it reads.
   class Scratch {
    public:
     /// Scattered access gets the worker's one large scratch, if that is free.
     explicit Scratch(Worker& worker, Access access = {});
+    /// For the tiles of a spill, which get a spare when the large scratch is taken.
+    static Scratch for_tiles(Worker& worker) { return {worker, 2}; }
     Scratch(const Scratch&) = delete;
     Scratch& operator=(const Scratch&) = delete;
     ~Scratch();
@@ -39,6 +43,9 @@ class Worker {
     std::size_t size() const { return memory_.size(); }
 
    private:
+    /// Takes the next large scratch if that is among the first `large_choices`.
+    Scratch(Worker& worker, std::size_t large_choices);
+
     Worker& worker_;
     MutableBytes memory_;
     bool large_;
@@ -63,6 +70,9 @@ class Worker {
   }
 
   ValueCache& cache();
+  SpillFile& spill_file();
+  /// How much all the spills of the job may hold in memory.
+  std::size_t spill_memory_bytes() const;
 
   /// Counts the values that casts and arithmetic destroy, as too large, too small or undefined. The
   /// caller that knows the tensor's name resets it.
@@ -77,7 +87,7 @@ class Worker {
     MutableBytes get(std::size_t size);
 
    private:
-    std::unique_ptr<std::byte[]> bytes_;  // NOLINT(modernize-avoid-c-arrays)
+    std::unique_ptr<CacheLine[]> lines_;  // NOLINT(modernize-avoid-c-arrays)
     std::size_t size_ = 0;
   };
 
@@ -86,8 +96,8 @@ class Worker {
 
   Engine& engine_;
   Memory buffer_;
-  Memory large_scratch_;
-  bool large_scratch_taken_ = false;
+  std::array<Memory, 2> large_scratch_;
+  std::size_t large_scratch_depth_ = 0;
   std::vector<Memory> scratch_;
   std::size_t scratch_depth_ = 0;
   const Source* watched_ = nullptr;
@@ -142,7 +152,8 @@ class Engine {
   std::uint64_t total_bytes_;
   std::size_t worker_bytes_;
   std::vector<std::unique_ptr<Worker>> workers_;
-  Ledger ledger_;
+  SpillFile spill_file_;
+  Ledger ledger_{spill_file_};
   ValueCache cache_;
   std::vector<SourceRange> expected_;
   bool shares_budget_ = false;

@@ -50,7 +50,7 @@ struct Ledger::Account {
   std::optional<std::uint64_t> spill_offset;
 };
 
-Ledger::Ledger() = default;
+Ledger::Ledger(SpillFile& spill_file) : spill_file_(spill_file) {}
 Ledger::~Ledger() = default;
 
 void Ledger::read(const ExtentPtr& extent, std::uint64_t offset, MutableBytes out, Worker& worker) {
@@ -144,16 +144,15 @@ void Ledger::read_decoded(Account& account, std::uint64_t offset, MutableBytes o
   if (!account.spill_offset && (!account.decoder || offset < account.decoded_bytes)) {
     account.decoder = account.extent->decoder();
     account.decoded_bytes = 0;
-    if (account.passes++ >= passes_before_spill) account.spill_offset = reserve_spill(size);
+    if (account.passes++ >= passes_before_spill) account.spill_offset = spill_file_.reserve(size);
   }
   if (account.spill_offset) {
     decode_until(account, size, worker);
-    spill_->read(*account.spill_offset + offset, out);
+    spill_file_.read(*account.spill_offset + offset, out);
     record(account, offset, out);
     // An extent that was only spilled for lack of a decoder gives its room back, but only once.
     if (offset + out.size() == size && std::exchange(account.was_evicted, false)) {
-      const std::scoped_lock spill_lock(mutex_);
-      free_spill_.emplace(size, *account.spill_offset);
+      spill_file_.release(*account.spill_offset, size);
       account.spill_offset.reset();
     }
   } else {
@@ -173,20 +172,12 @@ void Ledger::limit_decoders(Account& account) {
   decoder_bytes_ -= std::exchange(account.decoder_bytes, 0);
 }
 
-std::uint64_t Ledger::reserve_spill(std::uint64_t size) {
-  const std::scoped_lock lock(mutex_);
-  if (!spill_) spill_ = std::make_unique<Descriptor>();
-  const auto free = free_spill_.lower_bound(size);
-  if (free != free_spill_.end()) return free_spill_.extract(free).mapped();
-  return std::exchange(spill_bytes_, spill_bytes_ + size);
-}
-
 void Ledger::decode(Account& account, MutableBytes out) {
   // Take the decoder out first, so that no other thread uses it after it has thrown.
   std::unique_ptr<Decoder> decoder = std::move(account.decoder);
   if (!decoder) throw Error(ErrorKind::cancelled, "decoding failed on another thread");
   decoder->next(out);
-  if (account.spill_offset) spill_->write(*account.spill_offset + account.decoded_bytes, out);
+  if (account.spill_offset) spill_file_.write(*account.spill_offset + account.decoded_bytes, out);
   record(account, account.decoded_bytes, out);
   account.decoded_bytes += out.size();
   if (account.decoded_bytes < account.extent->range.size) account.decoder = std::move(decoder);

@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <set>
@@ -10,7 +9,7 @@
 #include <vector>
 
 #include "engine/extent.h"
-#include "io/descriptor.h"
+#include "io/spill_file.h"
 
 namespace tensorgraft {
 
@@ -21,7 +20,7 @@ class Worker;
 /// It also gives random access to extents that can only be decoded in order.
 class Ledger {
  public:
-  Ledger();
+  explicit Ledger(SpillFile& spill_file);
   ~Ledger();
 
   void read(const ExtentPtr& extent, std::uint64_t offset, MutableBytes out, Worker& worker);
@@ -47,16 +46,12 @@ class Ledger {
   void decode(Account& account, MutableBytes out);
   void decode_until(Account& account, std::uint64_t end, Worker& worker);
   void limit_decoders(Account& account);
-  std::uint64_t reserve_spill(std::uint64_t size);
 
+  SpillFile& spill_file_;
   std::mutex mutex_;
   std::unordered_map<const Extent*, std::unique_ptr<Account>> accounts_;
   std::set<SourcePtr> sources_;
   std::atomic<std::int64_t> runs_ = 0;
-  std::unique_ptr<Descriptor> spill_;
-  std::uint64_t spill_bytes_ = 0;
-  /// Sizes and offsets of the parts of the spill file that may be used again.
-  std::multimap<std::uint64_t, std::uint64_t> free_spill_;
   std::atomic<std::size_t> decoder_bytes_ = 0;
 };
 

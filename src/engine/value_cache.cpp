@@ -11,7 +11,7 @@ std::shared_ptr<const std::byte> ValueCache::get(const Key& key, std::size_t siz
   const std::shared_ptr<Item> item = find_or_add(key, size);
   const std::scoped_lock lock(item->computing);
   if (item->lines.empty()) {
-    std::vector<Line> lines((size / sizeof(Line)) + 1);
+    std::vector<CacheLine> lines((size / sizeof(CacheLine)) + 1);
     compute(reinterpret_cast<std::byte*>(lines.data()));
     item->lines = std::move(lines);
   }

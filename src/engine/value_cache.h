@@ -11,6 +11,11 @@
 
 namespace tensorgraft {
 
+/// The unit of memory that is aligned for any register.
+struct alignas(64) CacheLine {
+  std::byte first;
+};
+
 /// Values that many blocks of a job need, such as a factor of a product. All threads share them,
 /// and those that were used longest ago make room for new ones.
 class ValueCache {
@@ -26,14 +31,11 @@ class ValueCache {
                                        const std::function<void(std::byte*)>& compute);
 
  private:
-  struct alignas(64) Line {
-    std::byte first;
-  };
   struct Item {
     Key key;
     std::size_t size = 0;
     std::mutex computing;
-    std::vector<Line> lines;
+    std::vector<CacheLine> lines;
   };
 
   std::shared_ptr<Item> find_or_add(const Key& key, std::size_t size);

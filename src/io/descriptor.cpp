@@ -18,15 +18,19 @@ Error system_error(std::string_view action, const std::string& path) {
   return make("cannot {}: {}", action, std::generic_category().message(code)).in_file(path);
 }
 
+const char* temporary_directory() {
+  if (const char* directory = std::getenv("TMPDIR")) return directory;
+  // /tmp is often memory, which is what a spill is there to save.
+  return ::access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
+}
+
 Descriptor::Descriptor(const std::string& path, int flags, std::string name)
     : name_(std::move(name)), number_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {
   if (number_ < 0) throw system_error((flags & O_CREAT) != 0 ? "create it" : "open it", name_);
 }
 
 Descriptor::Descriptor() {
-  // /tmp is often memory, which is what a spill is there to save.
-  const char* directory = std::getenv("TMPDIR");
-  if (directory == nullptr) directory = ::access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
+  const char* directory = temporary_directory();
   name_ = formatted("{}/tensorgraft-XXXXXX", directory);
   number_ = ::mkostemp(name_.data(), O_CLOEXEC);
   if (number_ < 0) {

@@ -12,6 +12,9 @@ namespace tensorgraft {
 /// The Error for the current errno, as in "cannot `action`: No space left on device".
 Error system_error(std::string_view action, const std::string& path);
 
+/// TMPDIR, or a usual place.
+const char* temporary_directory();
+
 /// An open local file.
 class Descriptor {
  public:

@@ -1,58 +1,138 @@
 #include <algorithm>
-#include <numeric>
+#include <utility>
 
 #include "base/errors.h"
 #include "engine/engine.h"
 #include "kernels/copy.h"
 #include "tensor/kinds.h"
+#include "tensor/runs.h"
+#include "tensor/spilling.h"
 
 namespace tensorgraft {
 namespace {
 
-/// Reads `rows` of the source, each as far as `box` goes on the other axes. Rows that rise in small
-/// steps are read in one call.
-void read_rows(const TensorImpl& source, std::span<const std::int64_t> rows, Box box, Window out,
-               Worker& worker) {
-  const Worker::Scratch span(worker);
-  const Shape strides = dense_strides(box.size, source.cell_bytes());
-  const std::int64_t longest_step = 1 + (bridged_gap_bytes / strides[0]);
-  const std::int64_t longest_span = std::ssize(span) / strides[0];
-  box.size[0] = 1;
-  const auto one_row = copy_axes(box.size, strides, out.strides);
-  for (std::size_t first = 0, end = 0; first < rows.size(); first = end) {
-    for (++end; end < rows.size() && rows[end] == rows[end - 1] + 1;) ++end;
-    const std::size_t consecutive_end = end;
-    while (end < rows.size() && rows[end] > rows[end - 1] &&
-           rows[end] - rows[end - 1] <= longest_step && rows[end] - rows[first] < longest_span) {
-      ++end;
-    }
-    box.start[0] = rows[first];
-    box.size[0] = rows[end - 1] - rows[first] + 1;
-    if (end == consecutive_end) {
-      source.read(box, out, worker);
-      out.data += box.size[0] * out.strides[0];
-      continue;
-    }
-    read_dense(source, box, span.data(), worker);
-    for (const std::int64_t row : rows.subspan(first, end - first)) {
-      copy_strided(span.data() + ((row - box.start[0]) * strides[0]), out.data, one_row,
-                   source.cell_bytes());
-      out.data += out.strides[0];
+using IndexSpan = std::span<const std::int64_t>;
+
+/// Reads chosen indices of one axis of a source, each as far as a box goes on the other axes.
+class Gathering {
+ public:
+  Gathering(const TensorImpl& source, std::size_t axis, Box box)
+      : source_(source),
+        axis_(axis),
+        box_(std::move(box)),
+        index_bytes_(dense_strides(box_.size, source.cell_bytes())[axis]),
+        longest_step_(1 + (bridged_gap_bytes / index_bytes_)) {}
+
+  /// The length of the range that holds the indices, if reading all of it costs less than
+  /// read_in_turn(). Otherwise 0.
+  std::int64_t cheap_span(IndexSpan indices) const {
+    std::int64_t jumps = 0;
+    for (std::size_t i = 1; i < indices.size(); ++i)
+      jumps += is_small_step(indices[i - 1], indices[i]) ? 0 : 1;
+    const auto [low, high] = std::ranges::minmax(indices);
+    const std::int64_t span = high - low + 1;
+    return span / longest_step_ < jumps ? span : 0;
+  }
+
+  /// Indices that rise in small steps are read in one call.
+  void read_in_turn(IndexSpan indices, Window out, Worker& worker) {
+    const auto longest_span = static_cast<std::int64_t>(worker.scratch_bytes()) / index_bytes_;
+    for (std::size_t first = 0, end = 0; first < indices.size(); first = end) {
+      for (++end; end < indices.size() && indices[end] == indices[end - 1] + 1;) ++end;
+      const std::size_t consecutive_end = end;
+      while (end < indices.size() && is_small_step(indices[end - 1], indices[end]) &&
+             indices[end] - indices[first] < longest_span) {
+        ++end;
+      }
+      if (end == consecutive_end) {
+        box_.start[axis_] = indices[first];
+        box_.size[axis_] = static_cast<std::int64_t>(end - first);
+        source_.read(box_, out, worker);
+      } else {
+        pick(indices.subspan(first, end - first), out, {}, worker);
+      }
+      out.data += static_cast<std::int64_t>(end - first) * out.strides[axis_];
     }
   }
-}
 
-class GatheredRows final : public DerivedTensor {
- public:
-  GatheredRows(const Tensor& source, Shape shape, std::vector<std::int64_t> rows)
-      : DerivedTensor(source.dtype(), std::move(shape), source), rows_(std::move(rows)) {}
-
-  void read(const Box& box, const Window& out, Worker& worker) const override {
-    read_rows(source(), std::span(rows_).subspan(box.start[0], box.size[0]), box, out, worker);
+  /// Reads the whole range that holds the indices, and picks them out.
+  void pick(IndexSpan indices, const Window& out, Access access, Worker& worker) {
+    const auto [low, high] = std::ranges::minmax(indices);
+    box_.start[axis_] = low;
+    box_.size[axis_] = high - low + 1;
+    const Worker::Scratch scratch(worker, access);
+    const BlockGrid grid(box_.size, std::ssize(scratch) / source_.cell_bytes());
+    for (std::int64_t i = 0; i < grid.count(); ++i) {
+      Box block = grid.block(i);
+      read_dense(source_, shifted_by(block, box_.start), scratch.data(), worker);
+      const Shape strides = dense_strides(block.size, source_.cell_bytes());
+      const PickedAxis picked{
+          {std::exchange(block.size[axis_], 1), strides[axis_], out.strides[axis_]},
+          low + std::exchange(block.start[axis_], 0),
+          indices};
+      copy_picked(scratch.data(), out.at(block.start).data,
+                  copy_axes(block.size, strides, out.strides), picked, source_.cell_bytes());
+    }
   }
 
  private:
-  std::vector<std::int64_t> rows_;
+  bool is_small_step(std::int64_t from, std::int64_t to) const {
+    return to > from && to - from <= longest_step_;
+  }
+
+  const TensorImpl& source_;
+  std::size_t axis_;
+  Box box_;
+  /// Of the axes after that one.
+  std::int64_t index_bytes_;
+  std::int64_t longest_step_;
+};
+
+class GatheredTensor final : public DerivedTensor {
+ public:
+  GatheredTensor(const Tensor& source, Shape shape, SharedIndices indices, std::size_t axis)
+      : DerivedTensor(source.dtype(), std::move(shape), source),
+        indices_(std::move(indices)),
+        axis_(axis),
+        picks_(axis > 0 || dense_strides(cells(), cell_bytes())[0] < short_run_bytes) {}
+
+  Access access() const override { return source().access() | Access{.scattered = picks_}; }
+
+  void read(const Box& box, const Window& out, Worker& worker) const override {
+    read_or_spill(*this, box, out, worker);
+  }
+
+  /// The costly boxes are those of a transpose: parts of many rows, or parts of several lines.
+  std::uint64_t waste_of(const Box& box) const override {
+    const std::int64_t count = box.size[axis_];
+    const std::int64_t each = element_count(box.size) / count * cell_bytes();
+    if (axis_ == 0) {
+      const bool has_whole_rows =
+          std::equal(box.size.begin() + 1, box.size.end(), cells().begin() + 1);
+      return has_whole_rows ? 0 : waste_of_runs(count, each, count * each);
+    }
+    if (count == cells()[axis_] || each == dense_strides(box.size, cell_bytes())[axis_]) return 0;
+    const std::int64_t span = Gathering(source(), axis_, box).cheap_span(indices_in(box));
+    return waste_of_runs(1, span * each, count * each);
+  }
+
+  void read_directly(const Box& box, const Window& out, Worker& worker) const override {
+    Gathering gathering(source(), axis_, box);
+    picks_&& gathering.cheap_span(indices_in(box)) > 0
+        ? gathering.pick(indices_in(box), out, access(), worker)
+        : gathering.read_in_turn(indices_in(box), out, worker);
+  }
+
+ private:
+  IndexSpan indices_in(const Box& box) const {
+    return std::span(*indices_).subspan(box.start[axis_], box.size[axis_]);
+  }
+
+  SharedIndices indices_;
+  std::size_t axis_;
+  /// Long rows are read one by one. For anything shorter, a call for each would cost more than
+  /// reading the range that holds a block's indices, so blocks should be large.
+  bool picks_;
 };
 
 class FilteredRows final : public DerivedTensor {
@@ -70,8 +150,8 @@ class FilteredRows final : public DerivedTensor {
       if (std::ssize(rows) != before[batch + 1] - before[batch])
         throw io_error("the keys of its rows have changed since they were counted");
       const std::int64_t count = std::min(end, before[batch + 1]) - next;
-      read_rows(source(), std::span(rows).subspan(next - before[batch], count), box, window,
-                worker);
+      Gathering(source(), 0, box)
+          .read_in_turn(std::span(rows).subspan(next - before[batch], count), window, worker);
       window.data += count * out.strides[0];
       next += count;
     }
@@ -83,26 +163,24 @@ class FilteredRows final : public DerivedTensor {
 
 }  // namespace
 
-Tensor gather(const Tensor& source, std::vector<std::int64_t> indices, std::size_t axis) {
+Tensor gather(const Tensor& source, SharedIndices indices, std::size_t axis) {
   Shape shape = source.shape();
-  if (axis > 0) {
-    AxisOrder swap(shape.size());
-    std::iota(swap.begin(), swap.end(), 0);
-    std::swap(swap[0], swap[axis]);
-    return permute(gather(permute(source, swap), std::move(indices)), swap);
-  }
   if (holds_strings(source.dtype())) throw unimplemented("strings cannot be reordered");
   if (is_packed(source.dtype()) && source.impl().cells().size() < 2) {
     throw invalid_argument("{} packs several rows together, so they cannot move",
                            name_of(source.dtype()));
   }
-  for (const std::int64_t index : indices) {
-    if (index < 0 || index >= shape[0]) {
-      throw invalid_argument("index {} is outside an axis of size {}", index, shape[0]);
+  if (info(source.dtype()).kind == DTypeKind::opaque && axis > 0 && axis + 1 == shape.size()) {
+    throw invalid_argument("{} packs several values of the last axis together, so they cannot move",
+                           name_of(source.dtype()));
+  }
+  for (const std::int64_t index : *indices) {
+    if (index < 0 || index >= shape[axis]) {
+      throw invalid_argument("index {} is outside an axis of size {}", index, shape[axis]);
     }
   }
-  shape[0] = std::ssize(indices);
-  return make_tensor<GatheredRows>(source, std::move(shape), std::move(indices));
+  shape[axis] = std::ssize(*indices);
+  return make_tensor<GatheredTensor>(source, std::move(shape), std::move(indices), axis);
 }
 
 Tensor filter_rows(const Tensor& source, std::shared_ptr<const RowFilter> filter) {

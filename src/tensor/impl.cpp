@@ -29,6 +29,15 @@ void TensorImpl::read(const Box& /*box*/, const Window& /*out*/, Worker& /*worke
   throw no_values();
 }
 
+std::uint32_t TensorImpl::serial() const {
+  static std::atomic<std::uint32_t> last = 0;
+  while (!has_serial()) {
+    std::uint32_t none = 0;
+    serial_.compare_exchange_strong(none, ++last);
+  }
+  return serial_;
+}
+
 std::unique_ptr<StringReader> TensorImpl::strings(Worker& /*worker*/) const { throw no_values(); }
 
 Box box_of_cells(const TensorImpl& tensor, const Box& box) {

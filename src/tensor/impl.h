@@ -1,16 +1,20 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/box.h"
+#include "base/slicing.h"
 #include "engine/access.h"
 #include "engine/extent.h"
+#include "kernels/numbers.h"
 #include "tensorgraft/tensor.h"
 
 namespace tensorgraft {
@@ -32,18 +36,6 @@ struct Placement {
   SourceRange range;
   Shape strides;
 };
-
-/// A run of bytes shorter than this is not worth a system call of its own.
-inline constexpr std::int64_t short_run_bytes = 256;
-/// Reading through a gap this small is cheaper than another system call.
-inline constexpr std::int64_t bridged_gap_bytes = 4096;
-
-/// Whether to read through the gap between two runs. A gap may be larger than half of a run only if
-/// the run is short.
-inline bool is_worth_bridging(std::int64_t run_bytes, std::int64_t gap_bytes) {
-  return gap_bytes <= (run_bytes < short_run_bytes ? bridged_gap_bytes
-                                                   : std::min(run_bytes / 2, bridged_gap_bytes));
-}
 
 /// Yields the elements of a string or variant tensor in C order. The checksum has been checked by
 /// the time that the last element is returned.
@@ -72,7 +64,21 @@ struct Quantization {
 /// For each axis of a permuted tensor, the axis of its source.
 using AxisOrder = std::vector<std::size_t>;
 
-using ExtentVisitor = std::function<void(const Extent&)>;
+/// One walk over the extents of a tensor.
+class ExtentVisitor {
+ public:
+  template <typename Visit>
+  ExtentVisitor(Visit visit) : visit_(std::move(visit)) {}  // NOLINT(google-explicit-constructor)
+
+  void operator()(const Extent& extent) const { visit_(extent); }
+  /// False for a tensor that the walk has met before. A kind with several sources asks, or each
+  /// round of splitting and joining would double the walk.
+  bool enters(const TensorImpl& tensor) const { return entered_.insert(&tensor).second; }
+
+ private:
+  std::function<void(const Extent&)> visit_;
+  mutable std::set<const TensorImpl*> entered_;
+};
 
 using SharedShape = std::shared_ptr<const Shape>;
 
@@ -106,6 +112,18 @@ class TensorImpl {
 
   /// Reads cells of a fixed-width dtype. The box must lie inside the tensor, and not be empty.
   virtual void read(const Box& box, const Window& out, Worker& worker) const;
+  // A kind for which some boxes cost far more than their size overrides these two, and reads with
+  // read_or_spill().
+
+  /// What reading a box directly costs beyond its own bytes, counted in bytes.
+  virtual std::uint64_t waste_of(const Box& /*box*/) const { return 0; }
+  virtual void read_directly(const Box& box, const Window& out, Worker& worker) const {
+    read(box, out, worker);
+  }
+  /// Tells it from other tensors, even from a later one at its address. Given on first use.
+  std::uint32_t serial() const;
+  bool has_serial() const { return serial_.load(std::memory_order_relaxed) != 0; }
+
   /// For strings and variants. The reader must not outlive the tensor.
   virtual std::unique_ptr<StringReader> strings(Worker& worker) const;
 
@@ -117,12 +135,17 @@ class TensorImpl {
   virtual std::optional<Placement> placement() const { return std::nullopt; }
   /// An existing tensor, such as a stored partition, that holds exactly this box, if there is one.
   virtual std::optional<Tensor> part(const Box& /*box*/) const { return std::nullopt; }
-  /// The result of reshape() or permute(), if this kind can express it without a wrapper.
+  /// The result of reshape(), permute() or slice_along() with a step, if this kind has a better way
+  /// than a wrapper.
   virtual std::optional<Tensor> reshaped(const Shape& /*shape*/) const { return std::nullopt; }
   virtual std::optional<Tensor> permuted(const AxisOrder& /*order*/) const { return std::nullopt; }
+  virtual std::optional<Tensor> stepped(std::size_t /*axis*/, const Indices& /*indices*/) const {
+    return std::nullopt;
+  }
 
  private:
   DType dtype_;
+  mutable std::atomic<std::uint32_t> serial_ = 0;
   SharedShape shape_;
   std::unique_ptr<const Shape> packed_cells_;
 };
@@ -156,7 +179,6 @@ Tensor make_tensor(Args&&... arguments) {
 }
 
 inline bool holds_strings(DType dtype) { return info(dtype).kind == DTypeKind::bytes; }
-inline bool is_floating(DType dtype) { return info(dtype).kind == DTypeKind::floating; }
 inline bool is_packed(DType dtype) { return info(dtype).cell_elements > 1; }
 
 /// A box of elements as a box of cells. Throws invalid_argument unless it lies inside the tensor

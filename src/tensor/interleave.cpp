@@ -13,8 +13,7 @@ class InterleavedTensor final : public TensorImpl {
       : TensorImpl(parts.front().dtype(), std::move(shape)), parts_(std::move(parts)) {
     for (const Tensor& part : parts_) {
       has_values_ &= part.has_values();
-      access_.in_order |= part.impl().access().in_order;
-      access_.scattered |= part.impl().access().scattered;
+      access_ = access_ | part.impl().access();
     }
   }
 
@@ -22,6 +21,7 @@ class InterleavedTensor final : public TensorImpl {
   Access access() const override { return access_; }
 
   void for_each_extent(const ExtentVisitor& visit) const override {
+    if (!visit.enters(*this)) return;
     for (const Tensor& part : parts_) part.impl().for_each_extent(visit);
   }
 

@@ -80,9 +80,11 @@ Tensor reshape(const Tensor& source, const Shape& shape);
 /// strings.
 Tensor permute(const Tensor& source, const AxisOrder& order);
 
+using SharedIndices = std::shared_ptr<const std::vector<std::int64_t>>;
+
 /// Index `i` of the result's `axis` is index `indices[i]` of the source's. Throws as permute()
 /// does.
-Tensor gather(const Tensor& source, std::vector<std::int64_t> indices, std::size_t axis = 0);
+Tensor gather(const Tensor& source, SharedIndices indices, std::size_t axis = 0);
 
 /// A choice of rows that is too large to list. It is worked out again for each batch of rows.
 struct RowFilter {

@@ -35,6 +35,7 @@ class Tiles {
   }
 
   std::span<const Tile> all() const { return tiles_; }
+  std::size_t axis() const { return axis_; }
 
   /// A range of tiles that includes every tile that intersects `box`.
   std::span<const Tile> near(const Box& box) const {
@@ -90,10 +91,12 @@ class MosaicTensor final : public TensorImpl {
     check_cover();
     for (const auto& tile : tiles_.all()) {
       has_values_ &= tile.tensor.has_values();
-      access_.in_order |= tile.tensor.impl().access().in_order;
-      access_.scattered |= tile.tensor.impl().access().scattered;
+      access_ = access_ | tile.tensor.impl().access();
       bytes_ += tile.tensor.bytes();
     }
+    // An ordinary block would take only a few bytes of each.
+    constexpr std::size_t many_columns = 256;
+    access_.scattered |= tiles_.axis() > 0 && tiles_.all().size() >= many_columns;
   }
 
   std::uint64_t bytes() const override { return bytes_; }
@@ -101,6 +104,7 @@ class MosaicTensor final : public TensorImpl {
   Access access() const override { return access_; }
 
   void for_each_extent(const ExtentVisitor& visit) const override {
+    if (!visit.enters(*this)) return;
     for (const auto& tile : tiles_.all()) tile.tensor.impl().for_each_extent(visit);
   }
 

@@ -1,18 +1,13 @@
 #include <algorithm>
-#include <mutex>
 #include <numeric>
 
 #include "base/errors.h"
-#include "engine/engine.h"
 #include "tensor/kinds.h"
-#include "tensor/spill.h"
 
 namespace tensorgraft {
 namespace {
 
-/// Reads its source into a window with permuted strides. When the tensor is far larger than a
-/// block, each block takes a few bytes from every page of the source. Once such reads have wasted
-/// as many bytes as the tensor has, the job copies the source into a Spill and reads from that.
+/// Reads its source into a window with permuted strides.
 class PermutedTensor final : public DerivedTensor {
  public:
   PermutedTensor(const Tensor& source, const AxisOrder& order)
@@ -34,52 +29,19 @@ class PermutedTensor final : public DerivedTensor {
     return placement;
   }
 
+  /// A step is a reshape, whose blocks would be too small for a transpose below it.
+  std::optional<Tensor> stepped(std::size_t axis, const Indices& indices) const override {
+    return permute(
+        slice_along(source_tensor(), order_[axis], indices.start, indices.count, indices.step),
+        order_);
+  }
+
   void read(const Box& box, const Window& out, Worker& worker) const override {
-    const Box part{in_order(box.start, back_), in_order(box.size, back_)};
-    if (const std::shared_ptr<const Spill> spill = spill_for(part, worker)) {
-      spill->read(box, out, worker);
-    } else {
-      source().read(part, {out.data, in_order(out.strides, back_)}, worker);
-    }
+    source().read({in_order(box.start, back_), in_order(box.size, back_)},
+                  {out.data, in_order(out.strides, back_)}, worker);
   }
 
  private:
-  /// The state of one job's pass over this tensor. It is reset when all bytes have been served.
-  struct JobState {
-    std::mutex mutex;
-    std::uint64_t served_bytes = 0;
-    std::uint64_t wasted_bytes = 0;
-    std::shared_ptr<const Spill> spill;
-  };
-
-  /// The extra bytes that reading this box of the source would cost. Only short runs waste any.
-  std::uint64_t waste_of(const Box& part) const {
-    const Shape& sizes = source().cells();
-    std::size_t axis = sizes.size() - 1;
-    std::int64_t stride = cell_bytes();
-    for (; axis > 0 && part.size[axis] == sizes[axis]; --axis) stride *= sizes[axis];
-    const std::int64_t run = part.size[axis] * stride;
-    if (run >= short_run_bytes) return 0;
-    const std::int64_t gaps = (element_count(part.size) * cell_bytes() / run) - 1;
-    return gaps * std::min((sizes[axis] * stride) - run, bridged_gap_bytes);
-  }
-
-  /// The spill to read `part` from, or null while reading the source is cheaper.
-  std::shared_ptr<const Spill> spill_for(const Box& part, Worker& worker) const {
-    if (bytes() <= worker.scratch_bytes() || part.size == source().cells()) return nullptr;
-    JobState& state =
-        *worker.once<std::unique_ptr<JobState>>(this, [] { return std::make_unique<JobState>(); });
-    const std::scoped_lock lock(state.mutex);
-    state.wasted_bytes += waste_of(part);
-    if (!state.spill && state.wasted_bytes > bytes()) {
-      state.spill = std::make_shared<const Spill>(source(), order_, worker);
-    }
-    state.served_bytes += element_count(part.size) * cell_bytes();
-    if (state.served_bytes < bytes()) return state.spill;
-    state.served_bytes = state.wasted_bytes = 0;
-    return std::exchange(state.spill, nullptr);
-  }
-
   AxisOrder order_;
   AxisOrder back_;
 };

@@ -4,6 +4,8 @@
 #include "engine/engine.h"
 #include "kernels/copy.h"
 #include "tensor/kinds.h"
+#include "tensor/runs.h"
+#include "tensor/spilling.h"
 
 namespace tensorgraft {
 namespace {
@@ -55,6 +57,20 @@ class ReshapedTensor final : public DerivedTensor {
   }
 
   void read(const Box& box, const Window& out, Worker& worker) const override {
+    read_or_spill(*this, box, out, worker);
+  }
+
+  std::uint64_t waste_of(const Box& box) const override {
+    const Box cover = cover_of(box);
+    std::int64_t runs = 1;
+    for (const Group& group : groups_) {
+      for (std::size_t i = run_axis(group, cover); i-- > 0;) runs *= cover.size[group.axes[i]];
+    }
+    return waste_of_runs(runs, element_count(cover.size) / runs * cell_bytes(),
+                         element_count(box.size) * cell_bytes());
+  }
+
+  void read_directly(const Box& box, const Window& out, Worker& worker) const override {
     const Box cover = cover_of(box);
     if (cover == box && keeps_runs_whole(box, out)) {
       read_runs(box, out, worker);

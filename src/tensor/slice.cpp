@@ -72,6 +72,8 @@ Tensor slice_along(const Tensor& source, std::size_t axis, std::int64_t start, s
     box.size[axis] = count;
     return slice(source, box);
   }
+  if (std::optional<Tensor> plain = source.impl().stepped(axis, {start, step, count}))
+    return *plain;
   // Take one index of each group of `step`. An incomplete last group is sliced separately.
   const std::int64_t offset = std::min(start, step - 1);
   const std::int64_t groups = std::min(count, (box.size[axis] - (start - offset)) / step);

@@ -1,32 +1,42 @@
 #pragma once
 
-#include <memory>
+#include <vector>
 
+#include "io/spill_file.h"
 #include "tensor/impl.h"
 
 namespace tensorgraft {
 
-/// A permuted copy of a tensor in an unnamed file in TMPDIR, made in one pass over the source. Each
-/// block of the source is stored as a tile in the new axis order, so a block of the result is one
-/// contiguous run of each tile. Any thread may read it.
+/// A copy of a tensor, made in one pass. Any thread may read it.
 class Spill {
  public:
-  Spill(const TensorImpl& source, AxisOrder order, Worker& worker);
+  /// In memory.
+  Spill(const TensorImpl& tensor, Worker& worker);
+  /// In the job's temporary file. Each block of the tensor becomes a tile with its axes in `order`,
+  /// so a box that is narrow on the first of them is a few long runs of each tile.
+  Spill(const TensorImpl& tensor, AxisOrder order, Worker& worker);
   Spill(const Spill&) = delete;
   Spill& operator=(const Spill&) = delete;
   ~Spill();
 
-  /// As TensorImpl::read() of the permuted tensor.
+  std::size_t memory_bytes() const { return memory_.size(); }
+  const AxisOrder& order() const { return order_; }
+
+  // These two are as in TensorImpl.
+  std::uint64_t waste_of(const Box& box) const;
   void read(const Box& box, const Window& out, Worker& worker) const;
 
  private:
-  class File;
+  Shape strides_in(const Box& tile) const;
 
-  const TensorImpl& source_;
+  Shape cells_;
+  std::int64_t width_;
+  Shape strides_;
+  std::vector<std::byte> memory_;
+
+  SpillFile* file_ = nullptr;
+  std::int64_t offset_ = 0;
   AxisOrder order_;
-  Shape source_strides_;
-  std::shared_ptr<File> file_;
-  ExtentPtr extent_;
   std::int64_t tile_cells_ = 0;
 };
 

@@ -6,6 +6,8 @@
 #include "engine/engine.h"
 #include "kernels/copy.h"
 #include "tensor/index_memory.h"
+#include "tensor/runs.h"
+#include "tensor/spilling.h"
 
 namespace tensorgraft {
 
@@ -37,9 +39,21 @@ class StoredTensor final : public TensorImpl {
   }
 
   void read(const Box& box, const Window& out, Worker& worker) const override {
+    read_or_spill(*this, box, out, worker);
+  }
+
+  std::uint64_t waste_of(const Box& box) const override {
+    return waste_of_strides(box.size, byte_strides(), cell_bytes());
+  }
+
+  void read_directly(const Box& box, const Window& out, Worker& worker) const override {
+    const auto read_run = [&](std::int64_t offset, MutableBytes run) {
+      worker.read(extent_, offset, run);
+      if (layout().big_endian) swap_byte_order(run, dtype());
+    };
     const Shape strides = byte_strides();
-    gather(first_byte() + offset_of(box.start, strides), copy_axes(box.size, strides, out.strides),
-           out.data, worker);
+    read_strided(read_run, first_byte() + offset_of(box.start, strides),
+                 copy_axes(box.size, strides, out.strides), cell_bytes(), out.data, worker);
   }
 
   std::optional<Placement> placement() const override {
@@ -58,8 +72,8 @@ class StoredTensor final : public TensorImpl {
     return stored(dtype(), shape, extent_, layout());
   }
 
-  /// Expresses a transposed view as permute() of a tensor in stored order, because permute() reads
-  /// large tensors efficiently. Empty if this is no such view.
+  /// Expresses a transposed view as permute() of a tensor in stored order, because that knows
+  /// which boxes are costly. Empty if this is no such view.
   std::optional<Tensor> as_permutation() const {
     const Shape& strides = layout().strides;
     if (std::ranges::is_sorted(strides, std::greater()) || std::ranges::count(strides, 0) > 0 ||
@@ -122,66 +136,6 @@ class StoredTensor final : public TensorImpl {
     if (!valid || end > (size - std::min(size, given.header_bytes)) / cell_bytes()) {
       throw data_loss("{} {} does not fit in the {} stored for it", name_of(dtype()),
                       to_string(shape()), counted(extent_->range.size, "byte"));
-    }
-  }
-
-  void read_run(std::int64_t offset, MutableBytes out, Worker& worker) const {
-    worker.read(extent_, offset, out);
-    if (layout().big_endian) swap_byte_order(out, dtype());
-  }
-
-  /// Reads the runs that hold the cells into scratch memory, in the order they are stored, and
-  /// copies the cells out from there. Halves the work until the runs fit.
-  void gather(std::int64_t offset, std::vector<CopyAxis> axes, std::byte* out,
-              Worker& worker) const {
-    const std::int64_t width = cell_bytes();
-    if (axes.empty() || (axes.size() == 1 && axes[0].from == width && axes[0].to == width)) {
-      const auto size = static_cast<std::size_t>(width * (axes.empty() ? 1 : axes[0].size));
-      read_run(offset, {out, size}, worker);
-      return;
-    }
-
-    std::size_t outer = axes.size();
-    std::int64_t run_bytes = width;
-    for (; outer > 0 && is_worth_bridging(run_bytes, axes[outer - 1].from - run_bytes); --outer) {
-      run_bytes += (axes[outer - 1].size - 1) * axes[outer - 1].from;
-    }
-    Shape runs;
-    Shape run_strides;
-    for (const CopyAxis& axis : std::span(axes).first(outer)) {
-      runs.push_back(axis.size);
-      run_strides.push_back(axis.from);
-    }
-    // Pad the runs: at a pitch that is a power of two they would all map to the same cache sets.
-    const std::int64_t pitch = run_bytes + (outer > 0 && run_bytes % 512 == 0 ? 64 : 0);
-    if (element_count(runs) > static_cast<std::int64_t>(worker.scratch_bytes()) / pitch) {
-      gather_halves(offset, std::move(axes), out, worker);
-      return;
-    }
-
-    const Worker::Scratch scratch(worker);
-    Shape index(outer);
-    std::byte* next = scratch.data();
-    do {
-      read_run(offset + offset_of(index, run_strides), {next, static_cast<std::size_t>(run_bytes)},
-               worker);
-      next += pitch;
-    } while (advance(index, runs));
-    const Shape packed = dense_strides(runs, pitch);
-    for (std::size_t axis = 0; axis < outer; ++axis) axes[axis].from = packed[axis];
-    copy_strided(scratch.data(), out, axes, width);
-  }
-
-  void gather_halves(std::int64_t offset, std::vector<CopyAxis> axes, std::byte* out,
-                     Worker& worker) const {
-    const CopyAxis cut = axes[0];
-    // A power of two keeps the halves in whole tiles.
-    const auto half = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(cut.size - 1));
-    for (const auto& [start, size] :
-         {std::pair<std::int64_t, std::int64_t>(0, half), std::pair(half, cut.size - half)}) {
-      axes[0].size = size;
-      gather(offset + (start * cut.from), {axes.begin() + (size == 1 ? 1 : 0), axes.end()},
-             out + (start * cut.to), worker);
     }
   }
 

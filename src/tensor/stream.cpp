@@ -49,7 +49,8 @@ void for_each_string(const TensorImpl& tensor, Worker& worker,
 void read_all(std::span<const ReadRequest> requests, Engine& engine) {
   for (const ReadRequest& request : requests) {
     // Reading ahead would fetch more than a slice asks for.
-    if (request.box.size == request.tensor->cells()) expect_reads(*request.tensor, engine);
+    if (!request.is_excerpt && request.box.size == request.tensor->cells())
+      expect_reads(*request.tensor, engine);
   }
   std::size_t current = 0;
   std::optional<BlockTasks> tasks;

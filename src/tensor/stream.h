@@ -24,6 +24,8 @@ struct ReadRequest {
   const TensorImpl* tensor;
   Box box;
   std::byte* out;
+  /// Whether the tensor is itself a small part of its source's bytes.
+  bool is_excerpt = false;
 };
 
 /// Reads all requests on all threads, straight into their destinations.

@@ -14,9 +14,8 @@ constexpr std::int64_t scattered_stripe_bytes = 32 << 20;
 constexpr std::int64_t most_stripes = 256;
 
 Access access_of(const Operands& operands) {
-  const Access first = operands.first->access();
-  const Access second = operands.second != nullptr ? operands.second->access() : Access();
-  return {first.in_order || second.in_order, first.scattered || second.scattered};
+  return operands.first->access() |
+         (operands.second != nullptr ? operands.second->access() : Access());
 }
 
 /// Reads the bytes of a box in C order, in pieces whose size does not depend on the buffer's.

@@ -99,7 +99,8 @@ void CollisionModules::key_by_raw_ids(Table& table, const Variable& variable,
   }
   std::erase(*ids, no_raw_id);
   table.ids = Tensor::from_memory(DType::int64, {std::ssize(*ids)}, ids->data(), ids);
-  table.rows = gather(table.rows, std::move(used));
+  table.rows =
+      gather(table.rows, std::make_shared<const std::vector<std::int64_t>>(std::move(used)));
 }
 
 }  // namespace tensorgraft::embeddings

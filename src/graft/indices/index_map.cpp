@@ -55,31 +55,37 @@ void IndexMap::add(std::int64_t to, std::int64_t from, std::int64_t count) {
   Run* last = runs_.empty() ? nullptr : &runs_.back();
   if (last != nullptr && last->to + last->count == to && last->from + last->count == from) {
     last->count += count;
-  } else {
-    runs_.push_back({to, from, count});
+    return;
   }
+  runs_.push_back({to, from, count});
+  if (!indices_ && runs_.size() > most_slices) {
+    indices_ = std::make_shared<std::vector<std::int64_t>>(to_size_);
+    std::iota(indices_->begin(), indices_->end(), from_size_);
+  }
+  if (!indices_) return;
+  for (const Run& run : runs_)
+    std::iota(indices_->begin() + run.to, indices_->begin() + run.to + run.count, run.from);
+  runs_.clear();
 }
 
 bool IndexMap::is_leading() const {
-  return kept_ == std::min(from_size_, to_size_) &&
+  return !indices_ && kept_ == std::min(from_size_, to_size_) &&
          (runs_.empty() || (runs_.size() == 1 && runs_[0].to == 0 && runs_[0].from == 0));
 }
 
 IndexMap IndexMap::in_place() const {
   IndexMap map(noun, to_size_, to_size_);
   for (const Run& run : runs_) map.add(run.to, run.to, run.count);
+  for (std::int64_t to = 0; indices_ && to < to_size_; ++to) {
+    if ((*indices_)[to] < from_size_) map.add(to, to);
+  }
   return map;
 }
 
 Tensor IndexMap::apply(const Tensor& old, std::size_t axis, const Tensor& fill) const {
-  if (runs_.size() > most_slices) {
-    std::vector<std::int64_t> indices(to_size_);
-    std::iota(indices.begin(), indices.end(), from_size_);
-    for (const Run& run : runs_)
-      std::iota(&indices[run.to], &indices[run.to] + run.count, run.from);
-    return gather(kept_ == to_size_ ? old : concatenate(std::array{old, fill}, axis),
-                  std::move(indices), axis);
-  }
+  if (indices_)
+    return gather(kept_ == to_size_ ? old : concatenate(std::array{old, fill}, axis), indices_,
+                  axis);
   std::vector<Tensor> pieces{slice_along(old, axis, 0, 0)};
   std::int64_t done = 0;
   for (const Run& run : runs_) {

@@ -72,7 +72,10 @@ class IndexMap {
   std::int64_t from_size_;
   std::int64_t to_size_;
   std::int64_t kept_ = 0;
+  /// A map is either a few runs, or a list with the old index for each new one. There, a new index
+  /// `i` without an old one has `from_size_ + i`. The tensors that the map makes share the list.
   std::vector<Run> runs_;
+  std::shared_ptr<std::vector<std::int64_t>> indices_;
 };
 
 using IndexMapPtr = std::shared_ptr<const IndexMap>;

@@ -26,6 +26,13 @@ constexpr std::size_t largest_pipe_bytes = 256 << 20;
 
 using DescriptorPtr = std::shared_ptr<const Descriptor>;
 
+DescriptorPtr open_for_reading(const std::string& path, const std::string& name) {
+  auto file = std::make_shared<const Descriptor>(path, O_RDONLY, name);
+  // This doubles the kernel's read-ahead, which threads that take blocks in turn would outrun.
+  ::posix_fadvise(file->number(), 0, 0, POSIX_FADV_SEQUENTIAL);
+  return file;
+}
+
 /// What must stay the same for a file to count as unchanged.
 struct Identity {
   explicit Identity(const Descriptor& file) {
@@ -136,7 +143,7 @@ class LocalSource final : public Source {
 
   DescriptorPtr descriptor() const override {
     if (DescriptorPtr file = DescriptorCache::instance().find(this)) return file;
-    auto file = std::make_shared<const Descriptor>(absolute_path_, O_RDONLY, name());
+    DescriptorPtr file = open_for_reading(absolute_path_, name());
     check(*file);
     DescriptorCache::instance().add(this, file);
     return file;
@@ -175,7 +182,7 @@ std::string read_pipe(const Descriptor& pipe) {
 }  // namespace
 
 SourcePtr open_local_source(const std::string& path) {
-  auto file = std::make_shared<const Descriptor>(path, O_RDONLY, path);
+  DescriptorPtr file = open_for_reading(path, path);
   const Identity identity(*file);
   if (!identity.regular) return memory_source(path, read_pipe(*file));
   SourcePtr source = std::make_shared<LocalSource>(path, std::move(file), identity);

@@ -57,15 +57,11 @@ class ElementwiseTensor final : public TensorImpl {
   /// Divides one scratch into the registers and the room for an input's stored values.
   template <typename Number>
   void read_in(const Box& box, const Window& out, Worker& worker) const {
-    constexpr std::size_t line_bytes = 64;
     const Worker::Scratch memory(worker, access_);
-    void* start = memory.data();
-    std::size_t room = memory.size();
-    std::align(line_bytes, 0, start, room);
     const std::int64_t registers = is_cast_ ? 0 : values_.term().registers;
-    std::int64_t cells = room / ((registers * parts() * sizeof(Number)) + stored_bytes_);
+    std::int64_t cells = memory.size() / ((registers * parts() * sizeof(Number)) + stored_bytes_);
     cells -= cells > 64 ? cells % 16 : 0;
-    auto* const numbers = static_cast<Number*>(start);
+    auto* const numbers = reinterpret_cast<Number*>(memory.data());
     auto* const stored = reinterpret_cast<std::byte*>(numbers + (registers * parts() * cells));
     const BlockGrid grid(box.size, cells);
     for (std::int64_t i = 0; i < grid.count(); ++i) {
@@ -77,7 +73,7 @@ class ElementwiseTensor final : public TensorImpl {
         compute(BlockEvaluation<Number>(own, parts(), numbers, parts() * cells, stored, worker),
                 worker);
       }
-      write(static_cast<const std::byte*>(start), block.size, out.at(block.start), worker);
+      write(memory.data(), block.size, out.at(block.start), worker);
     }
   }
 
