@@ -5,7 +5,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from bench import (
+    casts,
     computing,
+    dtypes,
     files,
     frameworks,
     inspecting,
@@ -48,7 +50,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     workspace = Workspace(arguments.data.resolve())
-    named = {job.__name__.replace("_", "-"): job for job in JOBS}
+    named = dtypes.JOBS | {job.__name__.replace("_", "-"): job for job in JOBS}
     results = {}
     print(report.HEADER)
     for name, job in (scaling.JOBS if arguments.ten_times else named).items():
@@ -57,7 +59,12 @@ def main() -> None:
                 results[name] = measure(contest, workspace, arguments.rounds)
             print(report.rows_of(name, results[name]), flush=True)
             (workspace.root / "results.json").write_text(json.dumps(results, default=asdict))
-    if not results:
+    has_casts = not arguments.ten_times and any(
+        fnmatch.fnmatch("casts", g) for g in arguments.globs
+    )
+    if has_casts:
+        print("", casts.table(workspace, arguments.rounds), sep="\n")
+    if not results and not has_casts:
         parser.error("no job has such a name")
     if arguments.ten_times:
         print("", report.growth_table(results), sep="\n")

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bench.harness import (
+    COLD,
     DECODER_BYTES,
     PROGRAM,
     Contender,
@@ -106,7 +107,7 @@ def rename_cold(workspace: Workspace) -> Iterator[Contest]:
     ours = convert(source, workspace.output / "model", *RENAME)
     yield Contest(
         ours,
-        [copy(source, workspace, math.inf)],
+        [copy(source, workspace, COLD)],
         reset=lambda: evict(source.parent),
         cache_bytes=2 * DECODER_BYTES,
     )

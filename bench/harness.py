@@ -24,6 +24,8 @@ ENVIRONMENT = os.environ | {
 }
 # The decoder's size in the page cache, and some to spare.
 DECODER_BYTES = 5 << 29
+# How many times the floor a job may take that reads from the disk.
+COLD = 1.15
 
 
 def script(function: str, *arguments: str | Path) -> Command:

@@ -1,13 +1,12 @@
 """Statistics and comparison, against torch scripts and against merely reading the file."""
 
 import json
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from bench.harness import DECODER_BYTES, PROGRAM, Contender, Contest, Workspace, evict, script
+from bench.harness import COLD, DECODER_BYTES, PROGRAM, Contender, Contest, Workspace, evict, script
 
 
 def torch_stats(source: str) -> None:
@@ -49,24 +48,11 @@ def exact_statistics(stdout: str) -> object:
 
 
 @contextmanager
-def stats(workspace: Workspace) -> Iterator[Contest]:
-    source = workspace.workload("safetensors_decoder") / "model.safetensors"
-    yield Contest(
-        Contender("tensorgraft", [PROGRAM, "stats", source, "--json"]),
-        [
-            Contender("torch", script("inspecting.torch_stats", source), speedup=15),
-            cat(source, 1.5),
-        ],
-        exact_statistics,
-    )
-
-
-@contextmanager
 def stats_cold(workspace: Workspace) -> Iterator[Contest]:
     source = workspace.workload("safetensors_decoder") / "model.safetensors"
     ours = Contender("tensorgraft", [PROGRAM, "stats", source])
     yield Contest(
-        ours, [cat(source, math.inf)], reset=lambda: evict(source.parent), cache_bytes=DECODER_BYTES
+        ours, [cat(source, COLD)], reset=lambda: evict(source.parent), cache_bytes=DECODER_BYTES
     )
 
 
@@ -90,4 +76,4 @@ def diff_two_formats(workspace: Workspace) -> Iterator[Contest]:
     yield diff_contest(workspace, workspace.workload("torch_decoder") / "model.pt")
 
 
-JOBS = [stats, stats_cold, diff, diff_two_formats]
+JOBS = [stats_cold, diff, diff_two_formats]

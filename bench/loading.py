@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.harness import DECODER_BYTES, Contender, Contest, Workspace, evict, script
+from bench.harness import COLD, DECODER_BYTES, Contender, Contest, Workspace, evict, script
 from bench.inspecting import cat
 from bench.memory import IDLE_SECONDS, warm_again
 from bench.workloads import tiny_names
@@ -208,7 +208,7 @@ def load_idle_memory(workspace: Workspace) -> Iterator[Contest]:
 def load_cold(workspace: Workspace) -> Iterator[Contest]:
     source = workspace.workload("safetensors_decoder") / "model.safetensors"
     warm = contest(source, "arrays", {"safetensors": 1})
-    others = [*warm.others, cat(source, math.inf)]
+    others = [*warm.others, cat(source, COLD)]
     yield replace(
         warm, others=others, reset=lambda: evict(source.parent), cache_bytes=DECODER_BYTES
     )

@@ -9,6 +9,13 @@ from numpy.typing import NDArray
 
 Arrays = dict[str, NDArray[np.float32]]
 
+LLAMA = {
+    "hidden_size": 2048,
+    "intermediate_size": 5632,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 4,
+}
+
 
 def decoder_weights(separator: str) -> Arrays:
     """291 float32 tensors, 2 GiB in all, shaped as in a decoder of 32 layers."""
@@ -148,8 +155,7 @@ def llama(folder: str) -> None:
     from safetensors.torch import save_file
     from transformers import AutoModelForCausalLM, LlamaConfig
 
-    sizes = {"hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 21}
-    config = LlamaConfig.from_dict(sizes | {"num_attention_heads": 32, "num_key_value_heads": 4})
+    config = LlamaConfig.from_dict(LLAMA | {"num_hidden_layers": 21})
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
     model.save_pretrained(f"{folder}/base")
@@ -170,6 +176,36 @@ def llama(folder: str) -> None:
         r=16, lora_alpha=32, target_modules="all-linear", init_lora_weights=False
     )
     peft.get_peft_model(model, lora).save_pretrained(f"{folder}/adapter")
+
+
+def llama_pair(folder: str, dtype: str) -> None:
+    """A Llama of 2 GiB in `first`, and in `second` the same after a little training."""
+    import torch
+    from safetensors.torch import save_file
+    from transformers import AutoModelForCausalLM, LlamaConfig
+
+    kind = getattr(torch, dtype)
+    layers = {"bfloat16": 21, "float32": 9}[dtype]
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(
+            LlamaConfig.from_dict(LLAMA | {"num_hidden_layers": layers})
+        )
+    torch.manual_seed(0)
+    weights = {name: torch.zeros(w.shape, dtype=kind) for name, w in model.state_dict().items()}
+    for name, deviation in [("first", 0.02), ("second", 0.002)]:
+        for weight in weights.values():
+            weight += torch.randn(weight.shape).mul_(deviation)
+        Path(folder, name).mkdir()
+        save_file(weights, f"{folder}/{name}/model.safetensors", {"format": "pt"})
+
+
+def floats(folder: str, dtype: str) -> None:
+    """One tensor of 64M values. TensorFlow's format holds all floating dtypes."""
+    import ml_dtypes
+
+    values = np.random.default_rng(0).standard_normal((8, 2048)).clip(-8, 8)
+    table = np.tile(values.astype(getattr(ml_dtypes, dtype, dtype)), (4096, 1))
+    save_tensorflow(f"{folder}/model", {"w": table})
 
 
 def zero3(folder: str) -> None:
