@@ -84,9 +84,9 @@ ByteArray read_part(const Tensor& tensor,
   for (std::size_t axis = 0; axis < tensor.shape().size(); ++axis) {
     const auto [start, count, step] = slices.at(axis);
     part = slice_along(part, axis, start, count, step);
-    if (const auto indices = picks.find(axis); indices != picks.end())
-      part = gather(part, std::make_shared<const Shape>(indices->second), axis);
   }
+  for (const auto& [axis, indices] : picks)
+    part = gather(part, std::make_shared<const Shape>(indices), axis);
   const Buffer buffer = allocate_buffer(part.bytes());
   {
     const nb::gil_scoped_release released;

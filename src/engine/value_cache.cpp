@@ -18,6 +18,12 @@ std::shared_ptr<const std::byte> ValueCache::get(const Key& key, std::size_t siz
   return {item, reinterpret_cast<const std::byte*>(item->lines.data())};
 }
 
+void ValueCache::clear() {
+  const std::scoped_lock lock(mutex_);
+  items_.clear();
+  held_ = 0;
+}
+
 std::shared_ptr<ValueCache::Item> ValueCache::find_or_add(const Key& key, std::size_t size) {
   constexpr std::size_t most_items = 64;
   const std::scoped_lock lock(mutex_);

@@ -29,6 +29,7 @@ class ValueCache {
   /// too much of the cache. `compute` may itself use the cache, for other keys.
   std::shared_ptr<const std::byte> get(const Key& key, std::size_t size,
                                        const std::function<void(std::byte*)>& compute);
+  void clear();
 
  private:
   struct Item {

@@ -118,14 +118,22 @@ class GatheredTensor final : public DerivedTensor {
 
   void read_directly(const Box& box, const Window& out, Worker& worker) const override {
     Gathering gathering(source(), axis_, box);
-    picks_&& gathering.cheap_span(indices_in(box)) > 0
-        ? gathering.pick(indices_in(box), out, access(), worker)
-        : gathering.read_in_turn(indices_in(box), out, worker);
+    const IndexSpan indices = indices_in(box);
+    if (is_worth_picking(box) && gathering.cheap_span(indices) > 0)
+      return gathering.pick(indices, out, access(), worker);
+    gathering.read_in_turn(indices, out, worker);
   }
 
  private:
   IndexSpan indices_in(const Box& box) const {
     return std::span(*indices_).subspan(box.start[axis_], box.size[axis_]);
+  }
+
+  /// Each box that picks may read all of the source. Rows can do without that, and so are picked
+  /// only in a few passes.
+  bool is_worth_picking(const Box& box) const {
+    constexpr std::int64_t most_passes = 16;
+    return picks_ && (axis_ > 0 || box.size[0] >= cells()[0] / most_passes);
   }
 
   SharedIndices indices_;

@@ -68,11 +68,13 @@ struct StridedRead {
 }  // namespace
 
 std::uint64_t waste_of_runs(std::int64_t runs, std::int64_t run_bytes, std::int64_t wanted) {
+  // A system call takes about as long as spilling this much.
+  constexpr std::int64_t call_bytes = 1024;
   const std::int64_t gaps = std::max<std::int64_t>((runs * run_bytes) - wanted, 0);
   // A spill takes up to three passes itself, so reading three times what is wanted must lead to
   // none.
   return (gaps / 2 <= wanted ? gaps / 2 : gaps) +
-         (run_bytes < short_run_bytes ? (runs - 1) * bridged_gap_bytes : 0);
+         (run_bytes < short_run_bytes ? (runs - 1) * call_bytes : 0);
 }
 
 std::uint64_t waste_of_strides(const Shape& size, const Shape& strides, std::int64_t width) {

@@ -1,4 +1,4 @@
-#include <array>
+#include <algorithm>
 
 #include "engine/engine.h"
 #include "tensor/kinds.h"
@@ -74,16 +74,16 @@ Tensor slice_along(const Tensor& source, std::size_t axis, std::int64_t start, s
   }
   if (std::optional<Tensor> plain = source.impl().stepped(axis, {start, step, count}))
     return *plain;
-  // Take one index of each group of `step`. An incomplete last group is sliced separately.
+  // Take one index of each group of `step`. The last group is padded if it is short.
   const std::int64_t offset = std::min(start, step - 1);
-  const std::int64_t groups = std::min(count, (box.size[axis] - (start - offset)) / step);
-  const Tensor all = slice_along(source, axis, start - offset, groups * step);
-  box.size[axis] = groups;
-  Shape grouped = box.size;
-  grouped.insert(grouped.begin() + static_cast<std::ptrdiff_t>(axis) + 1, step);
-  Tensor most = reshape(slice_along(reshape(all, grouped), axis + 1, offset, 1), box.size);
-  if (groups == count) return most;
-  return concatenate(std::array{most, slice_along(source, axis, start + (groups * step), 1)}, axis);
+  const std::int64_t first = start - offset;
+  Shape shape = box.size;
+  shape[axis] = count * step;
+  const Tensor all = resize(
+      slice_along(source, axis, first, std::min(shape[axis], box.size[axis] - first)), shape);
+  box.size[axis] = shape[axis] = count;
+  shape.insert(shape.begin() + static_cast<std::ptrdiff_t>(axis) + 1, step);
+  return reshape(slice_along(reshape(all, shape), axis + 1, offset, 1), box.size);
 }
 
 }  // namespace tensorgraft

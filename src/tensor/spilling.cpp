@@ -11,9 +11,10 @@
 namespace tensorgraft {
 namespace {
 
-/// Without room in TMPDIR, a job goes on for this many passes before it tries all the same, and
-/// fails with the cause.
+/// Without room in TMPDIR, a job goes on for this many passes, or for a few seconds, before it
+/// tries all the same, and fails with the cause.
 constexpr std::uint64_t passes_without_room = 64;
+constexpr std::uint64_t waste_without_room = std::uint64_t{16} << 30;
 /// A copy in memory is so cheap that this share of a pass is waste enough.
 constexpr std::uint64_t memory_share = 8;
 
@@ -29,6 +30,19 @@ AxisOrder order_for(const Box& box, const Window& out, const Shape& cells) {
                      -out.strides[axis]);
   });
   return order;
+}
+
+/// In memory, unless there is an order. Null if a cast destroys any of its values.
+SpillPtr lossless_copy(const TensorImpl& tensor, const AxisOrder* order, Worker& worker) {
+  const std::uint64_t earlier = std::exchange(worker.overflows, 0);
+  const bool audited = std::exchange(worker.audits_overflows, true);
+  SpillPtr spill = order == nullptr ? std::make_shared<const Spill>(tensor, worker)
+                                    : std::make_shared<const Spill>(tensor, *order, worker);
+  worker.audits_overflows = audited;
+  if (std::exchange(worker.overflows, earlier) == 0) return spill;
+  // What the copy has cached must be computed, and so counted, again.
+  worker.cache().clear();
+  return nullptr;
 }
 
 /// The spills of one job.
@@ -78,6 +92,9 @@ class Spills {
     /// next. Those that have to be made again stay, since remaking each of a chain would multiply
     /// the passes.
     bool was_spent = false;
+    /// A copy has met values that a cast destroys. They must count for the outputs that hold them,
+    /// so the tensor is only read directly.
+    bool is_lossy = false;
     std::mutex copying;
     std::vector<SpillPtr> spills;
   };
@@ -89,13 +106,14 @@ class Spills {
   }
 
   bool is_due(const Account& account, const TensorImpl& tensor) {
-    if (account.wasted <= account.pass / memory_share) return false;
+    if (account.is_lossy || account.wasted <= account.pass / memory_share) return false;
     if (fits_memory(tensor)) return true;
     return account.wasted > account.pass && (SpillFile::has_room(tensor.bytes()) ||
-                                             account.wasted / passes_without_room > account.pass);
+                                             (account.wasted > waste_without_room &&
+                                              account.wasted / passes_without_room > account.pass));
   }
 
-  /// Null when another thread has meanwhile made one in another order.
+  /// Null for a lossy tensor, and when another thread has meanwhile made one in another order.
   SpillPtr make(Account& account, const TensorImpl& tensor, const AxisOrder& order,
                 std::unique_lock<std::mutex>& lock, Worker& worker) {
     lock.unlock();
@@ -106,16 +124,17 @@ class Spills {
       account.wasted = 0;
       return spill;
     }
-    if (account.wasted == 0) return nullptr;
+    if (account.wasted == 0 || account.is_lossy) return nullptr;
     release_spent();
     const bool in_memory = fits_memory(tensor);
     held_bytes_ += in_memory ? tensor.bytes() : 0;
     lock.unlock();
-    SpillPtr spill = in_memory ? std::make_shared<const Spill>(tensor, worker)
-                               : std::make_shared<const Spill>(tensor, order, worker);
+    SpillPtr spill = lossless_copy(tensor, in_memory ? nullptr : &order, worker);
     lock.lock();
     account.wasted = 0;
-    account.spills.push_back(spill);
+    account.is_lossy = !spill;
+    if (spill) account.spills.push_back(spill);
+    if (!spill && in_memory) held_bytes_ -= tensor.bytes();
     return spill;
   }
 

@@ -8,7 +8,8 @@
 namespace tensorgraft {
 namespace {
 
-/// On a cold disk each stripe starts a new stream of read-ahead, which takes some MiB to reach speed.
+/// On a cold disk each stripe starts a new stream of read-ahead, which takes some MiB to reach
+/// speed.
 constexpr std::int64_t plain_stripe_bytes = 16 << 20;
 constexpr std::int64_t scattered_stripe_bytes = 32 << 20;
 /// Larger tensors get larger stripes, so that the list of them stays small.

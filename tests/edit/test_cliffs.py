@@ -16,6 +16,7 @@ from safetensors.numpy import load_file, save_file
 import tensorgraft as tg
 from support import tf_judge
 from support.arrays import assert_same, counting
+from support.command import open_checks, run
 from support.edit_chains import STEPS, as_transposed_view, in_partitions, plain, some_shape
 
 pytestmark = pytest.mark.filterwarnings("ignore::tensorgraft.errors.Note")
@@ -85,7 +86,29 @@ def test_a_few_passes_need_no_temporary_directory(monkeypatch):
     lazy = opened(array).unstack("t", -1, "p{i}")
     assert_same(lazy.load(), {f"p{i}": array[:, i] for i in range(16)})
     with pytest.raises(tg.errors.Error, match="Set TMPDIR"):
-        opened(counting(1 << 14, 256)).unstack("t", -1, "p{i}").load()
+        opened(counting(1 << 13, 1024)).unstack("t", -1, "p{i}").load()
+
+
+@pytest.mark.parametrize("step", [8, 100])
+def test_a_sparse_slice_copies_nothing(step):
+    array = counting(1 << 18, 16)
+    index = np.s_[::step, ::3]
+    lazy = opened(array).slice("t", index)
+    reads = assert_saved_in_three_passes(lazy, array, {"t": array[index]}, "8MiB")
+    assert reads.bytes <= array.nbytes // (1 if step == 8 else 50)
+
+
+@pytest.mark.parametrize("memory", ["256KiB", "64MiB"])
+def test_a_spill_blames_no_other_tensor_for_an_overflow(memory):
+    array = np.ones((4096, 64), np.float32)
+    array[2048:] = 1e9
+    opened(array)
+    words = ["convert", "m.safetensors", "o.safetensors", "--force", "--max-memory", memory]
+    words += ["--cast", "f16", "--reshape", "t", "1024,256", "--split", "t", "0", "{a,b}"]
+    words += ["--unstack", "a", "1", "a.{i}", "--unstack", "b", "1", "b.{i}"]
+    run(*words, "--drop", "b.*")
+    run(*words, "--accept", "cast=b.*")
+    assert {name[0] for name in open_checks(*words)["cast"]} == {"b"}
 
 
 @pytest.mark.parametrize("cast", [False, True])

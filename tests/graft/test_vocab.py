@@ -50,6 +50,13 @@ def test_rows_columns_and_slots_move(fill, value):
     assert outcome.report["coverage"] == pytest.approx(5 / 7)
 
 
+def test_repeats_pair_up_in_turn_and_then_stay_with_the_last():
+    Path("old.txt").write_text("a\nx\nx\nb\n")
+    Path("new.txt").write_text("x\nx\nx\nx\na\n")
+    prepare({"emb": counting(4, 2)}, {"emb": counting(5, 2)})
+    assert_same(graft(VOCAB).values, {"emb": counting(4, 2)[[1, 2, 2, 2, 0]]})
+
+
 def test_it_is_what_tensorflow_remaps():
     rng = np.random.default_rng(0)
     for name, count in ("old.txt", 3000), ("new.txt", 3500):

@@ -42,12 +42,16 @@ Arrangement::Arrangement(const TorchExtras& extras, std::span<const Entry> entri
   find_top();
   // Containers are named by where their tensors went; only then are the tensors' homes known.
   for (const Entry& entry : entries) moves_.add(entry.origin, entry.name, 0);
-  for (const auto& [origin, node] : extras.moved_nodes()) {
+  std::vector<std::string_view> names;
+  if (!moved_nodes_.empty())
+    std::ranges::transform(entries, std::back_inserter(names),
+                           [](const Entry& entry) -> std::string_view { return entry.name; });
+  std::ranges::sort(names);
+  for (const auto& [origin, node] : moved_nodes_) {
     // A later edit may have taken the tensors elsewhere again.
-    const auto is_below = [&, &node = node](const Entry& entry) {
-      return below(entry.name, node, separator).has_value();
-    };
-    if (std::ranges::any_of(entries, is_below)) nodes_in_use_.insert(node);
+    const std::string start = node + separator;
+    const auto first = std::ranges::lower_bound(names, std::string_view(start));
+    if (first != names.end() && first->starts_with(start)) nodes_in_use_.insert(node);
   }
   name_containers();
   moves_ = {};
@@ -112,9 +116,8 @@ std::string Arrangement::new_name_of(PlaceId id) const {
   const std::string& parent_name = containers_.at(place.parent).name;
   if (parent.value.is(Type::object)) return parent_name;
   const std::string key = key_text(parent.value, place.position);
-  const auto moved = extras_.moved_nodes().find(std::string(place.name));
-  if (moved != extras_.moved_nodes().end() && nodes_in_use_.contains(moved->second))
-    return moved->second;
+  const auto moved = moved_nodes_.find(std::string(place.name));
+  if (moved != moved_nodes_.end() && nodes_in_use_.contains(moved->second)) return moved->second;
   if (!is_plain_dict(place.value) || is_module_key(key) || is_optimizer(place.value)) {
     const std::vector<Moves::Target> targets = moves_.follow(place.name, place.name);
     if (!targets.empty() && !targets[0].path.empty()) return targets[0].path;

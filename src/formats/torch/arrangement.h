@@ -75,6 +75,7 @@ class Arrangement {
   PlaceId fallback_ = 0;
   std::map<PlaceId, Container> containers_;
   std::multimap<std::string, PlaceId, std::less<>> by_name_;
+  NodeMoves moved_nodes_ = extras_.moved_nodes();
   std::set<std::string> nodes_in_use_;
   Moves moves_;
 };

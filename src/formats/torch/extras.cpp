@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <ranges>
 
 #include "base/names.h"
 #include "base/text.h"
@@ -121,12 +122,25 @@ ExtrasPtr TorchExtras::rooted(std::span<const Entry> entries, std::string_view n
   return extras;
 }
 
+void TorchExtras::add_move(const std::string& original, std::string_view to) {
+  NodeMoves batch{{original, std::string(to)}};
+  for (; !moves_.empty() && moves_.back()->size() <= batch.size(); moves_.pop_back())
+    batch.insert(moves_.back()->begin(), moves_.back()->end());
+  moves_.push_back(std::make_shared<const NodeMoves>(std::move(batch)));
+}
+
+NodeMoves TorchExtras::moved_nodes() const {
+  NodeMoves all;
+  for (const auto& batch : std::views::reverse(moves_)) all.insert(batch->begin(), batch->end());
+  return all;
+}
+
 ExtrasPtr TorchExtras::moved(std::span<const Entry> entries, std::string_view from,
                              std::string_view to) const {
   const std::string original = original_name_of(from, entries);
   if (original.empty() || to.empty()) return nullptr;
   auto extras = std::make_shared<TorchExtras>(*this);
-  extras->moved_nodes_[original] = to;
+  extras->add_move(original, to);
   return extras;
 }
 
@@ -141,7 +155,7 @@ ExtrasPtr TorchExtras::with_parameters(std::span<const ParameterChange> changes)
   auto extras = std::make_shared<TorchExtras>(*this);
   for (const auto& [state_name, name, state_node] : changes) {
     extras->parameter_names_[state_name] = name;
-    if (!state_node.empty()) extras->moved_nodes_[state_name] = state_node;
+    if (!state_node.empty()) extras->add_move(state_name, state_node);
   }
   // A parameter's state may have values besides its slots.
   for (const Place& place : tree_->places) {

@@ -105,11 +105,12 @@ ExtrasPtr TorchExtras::kept(std::span<const Entry> entries, std::span<const std:
                      limits::pickle_steps +
                          (limits::pickle_steps_per_node * tree_->archive.document.node_count()));
   std::vector<bool> is_used = has_tensors;
+  const NodeMoves moves = moved_nodes();
   for (const auto& [name, value, place, position] : others()) {
     const std::string original =
         child_of(places[place].name, key_text(places[place].value, position), separator);
     std::string moved_name = name;
-    for (const auto& [from, to] : moved_nodes_) {
+    for (const auto& [from, to] : moves) {
       if (const auto rest = below(original, from, separator))
         moved_name = child_of(to, *rest, separator);
     }

@@ -54,6 +54,9 @@ struct ObjectTree {
 
 struct ResumedState;
 
+/// By the original name of a node: its present one.
+using NodeMoves = std::map<std::string, std::string>;
+
 /// A torch file's nesting, order and other values.
 class TorchExtras final : public Extras {
  public:
@@ -63,7 +66,7 @@ class TorchExtras final : public Extras {
   /// By its original name; empty for the whole tree.
   const std::string& root() const { return root_; }
   /// Where --move last took each, by its original name.
-  const std::map<std::string, std::string>& moved_nodes() const { return moved_nodes_; }
+  NodeMoves moved_nodes() const;
   bool drops_optimizer() const { return drops_optimizer_; }
   /// By the name of its state: a parameter's name after the edits, or none when it is gone.
   const std::map<std::string, std::optional<std::string>>& parameter_names() const {
@@ -109,10 +112,12 @@ class TorchExtras final : public Extras {
 
   /// The outermost values that hold no tensor.
   std::vector<Other> others() const;
+  void add_move(const std::string& original, std::string_view to);
 
   std::shared_ptr<const ObjectTree> tree_;
   std::string root_;
-  std::map<std::string, std::string> moved_nodes_;
+  /// Earlier moves first, in batches of falling size, so that the copy for each move stays short.
+  std::vector<std::shared_ptr<const NodeMoves>> moves_;
   bool drops_optimizer_ = false;
   std::map<std::string, std::optional<std::string>> parameter_names_;
   /// For item_of(). The new values lie in `documents_`.

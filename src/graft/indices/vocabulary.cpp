@@ -82,7 +82,7 @@ struct Listings {
 };
 
 /// Calls `visit(new_id, old_id)` in the order of the new ids. A token that is listed several times
-/// takes its old ids in turn.
+/// takes its old ids in turn, and then stays with the last.
 template <typename Visit>
 void for_each_shared_token(const Tokens& from, const Tokens& to, const Visit& visit) {
   const Listings listings(from.texts(), to.texts());
@@ -92,7 +92,7 @@ void for_each_shared_token(const Tokens& from, const Tokens& to, const Visit& vi
     std::size_t position = listings.first[i];
     if (position == no_listing || to.id(i) == last) continue;
     if (const auto later = listings.later.find(position); later != listings.later.end()) {
-      const std::size_t turn = turns[position]++ % (later->second.size() + 1);
+      const std::size_t turn = std::min(turns[position]++, later->second.size());
       if (turn > 0) position = later->second[turn - 1];
     }
     visit(last = to.id(i), from.id(position));
