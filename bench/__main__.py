@@ -8,6 +8,7 @@ from bench import (
     casts,
     computing,
     dtypes,
+    editing,
     files,
     frameworks,
     inspecting,
@@ -29,6 +30,7 @@ JOBS: list[Job] = [
     *frameworks.JOBS,
     *orbax.JOBS,
     *computing.JOBS,
+    *editing.JOBS,
     *loading.JOBS,
     *inspecting.JOBS,
     *redis_export.JOBS,
@@ -57,7 +59,7 @@ def main() -> None:
         if any(fnmatch.fnmatch(name, glob) for glob in arguments.globs):
             with job(workspace) as contest:
                 results[name] = measure(contest, workspace, arguments.rounds)
-            print(report.rows_of(name, results[name]), flush=True)
+            print(report.row_of(name, results[name]), flush=True)
             (workspace.root / "results.json").write_text(json.dumps(results, default=asdict))
     has_casts = not arguments.ten_times and any(
         fnmatch.fnmatch("casts", g) for g in arguments.globs

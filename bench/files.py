@@ -8,14 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from bench.harness import (
-    COLD,
     DECODER_BYTES,
     PROGRAM,
     Contender,
     Contest,
     Workspace,
     digests,
-    evict,
     script,
 )
 from bench.memory import IDLE_SECONDS
@@ -102,18 +100,6 @@ def rename_synced(workspace: Workspace) -> Iterator[Contest]:
 
 
 @contextmanager
-def rename_cold(workspace: Workspace) -> Iterator[Contest]:
-    source = workspace.workload("tensorflow_decoder") / "model"
-    ours = convert(source, workspace.output / "model", *RENAME)
-    yield Contest(
-        ours,
-        [copy(source, workspace, COLD)],
-        reset=lambda: evict(source.parent),
-        cache_bytes=2 * DECODER_BYTES,
-    )
-
-
-@contextmanager
 def rename_one_tensor(workspace: Workspace) -> Iterator[Contest]:
     """The tensor is sixteen times the memory that the process is allowed."""
     source = workspace.workload("tensorflow_one_tensor") / "model"
@@ -189,7 +175,6 @@ JOBS = [
     rename_tensorflow,
     rename_linked,
     rename_synced,
-    rename_cold,
     rename_one_tensor,
     rename_tiny,
     torch_to_safetensors,

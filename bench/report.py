@@ -8,7 +8,7 @@ from bench.harness import Result
 
 Results = Mapping[str, Sequence[Result]]
 
-HEADER = "| Job | Who | Median | Range | Peak RSS | Ratio | Target |\n|---|---|---|---|---|---|---|"
+HEADER = "| Job | Median | Range | Peak RSS | Against (target) |\n|---|---|---|---|---|"
 LARGER = "-x10"
 MOST_GROWTH = 12
 
@@ -21,29 +21,24 @@ def target(aim: str, met: bool) -> str:
     return aim if met else f"{aim}, **missed**"
 
 
-def verdict(result: Result, ours: Result) -> tuple[str, str]:
+def verdict(result: Result, ours: Result) -> str:
     ratio = result.median / ours.median
     if result.speedup is not None:
-        return f"we are {ratio:,.1f}x as fast", target(
-            f"{result.speedup:g}x", ratio >= result.speedup
-        )
-    if result.within is not None:
-        aim = target(f"{result.within:g}", 1 / ratio <= result.within)
-        return f"we take {1 / ratio:.2f} of it", aim if math.isfinite(result.within) else ""
-    return "", ""
+        aim = target(f"{result.speedup:g}", ratio >= result.speedup)
+        return f"{ratio:,.1f}x as fast as {result.name} ({aim})"
+    within = result.within or math.inf
+    aim = f" ({target(f'{within:g}', 1 / ratio <= within)})" if math.isfinite(within) else ""
+    return f"{1 / ratio:.2f} of {result.name}{aim}"
 
 
-def rows_of(job: str, results: Sequence[Result]) -> str:
-    return "\n".join(
-        row(
-            job if result is results[0] else "",
-            result.name,
-            f"{result.median:.3g} s",
-            f"{min(result.seconds):.3g}-{max(result.seconds):.3g}" * (len(result.seconds) > 1),
-            f"{result.peak_mib:,.0f} MiB",
-            *verdict(result, results[0]),
-        )
-        for result in results
+def row_of(job: str, results: Sequence[Result]) -> str:
+    ours, *others = results
+    return row(
+        job,
+        f"{ours.median:.3g} s",
+        f"{min(ours.seconds):.3g}-{max(ours.seconds):.3g}" * (len(ours.seconds) > 1),
+        f"{ours.peak_mib:,.0f} MiB",
+        "; ".join(verdict(other, ours) for other in others),
     )
 
 

@@ -199,6 +199,13 @@ def llama_pair(folder: str, dtype: str) -> None:
         save_file(weights, f"{folder}/{name}/model.safetensors", {"format": "pt"})
 
 
+def matrix(folder: str, rows: str, columns: str) -> None:
+    from safetensors.numpy import save_file
+
+    values = np.random.default_rng(0).random((int(rows), int(columns)), np.float32)
+    save_file({"w": values}, f"{folder}/model.safetensors")
+
+
 def floats(folder: str, dtype: str) -> None:
     """One tensor of 64M values. TensorFlow's format holds all floating dtypes."""
     import ml_dtypes
