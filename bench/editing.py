@@ -32,7 +32,7 @@ def by_vocabulary(workspace: Workspace, tokens: int, width: int, axis: int) -> C
     """The new vocabulary is shuffled, and has a thousand tokens more."""
     lists = [workspace.root / f"tokens-{tokens}-{side}.txt" for side in ("old", "new")]
     if not lists[1].exists():
-        orders = range(tokens), np.random.default_rng(0).permutation(tokens + 1000)
+        orders = np.arange(tokens), np.random.default_rng(0).permutation(tokens + 1000)
         for path, order in zip(lists, orders, strict=True):
             path.write_text("".join(f"item_{number}\n" for number in order))
     old, new = (

@@ -69,14 +69,11 @@ class ExportOptions(VerifyOptions, total=False):
     accept: Globs  # The checks to close, each as "KIND" or "KIND=GLOB".
 
 
-class _Exported(NamedTuple):
+class ExportResult(NamedTuple):
     destination: str  # Without user and password.
     version: str | None  # None for a folder, and for a dry run of a version without a name.
     tables: list[Table]
     rows_written: int  # Fewer than all in a delta, or when the export was resumed.
-
-
-class ExportResult(_Exported):
     outcome: str = "exported"  # Or "staged"; "repeated" or "planned" when nothing was written.
     base: str | None = None  # The version that a delta was compared with.
 
@@ -190,9 +187,9 @@ def export(source: Source, to: PathLike, **options: Unpack[ExportOptions]) -> Ex
         options.get("executor"), _plan_export, checkpoint, path_text(to), options
     )
     errors._warn(notes)
-    result = ExportResult(destination, version or None, tables_of(rows), written)
-    result.outcome, result.base = outcome, base or None
-    return result
+    return ExportResult(
+        destination, version or None, tables_of(rows), written, outcome, base or None
+    )
 
 
 def versions(url: str, **options: Unpack[RedisOptions]) -> list[Version]:

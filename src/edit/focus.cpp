@@ -27,10 +27,11 @@ void Editor::focus(std::string_view prefix) {
     for (std::uint32_t position = 0; position < entries_.size(); ++position)
       places_.push_back({position});
   }
-  shelve(*shelf_);
-  for (Shelf::Item& item : shelf_->take_related(prefix)) unshelve(std::move(item));
+  Shelf& shelf = *shelf_;
+  shelve(shelf);
+  for (Shelf::Item& item : shelf.take_related(prefix)) unshelve(std::move(item));
   if (entries_.size() <= few) return;
-  if (!shelf_->items().empty()) return focus("");
+  if (!shelf.items().empty()) return focus("");
   shelf_.reset();
   places_.clear();
   narrow_edits_ = 0;
