@@ -25,7 +25,7 @@ def times_a_copy(workspace: Workspace, rounds: int, source: str, target: str) ->
     model = workspace.workload("floats", source) / "model"
     ours = convert(model, workspace.output / "model", "--cast", target)
     floor = copy(workspace.workload("floats", wider) / "model", workspace, MOST_COPIES)
-    cast, copied = measure(Contest(ours, [floor], cache_bytes=1 << 29), workspace, rounds)
+    cast, copied = measure(Contest(ours, [floor], cache_bytes=3 << 29), workspace, rounds)
     ratio = cast.median / copied.median
     return report.target(f"{ratio:.1f}", ratio <= MOST_COPIES)
 

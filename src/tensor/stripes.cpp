@@ -3,14 +3,13 @@
 #include <algorithm>
 #include <atomic>
 
+#include "io/remote/remote_source.h"
 #include "kernels/numbers.h"
 
 namespace tensorgraft {
 namespace {
 
-/// On a cold disk each stripe starts a new stream of read-ahead, which takes some MiB to reach
-/// speed.
-constexpr std::int64_t plain_stripe_bytes = 16 << 20;
+constexpr std::int64_t plain_stripe_bytes = 4 << 20;
 constexpr std::int64_t scattered_stripe_bytes = 32 << 20;
 /// Larger tensors get larger stripes, so that the list of them stays small.
 constexpr std::int64_t most_stripes = 256;
@@ -85,11 +84,36 @@ std::vector<Stripe> stripes_of(std::span<const Operands> operands) {
   return stripes;
 }
 
-void expect_all(std::span<const Operands> operands, Engine& engine) {
+void for_each_stripe(std::span<const Operands> operands, std::span<const Stripe> stripes,
+                     Engine& engine, const std::function<void(std::size_t, Worker&)>& visit) {
+  // First operands go before second ones, so that each side is sequential.
   for (const Operands& each : operands) expect_reads(*each.first, engine);
   for (const Operands& each : operands) {
     if (each.second != nullptr) expect_reads(*each.second, engine);
   }
+  // On a cold disk each task starts a stream of read-ahead, which takes some MiB to reach its
+  // speed. A store is read ahead in the order of the stripes instead. The last tasks are short, so
+  // that all threads end together.
+  constexpr std::int64_t stream_bytes = 64 << 20;
+  constexpr std::int64_t least_tasks = 32;
+  const auto bytes_of_stripe = [&](const Stripe& stripe) {
+    return element_count(stripe.box.size) * operands[stripe.index].first->cell_bytes();
+  };
+  std::int64_t left = 0;
+  for (const Stripe& stripe : stripes) left += bytes_of_stripe(stripe);
+  std::size_t end = 0;
+  engine.run([&]() -> Engine::Task {
+    if (end == stripes.size()) return {};
+    const std::size_t first = end;
+    const std::int64_t until =
+        left - (RemoteSource::any() ? 0 : std::min(stream_bytes, left / least_tasks));
+    do {
+      left -= bytes_of_stripe(stripes[end++]);
+    } while (left > until);
+    return [&visit, first, last = end](Worker& worker) {
+      for (std::size_t i = first; i < last; ++i) visit(i, worker);
+    };
+  });
 }
 
 void for_each_batch(const Operands& operands, const Box& box, Worker& worker,
@@ -110,8 +134,7 @@ void for_each_batch(const Operands& operands, const Box& box, Worker& worker,
 std::vector<bool> same_bytes(std::span<const Operands> pairs, Engine& engine) {
   const std::vector<Stripe> stripes = stripes_of(pairs);
   std::vector<std::atomic<bool>> differs(pairs.size());
-  expect_all(pairs, engine);
-  engine.run(stripes.size(), [&](std::size_t i, Worker& worker) {
+  for_each_stripe(pairs, stripes, engine, [&](std::size_t i, Worker& worker) {
     const std::size_t index = stripes[i].index;
     if (differs[index]) return;
     for_each_batch(pairs[index], stripes[i].box, worker, [&](Bytes first, Bytes second) {

@@ -29,8 +29,9 @@ struct Stripe {
 /// The stripes of all operands, in order. The operands must have fixed-width dtypes.
 std::vector<Stripe> stripes_of(std::span<const Operands> operands);
 
-/// Engine::expect() for all first operands and then all second ones, so each side is sequential.
-void expect_all(std::span<const Operands> operands, Engine& engine);
+/// Calls `visit` with the position of each stripe, on all threads.
+void for_each_stripe(std::span<const Operands> operands, std::span<const Stripe> stripes,
+                     Engine& engine, const std::function<void(std::size_t, Worker&)>& visit);
 
 /// Hands a stripe's cells to `consume` in C order, batch_elements at a time and then the rest, for
 /// as long as it returns true.
@@ -43,8 +44,7 @@ template <typename Total, typename Add>
 std::vector<Total> reduce(std::span<const Operands> operands, Engine& engine, const Add& add) {
   const std::vector<Stripe> stripes = stripes_of(operands);
   std::vector<Total> parts(stripes.size());
-  expect_all(operands, engine);
-  engine.run(stripes.size(), [&](std::size_t i, Worker& worker) {
+  for_each_stripe(operands, stripes, engine, [&](std::size_t i, Worker& worker) {
     const Stripe& stripe = stripes[i];
     Total part{};
     for_each_batch(operands[stripe.index], stripe.box, worker, [&](Bytes first, Bytes second) {
