@@ -21,7 +21,8 @@ def test_the_life_of_a_version(server):
     first, second = save_users("first", 50), save_users("second", 50, start=7)
     table = embeddings.Table(USERS, "float32", 50, 16, "div")
     assert embeddings.tables("first") == [table]
-    assert embeddings.export("first", server.url, version=1) == (server.url, "1", [table], 50)
+    done = embeddings.export("first", server.url, version=1)
+    assert done == (server.url, "1", [table], 50, "exported", None)
     embeddings.export(Path("second"), server.url, version=2, layout="blocks", ttl=3600)
     assert_live(server.db, "2", second)
     old, new = embeddings.versions(server.url)
