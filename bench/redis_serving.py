@@ -4,7 +4,7 @@ import json
 import statistics
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -83,28 +83,20 @@ def lookup_contest(workspace: Workspace, keyed: bool) -> Iterator[Contest]:
         yield Contest(Contender("tensorgraft", lookups("deltas"), times_itself=True), [full])
 
 
-@contextmanager
-def redis_delta(workspace: Workspace) -> Iterator[Contest]:
-    with delta_contest(workspace, keyed=False) as contest:
-        yield contest
+def redis_delta(workspace: Workspace) -> AbstractContextManager[Contest]:
+    return delta_contest(workspace, keyed=False)
 
 
-@contextmanager
-def redis_delta_keyed(workspace: Workspace) -> Iterator[Contest]:
-    with delta_contest(workspace, keyed=True) as contest:
-        yield contest
+def redis_delta_keyed(workspace: Workspace) -> AbstractContextManager[Contest]:
+    return delta_contest(workspace, keyed=True)
 
 
-@contextmanager
-def redis_lookup(workspace: Workspace) -> Iterator[Contest]:
-    with lookup_contest(workspace, keyed=False) as contest:
-        yield contest
+def redis_lookup(workspace: Workspace) -> AbstractContextManager[Contest]:
+    return lookup_contest(workspace, keyed=False)
 
 
-@contextmanager
-def redis_lookup_keyed(workspace: Workspace) -> Iterator[Contest]:
-    with lookup_contest(workspace, keyed=True) as contest:
-        yield contest
+def redis_lookup_keyed(workspace: Workspace) -> AbstractContextManager[Contest]:
+    return lookup_contest(workspace, keyed=True)
 
 
 @contextmanager
