@@ -1,7 +1,7 @@
 """The jobs that touch every value, in bfloat16 and float32, under 128 MiB."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -34,7 +34,8 @@ def rewrite(peer: str, output: str, *sources: str) -> None:
     from bench.memory import warm_again
 
     warm_again()
-    a, b = load_file(sources[0]), load_file(sources[-1])
+    models = [load_file(source) for source in sources]
+    a, b = models[0], models[-1]
     change: Callable[[str], torch.Tensor] = {
         "average": lambda name: (a[name] + b[name]) / 2,
         "cast": lambda name: a[name].to(torch.float8_e4m3fn),
@@ -60,7 +61,12 @@ def torch_distances(first: str, second: str) -> None:
 
 
 def rewriting(
-    workspace: Workspace, ours: Contender, peer: str, sources: Pair, speedup: float, within: float
+    workspace: Workspace,
+    ours: Contender,
+    peer: str,
+    sources: Sequence[Path],
+    speedup: float,
+    within: float,
 ) -> Contest:
     output = workspace.output / "model.safetensors"
     theirs = script("dtypes.rewrite", peer, output, *sources)
@@ -76,7 +82,7 @@ def converting(
     workspace: Workspace, pair: Pair, peer: str, speedup: float, within: float, *flags: str
 ) -> Contest:
     ours = convert(pair[0], workspace.output / "model.safetensors", *flags)
-    return rewriting(workspace, ours, peer, (pair[0], pair[0]), speedup, within)
+    return rewriting(workspace, ours, peer, pair[:1], speedup, within)
 
 
 def rename(workspace: Workspace, pair: Pair) -> Contest:
