@@ -6,11 +6,6 @@
 #include "base/limits.h"
 
 namespace tensorgraft {
-namespace {
-
-std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
-
-}  // namespace
 
 void check_shape(DType dtype, const Shape& shape) {
   if (shape.size() > limits::rank) {

@@ -15,6 +15,11 @@ void check_shape(DType dtype, const Shape& shape);
 
 std::int64_t element_count(const Shape& shape);
 
+/// How many groups of `group` hold `count` items, where the last group may be short.
+constexpr std::int64_t divide_up(std::int64_t count, std::int64_t group) {
+  return (count / group) + (count % group > 0 ? 1 : 0);
+}
+
 /// The sizes of the equal parts that an axis of this length can be cut into, from 1 up.
 Shape divisors_of(std::int64_t length);
 
