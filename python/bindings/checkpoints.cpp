@@ -109,19 +109,8 @@ std::vector<std::string> names_of(const Checkpoint& checkpoint) {
   return names;
 }
 
-/// Growing a large dict step by step takes a third of the time that filling it does. The call that
-/// spares this is not promised for later Pythons.
-nb::dict dict_with_room([[maybe_unused]] Py_ssize_t size) {
-#if PY_VERSION_HEX < 0x030e0000
-  if (PyObject* dict = _PyDict_NewPresized(size)) return nb::steal<nb::dict>(dict);
-  throw nb::python_error();
-#else
-  return {};
-#endif
-}
-
 nb::dict shapes_of(const Checkpoint& checkpoint) {
-  const nb::dict shapes = dict_with_room(std::ssize(checkpoint.entries()));
+  const nb::dict shapes;
   // Many tensors have few shapes, and every new tuple brings Python's collector nearer.
   std::map<Shape, nb::object> tuples;
   for (const Entry& entry : checkpoint.entries()) {
