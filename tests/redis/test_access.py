@@ -35,7 +35,7 @@ def secured(keys):
     settings = ["--tls-port", "PORT", "--tls-ca-cert-file", keys / "ca.crt"]
     settings += ["--tls-cert-file", keys / "server.crt", "--tls-key-file", keys / "server.key"]
     [rights] = re.findall(
-        r"ACL SETUSER loader on >\S+ (.*)", (ROOT / "docs/embeddings.md").read_text()
+        r"ACL SETUSER loader on >\S+ (.*)", (ROOT / "docs/reference/embeddings.md").read_text()
     )
     with Server(*settings) as server:
         server.db.execute_command("ACL", "SETUSER", "loader", "on", f">{PASSWORD}", *rights.split())

@@ -73,7 +73,7 @@ def assert_reads(reader, expected):
 
 def guides_reader(server, table):
     """The names of the manual's redis-py reader, after it has run on the live version."""
-    guide = (ROOT / "docs/embeddings.md").read_text()
+    guide = (ROOT / "docs/reference/embeddings.md").read_text()
     [code] = re.findall(r"```python\n(import json.*?)```", guide, re.DOTALL)
     code = code.replace('"localhost", 6379', f'"{HOST}", {server.port}')
     names = {}
