@@ -1,7 +1,6 @@
 #include "base/slicing.h"
 
 #include <algorithm>
-#include <charconv>
 #include <optional>
 
 #include "base/box.h"
@@ -19,9 +18,8 @@ Error not_a_slice(std::string_view item) {
 std::optional<std::int64_t> number_in(std::string_view text) {
   text = trimmed(text);
   if (text.empty()) return std::nullopt;
-  std::int64_t number = 0;
-  const auto [end, failure] = std::from_chars(text.begin(), text.end(), number);
-  if (failure != std::errc() || end != text.end()) throw not_a_slice(text);
+  const std::optional<std::int64_t> number = parse_signed(text);
+  if (!number) throw not_a_slice(text);
   return number;
 }
 
@@ -43,7 +41,7 @@ Indices axis_of(std::string_view item, std::int64_t size) {
   const std::int64_t stop = bound(number_in(parts[1]).value_or(size));
   const std::int64_t step = parts.size() == 3 ? number_in(parts[2]).value_or(1) : 1;
   if (step <= 0) throw invalid_argument("the step of {} must be positive", in_quotes(item));
-  return {start, step, stop > start ? ((stop - start - 1) / step) + 1 : 0};
+  return {start, step, stop > start ? divide_up(stop - start, step) : 0};
 }
 
 }  // namespace

@@ -30,6 +30,14 @@ std::string escape(char32_t c) {
   return c < 0x80 ? formatted("\\x{:02x}", number) : formatted("\\u{:04x}", number);
 }
 
+template <typename Number>
+std::optional<Number> parse_all(std::string_view text) {
+  Number number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return number;
+}
+
 }  // namespace
 
 Utf8Character decode_utf8(std::string_view text) {
@@ -132,18 +140,14 @@ std::string joined(std::span<const std::string> items, std::string_view separato
 }
 
 std::optional<std::uint64_t> parse_unsigned(std::string_view text) {
-  std::uint64_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return value;
+  return parse_all<std::uint64_t>(text);
 }
 
-std::optional<double> parse_real(std::string_view text) {
-  double number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(number)
-                                                                  : std::nullopt;
+std::optional<std::int64_t> parse_signed(std::string_view text) {
+  return parse_all<std::int64_t>(text);
 }
+
+std::optional<double> parse_real(std::string_view text) { return parse_all<double>(text); }
 
 std::string counted(std::uint64_t count, std::string_view noun) {
   return formatted("{} {}{}", with_commas(count), noun, count == 1 ? "" : "s");

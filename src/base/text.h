@@ -47,6 +47,7 @@ inline bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 /// Empty unless all of `text` is a decimal number that fits.
 std::optional<std::uint64_t> parse_unsigned(std::string_view text);
+std::optional<std::int64_t> parse_signed(std::string_view text);
 
 /// The same for any number, NaN and infinities included.
 std::optional<double> parse_real(std::string_view text);

@@ -9,9 +9,9 @@
 #include <thread>
 
 #include "base/buffers.h"
+#include "base/cancellation.h"
 #include "base/errors.h"
 #include "io/remote/read_ahead.h"
-#include "io/remote/store.h"
 
 namespace tensorgraft {
 namespace {
@@ -55,6 +55,42 @@ void read_through(const SourceRange& range, Worker& worker) {
     worker.advance(0);
   }
 }
+
+/// The exception that ends a run on many threads.
+class FirstFailure {
+ public:
+  /// Runs `body`, and returns false if it throws.
+  template <typename Body>
+  bool attempt(const Body& body) {
+    try {
+      body();
+      return true;
+    } catch (const Error& error) {
+      keep_current(error.kind() == ErrorKind::cancelled);
+    } catch (...) {
+      keep_current(false);
+    }
+    return false;
+  }
+
+  /// Call it once the other threads have ended.
+  void rethrow_if_any() const {
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  /// A task that was cancelled by another's failure must not hide that failure.
+  void keep_current(bool is_cancellation) {
+    const std::scoped_lock lock(mutex_);
+    if (failure_ && (is_cancellation || !is_cancellation_)) return;
+    failure_ = std::current_exception();
+    is_cancellation_ = is_cancellation;
+  }
+
+  std::mutex mutex_;
+  std::exception_ptr failure_;
+  bool is_cancellation_ = false;
+};
 
 }  // namespace
 
@@ -167,24 +203,10 @@ void Engine::run(const std::function<Task()>& next) {
   std::mutex mutex;
   std::condition_variable helper_ended;
   std::size_t ended_helpers = 0;
-  std::exception_ptr failure;
-  bool failure_is_echo = true;
+  FirstFailure failure;
 
   const auto guarded = [&](const auto& body) {
-    const auto fail = [&](bool echo) {
-      const std::scoped_lock lock(mutex);
-      // A task that was cancelled by another's failure must not hide that failure.
-      if (!failure || (failure_is_echo && !echo)) failure = std::current_exception();
-      failure_is_echo &= echo;
-      stopped_ = true;
-    };
-    try {
-      body();
-    } catch (const Error& error) {
-      fail(error.kind() == ErrorKind::cancelled);
-    } catch (...) {
-      fail(false);
-    }
+    if (!failure.attempt(body)) stopped_ = true;
   };
   const auto work = [&](Worker& worker) {
     const ReadAhead::Scope reading(ahead.get());
@@ -212,6 +234,7 @@ void Engine::run(const std::function<Task()>& next) {
   }
   guarded([&] {
     work(worker());
+    // Only the calling thread reports progress, so it goes on doing that while it waits.
     std::unique_lock lock(mutex);
     while (!helper_ended.wait_for(lock, report_interval,
                                   [&] { return ended_helpers == helpers.size(); })) {
@@ -221,7 +244,7 @@ void Engine::run(const std::function<Task()>& next) {
     }
   });
   helpers.clear();
-  if (failure) std::rethrow_exception(failure);
+  failure.rethrow_if_any();
 }
 
 void Engine::run(std::size_t count, const std::function<void(std::size_t, Worker&)>& task) {
@@ -233,17 +256,18 @@ void Engine::run(std::size_t count, const std::function<void(std::size_t, Worker
   });
 }
 
-void Engine::verify() { settle(ledger_.unsettled()); }
+void Engine::verify() { verify_extents(ledger_.partly_read()); }
 
 void Engine::verify_once() {
-  std::vector<ExtentPtr> extents = ledger_.unsettled();
+  std::vector<ExtentPtr> extents = ledger_.partly_read();
   std::erase_if(extents, [](const ExtentPtr& extent) { return extent->has_passed(); });
-  settle(extents);
+  verify_extents(extents);
 }
 
-void Engine::settle(const std::vector<ExtentPtr>& extents) {
+void Engine::verify_extents(const std::vector<ExtentPtr>& extents) {
   for (const ExtentPtr& extent : extents) expect(extent->range);
-  run(extents.size(), [&](std::size_t i, Worker& worker) { ledger_.settle(extents[i], worker); });
+  run(extents.size(),
+      [&](std::size_t i, Worker& worker) { ledger_.read_rest(extents[i], worker); });
   for (std::vector<SourceRange> rest; !(rest = ledger_.unchecked()).empty();) {
     for (const SourceRange& range : rest) expect(range);
     run(rest.size(), [&](std::size_t i, Worker& worker) { read_through(rest[i], worker); });

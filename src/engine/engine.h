@@ -33,7 +33,7 @@ class Worker {
    public:
     /// Scattered access gets the worker's one large scratch, if that is free.
     explicit Scratch(Worker& worker, Access access = {});
-    /// For the tiles of a spill, which get a spare when the large scratch is taken.
+    /// For the tiles of a spill: the large scratch or, if that is taken, a spare of half its size.
     static Scratch for_tiles(Worker& worker) { return {worker, 2}; }
     Scratch(const Scratch&) = delete;
     Scratch& operator=(const Scratch&) = delete;
@@ -43,7 +43,7 @@ class Worker {
     std::size_t size() const { return memory_.size(); }
 
    private:
-    /// Takes the next large scratch if that is among the first `large_choices`.
+    /// Takes a large scratch if fewer than `large_choices` are in use, and else an ordinary one.
     Scratch(Worker& worker, std::size_t large_choices);
 
     Worker& worker_;
@@ -144,7 +144,7 @@ class Engine {
     std::shared_ptr<const void> value;
   };
 
-  void settle(const std::vector<ExtentPtr>& extents);
+  void verify_extents(const std::vector<ExtentPtr>& extents);
   void report_progress();
   std::unique_ptr<ReadAhead> start_reading_ahead();
 

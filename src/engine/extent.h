@@ -27,7 +27,7 @@ class Decoder {
 
   /// Fills all of `out` or throws.
   virtual void next(MutableBytes out) = 0;
-  /// What it holds between two calls, if that is enough to matter.
+  /// The memory that it keeps between two calls. 0 if that is too little to matter.
   virtual std::size_t memory_bytes() const { return 0; }
 };
 

@@ -72,7 +72,7 @@ void Ledger::read(const ExtentPtr& extent, std::uint64_t offset, MutableBytes ou
   });
 }
 
-std::vector<ExtentPtr> Ledger::unsettled() {
+std::vector<ExtentPtr> Ledger::partly_read() {
   std::vector<ExtentPtr> extents;
   for (const auto& [extent, account] : accounts_) {
     if (account->sum && !account->sum->value()) extents.push_back(account->extent);
@@ -81,7 +81,7 @@ std::vector<ExtentPtr> Ledger::unsettled() {
   return extents;
 }
 
-void Ledger::settle(const ExtentPtr& extent, Worker& worker) {
+void Ledger::read_rest(const ExtentPtr& extent, Worker& worker) {
   const std::optional<PiecewiseCrc>& sum = account_of(extent).sum;
   if (!sum) return;
   const MutableBytes buffer = worker.buffer({});
@@ -150,7 +150,8 @@ void Ledger::read_decoded(Account& account, std::uint64_t offset, MutableBytes o
     decode_until(account, size, worker);
     spill_file_.read(*account.spill_offset + offset, out);
     record(account, offset, out);
-    // An extent that was only spilled for lack of a decoder gives its room back, but only once.
+    // An extent that was spilled because its decoder was dropped frees its room in the file once
+    // its end has been read. If it is spilled again, it stays.
     if (offset + out.size() == size && std::exchange(account.was_evicted, false)) {
       spill_file_.release(*account.spill_offset, size);
       account.spill_offset.reset();
@@ -162,7 +163,8 @@ void Ledger::read_decoded(Account& account, std::uint64_t offset, MutableBytes o
   limit_decoders(account);
 }
 
-/// An extent that loses its decoder starts again, and so is soon spilled.
+/// Drops the account's decoder if all decoders together hold too much memory. The next read of that
+/// extent decodes it from its start, and so it is soon spilled.
 void Ledger::limit_decoders(Account& account) {
   const std::size_t held = account.decoder ? account.decoder->memory_bytes() : 0;
   const std::size_t total = decoder_bytes_ += held - std::exchange(account.decoder_bytes, held);

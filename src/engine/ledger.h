@@ -26,11 +26,11 @@ class Ledger {
   void read(const ExtentPtr& extent, std::uint64_t offset, MutableBytes out, Worker& worker);
 
   /// The extents with a checksum of which only a part has been read.
-  std::vector<ExtentPtr> unsettled();
-  /// Reads the rest of an unsettled extent, which checks its checksum.
-  void settle(const ExtentPtr& extent, Worker& worker);
+  std::vector<ExtentPtr> partly_read();
+  /// Reads the rest of a partly read extent, which checks its checksum.
+  void read_rest(const ExtentPtr& extent, Worker& worker);
 
-  /// Also watches the sources that it is a part of.
+  /// Remembers a source, and the archives around it, for unchecked() and check_sources().
   void watch(SourcePtr source);
   /// What is left to read of the innermost watched sources that have a checksum of their own.
   std::vector<SourceRange> unchecked() const;
@@ -51,6 +51,7 @@ class Ledger {
   std::mutex mutex_;
   std::unordered_map<const Extent*, std::unique_ptr<Account>> accounts_;
   std::set<SourcePtr> sources_;
+  /// Shared by the PiecewiseCrc of all accounts.
   std::atomic<std::int64_t> runs_ = 0;
   std::atomic<std::size_t> decoder_bytes_ = 0;
 };

@@ -26,7 +26,8 @@ class Damage {
   /// The same for `tensor`, whichever the error names: several may share the damaged bytes.
   void lose(const std::string& tensor, const Error& cause);
 
-  /// Runs `body`, and tells whether it got through. Damage that it throws costs `tensor`.
+  /// Runs `body`, and returns true. If that throws damage, records `tensor` as lost and returns
+  /// false.
   template <typename Body>
   bool attempt(const std::string& file, std::string_view tensor, const Body& body) {
     try {
@@ -63,7 +64,7 @@ class Damage {
   const std::vector<Error>& errors() const { return errors_; }
   bool has_lost(std::string_view tensor) const { return lost_.contains(tensor); }
   bool has_lost_any() const { return !lost_.empty(); }
-  /// By file, for those that are too short.
+  /// For each file that is too short, how many bytes it lacks.
   const std::map<std::string, std::uint64_t>& missing_bytes() const { return missing_bytes_; }
   bool has_unchecked_values() const { return has_unchecked_values_; }
   bool has_checksums_apart() const { return has_checksums_apart_; }

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
 
+#include "io/file_stamp.h"
 #include "io/source.h"
 
 namespace tensorgraft {
@@ -12,9 +12,10 @@ namespace tensorgraft {
 /// Remembers which local file each of some paths led to.
 class FileWatch {
  public:
-  /// As it is now. Nothing is remembered of a path that leads nowhere.
+  /// Remembers the file that is there now. Does nothing if there is none.
   void add(const std::string& path);
-  /// As it was when it was opened.
+  /// Remembers the file that was opened, whatever is at its path now. Does nothing unless it is
+  /// local.
   void add(const Source& file);
 
   /// A path that no longer leads to its file.
@@ -23,19 +24,7 @@ class FileWatch {
   std::optional<std::string> rewritten() const;
 
  private:
-  struct Stamp {
-    std::uint64_t inode;
-    std::int64_t size;
-    std::int64_t seconds;
-    std::int64_t nanoseconds;
-
-    bool operator==(const Stamp&) const = default;
-  };
-
-  /// Of an open file, or else of a path.
-  static std::optional<Stamp> stamp_of(const std::string& path, int descriptor = -1);
-
-  std::multimap<std::string, Stamp> stamps_;
+  std::multimap<std::string, FileStamp> stamps_;
 };
 
 }  // namespace tensorgraft

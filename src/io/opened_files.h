@@ -20,11 +20,11 @@ class OpenedFiles {
   /// For file systems to call.
   static void note(const Source& file);
 
-  /// Of their names, sizes and versions.
+  /// A digest of the names, sizes and versions of the files.
   std::string digest() const;
-  /// One that is no longer the file at its path, if it is local.
+  /// The path of a local file that has been replaced or removed since it was opened.
   std::optional<std::string> replaced() const { return watch_.replaced(); }
-  /// Adds them to those of the one that lived before, which sees none of them otherwise.
+  /// Adds the files to the enclosing OpenedFiles of this thread, which does not see them otherwise.
   void pass_on() const;
 
  private:

@@ -33,12 +33,11 @@ class LocalOutput final : public Output {
     for (const std::string& name : old_files) guarded_.add(directory_.child(name).text());
   }
 
-  void restrict(const Readership& readership) override { staging_.restrict(readership); }
+  void restrict(const PermissionLimit& limit) override { staging_.restrict(limit); }
 
   void commit(const std::vector<std::string>& old_files) override {
     if (const std::optional<std::string> file = guarded_.rewritten()) {
-      throw already_exists("another program changed it during the write, so it is left alone")
-          .in_file(*file);
+      throw changed_during_write(*file);
     }
     worker_staging_.clear();
     staging_.commit(old_files);
@@ -52,6 +51,11 @@ class LocalOutput final : public Output {
 };
 
 }  // namespace
+
+Error changed_during_write(const std::string& file) {
+  return already_exists("another program changed it during the write, so it is left alone")
+      .in_file(file);
+}
 
 std::unique_ptr<Output> Output::begin(const Path& directory, const std::string& name,
                                       const OutputOptions& options) {

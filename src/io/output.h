@@ -7,6 +7,7 @@
 
 #include "io/path.h"
 #include "io/staging.h"
+#include "tensorgraft/error.h"
 
 namespace tensorgraft {
 
@@ -19,15 +20,19 @@ struct OutputOptions {
 /// A file of an output that is uploaded, or written, but not yet visible.
 struct StagedFile {
   std::string file;
+  /// What any process needs to publish it: the id of an upload, or the name of a staged file.
   std::string ticket;
 };
+
+/// The error of a commit that finds a guarded file changed.
+Error changed_during_write(const std::string& file);
 
 /// The files of one output, on a disk or in a store. No reader sees any before commit(), or ever a
 /// mixture of old and new. Whatever is not committed is removed again.
 class Output {
  public:
-  /// `name` tells outputs in one directory apart. Settles a commit that was cut short: a disk
-  /// goes back unless the new index is in place, and a store goes on.
+  /// `name` tells outputs in one directory apart. Recovers a commit that was cut short: on a disk
+  /// it is undone unless the new index is in place, and in a store it is completed.
   static std::unique_ptr<Output> begin(const Path& directory, const std::string& name,
                                        const OutputOptions& options);
   /// Completes such a commit, for one of Staging::interrupted_in(), and tells whether it could.
@@ -38,6 +43,7 @@ class Output {
   Output& operator=(const Output&) = delete;
   virtual ~Output() = default;
 
+  /// Whether begin() found such a commit.
   virtual bool recovered() const = 0;
   /// The caller closes the sink before commit().
   virtual std::unique_ptr<Sink> create(const std::string& file, std::uint64_t size,
@@ -53,7 +59,7 @@ class Output {
   /// Makes commit() refuse if another program writes one of these files from now on.
   virtual void guard(const std::vector<std::string>& old_files) = 0;
   /// See Staging. A store has no permissions.
-  virtual void restrict(const Readership& /*readership*/) {}
+  virtual void restrict(const PermissionLimit& /*limit*/) {}
   /// `old_files`, index first, are those of the checkpoint being replaced.
   virtual void commit(const std::vector<std::string>& old_files) = 0;
 };

@@ -1,5 +1,6 @@
 #include "io/path.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "base/errors.h"
@@ -73,6 +74,10 @@ bool Path::is_same_as(const std::string& other) const {
 bool is_plain_file_name(std::string_view name) {
   return !name.empty() && name != "." && name != ".." &&
          name.find_first_of(std::string_view("/\0", 2)) == std::string_view::npos;
+}
+
+bool is_plain_relative_path(std::string_view path) {
+  return std::ranges::all_of(split(path, '/'), is_plain_file_name);
 }
 
 }  // namespace tensorgraft

@@ -54,5 +54,7 @@ class Path {
 
 /// Whether a name from a file can only mean an entry of the directory that it is joined to.
 bool is_plain_file_name(std::string_view name);
+/// Whether each component is such a name, so that the path stays below that directory.
+bool is_plain_relative_path(std::string_view path);
 
 }  // namespace tensorgraft

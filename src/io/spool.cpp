@@ -16,9 +16,7 @@ std::size_t Spool::in_memory(std::uint64_t offset, std::size_t size) const {
 void Spool::write(std::uint64_t offset, Bytes bytes) {
   const std::size_t first = in_memory(offset, bytes.size());
   if (first > 0) std::memcpy(&memory_[offset], bytes.data(), first);
-  if (first == bytes.size()) return;
-  if (const std::scoped_lock lock(mutex_); !file_) file_ = std::make_unique<Descriptor>();
-  file_->write(offset + first - memory_bytes_, bytes.subspan(first));
+  file_.write(offset + first, bytes.subspan(first));
 }
 
 Spool::Range Spool::append(Bytes bytes) {
@@ -30,7 +28,7 @@ Spool::Range Spool::append(Bytes bytes) {
 void Spool::read(std::uint64_t offset, MutableBytes out) const {
   const std::size_t first = in_memory(offset, out.size());
   if (first > 0) std::memcpy(out.data(), &memory_[offset], first);
-  if (first < out.size()) file_->read(offset + first - memory_bytes_, out.subspan(first));
+  file_.read(offset + first, out.subspan(first));
 }
 
 std::string Spool::read(Range range) const {

@@ -1,17 +1,15 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <string>
 
-#include "io/descriptor.h"
+#include "io/spill_file.h"
 
 namespace tensorgraft {
 
-/// Room for a job's intermediate results: first in memory, and beyond that in a nameless file in
-/// TMPDIR. Threads may use it at once, for different bytes.
+/// Room for a job's intermediate results: a SpillFile whose first `memory_bytes` are kept in memory
+/// instead, so a small job makes no file. Threads may use it at once, for different bytes.
 class Spool {
  public:
   struct Range {
@@ -21,7 +19,7 @@ class Spool {
 
   explicit Spool(std::size_t memory_bytes);
 
-  Range reserve(std::uint64_t size) { return {size_.fetch_add(size), size}; }
+  Range reserve(std::uint64_t size) { return {file_.reserve(size), size}; }
   void write(std::uint64_t offset, Bytes bytes);
   Range append(Bytes bytes);
 
@@ -34,9 +32,7 @@ class Spool {
 
   std::size_t memory_bytes_;
   std::unique_ptr<std::byte[]> memory_;  // NOLINT(modernize-avoid-c-arrays)
-  std::atomic<std::uint64_t> size_ = 0;
-  std::mutex mutex_;
-  std::unique_ptr<Descriptor> file_;
+  SpillFile file_;
 };
 
 }  // namespace tensorgraft

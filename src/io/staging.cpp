@@ -13,9 +13,8 @@
 namespace tensorgraft {
 namespace {
 
-constexpr std::string_view suffix = ".tensorgraft";
 constexpr std::string_view pointer_lock_name = ".tensorgraft-lock";
-constexpr std::array folders{"new", "old"};
+constexpr std::array folders{new_folder_name, old_folder_name};
 
 /// A link in its place, as an unpacked archive may bring, must not be followed.
 void make_own_directory(const Path& path) {
@@ -30,7 +29,7 @@ constexpr const char* in_place_hint = "The new output is in place, but may not b
 }  // namespace
 
 std::vector<Path> missing_directories(const Path& directory) {
-  // By its text: the parent of "new/." or "new/.." cannot be reached before "new" is there.
+  // This cuts the text: the parent of "new/." or "new/.." cannot be reached before "new" is there.
   std::vector<Path> missing;
   for (std::string_view text = directory.text(); !text.empty(); text = parent_of(text, '/')) {
     Path path(std::string(text), directory.files());
@@ -40,23 +39,32 @@ std::vector<Path> missing_directories(const Path& directory) {
   return missing;
 }
 
+void remove_flat_directory(const Path& directory) {
+  FileSystem& files = directory.files();
+  // Removing the directory first gets rid of a link, which must not be followed.
+  if (files.remove(directory.text())) return;
+  for (const std::string& name : directory.list()) files.remove(directory.child(name).text());
+  files.remove(directory.text());
+}
+
 Staging::Staging(Path directory, const std::string& name, bool sync, Recovery recovery)
     : directory_(std::move(directory)),
-      root_(directory_.child(formatted(".{}{}", name.substr(0, longest_staging_name), suffix))),
+      root_(directory_.child(
+          formatted(".{}{}", name.substr(0, longest_staging_name), staging_suffix))),
       sync_(sync) {
   try {
     make_directories();
     lock();
     recovered_ = Replacement::is_pending(root_);
     if (recovered_) {
-      for (const char* folder : folders) make_own_directory(root_.child(folder));
+      for (const std::string_view folder : folders) make_own_directory(root_.child(folder));
       const Replacement earlier = Replacement::resume(root_);
       const bool completes = recovery == Recovery::complete || earlier.has_reached(Stage::index);
       completes ? earlier.go_forward() : earlier.go_back();
       earlier.end();
     }
     clear();
-    make_own_directory(root_.child("new"));
+    make_own_directory(root_.child(new_folder_name));
   } catch (...) {
     release();
     throw;
@@ -65,24 +73,24 @@ Staging::Staging(Path directory, const std::string& name, bool sync, Recovery re
 
 Staging::~Staging() { release(); }
 
-void Staging::restrict(Readership readership) {
-  readership_ = std::move(readership);
-  readership_.apply_to(root_.child("new").text());
+void Staging::restrict(PermissionLimit limit) {
+  permission_limit_ = std::move(limit);
+  permission_limit_.apply_to(root_.child(new_folder_name).text());
 }
 
 std::unique_ptr<Sink> Staging::create(const std::string& file, std::uint64_t size, Stage stage) {
   files_.emplace_back(stage, file);
-  return root_.files().create(root_.child("new").child(staged_name(file)).text(), size);
+  return root_.files().create(staged_path(file), size);
 }
 
 void Staging::link(const std::string& file, const Source& source, Stage stage) {
   files_.emplace_back(stage, file);
-  hard_link(source, root_.child("new").child(staged_name(file)).text(), sync_);
+  hard_link(source, staged_path(file), sync_);
 }
 
 void Staging::adopt(const std::string& file, const Path& from, Stage stage) {
   files_.emplace_back(stage, file);
-  root_.files().rename(from.text(), root_.child("new").child(staged_name(file)).text());
+  root_.files().rename(from.text(), staged_path(file));
 }
 
 void Staging::commit(const std::vector<std::string>& old_files) {
@@ -99,7 +107,7 @@ void Staging::commit(const std::vector<std::string>& old_files) {
   for (const Path& made : made_directories_) changed.push_back(made.parent());
   const std::string& first = files_.at(0).second;
   if (files_.size() == 1 && replaced.size() == replaced.count(first)) {
-    files.rename(root_.child("new").child(first).text(), directory_.child(first).text());
+    files.rename(staged_path(first), directory_.child(first).text());
     changed.push_back(directory_);
   } else {
     replace_files(old_files);
@@ -116,7 +124,7 @@ void Staging::commit(const std::vector<std::string>& old_files) {
 }
 
 void Staging::replace_files(const std::vector<std::string>& old_files) {
-  make_own_directory(root_.child("old"));
+  make_own_directory(root_.child(old_folder_name));
   const Replacement renames = Replacement::begin(root_, old_files, files_, sync_);
   try {
     renames.go_forward();
@@ -140,8 +148,8 @@ void Staging::replace_files(const std::vector<std::string>& old_files) {
 std::vector<Path> Staging::interrupted_in(const Path& directory) {
   std::vector<Path> found;
   for (const std::string& name : directory.list()) {
-    if (name.starts_with('.') && name.size() > suffix.size() && name.ends_with(suffix) &&
-        Replacement::is_pending(directory.child(name))) {
+    if (name.starts_with('.') && name.size() > staging_suffix.size() &&
+        name.ends_with(staging_suffix) && Replacement::is_pending(directory.child(name))) {
       found.push_back(directory.child(name));
     }
   }
@@ -151,13 +159,17 @@ std::vector<Path> Staging::interrupted_in(const Path& directory) {
 bool Staging::complete(const Path& staging_directory, Recovery recovery) {
   const std::string name = staging_directory.name();
   try {
-    return Staging(staging_directory.parent(), name.substr(1, name.size() - 1 - suffix.size()),
-                   true, recovery)
+    return Staging(staging_directory.parent(),
+                   name.substr(1, name.size() - 1 - staging_suffix.size()), true, recovery)
         .recovered();
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::already_exists) throw;
     return false;
   }
+}
+
+std::string Staging::staged_path(const std::string& file) const {
+  return root_.child(new_folder_name).child(staged_name(file)).text();
 }
 
 void Staging::lock() {
@@ -194,24 +206,17 @@ void Staging::make_directories() {
 
 void Staging::keep_permissions(const std::vector<std::string>& old_files) const {
   for (const auto& [stage, name] : files_) {
-    const std::string staged = root_.child("new").child(staged_name(name)).text();
+    const std::string staged = staged_path(name);
     const bool replaces_one = directory_.child(name).is_file();
     if (replaces_one || !old_files.empty())
       copy_permissions(directory_.child(replaces_one ? name : old_files.front()).text(), staged);
-    if (stage != Stage::pointer) readership_.apply_to(staged);
+    if (stage != Stage::pointer) permission_limit_.apply_to(staged);
   }
 }
 
 void Staging::clear() {
-  FileSystem& files = root_.files();
-  for (const char* folder_name : folders) {
-    const Path folder = root_.child(folder_name);
-    // Removing the folder first gets rid of a link, which must not be followed.
-    if (files.remove(folder.text())) continue;
-    for (const std::string& name : folder.list()) files.remove(folder.child(name).text());
-    files.remove(folder.text());
-  }
-  files.remove(root_.child("journal.part").text());
+  for (const std::string_view folder : folders) remove_flat_directory(root_.child(folder));
+  root_.files().remove(root_.child(unfinished_journal_name).text());
 }
 
 void Staging::release() noexcept {

@@ -3,13 +3,16 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "io/local/sharing.h"
+#include "io/local/permissions.h"
 #include "io/path.h"
 
 namespace tensorgraft {
 
+/// The files of the output NAME are staged in `.NAME` plus this, on a disk and in a store.
+inline constexpr std::string_view staging_suffix = ".tensorgraft";
 /// An output's name is cut to this, to leave room for a suffix within a file name's 255 bytes.
 inline constexpr std::size_t longest_staging_name = 200;
 
@@ -29,6 +32,9 @@ enum class Recovery : std::uint8_t {
 /// The directories that `mkdir -p` would try to make, outermost first.
 std::vector<Path> missing_directories(const Path& directory);
 
+/// Removes a directory and the files directly in it, as far as it can.
+void remove_flat_directory(const Path& directory);
+
 /// Builds the files of one output in a hidden directory beside it, then commits them so that
 /// no reader opens a mixture. Whatever is not committed is removed again.
 class Staging {
@@ -40,11 +46,11 @@ class Staging {
   Staging& operator=(const Staging&) = delete;
   ~Staging();
 
-  /// Whether it found one that was cut short, and took it back or through.
+  /// Whether it found a commit that was cut short, and undid or completed that.
   bool recovered() const { return recovered_; }
 
-  /// From now on, and in their places, the new files are no more open than `readership`.
-  void restrict(Readership readership);
+  /// Keeps the permissions of the new files within `limit`, while staged and once committed.
+  void restrict(PermissionLimit limit);
 
   /// The caller closes the sink before commit().
   std::unique_ptr<Sink> create(const std::string& file, std::uint64_t size, Stage stage);
@@ -62,10 +68,11 @@ class Staging {
 
   /// The staging directories in `directory` that hold an unfinished commit.
   static std::vector<Path> interrupted_in(const Path& directory);
-  /// Settles the commit in one of those. False when its writer is alive, and at work on it.
+  /// Recovers the commit in one of those. False when its writer is alive, and at work on it.
   static bool complete(const Path& staging_directory, Recovery recovery = Recovery::complete);
 
  private:
+  std::string staged_path(const std::string& file) const;
   void lock();
   void make_directories();
   void keep_permissions(const std::vector<std::string>& old_files) const;
@@ -80,7 +87,7 @@ class Staging {
   FileLock pointer_lock_;
   std::vector<Path> made_directories_;
   std::vector<std::pair<Stage, std::string>> files_;
-  Readership readership_;
+  PermissionLimit permission_limit_;
   bool recovered_ = false;
 };
 

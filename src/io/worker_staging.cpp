@@ -73,11 +73,7 @@ Path WorkerStaging::path_of(const StagedFile& staged) const {
 }
 
 void WorkerStaging::clear() const {
-  FileSystem& files = folder_.files();
-  // Removing the folder first gets rid of a link, which must not be followed.
-  if (!folder_.exists() || files.remove(folder_.text())) return;
-  for (const std::string& name : folder_.list()) files.remove(folder_.child(name).text());
-  files.remove(folder_.text());
+  if (folder_.exists()) remove_flat_directory(folder_);
 }
 
 }  // namespace tensorgraft

@@ -16,18 +16,19 @@ class WorkerStaging {
  public:
   WorkerStaging(const Path& directory, const std::string& name);
 
-  /// Returns the ticket.
+  /// Stages `file`, whose bytes `fill` writes, and returns the ticket of its StagedFile.
   std::string write(const std::string& file, std::uint64_t size, const OutputOptions& options,
                     const std::function<void(Sink&)>& fill) const;
   bool holds(const StagedFile& staged, std::uint64_t size) const;
 
-  /// Each file may have a note, which is replaced in one step.
+  /// Stores a small text about a file, for a later run to read. It replaces an earlier one in one
+  /// step.
   void put_note(const std::string& file, const std::string& text) const;
   Path note_of(const std::string& file) const;
 
   const Path& folder() const { return folder_; }
 
-  // On a disk.
+  // These two are only for a disk.
 
   Path path_of(const StagedFile& staged) const;
   void clear() const;

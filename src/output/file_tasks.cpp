@@ -18,6 +18,7 @@ constexpr std::size_t notes_at_once = 64;
 
 /// A task's answer. The worker also leaves it as the staged file's note, for a later run.
 struct Receipt {
+  /// The cluster's identity and the file's fingerprint. A note of another job is ignored.
   std::string job;
   std::string ticket;
   std::vector<std::int64_t> checksums;
@@ -57,16 +58,18 @@ class Driver {
         output_(output),
         cluster_(cluster) {}
 
-  /// Returns how many were there already.
-  std::size_t write(std::span<const OutputFile* const> files, const JobOptions& job) {
+  /// Returns how many of the files an earlier run had finished.
+  std::size_t write(std::span<const OutputFile* const> files, const JobOptions& job,
+                    Overflows& overflows) {
     const Path& folder = worker_staging_.folder();
     if (!folder.is_remote()) folder.files().make_directory(folder.text());
     std::vector<std::pair<const OutputFile*, Receipt>> finished;
     std::vector<const OutputFile*> wanted;
     std::vector<ClusterTask> tasks;
-    const std::vector<std::string> notes = folder.list();
-    for (std::size_t i = 0; const OutputFile* file : files) {
-      if (!notes.empty() && i++ % notes_at_once == 0) prepare_notes(files.subspan(i - 1));
+    const bool has_notes = !folder.list().empty();
+    for (std::size_t i = 0; i < files.size(); ++i) {
+      if (has_notes && i % notes_at_once == 0) prefetch_notes(files.subspan(i));
+      const OutputFile* file = files[i];
       const std::string fingerprint = fingerprint_of(*file);
       if (std::optional<Receipt> receipt =
               earlier_receipt(*file, cluster_.identity + fingerprint)) {
@@ -92,10 +95,8 @@ class Driver {
     return files.size() - wanted.size();
   }
 
-  Overflows overflows;
-
  private:
-  void prepare_notes(std::span<const OutputFile* const> files) const {
+  void prefetch_notes(std::span<const OutputFile* const> files) const {
     std::vector<std::string> paths;
     for (const OutputFile* file : files.first(std::min(files.size(), notes_at_once))) {
       paths.push_back(worker_staging_.note_of(file->name).text());
@@ -157,12 +158,13 @@ std::string write_staged(const OutputFile& file, const WorkerStaging& staging,
 Overflows write_on_cluster(std::span<const OutputFile* const> files, const Destination& destination,
                            Output& output, const Cluster& cluster, const JobOptions& job,
                            std::vector<std::string>& notes) {
+  Overflows overflows;
   Driver driver(destination, output, cluster);
-  if (const std::size_t skipped = driver.write(files, job); skipped > 0) {
+  if (const std::size_t skipped = driver.write(files, job, overflows); skipped > 0) {
     notes.push_back(formatted("{} of {} had been finished by an earlier run", skipped,
                               counted(files.size(), "file")));
   }
-  return driver.overflows;
+  return overflows;
 }
 
 TaskRunner file_tasks(WritePlan plan, const Destination& destination, const SaveOptions& options,

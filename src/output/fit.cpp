@@ -67,7 +67,8 @@ void apply_ties(std::vector<Entry>& entries, const FormatWriter& writer, Ties ti
   }
 }
 
-/// Without its partitions, a table is of use only with id `i` in row `i`.
+/// For a format without partitions: puts id `i` of each table that is partitioned by mod in row
+/// `i`.
 Checkpoint with_tables_in_id_order(const Checkpoint& checkpoint, std::vector<std::string>& notes) {
   const auto is_spread = [](const Entry& entry) {
     return axis_of(entry, 0).mod_parts > 0 && !entry.partitions.empty() &&

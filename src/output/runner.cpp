@@ -6,12 +6,12 @@
 #include <unordered_set>
 
 #include "audit/rules.h"
+#include "base/cancellation.h"
 #include "base/errors.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "formats/damaged.h"
 #include "io/document.h"
-#include "io/remote/store.h"
 #include "output/file_tasks.h"
 
 namespace tensorgraft {
@@ -30,17 +30,17 @@ std::vector<std::string> files_replaced_by(const WritePlan& plan, const Path& di
   return replaced;
 }
 
-Readership readership_of_sources(const WritePlan& plan) {
-  Readership readership;
+PermissionLimit permission_limit_of(const WritePlan& plan) {
+  PermissionLimit limit;
   std::unordered_set<const Source*> seen;
   const auto add = [&](const Source& source) {
-    if (seen.insert(&source).second) readership.limit_to(source);
+    if (seen.insert(&source).second) limit.narrow_to(source);
   };
   for (const OutputFile& file : plan.files) {
     file.segments.for_each_source(add);
     if (file.linked) add(*file.linked);
   }
-  return readership;
+  return limit;
 }
 
 void require_space(Path directory, std::uint64_t bytes) {
@@ -75,32 +75,16 @@ SaveResult OutputRunner::run(const Cluster* cluster) {
   SaveResult result;
   result.path = (destination_.is_folder ? directory : directory.child(destination_.name)).text();
   result.notes = plan_.notes;
-  std::vector<const OutputFile*> for_workers;
-  std::vector<const OutputFile*> for_here;
   for (const OutputFile& file : plan_.files) {
     result.files.push_back(directory.child(file.name).text());
     result.bytes += file.segments.size();
-    const bool is_nested = contains(file.name, "/");
-    if (file.updated) continue;
-    (cluster != nullptr && file.segments.reads_sources() && !is_nested ? for_workers : for_here)
-        .push_back(&file);
   }
   require_space(directory, result.bytes);
   if (!output_) return result;
   if (output_->recovered()) result.notes.emplace(result.notes.begin(), recovery_note);
 
-  output_->restrict(readership_of_sources(plan_));
-
-  // The workers go first, since an index holds the checksums of their files.
-  Overflows overflows;
-  JobOptions job = options_.job;
-  if (cluster != nullptr) {
-    overflows = write_on_cluster(for_workers, destination_, *output_, *cluster, job, result.notes);
-    job = {};  // The workers' progress has covered the whole job.
-  }
-  Engine engine(job, result.bytes);
-  for (const OutputFile* file : for_here) write_here(*file, engine, overflows);
-  engine.verify();
+  output_->restrict(permission_limit_of(plan_));
+  const Overflows overflows = write_files(cluster, result);
   if (!overflows.empty()) {
     Auditor auditor(options_.accept);
     check_casts(overflows, auditor);
@@ -118,6 +102,29 @@ SaveResult OutputRunner::run(const Cluster* cluster) {
   allow_cancelling();
   output_->commit(old_files_);
   return result;
+}
+
+/// Writes all files but the pointers, and verifies what was read for them.
+Overflows OutputRunner::write_files(const Cluster* cluster, SaveResult& result) {
+  std::vector<const OutputFile*> for_workers;
+  std::vector<const OutputFile*> for_here;
+  for (const OutputFile& file : plan_.files) {
+    if (file.updated) continue;
+    const bool is_nested = contains(file.name, "/");
+    (cluster != nullptr && file.segments.reads_sources() && !is_nested ? for_workers : for_here)
+        .push_back(&file);
+  }
+  // The workers go first, since an index holds the checksums of their files.
+  Overflows overflows;
+  JobOptions job = options_.job;
+  if (cluster != nullptr) {
+    overflows = write_on_cluster(for_workers, destination_, *output_, *cluster, job, result.notes);
+    job = {};  // The workers' progress has covered the whole job.
+  }
+  Engine engine(job, result.bytes);
+  for (const OutputFile* file : for_here) write_here(*file, engine, overflows);
+  engine.verify();
+  return overflows;
 }
 
 void OutputRunner::write_here(const OutputFile& file, Engine& engine, Overflows& overflows) {

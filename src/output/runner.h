@@ -29,6 +29,7 @@ class OutputRunner {
   SaveResult run(const Cluster* cluster);
 
  private:
+  Overflows write_files(const Cluster* cluster, SaveResult& result);
   void write_here(const OutputFile& file, Engine& engine, Overflows& overflows);
   void write_pointer(const OutputFile& file, const std::function<void()>& allow_cancelling);
 

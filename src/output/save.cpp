@@ -6,89 +6,21 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
-#include "checkpoint/attachments.h"
 #include "checkpoint/describe.h"
 #include "checkpoint/extras.h"
 #include "checkpoint/facts.h"
-#include "checkpoint/naming.h"
 #include "checkpoint/outline.h"
 #include "formats/folder_config.h"
 #include "formats/folder_weights.h"
-#include "formats/rewriter.h"
+#include "output/attached_files.h"
 #include "output/file_tasks.h"
 #include "output/fit.h"
 #include "output/runner.h"
 #include "output/update_loss.h"
+#include "output/writer_choice.h"
 
 namespace tensorgraft {
 namespace {
-
-/// The extension must not promise a format that the output does not have.
-void require_true_extension(const Path& path, const FormatWriter& writer) {
-  static const std::vector<std::string_view> others = split(
-      "gguf ggml onnx h5 hdf5 keras pb tflite npy msgpack pt2 mlmodel engine ckpt pkl pickle tar "
-      "nemo gz tgz joblib pdparams",
-      ' ');
-  const std::string name = lowercase(path.name());
-  const std::string_view extension = last_segment(name, '.');
-  if (path.means_directory() || !contains(name, ".") || !is_among(extension, others) ||
-      is_among(extension, writer.shared_extensions))
-    return;
-  throw invalid_argument(
-      "a file named *.{} would hold the {} format. Give the output the extension of its format, or "
-      "say --to",
-      extension, writer.name);
-}
-
-const FormatWriter& choose_writer(const Checkpoint& checkpoint, const Path& path,
-                                  const std::string& requested) {
-  const std::span<const FormatWriter> writers = format_writers();
-  if (!requested.empty()) {
-    const auto named = std::ranges::find(writers, requested, &FormatWriter::name);
-    if (named != writers.end()) return *named;
-    std::vector<std::string> names;
-    for (const FormatWriter& writer : writers) names.emplace_back(writer.name);
-    throw invalid_argument("cannot write the format {}; choose from {}", in_quotes(requested),
-                           joined(names, ", "));
-  }
-  const auto has_extension = [name = lowercase(path.name())](const FormatWriter& writer) {
-    return std::ranges::any_of(writer.extensions,
-                               [&](std::string_view one) { return name.ends_with(one); });
-  };
-  const auto own = std::ranges::find(writers, checkpoint.traits().format, &FormatWriter::name);
-  if (own != writers.end() && has_extension(*own)) return *own;
-  if (const auto named = std::ranges::find_if(writers, has_extension); named != writers.end())
-    return *named;
-  // A graft into a spec has its source's format, but none of that file.
-  const bool keeps_own = own != writers.end() &&
-                         (!own->needs_original || extras_of<Original>(checkpoint) != nullptr) &&
-                         (own->is_default_for == nullptr || own->is_default_for(checkpoint));
-  const FormatWriter& writer = keeps_own ? *own : writers.front();
-  require_true_extension(path, writer);
-  return writer;
-}
-
-void require_original(const Checkpoint& checkpoint, const FormatWriter& writer) {
-  if (checkpoint.traits().format == writer.name && extras_of<Original>(checkpoint) != nullptr)
-    return;
-  throw invalid_argument(
-      "the {} format holds more than tensors, so it is written only as a copy of such a file with "
-      "other values. Save the new model in that format, and use `tensorgraft graft SOURCE --into "
-      "THAT -o OUTPUT`. For another format under that name, say --to",
-      writer.name);
-}
-
-void require_linkable(const FormatWriter& writer, const Path& path, const SaveOptions& options) {
-  if (!writer.can_link) {
-    throw invalid_argument(
-        "--link needs a TensorFlow output: {} keeps its names and its values in one file",
-        writer.name);
-  }
-  if (path.is_remote()) throw invalid_argument("--link needs a local output");
-  if (options.shard_size > 0) {
-    throw invalid_argument("--link keeps the data files as they are, so it takes no --shard-size");
-  }
-}
 
 void note_what_stays_behind(const Checkpoint& checkpoint, const Destination& destination,
                             WritePlan& plan) {
@@ -104,8 +36,8 @@ void note_what_stays_behind(const Checkpoint& checkpoint, const Destination& des
 }
 
 /// What an output leaves out is gone for good if the output takes the place of the input.
-void doubt_loss_in_place(const Checkpoint& checkpoint, const Destination& destination,
-                         WritePlan& plan) {
+void flag_loss_in_place(const Checkpoint& checkpoint, const Destination& destination,
+                        WritePlan& plan) {
   const Traits& traits = checkpoint.traits();
   if (plan.left_out.empty() || traits.path.empty()) return;
   const std::string input = traits.outline && traits.folder
@@ -136,56 +68,14 @@ void refuse_to_replace_archive(const Traits& traits, const Destination& destinat
   }
 }
 
-/// Attached rows are the format's own care.
-void add_attachments(const Checkpoint& checkpoint, const Destination& destination,
-                     const SaveOptions& options, WritePlan& plan) {
-  std::vector<std::string> left_out;
-  std::vector<std::string> rows;
-  for (const auto& [kind, name, content] : attachments_of(checkpoint)) {
-    if (kind == Attachment::Kind::rows && plan.carries_rows) continue;
-    if (kind == Attachment::Kind::training && !destination.is_model_folder())
-      throw invalid_argument("{} needs a model folder. End the output with a slash",
-                             in_quotes(name));
-    if (kind == Attachment::Kind::rows || kind == Attachment::Kind::unread_rows ||
-        !destination.is_model_folder()) {
-      (kind == Attachment::Kind::tokenizer ? left_out : rows).push_back(name);
-      continue;
-    }
-    std::erase_if(plan.files,
-                  [&, &name = name](const OutputFile& file) { return file.name == name; });
-    if (const Path* file = std::get_if<Path>(&content)) {
-      plan.files.push_back({name, Stage::data});
-      plan.files.back().segments.add_copy(file->open());
-      continue;
-    }
-    const auto& attached = std::get<Checkpoint>(content);
-    WritePlan own = choose_writer(attached, destination.directory.child(name), "")
-                        .plan(attached, {destination.directory, name}, options);
-    plan.files.emplace_back(std::move(own.files.at(0))).stage = Stage::data;
-  }
-  if (!left_out.empty()) plan.notes.push_back("not copied: " + some_of(left_out));
-  const auto is_table = [](const Entry& entry) {
-    return facts_of(entry).length_is_data || entry.name.ends_with(side_table_mark);
-  };
-  // A graft has asked about the rows itself, and in place they stay where they are.
-  const Traits& traits = checkpoint.traits();
-  if (rows.empty() || traits.is_warm_start ||
-      std::ranges::none_of(checkpoint.entries(), is_table) ||
-      destination.directory.child(destination.name).is_same_as(traits.path))
-    return;
-  plan.concerns.push_back(
-      {{"rows",
-        {},
-        "the input keeps the rows of tables in files beside it, which this output cannot take: " +
-            some_of(rows)},
-       {},
-       "the output need not have those rows, or you copy the files yourself"});
+/// Whether the output gets a copy of the input's config, which ties weights again on loading.
+bool keeps_config(const Checkpoint& checkpoint, const Destination& destination) {
+  return destination.is_model_folder() && !checkpoint.traits().side_files.empty();
 }
 
 void note_unstored_ties(const Checkpoint& checkpoint, const Destination& destination,
                         std::vector<std::string>& notes) {
-  // A model folder's config ties them again.
-  if (destination.is_model_folder() && !checkpoint.traits().side_files.empty()) return;
+  if (keeps_config(checkpoint, destination)) return;
   std::vector<std::string> names;
   for (const Entry& entry : checkpoint.all_entries().subspan(checkpoint.entries().size()))
     names.push_back(entry.name);
@@ -219,8 +109,8 @@ void audit_save(const Checkpoint& checkpoint, const FormatWriter& writer,
                 const Destination& destination, const SaveOptions& options) {
   Auditor auditor(options.accept);
   check_concerns(checkpoint, auditor);
-  // A piece stays a piece to its framework only with all that its own file said of it. A file of
-  // tensors alone says it by its name.
+  // A framework knows one rank's piece from a whole tensor only by the other contents of its file
+  // or, if the file holds only tensors, by the file's name. An output that loses those looks whole.
   const Traits& traits = checkpoint.traits();
   const auto passes_as_whole = [&] {
     const bool is_bare = !traits.extras || traits.extras->contents().empty();
@@ -260,10 +150,11 @@ class Save {
   }
 
   SaveResult run(const Cluster* cluster) const {
-    // The output may take the place of the input.
+    // This reads the input, so it must come before a write that may replace that.
     const std::optional<double> update_lost =
         options_.dry_run ? std::nullopt : lost_share_of_updates(fitted_, options_.job);
-    SaveResult result = OutputRunner(destination_, options_, [&] { return plan(); }).run(cluster);
+    SaveResult result =
+        OutputRunner(destination_, options_, [&] { return audited_plan(); }).run(cluster);
     result.update_lost = update_lost;
     result.format = writer_.name;
     result.tensors = fitted_.entries().size();
@@ -271,14 +162,13 @@ class Save {
   }
 
   static TaskRunner task_runner(const std::shared_ptr<const Save>& save) {
-    return file_tasks(save->files(), save->destination_, save->options_, save);
+    return file_tasks(save->plan_files(), save->destination_, save->options_, save);
   }
 
  private:
   /// A tied name may go unstored only where a config or the file's metadata ties it again.
   Ties ties_for(const Checkpoint& checkpoint) const {
-    const bool has_config =
-        destination_.is_model_folder() && !checkpoint.traits().side_files.empty();
+    const bool has_config = keeps_config(checkpoint, destination_);
     const std::size_t unstored = checkpoint.all_entries().size() - checkpoint.entries().size();
     if (unstored == 0) return options_.ties;
     if (has_config && model_folder::unties_output_layer(checkpoint)) return Ties::copy;
@@ -289,21 +179,21 @@ class Save {
     return writer_.holds_aliases || copies ? Ties::copy : options_.ties;
   }
 
-  WritePlan files() const {
+  WritePlan plan_files() const {
     WritePlan plan = writer_.plan(fitted_, destination_, options_);
     add_attachments(fitted_, destination_, options_, plan);
     return plan;
   }
 
-  WritePlan plan() const {
+  WritePlan audited_plan() const {
     refuse_to_replace_archive(fitted_.traits(), destination_);
-    WritePlan plan = files();
+    WritePlan plan = plan_files();
     plan.notes.insert(plan.notes.begin(), notes_.begin(), notes_.end());
     handle_other_formats(path_, writer_, destination_, plan);
     note_what_stays_behind(fitted_, destination_, plan);
     if (options_.ties != Ties::record || !writer_.holds_metadata)
       note_unstored_ties(fitted_, destination_, plan.notes);
-    doubt_loss_in_place(fitted_, destination_, plan);
+    flag_loss_in_place(fitted_, destination_, plan);
     Auditor auditor(options_.accept);
     for (const Concern& concern : plan.concerns) check_concern(concern, auditor);
     auditor.require_closed();
@@ -324,8 +214,7 @@ PlannedJob<SaveResult> plan_save(const Checkpoint& checkpoint, const std::string
                                  const SaveOptions& options) {
   const Path where(path);
   const FormatWriter& writer = choose_writer(checkpoint, where, options.format);
-  if (writer.needs_original) require_original(checkpoint, writer);
-  if (options.link) require_linkable(writer, where, options);
+  require_usable(writer, checkpoint, where, options);
 
   const auto save =
       std::make_shared<const Save>(fully_described(checkpoint), where, writer, options);

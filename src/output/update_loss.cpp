@@ -35,7 +35,7 @@ std::optional<double> lost_share_of_updates(const Checkpoint& checkpoint, const 
   quiet.on_progress = nullptr;
   Engine engine(quiet, 0);
   Worker& worker = engine.worker();
-  // The write reports those.
+  // The write reports overflows, so sampling must not throw for them.
   worker.audits_overflows = true;
   double errors = 0;
   double updates = 0;

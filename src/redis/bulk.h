@@ -28,6 +28,7 @@ void take_values(std::span<const Reply> replies, std::size_t count, const ValueT
 std::int64_t count_keys(Client& client, std::size_t count, const TextAt& key);
 std::int64_t delete_keys(Client& client, std::size_t count, const TextAt& key);
 
+/// `life` is the time to live of the keys.
 void set_values(Client& client, std::size_t count, const TextAt& key, const TextAt& value,
                 std::optional<std::chrono::seconds> life);
 

@@ -68,6 +68,7 @@ Client::Client(Endpoint endpoint, WaitPolicy wait_policy)
   try {
     slots = connection(0).call({"CLUSTER", "SLOTS"}, wait_policy_);
   } catch (Disconnected& error) {
+    // The hint is for a server that accepts the connection and then drops it.
     if (error.cause().starts_with("cannot")) throw;
     throw error.with_hint(endpoint_->tls ? "It may want a client certificate: see --cert and --key"
                                          : "If it uses TLS, write rediss://");

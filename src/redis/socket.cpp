@@ -18,7 +18,7 @@
 namespace tensorgraft::redis {
 namespace {
 
-constexpr std::chrono::milliseconds longest_nap(50);
+constexpr std::chrono::milliseconds poll_interval(50);
 
 std::string reason(int code) { return std::generic_category().message(code); }
 
@@ -38,11 +38,11 @@ int connect_within(int socket, const addrinfo& target, const WaitPolicy& wait_po
 bool WaitPolicy::wait(std::span<pollfd> sockets, Clock::time_point deadline) const {
   for (;;) {
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
-    const auto nap = std::clamp(left, std::chrono::milliseconds(0), longest_nap);
-    const int ready = ::poll(sockets.data(), sockets.size(), static_cast<int>(nap.count()));
+    const auto interval = std::clamp(left, std::chrono::milliseconds(0), poll_interval);
+    const int ready = ::poll(sockets.data(), sockets.size(), static_cast<int>(interval.count()));
     if (ready > 0) return true;
     if (ready < 0 && errno != EINTR) throw system_error("wait for the server", "");
-    if (ready == 0 && nap >= left) return false;
+    if (ready == 0 && interval >= left) return false;
     if (on_wait) on_wait();
   }
 }
@@ -84,16 +84,16 @@ Socket::Socket(const Address& address, std::string name, const WaitPolicy& wait_
 }
 
 std::size_t Socket::send(std::string_view bytes) {
-  return moved(::send(number_, bytes.data(), bytes.size(), MSG_NOSIGNAL));
+  return transferred(::send(number_, bytes.data(), bytes.size(), MSG_NOSIGNAL));
 }
 
 std::size_t Socket::receive(std::span<char> buffer) {
   const long result = ::recv(number_, buffer.data(), buffer.size(), 0);
   if (result == 0) throw Disconnected("the server closed the connection", name_);
-  return moved(result);
+  return transferred(result);
 }
 
-std::size_t Socket::moved(long result) const {
+std::size_t Socket::transferred(long result) const {
   if (result >= 0) return result;
   if (errno == EAGAIN || errno == EINTR) return 0;
   throw Disconnected("the connection was lost: " + reason(errno), name_);

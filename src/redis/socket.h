@@ -50,7 +50,7 @@ class Socket {
   std::size_t receive(std::span<char> buffer);
 
  private:
-  std::size_t moved(long result) const;
+  std::size_t transferred(long result) const;
   void close();
 
   std::string name_;

@@ -30,7 +30,7 @@ bool is_ip_address(const std::string& host) {
   return contains(host, ":") || host.find_first_not_of("0123456789.") == std::string::npos;
 }
 
-bool names(X509* certificate, const std::string& host) {
+bool is_for_host(X509* certificate, const std::string& host) {
   if (is_ip_address(host)) return X509_check_ip_asc(certificate, host.c_str(), 0) == 1;
   return X509_check_host(certificate, host.data(), host.size(),
                          X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS, nullptr) == 1;
@@ -106,7 +106,7 @@ void TlsSession::shake_hands() {
   if (result != 1) return;
   X509* certificate = SSL_get0_peer_certificate(session_.get());
   if (certificate == nullptr ||
-      (!names(certificate, host_) && !names(certificate, cluster_host_))) {
+      (!is_for_host(certificate, host_) && !is_for_host(certificate, cluster_host_))) {
     throw io_error("the server's certificate is not for the host name {}", in_quotes(host_));
   }
   established_ = true;

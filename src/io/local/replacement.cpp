@@ -12,11 +12,11 @@
 namespace tensorgraft {
 namespace {
 
-/// For each file a letter, which is this or its Stage, then its name and a NUL.
 constexpr std::string_view journal_name = "journal";
+/// The journal has a record for each file: this letter or its Stage, then its name and a NUL.
 constexpr char old_file_mark = 'o';
 
-/// Those on the way to a file, outermost first.
+/// The subfolders on the way from `directory` to the file `name`, outermost first.
 std::vector<Path> subfolders_of(const Path& directory, std::string_view name) {
   std::vector<Path> subfolders;
   while (contains(name, "/")) {
@@ -45,8 +45,8 @@ std::string staged_name(std::string_view name) {
 Replacement::Replacement(const Path& root, bool sync)
     : root_(root),
       directory_(root.parent()),
-      staged_(root.child("new")),
-      aside_(root.child("old")),
+      staged_(root.child(new_folder_name)),
+      aside_(root.child(old_folder_name)),
       sync_(sync) {}
 
 Replacement Replacement::begin(const Path& root, std::vector<std::string> old_files,
@@ -60,7 +60,7 @@ Replacement Replacement::begin(const Path& root, std::vector<std::string> old_fi
   for (const std::string& name : begun.nested_names())
     require_own_subfolder(begun.directory_, name);
 
-  const std::string staged = root.child("journal.part").text();
+  const std::string staged = root.child(unfinished_journal_name).text();
   const auto sink = root.files().create(staged, bytes.size());
   sink->write(0, bytes_of(bytes));
   sink->close(sync);
@@ -154,7 +154,7 @@ void Replacement::read_journal() {
   for (const std::string_view record : split(bytes, '\0')) {
     if (record.empty()) continue;
     const std::string name(record.substr(1));
-    if (!std::ranges::all_of(split(name, '/'), is_plain_file_name))
+    if (!is_plain_relative_path(name))
       throw data_loss("the journal is damaged").in_file(file->name());
     if (record[0] == old_file_mark) {
       old_files_.push_back(name);

@@ -9,6 +9,11 @@
 
 namespace tensorgraft {
 
+// The entries of a staging directory that Staging and Replacement share.
+inline constexpr std::string_view new_folder_name = "new";
+inline constexpr std::string_view old_folder_name = "old";
+inline constexpr std::string_view unfinished_journal_name = "journal.part";
+
 /// What a file of the output is called in the staging directory, which has no subfolders.
 std::string staged_name(std::string_view name);
 
@@ -31,8 +36,10 @@ class Replacement {
   /// Whether all new files of a stage are in place. False when it has none.
   bool has_reached(Stage stage) const;
 
+  /// Moves the old files aside and the new ones in, as far as that is still to do.
   void go_forward() const;
-  /// Not once a pointer is in place, since its old version is gone.
+  /// Undoes the moves. Must not be called once a pointer is in place, since its old version is
+  /// gone.
   void go_back() const;
   /// Removes the journal, after which the version that is not in place may be deleted.
   void end() const;
@@ -45,7 +52,7 @@ class Replacement {
   void read_journal();
   bool was_disturbed() const;
   Names names_in(const Path& place) const;
-  /// Those of the files in a subfolder of the directory.
+  /// The old and new files that lie in a subfolder of the output's directory.
   Names nested_names() const;
   void move(const std::string& name, const Path& from, const Path& to) const;
   void flush(const Path& directory) const;

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -16,6 +15,7 @@
 
 #include "base/errors.h"
 #include "io/descriptor.h"
+#include "io/file_stamp.h"
 #include "io/opened_files.h"
 
 namespace tensorgraft {
@@ -33,27 +33,8 @@ DescriptorPtr open_for_reading(const std::string& path, const std::string& name)
   return file;
 }
 
-/// What must stay the same for a file to count as unchanged.
-struct Identity {
-  explicit Identity(const Descriptor& file) {
-    struct stat status{};
-    if (::fstat(file.number(), &status) != 0) throw system_error("examine it", file.name());
-    regular = S_ISREG(status.st_mode);
-    inode = status.st_ino;
-    size = status.st_size;
-    modified = {status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
-  }
-
-  bool operator==(const Identity&) const = default;
-
-  bool regular;
-  std::uint64_t inode;
-  std::uint64_t size;
-  std::pair<std::int64_t, std::int64_t> modified;
-};
-
 /// A file system's clock may tick as seldom as this. A file that is saved again within one tick,
-/// and at the same size, keeps its Identity.
+/// and at the same size, keeps its FileStamp.
 constexpr std::int64_t coarsest_tick_seconds = 2;
 
 /// A few bytes from all over a file, which nearly any other save changes.
@@ -105,11 +86,9 @@ class DescriptorCache {
 
 class LocalSource final : public Source {
  public:
-  LocalSource(const std::string& path, DescriptorPtr file, Identity identity)
-      : Source(path, identity.size),
-        absolute_path_(std::filesystem::absolute(path)),
-        identity_(std::move(identity)) {
-    if (std::time(nullptr) - identity_.modified.first <= coarsest_tick_seconds)
+  LocalSource(const std::string& path, DescriptorPtr file, const FileStamp& stamp)
+      : Source(path, stamp.size), absolute_path_(std::filesystem::absolute(path)), stamp_(stamp) {
+    if (std::time(nullptr) - stamp_.seconds <= coarsest_tick_seconds)
       sample_ = sample_of(*file, size());
     DescriptorCache::instance().add(this, std::move(file));
   }
@@ -119,7 +98,7 @@ class LocalSource final : public Source {
   void check_unchanged() const override { check(*descriptor()); }
 
   std::string version() const override {
-    return formatted("{}.{:09}", identity_.modified.first, identity_.modified.second);
+    return formatted("{}.{:09}", stamp_.seconds, stamp_.nanoseconds);
   }
 
   std::shared_ptr<const std::byte> map() const override {
@@ -150,7 +129,7 @@ class LocalSource final : public Source {
   }
 
   void check(const Descriptor& file) const {
-    if (Identity(file) == identity_ && (sample_.empty() || sample_of(file, size()) == sample_))
+    if (FileStamp::of(file) == stamp_ && (sample_.empty() || sample_of(file, size()) == sample_))
       return;
     throw data_loss(
         "the file changed after it was opened. Wait until its writer is done, and open it again")
@@ -158,8 +137,8 @@ class LocalSource final : public Source {
   }
 
   std::string absolute_path_;
-  Identity identity_;
-  /// Only of a file that had just been written when it was opened.
+  FileStamp stamp_;
+  /// Empty unless the file was opened within a tick of its last write.
   std::string sample_;
   /// One for all views: a process may have only so many mappings.
   mutable std::mutex mapping_mutex_;
@@ -183,9 +162,9 @@ std::string read_pipe(const Descriptor& pipe) {
 
 SourcePtr open_local_source(const std::string& path) {
   DescriptorPtr file = open_for_reading(path, path);
-  const Identity identity(*file);
-  if (!identity.regular) return memory_source(path, read_pipe(*file));
-  SourcePtr source = std::make_shared<LocalSource>(path, std::move(file), identity);
+  const FileStamp stamp = FileStamp::of(*file);
+  if (!stamp.is_regular) return memory_source(path, read_pipe(*file));
+  SourcePtr source = std::make_shared<LocalSource>(path, std::move(file), stamp);
   OpenedFiles::note(*source);
   return source;
 }

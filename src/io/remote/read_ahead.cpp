@@ -11,7 +11,7 @@ constexpr std::uint64_t pieces_in_budget = 15;
 constexpr std::uint64_t least_piece_bytes = 64 << 10;
 constexpr std::uint64_t largest_piece_bytes = 8 << 20;
 constexpr std::size_t most_pieces_ahead = 32;
-/// Of the budget, for the pieces that are being read.
+/// The budget keeps room for this many pieces that are being read.
 constexpr std::uint64_t pieces_in_use = 2;
 /// A partly read piece is evicted after this many other pieces have been read.
 constexpr std::uint64_t eviction_delay = 16;
@@ -59,7 +59,7 @@ std::size_t ReadAhead::read(const Source& source, std::uint64_t offset, MutableB
   const bool spills = is_new && state.fetches >= fetches_before_spill;
   state.bytes_read += out.size();
   state.wanted_at = now_ += is_new ? 1 : 0;
-  if (is_new) look_past(*piece);
+  if (is_new) fetch_after(*piece);
   lock.unlock();
 
   const Bytes bytes = request->await();
@@ -78,7 +78,7 @@ void ReadAhead::fetch(std::size_t piece) {
   held_bytes_ += range.size;
 }
 
-void ReadAhead::look_past(std::size_t piece) {
+void ReadAhead::fetch_after(std::size_t piece) {
   begun_.push_back(piece);
   if (begun_.size() > remembered_pieces) begun_.pop_front();
   // A comparison or a mean follows several runs at once, which share the budget.
@@ -90,7 +90,7 @@ void ReadAhead::look_past(std::size_t piece) {
   for (std::size_t next = piece + 1; next < end && range_of(next).size <= room; ++next) {
     State& state = states_[next];
     room -= range_of(next).size;
-    // One that was fetched as often as this one has had its turn.
+    // A piece that was fetched as often as the current one has already been read in this pass.
     if (!state.request && state.fetches < states_[piece].fetches && !spill_offset(state)) {
       if (!make_room(range_of(next).size, false)) return;
       fetch(next);
@@ -105,17 +105,17 @@ bool ReadAhead::make_room(std::uint64_t bytes, bool is_needed_now) {
     const bool is_done = state.bytes_read >= plan_.pieces()[piece].wanted_bytes;
     return state.wanted_at + (is_done ? 0 : eviction_delay);
   };
-  // A sweep leaves every piece unfinished, and must not come to a halt for that.
-  const auto is_spare = [&](std::size_t piece) {
+  // A job that reads only some columns finishes no piece, so an unfinished one may go as well.
+  const auto is_evictable = [&](std::size_t piece) {
     const State& state = states_[piece];
     return is_needed_now || kept_until(piece) < now_ ||
            (state.bytes_read > 0 && state.wanted_at + remembered_pieces / 2 < now_);
   };
   while (held_bytes_ + bytes > budget_) {
     const auto victim = std::ranges::min(held_, {}, [&](std::size_t piece) {
-      return std::pair(!is_spare(piece), kept_until(piece));
+      return std::pair(!is_evictable(piece), kept_until(piece));
     });
-    if (!is_spare(victim)) return false;
+    if (!is_evictable(victim)) return false;
     State& state = states_[victim];
     if (state.bytes_read == 0) --state.fetches;
     state.request.reset();

@@ -40,12 +40,12 @@ class ReadAhead {
 
  private:
   struct State {
-    /// Null unless it is held.
+    /// Null unless the piece is in memory or on its way.
     std::shared_ptr<Request> request;
     int fetches = 0;
-    /// Since its last fetch.
+    /// Counted since the last fetch of the piece.
     std::uint64_t bytes_read = 0;
-    /// When it was last read, or was seen to lie ahead.
+    /// The value of `now_` when the piece was last read, or was seen to lie ahead.
     std::uint64_t wanted_at = 0;
     /// How many pieces were spilled before it.
     std::optional<std::uint64_t> spilled_as;
@@ -53,7 +53,7 @@ class ReadAhead {
 
   const SourceRange& range_of(std::size_t piece) const { return plan_.pieces()[piece].range; }
   void fetch(std::size_t piece);
-  void look_past(std::size_t piece);
+  void fetch_after(std::size_t piece);
   bool make_room(std::uint64_t bytes, bool is_needed_now);
   std::optional<std::uint64_t> spill_offset(const State& state) const;
   void spill(State& state, Bytes bytes);
@@ -66,8 +66,9 @@ class ReadAhead {
   std::vector<State> states_;
   std::vector<std::size_t> held_;
   std::uint64_t held_bytes_ = 0;
-  /// Counts the pieces that the job has begun to read. The latest of them follow.
+  /// The clock for eviction: how many pieces the job has begun to read.
   std::uint64_t now_ = 0;
+  /// The last few of those pieces.
   std::deque<std::size_t> begun_;
   std::optional<Descriptor> spill_;
   std::uint64_t spilled_ = 0;

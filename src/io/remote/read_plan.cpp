@@ -10,7 +10,7 @@ namespace {
 constexpr std::uint64_t small_bytes = 64 << 10;
 
 /// A range, and how many bytes the job reads before it.
-struct Due {
+struct TimedPiece {
   ReadPlan::Piece piece;
   std::uint64_t time;
 };
@@ -21,8 +21,9 @@ std::pair<std::uintptr_t, std::uint64_t> place_of(const Source* source, std::uin
 
 auto place_of(const SourceRange& range) { return place_of(range.source.get(), range.offset); }
 
-/// Appends what `pieces`, which are in the order of their places, lack of `next`.
-void cover(std::vector<Due>& pieces, Due next, std::uint64_t piece_bytes) {
+/// Extends `pieces`, which are sorted by source and offset, until they cover `next` too. The last
+/// piece grows if `next` lies just behind it and is read at about the same time, or is small.
+void cover(std::vector<TimedPiece>& pieces, TimedPiece next, std::uint64_t piece_bytes) {
   SourceRange& range = next.piece.range;
   const std::uint64_t end = range.offset + range.size;
   const auto pass = [&](std::uint64_t bytes) {
@@ -30,7 +31,7 @@ void cover(std::vector<Due>& pieces, Due next, std::uint64_t piece_bytes) {
     next.time += bytes;
   };
   if (!pieces.empty() && pieces.back().piece.range.source == range.source) {
-    Due& last = pieces.back();
+    TimedPiece& last = pieces.back();
     SourceRange& held = last.piece.range;
     const std::uint64_t held_end = held.offset + held.size;
     if (held_end >= end) return;
@@ -58,19 +59,19 @@ void cover(std::vector<Due>& pieces, Due next, std::uint64_t piece_bytes) {
 }  // namespace
 
 ReadPlan::ReadPlan(const std::vector<SourceRange>& expected, std::uint64_t piece_bytes) {
-  std::vector<Due> ranges;
+  std::vector<TimedPiece> ranges;
   std::uint64_t time = 0;
   for (const SourceRange& range : expected) {
     ranges.push_back({{range, range.size}, time});
     time += range.size;
   }
-  const auto place = [](const Due& due) { return place_of(due.piece.range); };
+  const auto place = [](const TimedPiece& timed) { return place_of(timed.piece.range); };
   std::ranges::stable_sort(ranges, {}, place);
-  std::vector<Due> pieces;
-  for (Due& range : ranges) cover(pieces, std::move(range), piece_bytes);
+  std::vector<TimedPiece> pieces;
+  for (TimedPiece& range : ranges) cover(pieces, std::move(range), piece_bytes);
 
-  std::ranges::stable_sort(pieces, {}, &Due::time);
-  for (const Due& due : pieces) pieces_.push_back(due.piece);
+  std::ranges::stable_sort(pieces, {}, &TimedPiece::time);
+  for (const TimedPiece& timed : pieces) pieces_.push_back(timed.piece);
   by_place_.resize(pieces.size());
   std::iota(by_place_.begin(), by_place_.end(), 0);
   std::ranges::sort(by_place_, {}, [&](std::size_t number) { return place(pieces[number]); });

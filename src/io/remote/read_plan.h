@@ -14,7 +14,7 @@ class ReadPlan {
  public:
   struct Piece {
     SourceRange range;
-    /// Without the gaps that it bridges.
+    /// The size of the range without the gaps that it bridges.
     std::uint64_t wanted_bytes;
   };
 
@@ -27,7 +27,7 @@ class ReadPlan {
 
  private:
   std::vector<Piece> pieces_;
-  /// Their numbers, by source and offset.
+  /// The numbers of the pieces, sorted by source and offset.
   std::vector<std::size_t> by_place_;
 };
 

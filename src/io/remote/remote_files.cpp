@@ -21,7 +21,7 @@ std::pair<std::string, std::string> split_key(const std::string& key) {
   return {key_of(key.substr(0, name)), key.substr(name)};
 }
 
-bool is_authority(const std::optional<Listing>& listing) {
+bool is_complete(const std::optional<Listing>& listing) {
   return listing && (listing->empty() || listing->begin()->second.has_value());
 }
 
@@ -45,7 +45,7 @@ std::optional<ObjectInfo> RemoteFiles::known(const std::string& path) const {
     const auto [directory, name] = split_key(below);
     if (name.empty()) break;
     const auto listed = listings_.find(directory);
-    if (listed != listings_.end() && is_authority(listed->second)) {
+    if (listed != listings_.end() && is_complete(listed->second)) {
       // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
       const Listing& names = *listed->second;
       const auto entry = names.find(name);

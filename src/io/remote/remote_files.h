@@ -21,7 +21,7 @@ class RemoteFiles final : public FileSystem {
   /// What the Store calls a path.
   std::string url_of(const std::string& path) const { return named_.completed(path); }
   ObjectInfo info(const std::string& path);
-  /// After a change to the store.
+  /// Drops all cached answers. Call it after a change to the store.
   void forget();
 
   bool is_remote() const override { return true; }
@@ -49,7 +49,7 @@ class RemoteFiles final : public FileSystem {
   std::recursive_mutex mutex_;
   std::map<std::string, ObjectInfo> infos_;
   std::map<std::string, std::optional<Listing>> listings_;
-  /// By directory.
+  /// For each directory, how many of its names have been looked up one by one.
   std::map<std::string, int> look_ups_;
   std::map<std::string, std::shared_ptr<const RemoteSource>> sources_;
 };

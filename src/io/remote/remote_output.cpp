@@ -31,7 +31,7 @@ RemoteOutput::RemoteOutput(StagingPrefix prefix, std::uint64_t max_memory)
 
 RemoteOutput::~RemoteOutput() {
   try {
-    if (!own_.empty()) prefix_.discard(own_);
+    if (!uncommitted_.empty()) prefix_.discard(uncommitted_);
   } catch (...) {  // NOLINT(bugprone-empty-catch): the next writer sweeps them away.
   }
 }
@@ -40,7 +40,7 @@ std::unique_ptr<Sink> RemoteOutput::create(const std::string& file, std::uint64_
                                            Stage stage) {
   guard({file});
   return prefix_.upload(file, size, max_memory_ / 2, [this, file, stage](std::string ticket) {
-    own_.push_back({file, ticket, {}});
+    uncommitted_.push_back({file, ticket, {}});
     replacement_.add({file, std::move(ticket)}, stage);
   });
 }
@@ -64,13 +64,12 @@ void RemoteOutput::commit(const std::vector<std::string>& old_files) {
   guard(old_files);
   replacement_.set_old_files(old_files);
   if (const std::optional<std::string> file = replacement_.changed_file(prefix_)) {
-    throw already_exists("another program changed it during the write, so it is left alone")
-        .in_file(prefix_.path().sibling(*file).text());
+    throw changed_during_write(prefix_.path().sibling(*file).text());
   }
-  if (prefix_.journal_version()) throw overtaken();
+  if (prefix_.journal_version()) throw conflict();
   if (const std::optional<ObjectChange> step = replacement_.only_step()) {
     prefix_.publish({*step});
-    own_.clear();
+    uncommitted_.clear();
     sweep(replacement_, std::nullopt);
   } else {
     commit_with_journal();
@@ -86,11 +85,11 @@ void RemoteOutput::commit_with_journal() {
     journal = prefix_.journal_version().value_or("");
     const std::optional<RemoteReplacement::Steps> steps = replacement_.remaining(prefix_);
     has_begun = steps.has_value();
-    if (!complete(replacement_, steps)) throw overtaken();
+    if (!complete(replacement_, steps)) throw conflict();
   } catch (Error& error) {
     if (has_begun && replacement_.replaces_any()) {
       // The old files cannot come back, so the uploads now belong to the journal.
-      own_.clear();
+      uncommitted_.clear();
       if (error.kind() != ErrorKind::already_exists)
         error.with_hint("The new files are uploaded; the next write here completes the commit");
       throw;
@@ -101,7 +100,7 @@ void RemoteOutput::commit_with_journal() {
     if_possible([&] { prefix_.remove_journal(journal); });
     throw;
   }
-  own_.clear();
+  uncommitted_.clear();
   sweep(replacement_, journal);
   if_possible([&] { prefix_.remove_journal(journal); });
 }
@@ -126,7 +125,7 @@ void RemoteOutput::sweep(const RemoteReplacement& replacement, const ObjectVersi
   });
 }
 
-Error RemoteOutput::overtaken() const {
+Error RemoteOutput::conflict() const {
   return already_exists(
              "another process is writing this output, or the store has dropped the uploads. "
              "Try again, or write elsewhere")

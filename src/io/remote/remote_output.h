@@ -33,13 +33,13 @@ class RemoteOutput final : public Output {
                 const std::optional<RemoteReplacement::Steps>& steps) const;
   /// Clears up after a commit, unless a later writer has made a journal since.
   void sweep(const RemoteReplacement& replacement, const ObjectVersion& journal) const;
-  Error overtaken() const;
+  Error conflict() const;
 
   StagingPrefix prefix_;
   std::uint64_t max_memory_;
   RemoteReplacement replacement_;
-  /// What to discard unless it is committed.
-  std::vector<ObjectChange> own_;
+  /// The uploads that the destructor discards.
+  std::vector<ObjectChange> uncommitted_;
   bool recovered_ = false;
 };
 

@@ -24,7 +24,7 @@ RemoteReplacement RemoteReplacement::read(const Path& journal) {
   for (std::size_t i = 0; i + 1 < fields.size(); i += 2) {
     const std::string name(fields[i].substr(fields[i].empty() ? 0 : 1));
     const std::string value(fields[i + 1]);
-    if (name.empty() || !std::ranges::all_of(split(name, '/'), is_plain_file_name)) {
+    if (!is_plain_relative_path(name)) {
       throw data_loss("the journal is damaged. Remove it, and write the output again")
           .in_file(file->name());
     }
@@ -141,8 +141,9 @@ std::optional<RemoteReplacement::Steps> RemoteReplacement::remaining(
     (name == old_files_.front() ? steps.old_indexes : steps.superseded)
         .push_back({name, {}, now.at(name)});
   }
-  // A journal without versions may have tickets that cannot tell an old file from a new one. But no
-  // data is published while the old index is in place, so that upload is lost.
+  // In a journal of an earlier release, which has no versions, an old data file may pass for a
+  // published one. But data is never published while the old index is in place, so in that case the
+  // upload is really lost.
   const auto is_unversioned = [&](const ObjectChange& step) { return expected(step.object) == ""; };
   if (has_published_data && std::ranges::any_of(steps.old_indexes, is_unversioned))
     return std::nullopt;

@@ -9,7 +9,7 @@
 namespace tensorgraft {
 namespace {
 
-// The first two are S3's limits, less the number of a part by which an upload can be probed.
+// The first two are S3's limits. One of its 10,000 part numbers is kept for probing an upload.
 constexpr std::uint64_t least_part_bytes = 5 << 20;
 constexpr std::uint64_t most_parts = 9'999;
 constexpr std::uint64_t ample_part_bytes = 32 << 20;
@@ -75,7 +75,7 @@ RemoteFiles& files_of(const Path& path) { return dynamic_cast<RemoteFiles&>(path
 }  // namespace
 
 StagingPrefix::StagingPrefix(const Path& directory, const std::string& name)
-    : prefix_(directory.child(formatted(".{}.tensorgraft", name))) {}
+    : prefix_(directory.child(formatted(".{}{}", name, staging_suffix))) {}
 
 std::unique_ptr<Sink> StagingPrefix::upload(const std::string& file, std::uint64_t size,
                                             std::uint64_t window_bytes,

@@ -35,7 +35,7 @@ class StagingPrefix {
   /// these files.
   void sweep(const std::vector<std::string>& files) const;
 
-  /// As the store first told it since the last change or refresh().
+  /// The version of a file of the output. The answer is cached until the next change or refresh().
   ObjectVersion version_of(const std::string& file) const;
   void refresh() const;
 

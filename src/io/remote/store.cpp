@@ -10,7 +10,6 @@ namespace {
 constexpr std::chrono::milliseconds check_interval(50);
 
 std::atomic<Store*> the_store = nullptr;
-thread_local const CancellationScope* innermost_scope = nullptr;
 
 }  // namespace
 
@@ -19,15 +18,6 @@ Bytes Request::await() {
     if (const std::optional<Bytes> bytes = wait(check_interval)) return *bytes;
     CancellationScope::check();
   }
-}
-
-CancellationScope::CancellationScope(std::function<void()> check)
-    : check_(std::move(check)), outer_(std::exchange(innermost_scope, this)) {}
-
-CancellationScope::~CancellationScope() { innermost_scope = outer_; }
-
-void CancellationScope::check() {
-  if (innermost_scope != nullptr) innermost_scope->check_();
 }
 
 void install_store(Store& store) { the_store = &store; }

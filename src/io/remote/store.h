@@ -2,13 +2,13 @@
 
 #include <chrono>
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/cancellation.h"
 #include "io/file_system.h"
 
 namespace tensorgraft {
@@ -22,7 +22,8 @@ struct ObjectInfo {
   bool is_pinned = false;
 };
 
-/// By name. A name without its info means that the listing is no authority, as a web page is not.
+/// The objects of a directory, by name. Names without their info mean that the listing may be
+/// incomplete, as the links of a web page are.
 using Listing = std::map<std::string, std::optional<ObjectInfo>>;
 
 /// A request under way. Dropping it gives the request up.
@@ -39,22 +40,6 @@ class Request {
 
  private:
   virtual std::optional<Bytes> wait(std::chrono::milliseconds longest) = 0;
-};
-
-/// While one lives, this thread calls `check` whenever a store or a long read keeps it waiting.
-class CancellationScope {
- public:
-  explicit CancellationScope(std::function<void()> check);
-  CancellationScope(const CancellationScope&) = delete;
-  CancellationScope& operator=(const CancellationScope&) = delete;
-  ~CancellationScope();
-
-  /// Calls the `check` of this thread's innermost scope, if it has one.
-  static void check();
-
- private:
-  std::function<void()> check_;
-  const CancellationScope* outer_;
 };
 
 /// A new object on its way up, which no reader sees yet. Dropping it unfinished discards it.
