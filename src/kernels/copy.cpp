@@ -20,7 +20,7 @@ void with_width(std::size_t width, const Visit& visit) {
   }
 }
 
-/// `Width` is that constant. At 0, `width` counts.
+/// `Width` is the constant from with_width(). If that is 0, a cell has `width` bytes.
 template <std::size_t Width>
 void copy_cells(const std::byte* from, std::byte* to, CopyAxis outer, CopyAxis inner,
                 std::size_t width) {

@@ -30,7 +30,7 @@ struct PickedAxis {
   /// The source has `size` indices, from `first` on.
   CopyAxis axis;
   std::int64_t first;
-  /// Position `i` of the destination takes `indices[i]` if the source has that, and else stays.
+  /// Position `i` of the destination takes `indices[i]`, or is left alone if the source lacks that.
   std::span<const std::int64_t> indices;
 };
 

@@ -1,10 +1,12 @@
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "base/errors.h"
 #include "engine/engine.h"
 #include "kernels/copy.h"
 #include "tensor/kinds.h"
+#include "tensor/reordering.h"
 #include "tensor/runs.h"
 #include "tensor/spilling.h"
 
@@ -13,25 +15,31 @@ namespace {
 
 using IndexSpan = std::span<const std::int64_t>;
 
-/// Reads chosen indices of one axis of a source, each as far as a box goes on the other axes.
-class Gathering {
+struct IndexRange {
+  std::int64_t first;
+  std::int64_t last;
+
+  std::int64_t size() const { return last - first + 1; }
+};
+
+/// Reads chosen indices of one axis of a source. A box gives the extent on the other axes.
+class IndexReader {
  public:
-  Gathering(const TensorImpl& source, std::size_t axis, Box box)
+  IndexReader(const TensorImpl& source, std::size_t axis, Box box)
       : source_(source),
         axis_(axis),
         box_(std::move(box)),
         index_bytes_(dense_strides(box_.size, source.cell_bytes())[axis]),
         longest_step_(1 + (bridged_gap_bytes / index_bytes_)) {}
 
-  /// The length of the range that holds the indices, if reading all of it costs less than
-  /// read_in_turn(). Otherwise 0.
-  std::int64_t cheap_span(IndexSpan indices) const {
+  /// The range that holds the indices, if pick() from it costs less than read_in_turn().
+  std::optional<IndexRange> cheap_range(IndexSpan indices) const {
     std::int64_t jumps = 0;
     for (std::size_t i = 1; i < indices.size(); ++i)
       jumps += is_small_step(indices[i - 1], indices[i]) ? 0 : 1;
     const auto [low, high] = std::ranges::minmax(indices);
-    const std::int64_t span = high - low + 1;
-    return span / longest_step_ < jumps ? span : 0;
+    const IndexRange range{low, high};
+    return range.size() / longest_step_ < jumps ? std::optional(range) : std::nullopt;
   }
 
   /// Indices that rise in small steps are read in one call.
@@ -49,17 +57,17 @@ class Gathering {
         box_.size[axis_] = static_cast<std::int64_t>(end - first);
         source_.read(box_, out, worker);
       } else {
-        pick(indices.subspan(first, end - first), out, {}, worker);
+        pick(indices.subspan(first, end - first), {indices[first], indices[end - 1]}, out, {},
+             worker);
       }
       out.data += static_cast<std::int64_t>(end - first) * out.strides[axis_];
     }
   }
 
-  /// Reads the whole range that holds the indices, and picks them out.
-  void pick(IndexSpan indices, const Window& out, Access access, Worker& worker) {
-    const auto [low, high] = std::ranges::minmax(indices);
-    box_.start[axis_] = low;
-    box_.size[axis_] = high - low + 1;
+  /// Reads all of `range`, which holds the indices, and picks them out.
+  void pick(IndexSpan indices, IndexRange range, const Window& out, Access access, Worker& worker) {
+    box_.start[axis_] = range.first;
+    box_.size[axis_] = range.size();
     const Worker::Scratch scratch(worker, access);
     const BlockGrid grid(box_.size, std::ssize(scratch) / source_.cell_bytes());
     for (std::int64_t i = 0; i < grid.count(); ++i) {
@@ -68,7 +76,7 @@ class Gathering {
       const Shape strides = dense_strides(block.size, source_.cell_bytes());
       const PickedAxis picked{
           {std::exchange(block.size[axis_], 1), strides[axis_], out.strides[axis_]},
-          low + std::exchange(block.start[axis_], 0),
+          range.first + std::exchange(block.start[axis_], 0),
           indices};
       copy_picked(scratch.data(), out.at(block.start).data,
                   copy_axes(block.size, strides, out.strides), picked, source_.cell_bytes());
@@ -83,8 +91,9 @@ class Gathering {
   const TensorImpl& source_;
   std::size_t axis_;
   Box box_;
-  /// Of the axes after that one.
+  /// The bytes of the box from one index of the axis to the next.
   std::int64_t index_bytes_;
+  /// Indices that are at most this far apart share one read.
   std::int64_t longest_step_;
 };
 
@@ -105,23 +114,24 @@ class GatheredTensor final : public DerivedTensor {
   /// The costly boxes are those of a transpose: parts of many rows, or parts of several lines.
   std::uint64_t waste_of(const Box& box) const override {
     const std::int64_t count = box.size[axis_];
-    const std::int64_t each = element_count(box.size) / count * cell_bytes();
+    const std::int64_t index_bytes = element_count(box.size) / count * cell_bytes();
     if (axis_ == 0) {
       const bool has_whole_rows =
           std::equal(box.size.begin() + 1, box.size.end(), cells().begin() + 1);
-      return has_whole_rows ? 0 : waste_of_runs(count, each, count * each);
+      return has_whole_rows ? 0 : waste_of_runs(count, index_bytes, count * index_bytes);
     }
-    if (count == cells()[axis_] || each == dense_strides(box.size, cell_bytes())[axis_]) return 0;
-    const std::int64_t span = Gathering(source(), axis_, box).cheap_span(indices_in(box));
-    return waste_of_runs(1, span * each, count * each);
+    if (count == cells()[axis_] || index_bytes == dense_strides(box.size, cell_bytes())[axis_])
+      return 0;
+    const auto range = IndexReader(source(), axis_, box).cheap_range(indices_in(box));
+    return range ? waste_of_runs(1, range->size() * index_bytes, count * index_bytes) : 0;
   }
 
   void read_directly(const Box& box, const Window& out, Worker& worker) const override {
-    Gathering gathering(source(), axis_, box);
+    IndexReader reader(source(), axis_, box);
     const IndexSpan indices = indices_in(box);
-    if (is_worth_picking(box) && gathering.cheap_span(indices) > 0)
-      return gathering.pick(indices, out, access(), worker);
-    gathering.read_in_turn(indices, out, worker);
+    if (const auto range = is_worth_picking(box) ? reader.cheap_range(indices) : std::nullopt)
+      return reader.pick(indices, *range, out, access(), worker);
+    reader.read_in_turn(indices, out, worker);
   }
 
  private:
@@ -129,8 +139,8 @@ class GatheredTensor final : public DerivedTensor {
     return std::span(*indices_).subspan(box.start[axis_], box.size[axis_]);
   }
 
-  /// Each box that picks may read all of the source. Rows can do without that, and so are picked
-  /// only in a few passes.
+  /// Each box that picks may read all of the source. Rows can also be read one by one, so they
+  /// are picked only by a box that is a large share of the tensor.
   bool is_worth_picking(const Box& box) const {
     constexpr std::int64_t most_passes = 16;
     return picks_ && (axis_ > 0 || box.size[0] >= cells()[0] / most_passes);
@@ -158,7 +168,7 @@ class FilteredRows final : public DerivedTensor {
       if (std::ssize(rows) != before[batch + 1] - before[batch])
         throw io_error("the keys of its rows have changed since they were counted");
       const std::int64_t count = std::min(end, before[batch + 1]) - next;
-      Gathering(source(), 0, box)
+      IndexReader(source(), 0, box)
           .read_in_turn(std::span(rows).subspan(next - before[batch], count), window, worker);
       window.data += count * out.strides[0];
       next += count;
@@ -173,15 +183,7 @@ class FilteredRows final : public DerivedTensor {
 
 Tensor gather(const Tensor& source, SharedIndices indices, std::size_t axis) {
   Shape shape = source.shape();
-  if (holds_strings(source.dtype())) throw unimplemented("strings cannot be reordered");
-  if (is_packed(source.dtype()) && source.impl().cells().size() < 2) {
-    throw invalid_argument("{} packs several rows together, so they cannot move",
-                           name_of(source.dtype()));
-  }
-  if (info(source.dtype()).kind == DTypeKind::opaque && axis > 0 && axis + 1 == shape.size()) {
-    throw invalid_argument("{} packs several values of the last axis together, so they cannot move",
-                           name_of(source.dtype()));
-  }
+  require_movable_indices(source, axis);
   for (const std::int64_t index : *indices) {
     if (index < 0 || index >= shape[axis]) {
       throw invalid_argument("index {} is outside an axis of size {}", index, shape[axis]);
@@ -192,7 +194,7 @@ Tensor gather(const Tensor& source, SharedIndices indices, std::size_t axis) {
 }
 
 Tensor filter_rows(const Tensor& source, std::shared_ptr<const RowFilter> filter) {
-  if (holds_strings(source.dtype())) throw unimplemented("strings cannot be reordered");
+  require_movable_indices(source, 0);
   Shape shape = source.shape();
   shape[0] = filter->kept_before.back();
   return make_tensor<FilteredRows>(source, std::move(shape), std::move(filter));

@@ -65,11 +65,6 @@ AxisOrder inverse_of(const AxisOrder& order) {
   return inverse;
 }
 
-BlockGrid blocks_of(const TensorImpl& tensor, const Shape& cells, const Engine& engine) {
-  return {cells,
-          static_cast<std::int64_t>(engine.block_bytes(tensor.access())) / tensor.cell_bytes()};
-}
-
 BlockTasks::BlockTasks(const TensorImpl& tensor, Box box, const Engine& engine)
     : tensor_(tensor),
       box_(std::move(box)),
@@ -77,7 +72,8 @@ BlockTasks::BlockTasks(const TensorImpl& tensor, Box box, const Engine& engine)
       is_done_(element_count(box_.size) == 0) {}
 
 BlockTasks::Blocks BlockTasks::next() {
-  const bool in_order = tensor_.access().in_order;
+  const Access access = tensor_.access();
+  const bool in_order = access.in_order;
   Box band = whole(box_.size);
   is_done_ = true;
   if (const std::int64_t rows = tensor_.band_rows(); in_order && rows > 0) {
@@ -90,7 +86,8 @@ BlockTasks::Blocks BlockTasks::next() {
     band.size[0] = next_row_ - band.start[0];
     is_done_ = next_row_ == box_.size[0];
   }
-  BlockGrid grid = blocks_of(tensor_, band.size, engine_);
+  BlockGrid grid(band.size,
+                 static_cast<std::int64_t>(engine_.block_bytes(access)) / tensor_.cell_bytes());
   const std::int64_t first = in_order ? 0 : next_block_++;
   const std::int64_t end = in_order ? grid.count() : next_block_;
   is_done_ &= end == grid.count();

@@ -71,8 +71,8 @@ class ExtentVisitor {
   ExtentVisitor(Visit visit) : visit_(std::move(visit)) {}  // NOLINT(google-explicit-constructor)
 
   void operator()(const Extent& extent) const { visit_(extent); }
-  /// False for a tensor that the walk has met before. A kind with several sources asks, or each
-  /// round of splitting and joining would double the walk.
+  /// False for a tensor that the walk has met before. A kind with several sources must call this,
+  /// or each round of splitting and joining a tensor would double the walk.
   bool enters(const TensorImpl& tensor) const { return entered_.insert(&tensor).second; }
 
  private:
@@ -112,6 +112,7 @@ class TensorImpl {
 
   /// Reads cells of a fixed-width dtype. The box must lie inside the tensor, and not be empty.
   virtual void read(const Box& box, const Window& out, Worker& worker) const;
+
   // A kind for which some boxes cost far more than their size overrides these two, and reads with
   // read_or_spill().
 
@@ -120,7 +121,9 @@ class TensorImpl {
   virtual void read_directly(const Box& box, const Window& out, Worker& worker) const {
     read(box, out, worker);
   }
-  /// Tells it from other tensors, even from a later one at its address. Given on first use.
+
+  /// A number that no other tensor has, not even a later one at this address. The spills of a job
+  /// are kept by it, and it is assigned on first use.
   std::uint32_t serial() const;
   bool has_serial() const { return serial_.load(std::memory_order_relaxed) != 0; }
 
@@ -196,9 +199,6 @@ std::vector<T> in_order(const std::vector<T>& values, const AxisOrder& order) {
 
 /// The order that undoes `order`.
 AxisOrder inverse_of(const AxisOrder& order);
-
-/// Cuts `cells`, the shape of the tensor or of a box of it, into blocks that fit a task's buffer.
-BlockGrid blocks_of(const TensorImpl& tensor, const Shape& cells, const Engine& engine);
 
 /// Shares the blocks of a box out among tasks, in C order: one block to each, or one band of a
 /// tensor that is read in order.

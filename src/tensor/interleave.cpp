@@ -3,6 +3,7 @@
 
 #include "base/errors.h"
 #include "tensor/kinds.h"
+#include "tensor/reordering.h"
 
 namespace tensorgraft {
 namespace {
@@ -33,7 +34,7 @@ class InterleavedTensor final : public TensorImpl {
     for (std::int64_t i = 0; i < std::min(count, box.size[0]); ++i) {
       const std::int64_t row = box.start[0] + i;
       share.start[0] = row / count;
-      share.size[0] = (box.size[0] - i + count - 1) / count;
+      share.size[0] = divide_up(box.size[0] - i, count);
       spread.data = out.data + (i * out.strides[0]);
       parts_[row % count].impl().read(share, spread, worker);
     }
@@ -50,12 +51,12 @@ class InterleavedTensor final : public TensorImpl {
 Tensor interleave(const Tensor& source, std::span<const std::int64_t> part_rows) {
   const std::int64_t count = std::ssize(part_rows);
   if (count <= 1) return source;
-  if (holds_strings(source.dtype())) throw unimplemented("strings cannot be reordered");
+  require_movable_indices(source, 0);
   const std::int64_t rows = source.shape()[0];
   std::vector<Tensor> parts;
   Box box = whole(source.shape());
   for (std::int64_t i = 0; i < count; ++i) {
-    box.size[0] = (rows - i + count - 1) / count;
+    box.size[0] = divide_up(rows - i, count);
     if (part_rows[i] != box.size[0]) {
       throw invalid_argument("part {} has {} rows, but {} rows in {} parts by mod would give it {}",
                              i, part_rows[i], rows, count, box.size[0]);
@@ -69,7 +70,7 @@ Tensor interleave(const Tensor& source, std::span<const std::int64_t> part_rows)
 Tensor interleave(const Tensor& source, std::int64_t count) {
   std::vector<std::int64_t> part_rows;
   for (std::int64_t i = 0; i < std::min(count, source.shape()[0]); ++i)
-    part_rows.push_back((source.shape()[0] - i + count - 1) / count);
+    part_rows.push_back(divide_up(source.shape()[0] - i, count));
   return interleave(source, part_rows);
 }
 

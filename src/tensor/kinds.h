@@ -82,8 +82,8 @@ Tensor permute(const Tensor& source, const AxisOrder& order);
 
 using SharedIndices = std::shared_ptr<const std::vector<std::int64_t>>;
 
-/// Index `i` of the result's `axis` is index `indices[i]` of the source's. Throws as permute()
-/// does.
+/// Index `i` of the result's `axis` is index `indices[i]` of the source's. Like permute(), this and
+/// the functions below that move rows refuse strings, and values that are packed along the axis.
 Tensor gather(const Tensor& source, SharedIndices indices, std::size_t axis = 0);
 
 /// A choice of rows that is too large to list. It is worked out again for each batch of rows.
@@ -111,6 +111,7 @@ Tensor interleave(const Tensor& source, std::int64_t count);
 using CellFunction =
     std::function<void(const std::byte* in, std::byte* out, std::size_t count, Worker& worker)>;
 
+/// Each cell of the result is a function of the same cell of the source.
 Tensor map_cells(const Tensor& source, DType dtype, CellFunction function);
 
 /// How each group of `cells` cells along `axis` stands for `values` values of `dtype`.

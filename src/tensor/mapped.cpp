@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "engine/engine.h"
-#include "kernels/copy.h"
 #include "tensor/kinds.h"
+#include "tensor/window_copy.h"
 
 namespace tensorgraft {
 namespace {
@@ -15,35 +15,18 @@ class MappedTensor final : public DerivedTensor {
   void read(const Box& box, const Window& out, Worker& worker) const override {
     const std::int64_t widest = std::max(cell_bytes(), source().cell_bytes());
     const Worker::Scratch in(worker, access());
-    const BlockGrid grid(box.size, static_cast<std::int64_t>(in.size()) / widest);
+    const BlockGrid grid(box.size, std::ssize(in) / widest);
     for (std::int64_t i = 0; i < grid.count(); ++i) {
       const Box block = grid.block(i);
       read_dense(source(), shifted_by(block, box.start), in.data(), worker);
-      map(in.data(), block.size, out.at(block.start), worker);
+      convert_block(block, out, cell_bytes(), worker,
+                    [&](std::int64_t first, std::int64_t count, std::byte* to) {
+                      function_(in.data() + (first * source().cell_bytes()), to, count, worker);
+                    });
     }
   }
 
  private:
-  void map(const std::byte* in, const Shape& size, const Window& out, Worker& worker) const {
-    const auto axes = copy_axes(size, dense_strides(size, cell_bytes()), out.strides);
-    if (axes.empty() || (axes.size() == 1 && axes[0].to == cell_bytes())) {
-      function_(in, out.data, element_count(size), worker);
-      return;
-    }
-    // `in` may be the worker's large scratch, which holds more cells than this ordinary one.
-    const Worker::Scratch mapped(worker);
-    const BlockGrid grid(size, std::ssize(mapped) / cell_bytes());
-    for (std::int64_t i = 0; i < grid.count(); ++i) {
-      const Box block = grid.block(i);
-      const std::int64_t count = element_count(block.size);
-      function_(in, mapped.data(), count, worker);
-      in += count * source().cell_bytes();
-      copy_strided(mapped.data(), out.at(block.start).data,
-                   copy_axes(block.size, dense_strides(block.size, cell_bytes()), out.strides),
-                   cell_bytes());
-    }
-  }
-
   CellFunction function_;
 };
 

@@ -1,7 +1,8 @@
+// Tensors whose values lie in memory.
 
 #include "base/errors.h"
-#include "kernels/copy.h"
 #include "tensor/kinds.h"
+#include "tensor/window_copy.h"
 
 namespace tensorgraft {
 namespace {
@@ -21,8 +22,7 @@ class MemoryTensor final : public TensorImpl {
   bool has_values() const override { return true; }
 
   void read(const Box& box, const Window& out, Worker& /*worker*/) const override {
-    copy_strided(data_ + offset_of(box.start, strides_), out.data,
-                 copy_axes(box.size, strides_, out.strides), cell_bytes());
+    copy_box(data_, strides_, box, out, cell_bytes());
   }
 
   std::optional<Tensor> permuted(const AxisOrder& order) const override {

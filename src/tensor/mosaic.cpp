@@ -94,7 +94,7 @@ class MosaicTensor final : public TensorImpl {
       access_ = access_ | tile.tensor.impl().access();
       bytes_ += tile.tensor.bytes();
     }
-    // An ordinary block would take only a few bytes of each.
+    // With many tiles side by side, an ordinary block would take only a few bytes of each.
     constexpr std::size_t many_columns = 256;
     access_.scattered |= tiles_.axis() > 0 && tiles_.all().size() >= many_columns;
   }

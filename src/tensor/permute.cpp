@@ -3,6 +3,7 @@
 
 #include "base/errors.h"
 #include "tensor/kinds.h"
+#include "tensor/reordering.h"
 
 namespace tensorgraft {
 namespace {
@@ -13,7 +14,7 @@ class PermutedTensor final : public DerivedTensor {
   PermutedTensor(const Tensor& source, const AxisOrder& order)
       : DerivedTensor(source.dtype(), in_order(source.shape(), order), source),
         order_(order),
-        back_(inverse_of(order)) {}
+        inverse_(inverse_of(order)) {}
 
   Access access() const override {
     return {.in_order = source().access().in_order, .scattered = true};
@@ -29,7 +30,8 @@ class PermutedTensor final : public DerivedTensor {
     return placement;
   }
 
-  /// A step is a reshape, whose blocks would be too small for a transpose below it.
+  /// Takes the step before permuting. Afterwards it would be a reshape, whose blocks are too small
+  /// for a fast transpose.
   std::optional<Tensor> stepped(std::size_t axis, const Indices& indices) const override {
     return permute(
         slice_along(source_tensor(), order_[axis], indices.start, indices.count, indices.step),
@@ -37,13 +39,13 @@ class PermutedTensor final : public DerivedTensor {
   }
 
   void read(const Box& box, const Window& out, Worker& worker) const override {
-    source().read({in_order(box.start, back_), in_order(box.size, back_)},
-                  {out.data, in_order(out.strides, back_)}, worker);
+    source().read({in_order(box.start, inverse_), in_order(box.size, inverse_)},
+                  {out.data, in_order(out.strides, inverse_)}, worker);
   }
 
  private:
   AxisOrder order_;
-  AxisOrder back_;
+  AxisOrder inverse_;
 };
 
 }  // namespace
@@ -56,17 +58,14 @@ Tensor permute(const Tensor& source, const AxisOrder& order) {
   if (!std::ranges::is_permutation(order, all)) {
     throw invalid_argument("the order must name each axis of shape {} once", to_string(shape));
   }
-  if (info(source.dtype()).kind == DTypeKind::opaque &&
-      (order.back() != all.back() || source.impl().cells().size() != shape.size())) {
-    throw invalid_argument("{} packs several values of the last axis together, so it cannot move",
-                           name_of(source.dtype()));
-  }
+  if (order.back() != all.back() || source.impl().cells().size() != shape.size())
+    refuse_to_reorder_packed_values(source.dtype());
   AxisOrder long_axes = order;
   std::erase_if(long_axes, [&](std::size_t axis) { return shape[axis] == 1; });
   if (std::ranges::is_sorted(long_axes) || source.elements() == 0) {
     return reshape(source, in_order(shape, order));
   }
-  if (holds_strings(source.dtype())) throw unimplemented("strings cannot be reordered");
+  refuse_to_reorder_strings(source.dtype());
   if (std::optional<Tensor> plain = source.impl().permuted(order)) return *plain;
   return make_tensor<PermutedTensor>(source, order);
 }

@@ -129,7 +129,7 @@ class ReshapedTensor final : public DerivedTensor {
   }
 
   /// A read in progress. `part` and `window` are the source's, and are filled in group by group.
-  struct Reading {
+  struct ReadState {
     const Box& box;
     const Shape& strides;
     Worker& worker;
@@ -139,35 +139,35 @@ class ReshapedTensor final : public DerivedTensor {
 
   void read_runs(const Box& box, const Window& out, Worker& worker) const {
     const std::size_t rank = source().cells().size();
-    Reading reading{
+    ReadState state{
         box, out.strides, worker, whole(Shape(rank, 1)), {out.data, Shape(rank, cell_bytes())}};
-    read_group(0, out.data, reading);
+    read_group(0, out.data, state);
   }
 
-  void read_group(std::size_t number, std::byte* out, Reading& reading) const {
+  void read_group(std::size_t number, std::byte* out, ReadState& state) const {
     if (number == groups_.size()) {
-      reading.window.data = out;
-      source().read(reading.part, reading.window, reading.worker);
+      state.window.data = out;
+      source().read(state.part, state.window, state.worker);
       return;
     }
     const Group& group = groups_[number];
     const Shape cell_strides = dense_strides(in_order(cells(), group.axes), 1);
-    const Shape strides = in_order(reading.strides, group.axes);
-    const std::int64_t first = offset_of(in_order(reading.box.start, group.axes), cell_strides);
-    Shape runs = in_order(reading.box.size, group.axes);
-    const std::size_t spanned = run_axis(group, reading.box);
+    const Shape strides = in_order(state.strides, group.axes);
+    const std::int64_t first = offset_of(in_order(state.box.start, group.axes), cell_strides);
+    Shape runs = in_order(state.box.size, group.axes);
+    const std::size_t spanned = run_axis(group, state.box);
     const std::int64_t length = runs[spanned] * cell_strides[spanned];
     runs.resize(spanned);
     Shape index(spanned);
     do {
       read_run(number, first + offset_of(index, cell_strides), length,
-               {out + offset_of(index, strides), {strides.back()}}, reading);
+               {out + offset_of(index, strides), {strides.back()}}, state);
     } while (advance(index, runs));
   }
 
   /// Reads `length` cells of a group from `first` on, in the largest possible boxes of the source.
   void read_run(std::size_t number, std::int64_t first, std::int64_t length, Window out,
-                Reading& reading) const {
+                ReadState& state) const {
     const AxisOrder& axes = groups_[number].source_axes;
     const Shape sizes = in_order(source().cells(), axes);
     const Shape strides = dense_strides(sizes, 1);
@@ -180,11 +180,11 @@ class ReshapedTensor final : public DerivedTensor {
           size = std::min(length / strides[i], sizes[i] - start);
           taken = size * strides[i];
         }
-        reading.part.start[axes[i]] = start;
-        reading.part.size[axes[i]] = size;
-        reading.window.strides[axes[i]] = strides[i] * out.strides[0];
+        state.part.start[axes[i]] = start;
+        state.part.size[axes[i]] = size;
+        state.window.strides[axes[i]] = strides[i] * out.strides[0];
       }
-      read_group(number + 1, out.data, reading);
+      read_group(number + 1, out.data, state);
       out.data += taken * out.strides[0];
       first += taken;
       length -= taken;

@@ -3,7 +3,7 @@
 namespace tensorgraft {
 namespace {
 
-/// Has the very cells of its source.
+/// The cells of its source, under another dtype and shape.
 class RespelledTensor final : public DerivedTensor {
  public:
   using DerivedTensor::DerivedTensor;

@@ -8,6 +8,13 @@
 namespace tensorgraft {
 namespace {
 
+/// Lengthens a run over the next outer axis, and returns true, if the gaps are worth reading.
+bool bridge_axis(std::int64_t& run_bytes, std::int64_t size, std::int64_t stride) {
+  if (!is_worth_bridging(run_bytes, stride - run_bytes)) return false;
+  run_bytes += (size - 1) * stride;
+  return true;
+}
+
 /// Reads the runs into scratch memory, in the order they are stored, and copies the cells out from
 /// there. Halves the work until the runs fit.
 struct StridedRead {
@@ -27,9 +34,7 @@ struct StridedRead {
     if (read_if_dense(offset, axes, out)) return;
     std::size_t outer = axes.size();
     std::int64_t run_bytes = width;
-    for (; outer > 0 && is_worth_bridging(run_bytes, axes[outer - 1].from - run_bytes); --outer) {
-      run_bytes += (axes[outer - 1].size - 1) * axes[outer - 1].from;
-    }
+    while (outer > 0 && bridge_axis(run_bytes, axes[outer - 1].size, axes[outer - 1].from)) --outer;
     Shape runs;
     Shape run_strides;
     for (const CopyAxis& axis : std::span(axes).first(outer)) {
@@ -71,8 +76,8 @@ std::uint64_t waste_of_runs(std::int64_t runs, std::int64_t run_bytes, std::int6
   // A system call takes about as long as spilling this much.
   constexpr std::int64_t call_bytes = 1024;
   const std::int64_t gaps = std::max<std::int64_t>((runs * run_bytes) - wanted, 0);
-  // A spill takes up to three passes itself, so reading three times what is wanted must lead to
-  // none.
+  // Making a spill takes up to three passes itself. So gaps of up to twice the wanted bytes count
+  // only half, which keeps their total below the one pass that leads to a spill.
   return (gaps / 2 <= wanted ? gaps / 2 : gaps) +
          (run_bytes < short_run_bytes ? (runs - 1) * call_bytes : 0);
 }
@@ -84,11 +89,7 @@ std::uint64_t waste_of_strides(const Shape& size, const Shape& strides, std::int
   for (std::size_t axis = size.size(); axis-- > 0;) {
     if (size[axis] == 1 || strides[axis] == 0) continue;
     wanted *= size[axis];
-    if (runs == 1 && is_worth_bridging(run_bytes, strides[axis] - run_bytes)) {
-      run_bytes += (size[axis] - 1) * strides[axis];
-    } else {
-      runs *= size[axis];
-    }
+    if (runs > 1 || !bridge_axis(run_bytes, size[axis], strides[axis])) runs *= size[axis];
   }
   return waste_of_runs(runs, run_bytes, wanted);
 }
@@ -97,8 +98,8 @@ void read_strided(const RunReader& read_run, std::int64_t offset, std::vector<Co
                   std::int64_t width, std::byte* out, Worker& worker) {
   StridedRead reading{read_run, width, {}};
   if (reading.read_if_dense(offset, axes, out)) return;
-  // A transpose is fast only with rows enough to fill several lines of the cache in each of its
-  // own.
+  // A transpose is fast only if the scratch holds enough rows of the source to fill several cache
+  // lines in each row of the destination.
   const bool transposes = axes.front().to < axes.back().to;
   const Worker::Scratch scratch(worker, {.scattered = transposes});
   reading.scratch = {scratch.data(), std::min(scratch.size(), 3 * worker.scratch_bytes())};

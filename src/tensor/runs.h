@@ -28,7 +28,8 @@ inline bool is_worth_bridging(std::int64_t run_bytes, std::int64_t gap_bytes) {
 /// TensorImpl::waste_of() a box of `wanted` bytes that is read as `runs` runs of `run_bytes`.
 std::uint64_t waste_of_runs(std::int64_t runs, std::int64_t run_bytes, std::int64_t wanted);
 
-/// The same for read_strided(), where the strides fall or are 0.
+/// The waste of read_strided() on a box of `size`. The strides must fall from axis to axis, or be
+/// 0.
 std::uint64_t waste_of_strides(const Shape& size, const Shape& strides, std::int64_t width);
 
 using RunReader = std::function<void(std::int64_t offset, MutableBytes out)>;

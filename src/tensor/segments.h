@@ -30,6 +30,8 @@ std::string describe(const Overflows& overflows);
 class Segments {
  public:
   using Emit = std::function<void(Bytes)>;
+  using Stream = std::function<void(const Emit&, Worker&)>;
+  using Computed = std::function<std::string()>;
 
   std::uint64_t size() const { return size_; }
 
@@ -44,14 +46,13 @@ class Segments {
                                                CrcKind kind);
 
   /// Bytes that one task emits in order, such as encoded strings. `produce` sets `crc`, if given.
-  void add_stream(std::uint64_t size, std::function<void(const Emit&, Worker&)> produce,
-                  std::shared_ptr<PendingCrc> crc = nullptr);
+  void add_stream(std::uint64_t size, Stream produce, std::shared_ptr<PendingCrc> crc = nullptr);
   /// A copy of a whole file, or of a part.
   void add_copy(const SourcePtr& source) { add_copy({source, 0, source->size()}); }
   void add_copy(const SourceRange& range);
 
   /// Bytes computed once all earlier segments and files are written, so they may use checksums.
-  void add_computed(std::uint64_t size, std::function<std::string()> compute);
+  void add_computed(std::uint64_t size, Computed compute);
 
   /// Does not verify what was read: the caller does so once, for the whole job.
   void write(Sink& sink, Engine& engine, Overflows& overflows) const;
@@ -63,14 +64,15 @@ class Segments {
 
   /// False when all its bytes are literal or computed.
   bool reads_sources() const;
-  /// Tells `take` all that sets these segments apart from others, short of their values.
+  /// Hands `take` the sizes, names, literal bytes and source ranges of the segments, from which two
+  /// processes can tell that they have planned the same file.
   void describe_layout(const Emit& take) const;
   /// The checksums that write() computed, to be set on the same segments in another process.
   std::vector<std::int64_t> checksums() const;
   void set_checksums(const std::vector<std::int64_t>& values) const;
 
  private:
-  class Writing;
+  class Writer;
 
   struct TensorBytes {
     Tensor tensor;
@@ -78,8 +80,6 @@ class Segments {
     /// Null when no checksum is to be computed.
     std::shared_ptr<PendingCrc> crc;
   };
-  using Stream = std::function<void(const Emit&, Worker&)>;
-  using Computed = std::function<std::string()>;
 
   struct Segment {
     std::uint64_t offset;

@@ -2,6 +2,7 @@
 
 #include "engine/engine.h"
 #include "tensor/runs.h"
+#include "tensor/window_copy.h"
 
 namespace tensorgraft {
 
@@ -52,10 +53,7 @@ std::uint64_t Spill::waste_of(const Box& box) const {
 }
 
 void Spill::read(const Box& box, const Window& out, Worker& worker) const {
-  if (file_ == nullptr) {
-    return copy_strided(memory_.data() + offset_of(box.start, strides_), out.data,
-                        copy_axes(box.size, strides_, out.strides), width_);
-  }
+  if (file_ == nullptr) return copy_box(memory_.data(), strides_, box, out, width_);
   const RunReader read_run = [&](std::int64_t offset, MutableBytes run) {
     file_->read(offset, run);
   };

@@ -10,10 +10,10 @@ namespace tensorgraft {
 /// A copy of a tensor, made in one pass. Any thread may read it.
 class Spill {
  public:
-  /// In memory.
+  /// Keeps the copy in memory.
   Spill(const TensorImpl& tensor, Worker& worker);
-  /// In the job's temporary file. Each block of the tensor becomes a tile with its axes in `order`,
-  /// so a box that is narrow on the first of them is a few long runs of each tile.
+  /// Keeps it in the job's temporary file. Each block of the tensor becomes a tile with its axes in
+  /// `order`, so a box that is narrow on the first of them is a few long runs of each tile.
   Spill(const TensorImpl& tensor, AxisOrder order, Worker& worker);
   Spill(const Spill&) = delete;
   Spill& operator=(const Spill&) = delete;

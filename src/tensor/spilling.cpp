@@ -11,11 +11,11 @@
 namespace tensorgraft {
 namespace {
 
-/// Without room in TMPDIR, a job goes on for this many passes, or for a few seconds, before it
-/// tries all the same, and fails with the cause.
+/// When TMPDIR has no room, a job reads directly until it has wasted both this many passes and this
+/// many bytes. It then tries to spill all the same, so that it fails with the cause.
 constexpr std::uint64_t passes_without_room = 64;
 constexpr std::uint64_t waste_without_room = std::uint64_t{16} << 30;
-/// A copy in memory is so cheap that this share of a pass is waste enough.
+/// A spill in memory is cheap, so it is made once a pass divided by this has been wasted.
 constexpr std::uint64_t memory_share = 8;
 
 using SpillPtr = std::shared_ptr<const Spill>;
@@ -32,7 +32,7 @@ AxisOrder order_for(const Box& box, const Window& out, const Shape& cells) {
   return order;
 }
 
-/// In memory, unless there is an order. Null if a cast destroys any of its values.
+/// A spill in the file, or in memory if `order` is null. Null if a cast destroys any of its values.
 SpillPtr lossless_copy(const TensorImpl& tensor, const AxisOrder* order, Worker& worker) {
   const std::uint64_t earlier = std::exchange(worker.overflows, 0);
   const bool audited = std::exchange(worker.audits_overflows, true);
@@ -56,7 +56,8 @@ class Spills {
         &key, [&] { return std::make_unique<Spills>(worker.spill_memory_bytes()); });
   }
 
-  /// Null while reading directly, which has that `waste`, is cheapest.
+  /// The cheapest spill for this box, which is made if it is due. Null while it is cheaper to read
+  /// the box directly, at the cost of `waste`.
   SpillPtr spill_for(const TensorImpl& tensor, const Box& box, const Window& out,
                      std::uint64_t waste, Worker& worker) {
     std::unique_lock lock(mutex_);
@@ -81,16 +82,16 @@ class Spills {
   }
 
  private:
-  /// Of one tensor.
+  /// What the job has read of one tensor.
   struct Account {
     /// What one pass over the tensor costs.
     std::uint64_t pass = 0;
     std::uint64_t served = 0;
     /// Since the last spill was made.
     std::uint64_t wasted = 0;
-    /// Spills are spent once all the tensor's bytes have been served, and then give way to the
-    /// next. Those that have to be made again stay, since remaking each of a chain would multiply
-    /// the passes.
+    /// Once as many bytes have been served as the tensor has, its spills are spent: the next spill
+    /// of any tensor evicts them. That happens only once to a tensor, since remaking the spills of
+    /// a chain of edits would multiply the passes.
     bool was_spent = false;
     /// A copy has met values that a cast destroys. They must count for the outputs that hold them,
     /// so the tensor is only read directly.
@@ -155,14 +156,19 @@ class Spills {
 
 }  // namespace
 
-void read_or_spill(const TensorImpl& tensor, const Box& box, const Window& out, Worker& worker) {
-  const std::uint64_t waste = tensor.waste_of(box);
+bool read_from_spill(const TensorImpl& tensor, const Box& box, std::uint64_t waste,
+                     const Window& out, Worker& worker) {
   // A copy in memory serves the cheap boxes too.
   const bool may_be_held = tensor.has_serial() && tensor.bytes() <= worker.spill_memory_bytes() / 2;
-  const SpillPtr spill = waste > 0 || may_be_held
-                             ? Spills::of(worker).spill_for(tensor, box, out, waste, worker)
-                             : nullptr;
-  spill ? spill->read(box, out, worker) : tensor.read_directly(box, out, worker);
+  if (waste == 0 && !may_be_held) return false;
+  const SpillPtr spill = Spills::of(worker).spill_for(tensor, box, out, waste, worker);
+  if (spill) spill->read(box, out, worker);
+  return spill != nullptr;
+}
+
+void read_or_spill(const TensorImpl& tensor, const Box& box, const Window& out, Worker& worker) {
+  if (!read_from_spill(tensor, box, tensor.waste_of(box), out, worker))
+    tensor.read_directly(box, out, worker);
 }
 
 }  // namespace tensorgraft

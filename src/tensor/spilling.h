@@ -11,4 +11,9 @@ namespace tensorgraft {
 /// multiplying.
 void read_or_spill(const TensorImpl& tensor, const Box& box, const Window& out, Worker& worker);
 
+/// The first half of read_or_spill(), for a kind that has the box's waste_of() at hand. Returns
+/// false, and reads nothing, when the caller should read the box directly.
+bool read_from_spill(const TensorImpl& tensor, const Box& box, std::uint64_t waste,
+                     const Window& out, Worker& worker);
+
 }  // namespace tensorgraft

@@ -39,7 +39,9 @@ class StoredTensor final : public TensorImpl {
   }
 
   void read(const Box& box, const Window& out, Worker& worker) const override {
-    read_or_spill(*this, box, out, worker);
+    const Shape strides = byte_strides();
+    const std::uint64_t waste = waste_of_strides(box.size, strides, cell_bytes());
+    if (!read_from_spill(*this, box, waste, out, worker)) read_extent(box, strides, out, worker);
   }
 
   std::uint64_t waste_of(const Box& box) const override {
@@ -47,13 +49,7 @@ class StoredTensor final : public TensorImpl {
   }
 
   void read_directly(const Box& box, const Window& out, Worker& worker) const override {
-    const auto read_run = [&](std::int64_t offset, MutableBytes run) {
-      worker.read(extent_, offset, run);
-      if (layout().big_endian) swap_byte_order(run, dtype());
-    };
-    const Shape strides = byte_strides();
-    read_strided(read_run, first_byte() + offset_of(box.start, strides),
-                 copy_axes(box.size, strides, out.strides), cell_bytes(), out.data, worker);
+    read_extent(box, byte_strides(), out, worker);
   }
 
   std::optional<Placement> placement() const override {
@@ -92,6 +88,16 @@ class StoredTensor final : public TensorImpl {
   }
 
  private:
+  /// `strides` are byte_strides().
+  void read_extent(const Box& box, const Shape& strides, const Window& out, Worker& worker) const {
+    const auto read_run = [&](std::int64_t offset, MutableBytes run) {
+      worker.read(extent_, offset, run);
+      if (layout().big_endian) swap_byte_order(run, dtype());
+    };
+    read_strided(read_run, first_byte() + offset_of(box.start, strides),
+                 copy_axes(box.size, strides, out.strides), cell_bytes(), out.data, worker);
+  }
+
   /// Empty for C order. The stride of an axis of size 1 means nothing, and may be anything.
   Shape unusual_strides(const Shape& given) const {
     bool is_dense = true;
@@ -106,6 +112,7 @@ class StoredTensor final : public TensorImpl {
     }
     return strides;
   }
+
   const Layout& layout() const {
     static const Layout usual;
     return unusual_layout_ ? *unusual_layout_ : usual;

@@ -24,7 +24,7 @@ struct ReadRequest {
   const TensorImpl* tensor;
   Box box;
   std::byte* out;
-  /// Whether the tensor is itself a small part of its source's bytes.
+  /// Whether the tensor is a slice of a larger one, whose extents must then not be fetched ahead.
   bool is_excerpt = false;
 };
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "engine/engine.h"
-#include "kernels/copy.h"
 #include "tensor/kinds.h"
+#include "tensor/window_copy.h"
 
 namespace tensorgraft {
 namespace {
@@ -41,9 +41,7 @@ class ZippedTensor final : public TensorImpl {
         next += count * source.impl().cell_bytes();
       }
       function_(inputs, next, count);
-      copy_strided(next, out.at(block.start).data,
-                   copy_axes(block.size, dense_strides(block.size, cell_bytes()), out.strides),
-                   cell_bytes());
+      copy_block(next, block, out, cell_bytes());
     }
   }
 

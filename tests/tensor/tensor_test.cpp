@@ -147,6 +147,18 @@ TEST(LazyTensors, RefuseABoxOutside) {
   EXPECT_EQ(failure_of([&] { read(tensor, {{3}, {2}}, {}); }), ErrorKind::invalid_argument);
 }
 
+TEST(LazyTensors, RefuseToMoveRowsThatShareACell) {
+  const Tensor pairs = zeros(DType::float4_e2m1fn, {8});
+  const auto rows =
+      std::make_shared<const std::vector<std::int64_t>>(std::vector<std::int64_t>{0, 2});
+  const auto filter = std::make_shared<const RowFilter>(
+      RowFilter{[&](std::int64_t /*batch*/, Worker& /*worker*/) { return *rows; }, {0, 2}});
+  EXPECT_EQ(failure_of([&] { gather(pairs, rows); }), ErrorKind::invalid_argument);
+  EXPECT_EQ(failure_of([&] { filter_rows(pairs, filter); }), ErrorKind::invalid_argument);
+  EXPECT_EQ(failure_of([&] { interleave(pairs, 2); }), ErrorKind::invalid_argument);
+  EXPECT_EQ(failure_of([&] { interleave(reshape(pairs, {4, 2}), 2); }), std::nullopt);
+}
+
 TEST(Mosaic, RefusesGapsAndOverlaps) {
   const Tensor two = zeros(DType::float32, {2});
   const auto pieces_at = [&](std::int64_t second, std::int64_t size) {

@@ -10,18 +10,19 @@
 namespace tensorgraft {
 namespace {
 
-/// Spreads the values of `source`, a box of an input, over `box`, a box of its blocks.
+/// Fills `box` of a repeated() expression from `source`, the box of the input that holds one value
+/// for each of its blocks. Both arrays are dense.
 template <typename Number>
-class Spreading {
+class BlockRepeater {
  public:
-  Spreading(const Box& box, const Box& source, const Shape& block)
+  BlockRepeater(const Box& box, const Box& source, const Shape& block)
       : box_(box),
         source_(source),
         block_(block),
         from_(dense_strides(source.size, 1)),
         to_(dense_strides(box.size, 1)) {}
 
-  void spread(std::size_t axis, const Number* in, Number* out) const {
+  void repeat(std::size_t axis, const Number* in, Number* out) const {
     const std::int64_t inner = to_[axis];
     const std::int64_t end = box_.start[axis] + box_.size[axis];
     if (from_[axis] == inner && source_.size[axis] == box_.size[axis]) {
@@ -35,7 +36,7 @@ class Spreading {
       if (from_[axis] == 1) {
         fill_(out, *in, repeats * inner);
       } else {
-        spread(axis + 1, in, out);
+        repeat(axis + 1, in, out);
         for (std::int64_t i = 1; i < repeats; ++i) std::copy_n(out, inner, out + (i * inner));
       }
       at += repeats;
@@ -148,7 +149,7 @@ void BlockEvaluation<Number>::load_repeated(const Term::Input& input, Number* ou
         ((box_.start[axis] + box_.size[axis] - 1) / input.block[axis]) + 1 - source.start[axis];
   }
   load(input.tensor.impl(), source, element_count(source.size), out + pitch_);
-  Spreading<Number>(box_, source, input.block).spread(0, out + pitch_, out);
+  BlockRepeater<Number>(box_, source, input.block).repeat(0, out + pitch_, out);
 }
 
 template class BlockEvaluation<float>;

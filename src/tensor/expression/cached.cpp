@@ -1,6 +1,6 @@
 #include "engine/engine.h"
-#include "kernels/copy.h"
 #include "tensor/expression/term.h"
+#include "tensor/window_copy.h"
 
 namespace tensorgraft {
 namespace {
@@ -18,9 +18,7 @@ class CachedTensor final : public DerivedTensor {
         {this, 0}, bytes(),
         [&](std::byte* all) { read_dense(source(), whole(shape()), all, worker); });
     if (!values) return source().read(box, out, worker);
-    const Shape strides = dense_strides(shape(), cell_bytes());
-    copy_strided(values.get() + offset_of(box.start, strides), out.data,
-                 copy_axes(box.size, strides, out.strides), cell_bytes());
+    copy_box(values.get(), dense_strides(shape(), cell_bytes()), box, out, cell_bytes());
   }
 };
 

@@ -5,11 +5,11 @@
 #include <limits>
 #include <memory>
 
-#include "kernels/copy.h"
 #include "kernels/numbers.h"
 #include "tensor/expression/block.h"
 #include "tensor/expression/rounding.h"
 #include "tensor/kinds.h"
+#include "tensor/window_copy.h"
 
 namespace tensorgraft {
 namespace {
@@ -52,6 +52,7 @@ class ElementwiseTensor final : public TensorImpl {
   }
 
  private:
+  /// The numbers in one cell.
   std::int64_t parts() const { return is_complex(dtype()) ? 2 : 1; }
 
   /// Divides one scratch into the registers and the room for an input's stored values.
@@ -60,9 +61,11 @@ class ElementwiseTensor final : public TensorImpl {
     const Worker::Scratch memory(worker, access_);
     const std::int64_t registers = is_cast_ ? 0 : values_.term().registers;
     std::int64_t cells = memory.size() / ((registers * parts() * sizeof(Number)) + stored_bytes_);
+    // Whole vector registers keep every array aligned.
     cells -= cells > 64 ? cells % 16 : 0;
     auto* const numbers = reinterpret_cast<Number*>(memory.data());
     auto* const stored = reinterpret_cast<std::byte*>(numbers + (registers * parts() * cells));
+    const std::int64_t working_bytes = parts() * info(working_).cell_bytes;
     const BlockGrid grid(box.size, cells);
     for (std::int64_t i = 0; i < grid.count(); ++i) {
       const Box block = grid.block(i);
@@ -73,7 +76,11 @@ class ElementwiseTensor final : public TensorImpl {
         compute(BlockEvaluation<Number>(own, parts(), numbers, parts() * cells, stored, worker),
                 worker);
       }
-      write(memory.data(), block.size, out.at(block.start), worker);
+      convert_block(block, out, cell_bytes(), worker,
+                    [&](std::int64_t first, std::int64_t count, std::byte* to) {
+                      rounder_.round(memory.data() + (first * working_bytes), to, count * parts(),
+                                     worker);
+                    });
     }
   }
 
@@ -99,27 +106,10 @@ class ElementwiseTensor final : public TensorImpl {
     rounder_.report_undefined(undefined, worker);
   }
 
-  void write(const std::byte* values, const Shape& size, const Window& out, Worker& worker) const {
-    const auto axes = copy_axes(size, dense_strides(size, cell_bytes()), out.strides);
-    if (axes.empty() || (axes.size() == 1 && axes[0].to == cell_bytes()))
-      return rounder_.round(values, out.data, element_count(size) * parts(), worker);
-    // The values may lie in the worker's large scratch, which holds more cells than this one.
-    const Worker::Scratch rounded(worker);
-    const BlockGrid grid(size, std::ssize(rounded) / cell_bytes());
-    for (std::int64_t i = 0; i < grid.count(); ++i) {
-      const Box block = grid.block(i);
-      const std::int64_t count = element_count(block.size) * parts();
-      rounder_.round(values, rounded.data(), count, worker);
-      values += count * info(working_).cell_bytes;
-      copy_strided(rounded.data(), out.at(block.start).data,
-                   copy_axes(block.size, dense_strides(block.size, cell_bytes()), out.strides),
-                   cell_bytes());
-    }
-  }
-
   Expression values_;
   /// A cast rounds straight from the stored values.
   bool is_cast_;
+  /// The dtype of the values before they are rounded.
   DType working_;
   Rounder rounder_;
   bool has_values_ = true;

@@ -35,8 +35,9 @@ Shape broadcast_shape(const Shape& left, const Shape& right) {
   return shape;
 }
 
-/// Whether different blocks of a result would need the same values. Blocks are runs in C order, so
-/// they do unless only the short last axes repeat.
+/// Whether several of the blocks in which a result is read need the same repeated value, which is
+/// then worth caching. Those blocks are runs in C order, so they do unless only short last axes
+/// repeat.
 bool is_shared_by_blocks(const Shape& block) {
   constexpr std::int64_t short_run = 16 << 10;
   const auto first = std::ranges::find_if(block, [](std::int64_t size) { return size > 1; });
@@ -115,7 +116,7 @@ Expression repeated(const Expression& values, const Shape& block, const Shape& s
   bool fits = own.size() == shape.size() && block.size() == shape.size();
   for (std::size_t axis = 0; fits && axis < shape.size(); ++axis) {
     fits =
-        block[axis] > 0 && (shape[axis] == 0 || own[axis] == 1 + ((shape[axis] - 1) / block[axis]));
+        block[axis] > 0 && (shape[axis] == 0 || own[axis] == divide_up(shape[axis], block[axis]));
   }
   if (!fits) {
     throw invalid_argument("shape {} does not have one value for each block of {} in shape {}",

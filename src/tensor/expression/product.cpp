@@ -2,8 +2,8 @@
 #include <cmath>
 
 #include "base/errors.h"
-#include "kernels/copy.h"
 #include "tensor/expression/block.h"
+#include "tensor/window_copy.h"
 
 namespace tensorgraft {
 namespace {
@@ -112,9 +112,7 @@ class ProductTensor final : public TensorImpl {
         multiply(left, right, shifted_by(tile, box.start),
                  {reinterpret_cast<Number*>(sums.data()), static_cast<std::size_t>(tile.size[1])},
                  side);
-        copy_strided(sums.data(), out.at(tile.start).data,
-                     copy_axes(tile.size, dense_strides(tile.size, cell_bytes()), out.strides),
-                     cell_bytes());
+        copy_block(sums.data(), tile, out, cell_bytes());
         worker.advance(0);
       }
     }

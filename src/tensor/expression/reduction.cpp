@@ -4,9 +4,9 @@
 #include <numeric>
 
 #include "base/errors.h"
-#include "kernels/copy.h"
 #include "tensor/expression/block.h"
 #include "tensor/kinds.h"
+#include "tensor/window_copy.h"
 
 namespace tensorgraft {
 namespace {
@@ -47,9 +47,7 @@ class SumTensor final : public DerivedTensor {
     for (std::int64_t i = 0; i < grid.count(); ++i) {
       const Box block = grid.block(i);
       compute(shifted_by(block, box.start), reinterpret_cast<double*>(sums.data()), worker);
-      copy_strided(sums.data(), out.at(block.start).data,
-                   copy_axes(block.size, dense_strides(block.size, cell_bytes()), out.strides),
-                   cell_bytes());
+      copy_block(sums.data(), block, out, cell_bytes());
     }
   }
 
@@ -88,7 +86,8 @@ class SumTensor final : public DerivedTensor {
   std::size_t axis_;
 };
 
-/// Neighbouring axes are summed as one, so that a kernel's few values are not a row of their own.
+/// The sum in float64. Neighbouring axes are merged and summed as one, since short rows, such as
+/// those of a convolution's kernel, are slow.
 Expression wide_sum(const Expression& values, std::span<const std::size_t> axes) {
   Shape shape = values.shape();
   std::vector<bool> is_summed(shape.size());

@@ -124,8 +124,9 @@ bool Rounder::add_losses(std::uint64_t count, Worker& worker) const {
   return count > 0 && rounding_.overflow == Overflow::fail && !worker.audits_overflows;
 }
 
-/// The share that decides is the whole tensor's, so the verdict does not depend on the size of
-/// blocks. Some block's share is at least as large, and only such a block leads to a second pass.
+/// How many of these values became zero, if over a quarter of the whole tensor's do, and else 0. So
+/// the verdict does not depend on the size of blocks. The whole tensor is read only when a block
+/// loses over a quarter, as some block must if the tensor does.
 std::uint64_t Rounder::underflows(const std::byte* in, const std::byte* out, std::size_t count,
                                   Worker& worker) const {
   const std::size_t zeros = count_zeros(to_, out, count);

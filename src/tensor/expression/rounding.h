@@ -30,7 +30,7 @@ class Rounder {
   DType from_;
   DType to_;
   Rounding rounding_;
-  /// Cleared once a pass has shown that little does, so that later slices need no such pass.
+  /// Cleared once a pass over the tensor has found little underflow, so later reads need no pass.
   mutable std::atomic<bool> may_underflow_;
 };
 
