@@ -57,8 +57,8 @@ def main() -> None:
     print(report.HEADER)
     for name, job in (scaling.JOBS if arguments.ten_times else named).items():
         if any(fnmatch.fnmatch(name, glob) for glob in arguments.globs):
-            with job(workspace) as contest:
-                results[name] = measure(contest, workspace, arguments.rounds)
+            with workspace.cleanup:
+                results[name] = measure(job(workspace), workspace, arguments.rounds)
             print(report.row_of(name, results[name]), flush=True)
             (workspace.root / "results.json").write_text(json.dumps(results, default=asdict))
     has_casts = not arguments.ten_times and any(

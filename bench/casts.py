@@ -1,7 +1,7 @@
 """Every cast between two floating dtypes, against a copy of the larger of its two files."""
 
 from bench import report
-from bench.files import convert, copy
+from bench.contenders import convert, copy
 from bench.harness import Contest, Workspace, measure
 
 DTYPES = [

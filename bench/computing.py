@@ -1,16 +1,9 @@
 """Merging an adapter and dequantizing, with the memory that the process is allowed held low."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
-from bench.files import convert, copy
+from bench.contenders import convert, copy, limited
 from bench.harness import DECODER_BYTES, Contender, Contest, Workspace, script
-
-
-def limited(ours: Contender) -> Contender:
-    return replace(ours, command=["prlimit", f"--data={128 << 20}", *ours.command])
 
 
 def rounded_means(folder: Path) -> dict[str, str]:
@@ -23,12 +16,11 @@ def rounded_means(folder: Path) -> dict[str, str]:
         return {name: f"{file.get_tensor(name).sum(dtype=torch.float64):.0f}" for name in names}
 
 
-@contextmanager
-def merge_lora(workspace: Workspace) -> Iterator[Contest]:
+def merge_lora(workspace: Workspace) -> Contest:
     folder = workspace.workload("llama")
     base, adapter = folder / "base", folder / "adapter"
     peer = script("peers.peft_merge", base, adapter, workspace.output)
-    yield Contest(
+    return Contest(
         limited(convert(base, workspace.output, "--lora", str(adapter))),
         [Contender("PEFT", peer, speedup=10), copy(base / "config.json", workspace, 1.5)],
         lambda _: rounded_means(workspace.output),
@@ -36,11 +28,10 @@ def merge_lora(workspace: Workspace) -> Iterator[Contest]:
     )
 
 
-@contextmanager
-def dequantize_fp8(workspace: Workspace) -> Iterator[Contest]:
+def dequantize_fp8(workspace: Workspace) -> Contest:
     """`cp` copies a model of the output's size."""
     folder = workspace.workload("llama")
-    yield Contest(
+    return Contest(
         limited(convert(folder / "fp8", workspace.output, "--dequantize", "bfloat16")),
         [copy(folder / "base/config.json", workspace, 1.2)],
         cache_bytes=DECODER_BYTES,

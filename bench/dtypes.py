@@ -1,13 +1,11 @@
 """The jobs that touch every value, in bfloat16 and float32, under 128 MiB."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from bench.computing import limited
-from bench.files import convert, copy
+from bench.contenders import cat, convert, copy, limited
 from bench.harness import (
     COLD,
     DECODER_BYTES,
@@ -20,7 +18,7 @@ from bench.harness import (
     evict,
     script,
 )
-from bench.inspecting import cat, exact_statistics
+from bench.inspecting import exact_statistics
 
 # The file of a model, and that of the same model after more training.
 Pair = tuple[Path, Path]
@@ -132,11 +130,10 @@ def stats(_: Workspace, pair: Pair) -> Contest:
 
 
 def in_dtype(contest_of: Callable[[Workspace, Pair], Contest], dtype: str) -> Job:
-    @contextmanager
-    def job(workspace: Workspace) -> Iterator[Contest]:
+    def job(workspace: Workspace) -> Contest:
         folder = workspace.workload("llama_pair", dtype)
         pair = folder / "first/model.safetensors", folder / "second/model.safetensors"
-        yield contest_of(workspace, pair)
+        return contest_of(workspace, pair)
 
     return job
 

@@ -2,11 +2,10 @@
 
 import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from bench.contenders import convert, copy, limited, with_floor
 from bench.harness import (
     DECODER_BYTES,
     PROGRAM,
@@ -25,25 +24,6 @@ def listed_names(stdout: str) -> list[str]:
     return sorted(line.split()[0] for line in stdout.splitlines() if "[" in line)
 
 
-def copy(source: Path, workspace: Workspace, within: float, sync: bool = False) -> Contender:
-    """Of all the files in the source's folder."""
-    command: list[str | Path] = [
-        "cp",
-        "--reflink=never",
-        *source.parent.iterdir(),
-        workspace.output,
-    ]
-    if not sync:
-        return Contender("cp", command, within=within)
-    then_sync = ["sh", "-c", '"$@" && sync "$0"/*', str(workspace.output)]
-    return Contender("cp and sync", [*then_sync, *command], within=within)
-
-
-def convert(source: Path, output: Path, *flags: str, sync: bool = False) -> Contender:
-    words = [*flags] if sync else [*flags, "--no-sync"]
-    return Contender("tensorgraft", [PROGRAM, "convert", source, output, *words])
-
-
 def listing(source: Path, peer: str, speedup: float, *others: str) -> Contest:
     peers = [
         Contender(name, script(f"peers.{name.lower()}_list", source), speedup=aim)
@@ -52,20 +32,17 @@ def listing(source: Path, peer: str, speedup: float, *others: str) -> Contest:
     return Contest(Contender("tensorgraft", [PROGRAM, "ls", source]), peers, listed_names)
 
 
-@contextmanager
-def list_tensorflow(workspace: Workspace) -> Iterator[Contest]:
-    yield listing(workspace.workload("tensorflow_decoder") / "model", "TensorFlow", 300)
+def list_tensorflow(workspace: Workspace) -> Contest:
+    return listing(workspace.workload("tensorflow_decoder") / "model", "TensorFlow", 300)
 
 
-@contextmanager
-def list_torch(workspace: Workspace) -> Iterator[Contest]:
-    yield listing(workspace.workload("torch_decoder") / "model.pt", "torch", 200, "ztensor")
+def list_torch(workspace: Workspace) -> Contest:
+    return listing(workspace.workload("torch_decoder") / "model.pt", "torch", 200, "ztensor")
 
 
-@contextmanager
-def list_safetensors(workspace: Workspace) -> Iterator[Contest]:
+def list_safetensors(workspace: Workspace) -> Contest:
     source = workspace.workload("safetensors_decoder") / "model.safetensors"
-    yield listing(source, "safetensors", 20, "ztensor")
+    return listing(source, "safetensors", 20, "ztensor")
 
 
 def rename_contest(workspace: Workspace, source: Path, *floors: Contender) -> Contest:
@@ -79,42 +56,34 @@ def rename_contest(workspace: Workspace, source: Path, *floors: Contender) -> Co
     )
 
 
-@contextmanager
-def rename_tensorflow(workspace: Workspace) -> Iterator[Contest]:
+def rename_tensorflow(workspace: Workspace) -> Contest:
     source = workspace.workload("tensorflow_decoder") / "model"
-    yield rename_contest(workspace, source, copy(source, workspace, 1.1))
+    return rename_contest(workspace, source, copy(source, workspace, 1.1))
 
 
-@contextmanager
-def rename_linked(workspace: Workspace) -> Iterator[Contest]:
+def rename_linked(workspace: Workspace) -> Contest:
     source = workspace.workload("tensorflow_decoder") / "model"
     ours = convert(source, workspace.output / "model", *RENAME, "--link")
-    yield Contest(ours, [copy(source, workspace, math.inf)], cache_bytes=DECODER_BYTES)
+    return Contest(ours, [copy(source, workspace, math.inf)], cache_bytes=DECODER_BYTES)
 
 
-@contextmanager
-def rename_synced(workspace: Workspace) -> Iterator[Contest]:
+def rename_synced(workspace: Workspace) -> Contest:
     source = workspace.workload("tensorflow_decoder") / "model"
     ours = convert(source, workspace.output / "model", *RENAME, sync=True)
-    yield Contest(ours, [copy(source, workspace, math.inf, sync=True)], cache_bytes=DECODER_BYTES)
+    return Contest(ours, [copy(source, workspace, math.inf, sync=True)], cache_bytes=DECODER_BYTES)
 
 
-@contextmanager
-def rename_one_tensor(workspace: Workspace) -> Iterator[Contest]:
+def rename_one_tensor(workspace: Workspace) -> Contest:
     """The tensor is sixteen times the memory that the process is allowed."""
     source = workspace.workload("tensorflow_one_tensor") / "model"
     ours = convert(source, workspace.output / "model", *RENAME)
-    limited = ["prlimit", f"--data={128 << 20}", *ours.command]
-    yield Contest(
-        replace(ours, command=limited), [copy(source, workspace, 1.1)], cache_bytes=DECODER_BYTES
-    )
+    return Contest(limited(ours), [copy(source, workspace, 1.1)], cache_bytes=DECODER_BYTES)
 
 
-@contextmanager
-def rename_tiny(workspace: Workspace) -> Iterator[Contest]:
+def rename_tiny(workspace: Workspace) -> Contest:
     source = workspace.workload("tensorflow_tiny", "100000") / "model"
     contest = rename_contest(workspace, source)
-    yield replace(contest, others=[replace(contest.others[0], speedup=1)], cache_bytes=None)
+    return replace(contest, others=[replace(contest.others[0], speedup=1)], cache_bytes=None)
 
 
 def to_safetensors(
@@ -129,43 +98,34 @@ def to_safetensors(
     )
 
 
-def with_floor(contest: Contest, floor: Contender) -> Contest:
-    return replace(contest, others=[*contest.others, floor])
-
-
-@contextmanager
-def torch_to_safetensors(workspace: Workspace) -> Iterator[Contest]:
+def torch_to_safetensors(workspace: Workspace) -> Contest:
     source = workspace.workload("torch_decoder") / "model.pt"
     contest = to_safetensors(workspace, source, "torch_to_safetensors", 4)
-    yield with_floor(contest, copy(source, workspace, 1.1))
+    return with_floor(contest, copy(source, workspace, 1.1))
 
 
-@contextmanager
-def convert_idle_memory(workspace: Workspace) -> Iterator[Contest]:
+def convert_idle_memory(workspace: Workspace) -> Contest:
     """As the job above, on memory that the machine may have handed back to its host."""
-    with torch_to_safetensors(workspace) as contest:
-        yield replace(contest, reset=lambda: time.sleep(IDLE_SECONDS), cache_bytes=None)
+    contest = torch_to_safetensors(workspace)
+    return replace(contest, reset=lambda: time.sleep(IDLE_SECONDS), cache_bytes=None)
 
 
-@contextmanager
-def transposed_to_safetensors(workspace: Workspace) -> Iterator[Contest]:
+def transposed_to_safetensors(workspace: Workspace) -> Contest:
     source = workspace.workload("torch_transposed") / "model.pt"
     contest = to_safetensors(workspace, source, "torch_to_safetensors", 4)
-    yield with_floor(contest, copy(source, workspace, 2))
+    return with_floor(contest, copy(source, workspace, 2))
 
 
-@contextmanager
-def tiny_to_safetensors(workspace: Workspace) -> Iterator[Contest]:
+def tiny_to_safetensors(workspace: Workspace) -> Contest:
     """This job is about memory, so it runs alone."""
     source = workspace.workload("torch_tiny", "100000") / "model.pt"
-    yield Contest(convert(source, workspace.output / "model.safetensors"), [])
+    return Contest(convert(source, workspace.output / "model.safetensors"), [])
 
 
-@contextmanager
-def cast(workspace: Workspace) -> Iterator[Contest]:
+def cast(workspace: Workspace) -> Contest:
     source = workspace.workload("safetensors_decoder") / "model.safetensors"
     contest = to_safetensors(workspace, source, "torch_cast", 8, "--cast", "bfloat16")
-    yield with_floor(contest, copy(source, workspace, 0.8))
+    return with_floor(contest, copy(source, workspace, 0.8))
 
 
 JOBS = [

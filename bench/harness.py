@@ -8,8 +8,8 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from bench import memory
@@ -59,6 +59,8 @@ def evict(folder: Path) -> None:
 @dataclass(frozen=True)
 class Workspace:
     root: Path
+    # Holds a job's servers and scratch files, until that job has been measured.
+    cleanup: ExitStack = field(default_factory=ExitStack)
 
     @property
     def output(self) -> Path:
@@ -80,6 +82,8 @@ class Workspace:
 
 @dataclass(frozen=True)
 class Contender:
+    """Our command, a peer that does the same job, or a floor such as `cp` that does less."""
+
     name: str
     command: Command
     # For a peer: how many times as fast we aim to be.
@@ -105,12 +109,12 @@ class Contest:
     cache_bytes: int | None = None
 
 
-Job = Callable[[Workspace], AbstractContextManager[Contest]]
+Job = Callable[[Workspace], Contest]
 
 
 @dataclass(frozen=True)
 class Result:
-    """Of one contender. A job's first is ours."""
+    """The measurements of one contender. The first result of a job is ours."""
 
     name: str
     seconds: list[float]

@@ -1,11 +1,10 @@
 """Statistics and comparison, against torch scripts and against merely reading the file."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+from bench.contenders import cat
 from bench.harness import COLD, DECODER_BYTES, PROGRAM, Contender, Contest, Workspace, evict, script
 
 
@@ -36,22 +35,15 @@ def torch_diff(first: str, second: str) -> None:
     print(json.dumps({"equal": equal}))
 
 
-def cat(source: Path, within: float) -> Contender:
-    """Of all the files in the source's folder."""
-    command = ["sh", "-c", 'cat "$0"/* >/dev/null', str(source.parent)]
-    return Contender("cat", command, within=within)
-
-
 def exact_statistics(stdout: str) -> object:
     keys = ["min", "max", "nan", "inf", "zeros"]
     return {row["name"]: [row[key] for key in keys] for row in json.loads(stdout)["tensors"]}
 
 
-@contextmanager
-def stats_cold(workspace: Workspace) -> Iterator[Contest]:
+def stats_cold(workspace: Workspace) -> Contest:
     source = workspace.workload("safetensors_decoder") / "model.safetensors"
     ours = Contender("tensorgraft", [PROGRAM, "stats", source])
-    yield Contest(
+    return Contest(
         ours, [cat(source, COLD)], reset=lambda: evict(source.parent), cache_bytes=DECODER_BYTES
     )
 
@@ -66,14 +58,12 @@ def diff_contest(workspace: Workspace, a: Path) -> Contest:
     )
 
 
-@contextmanager
-def diff(workspace: Workspace) -> Iterator[Contest]:
-    yield diff_contest(workspace, workspace.workload("safetensors_twin") / "model.safetensors")
+def diff(workspace: Workspace) -> Contest:
+    return diff_contest(workspace, workspace.workload("safetensors_twin") / "model.safetensors")
 
 
-@contextmanager
-def diff_two_formats(workspace: Workspace) -> Iterator[Contest]:
-    yield diff_contest(workspace, workspace.workload("torch_decoder") / "model.pt")
+def diff_two_formats(workspace: Workspace) -> Contest:
+    return diff_contest(workspace, workspace.workload("torch_decoder") / "model.pt")
 
 
 JOBS = [stats_cold, diff, diff_two_formats]

@@ -7,8 +7,7 @@ import hashlib
 import math
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from bench.contenders import cat, with_floor
 from bench.harness import COLD, DECODER_BYTES, Contender, Contest, Workspace, evict, script
-from bench.inspecting import cat
 from bench.memory import IDLE_SECONDS, warm_again
 from bench.workloads import tiny_names
 
@@ -144,7 +143,7 @@ def opening(path: Path, count: int, peers: Mapping[str, float]) -> Contest:
     shapes = contest(path, "shapes", peers)
     command = script("loading.bare_dict", str(count))
     floor = Contender("Python's dict alone", command, within=math.inf, times_itself=True)
-    return replace(shapes, others=[*shapes.others, floor])
+    return with_floor(shapes, floor)
 
 
 def contest(path: Path, ours: str, peers: Mapping[str, float], memory: str = "warm") -> Contest:
@@ -163,61 +162,49 @@ def contest(path: Path, ours: str, peers: Mapping[str, float], memory: str = "wa
     )
 
 
-@contextmanager
-def open_tensorflow(workspace: Workspace) -> Iterator[Contest]:
+def open_tensorflow(workspace: Workspace) -> Contest:
     source = workspace.workload("tensorflow_tiny", "100000") / "model"
-    yield opening(source, 100_000, {"TensorFlow": 5})
+    return opening(source, 100_000, {"TensorFlow": 5})
 
 
-@contextmanager
-def open_torch(workspace: Workspace) -> Iterator[Contest]:
+def open_torch(workspace: Workspace) -> Contest:
     source = workspace.workload("torch_tiny", "100000") / "model.pt"
-    yield opening(source, 100_000, {"torch": 50, "ztensor": 1})
+    return opening(source, 100_000, {"torch": 50, "ztensor": 1})
 
 
-@contextmanager
-def open_safetensors(workspace: Workspace) -> Iterator[Contest]:
+def open_safetensors(workspace: Workspace) -> Contest:
     source = workspace.workload("safetensors_tiny", "100000") / "model.safetensors"
-    yield opening(source, 100_000, {"safetensors": 5, "ztensor": 1})
+    return opening(source, 100_000, {"safetensors": 5, "ztensor": 1})
 
 
-@contextmanager
-def load_tensorflow(workspace: Workspace) -> Iterator[Contest]:
-    yield contest(workspace.workload("tensorflow_decoder") / "model", "arrays", {"TensorFlow": 3})
+def load_tensorflow(workspace: Workspace) -> Contest:
+    return contest(workspace.workload("tensorflow_decoder") / "model", "arrays", {"TensorFlow": 3})
 
 
-@contextmanager
-def load_torch(workspace: Workspace) -> Iterator[Contest]:
+def load_torch(workspace: Workspace) -> Contest:
     source = workspace.workload("torch_decoder") / "model.pt"
-    yield contest(source, "tensors", {"torch": 4, "ztensor": 1})
+    return contest(source, "tensors", {"torch": 4, "ztensor": 1})
 
 
-@contextmanager
-def load_safetensors(workspace: Workspace) -> Iterator[Contest]:
+def load_safetensors(workspace: Workspace) -> Contest:
     source = workspace.workload("safetensors_decoder") / "model.safetensors"
-    yield contest(source, "arrays", {"safetensors": 4, "ztensor": 1, "fastsafetensors": 1})
+    return contest(source, "arrays", {"safetensors": 4, "ztensor": 1, "fastsafetensors": 1})
 
 
-@contextmanager
-def load_idle_memory(workspace: Workspace) -> Iterator[Contest]:
+def load_idle_memory(workspace: Workspace) -> Contest:
     source = workspace.workload("safetensors_decoder") / "model.safetensors"
-    yield contest(source, "arrays", {"safetensors": 4}, "idle")
+    return contest(source, "arrays", {"safetensors": 4}, "idle")
 
 
-@contextmanager
-def load_cold(workspace: Workspace) -> Iterator[Contest]:
+def load_cold(workspace: Workspace) -> Contest:
     source = workspace.workload("safetensors_decoder") / "model.safetensors"
-    warm = contest(source, "arrays", {"safetensors": 1})
-    others = [*warm.others, cat(source, COLD)]
-    yield replace(
-        warm, others=others, reset=lambda: evict(source.parent), cache_bytes=DECODER_BYTES
-    )
+    warm = with_floor(contest(source, "arrays", {"safetensors": 1}), cat(source, COLD))
+    return replace(warm, reset=lambda: evict(source.parent), cache_bytes=DECODER_BYTES)
 
 
-@contextmanager
-def load_table(workspace: Workspace) -> Iterator[Contest]:
+def load_table(workspace: Workspace) -> Contest:
     source = workspace.workload("tensorflow_embeddings") / "model"
-    yield contest(source, "arrays", {"TensorFlow": 3})
+    return contest(source, "arrays", {"TensorFlow": 3})
 
 
 JOBS = [

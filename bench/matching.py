@@ -1,8 +1,6 @@
 """`match` on two models of 100,000 tensors, against the time to list both."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from bench.harness import PROGRAM, Contender, Contest, Workspace
@@ -39,8 +37,7 @@ def write_pair(folder: Path, tensors: int) -> None:
         save_file(arrays, folder / f"{side}-{tensors}.safetensors")
 
 
-@contextmanager
-def match_many(workspace: Workspace) -> Iterator[Contest]:
+def match_many(workspace: Workspace) -> Contest:
     folder = workspace.root / "model_pairs"
     folder.mkdir(parents=True, exist_ok=True)
 
@@ -56,7 +53,7 @@ def match_many(workspace: Workspace) -> Iterator[Contest]:
         return report["unmatched"]
 
     both = '"$0" ls "$1" --json && "$0" ls "$2" --json'
-    yield Contest(
+    return Contest(
         Contender("tensorgraft", [PROGRAM, "match", *pair(100_000), "--json"]),
         [
             Contender("`ls` of both", ["sh", "-c", both, PROGRAM, *pair(100_000)], within=5),

@@ -1,12 +1,9 @@
 """An Orbax checkpoint, against zstd's own decoding of its chunks."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-from bench.computing import limited
-from bench.files import convert
+from bench.contenders import convert, limited
 from bench.harness import DECODER_BYTES, Contender, Contest, Workspace, execute
 
 # Where the Makefile installs it.
@@ -29,8 +26,7 @@ def save(folder: str) -> None:
     execute([JAX_PYTHON, "-c", SAVE, folder])
 
 
-@contextmanager
-def orbax_to_safetensors(workspace: Workspace) -> Iterator[Contest]:
+def orbax_to_safetensors(workspace: Workspace) -> Contest:
     folder = workspace.workload("orbax_decoder")
     decode: list[str | Path] = [
         "zstd",
@@ -39,7 +35,7 @@ def orbax_to_safetensors(workspace: Workspace) -> Iterator[Contest]:
         "-o",
         workspace.output / "raw",
     ]
-    yield Contest(
+    return Contest(
         limited(convert(folder / "step", workspace.output / "model.safetensors")),
         [Contender("zstd -d", decode, within=1.3)],
         cache_bytes=DECODER_BYTES,

@@ -1,8 +1,7 @@
 """`tg.port` on a Llama of 135M parameters, against forward passes of the same input."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from runpy import run_path
 from typing import Any
 
@@ -49,9 +48,8 @@ def forward() -> None:
     print_time(lambda: reference(tokens), times=5)
 
 
-@contextmanager
-def port_llama(_: Workspace) -> Iterator[Contest]:
-    yield Contest(
+def port_llama(_: Workspace) -> Contest:
+    return Contest(
         Contender("tensorgraft", script("porting.port"), times_itself=True),
         [Contender("a forward pass", script("porting.forward"), within=30, times_itself=True)],
     )

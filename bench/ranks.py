@@ -3,13 +3,10 @@
 import importlib
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from bench.computing import limited
-from bench.files import convert, copy
+from bench.contenders import convert, copy, limited
 from bench.harness import DECODER_BYTES, Contender, Contest, Workspace, digests
 
 # Where the Makefile installs it.
@@ -42,8 +39,7 @@ def save_as_rank(rank: int, folder: str) -> None:
     engine.save_checkpoint(folder, "step")
 
 
-@contextmanager
-def zero3_to_safetensors(workspace: Workspace) -> Iterator[Contest]:
+def zero3_to_safetensors(workspace: Workspace) -> Contest:
     folder = workspace.workload("zero3")
     peer: list[str | Path] = [
         "env",
@@ -52,7 +48,7 @@ def zero3_to_safetensors(workspace: Workspace) -> Iterator[Contest]:
         sys.executable,
     ]
     peer += [folder / "zero_to_fp32.py", folder, workspace.output, "--safe_serialization"]
-    yield Contest(
+    return Contest(
         limited(convert(folder, workspace.output / "model.safetensors")),
         [Contender("zero_to_fp32", peer, speedup=5), copy(folder / "step/any", workspace, 1.2)],
         lambda _: digests(workspace.output),

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bench.harness import PROGRAM, Command, Workspace, digests, script
+from bench.report import row
 from tests.support.object_store import HOST, client, environment, seaweedfs
 from tests.support.proxy import Proxy
 
@@ -61,7 +62,7 @@ def table(runs: Mapping[str, list[Run]], size: int) -> str:
         rate = [f"{size / run.seconds / 1e6:.0f} MB/s", f"{download / run.seconds:.0%}"]
         cells = [name, f"{run.seconds:.1f} s", *(rate if run.bytes_moved >= size else ["", ""])]
         cells += [f"{run.cpu_seconds:.1f} s", f"{run.peak_mib:.0f} MiB", f"{run.requests:.0f}"]
-        rows.append("| " + " | ".join([*cells, f"{run.bytes_moved / 1e6:,.2f} MB"]) + " |")
+        rows.append(row(*cells, f"{run.bytes_moved / 1e6:,.2f} MB"))
     return "\n".join(rows)
 
 

@@ -4,11 +4,13 @@
 """
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
-from bench import files, inspecting, loading
+from bench import loading
+from bench.contenders import cat, convert, copy
+from bench.files import RENAME
 from bench.harness import PROGRAM, Contender, Contest, Job, Workspace, evict
 from bench.report import LARGER
 
@@ -17,16 +19,16 @@ def from_disk(workspace: Workspace, times: int, *flags: str) -> Contest:
     """A conversion; or without flags, statistics."""
     source = workspace.workload("tensorflow_decoders", str(times)) / "model"
     if flags:
-        ours = files.convert(source, workspace.output / "model", *flags, sync=True)
-        floor = files.copy(source, workspace, math.inf, sync=True)
+        ours = convert(source, workspace.output / "model", *flags, sync=True)
+        floor = copy(source, workspace, math.inf, sync=True)
     else:
         ours = Contender("tensorgraft", [PROGRAM, "stats", source])
-        floor = inspecting.cat(source, math.inf)
+        floor = cat(source, math.inf)
     return Contest(ours, [floor], reset=lambda: evict(source.parent), runs_once=times > 1)
 
 
 def rename(workspace: Workspace, times: int) -> Contest:
-    return from_disk(workspace, times, *files.RENAME)
+    return from_disk(workspace, times, *RENAME)
 
 
 def cast(workspace: Workspace, times: int) -> Contest:
@@ -38,32 +40,22 @@ def stats(workspace: Workspace, times: int) -> Contest:
 
 
 def rename_linked(workspace: Workspace, times: int) -> Contest:
-    return replace(from_disk(workspace, times, *files.RENAME, "--link"), others=[], runs_once=False)
+    return replace(from_disk(workspace, times, *RENAME, "--link"), others=[], runs_once=False)
 
 
 def rename_tiny(workspace: Workspace, times: int) -> Contest:
     source = workspace.workload("tensorflow_tiny", str(100_000 * times)) / "model"
-    return Contest(
-        files.convert(source, workspace.output / "model", *files.RENAME), [], cache_bytes=0
-    )
+    return Contest(convert(source, workspace.output / "model", *RENAME), [], cache_bytes=0)
 
 
-def opening(workload: str, file: str) -> Callable[[Workspace, int], Contest]:
+def opening(workload: str, file: str) -> Callable[..., Contest]:
     return lambda workspace, times: loading.opening(
         workspace.workload(workload, str(100_000 * times)) / file, 100_000 * times, {}
     )
 
 
-def at_size(contest_of: Callable[[Workspace, int], Contest], times: int) -> Job:
-    @contextmanager
-    def job(workspace: Workspace) -> Iterator[Contest]:
-        yield contest_of(workspace, times)
-
-    return job
-
-
-JOBS = {
-    name + suffix: at_size(contest_of, times)
+JOBS: dict[str, Job] = {
+    name + suffix: partial(contest_of, times=times)
     for name, contest_of in {
         "rename": rename,
         "cast": cast,
