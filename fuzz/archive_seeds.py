@@ -1,33 +1,15 @@
 """The first inputs of the targets `archives` and `pickles`. Each is one whole file."""
 
-import contextlib
 import gzip
-import io
 import pickle
-import struct
 import tarfile
-import tempfile
-import zipfile
-from collections.abc import Callable
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import torch
+from packing import content_of, without_checksums
 
 from support import archive_samples as samples
-
-
-def content_of(write: Callable[[], str]) -> bytes:
-    with tempfile.TemporaryDirectory() as directory, contextlib.chdir(directory):
-        return Path(write()).read_bytes()
-
-
-def without_checksums(archive: bytes) -> bytes:
-    """A CRC of 0 counts as not recorded, so mutations reach what lies behind it."""
-    for member in zipfile.ZipFile(io.BytesIO(archive)).infolist():
-        archive = archive.replace(struct.pack("<I", member.CRC), bytes(4))
-    return archive
 
 
 def linked_tar(dialect: int) -> bytes:

@@ -8,7 +8,8 @@ namespace tensorgraft::fuzz {
 /// The files that one input stands for, in a scratch directory in memory.
 ///
 /// An input is a name and its content, any number of times, all parted by `@@@@`. A checksum or a
-/// length would stop most mutations at the door, so those of a container are made here:
+/// length would reject most mutations before any parser saw them, so those of a container are made
+/// here:
 ///
 ///     FILE.index:KEY, FILE.v1:KEY    a record of the sorted table FILE
 ///     FILE.pt:NAME, FILE.npz:NAME    a member of the zip archive FILE; also for .pth

@@ -1,10 +1,10 @@
 """The first inputs of the targets `flax` and `orbax`. folder.h gives their form."""
 
-import contextlib
 import json
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
+
+from packing import in_scratch, joined
 
 from support import jax_samples
 
@@ -12,16 +12,18 @@ Files = dict[str, bytes]
 
 
 def files_of(write: Callable[[], str]) -> Files:
-    with tempfile.TemporaryDirectory() as directory, contextlib.chdir(directory):
+    def read() -> Files:
         write()
         return {
             str(file): file.read_bytes() for file in sorted(Path().rglob("*")) if file.is_file()
         }
 
+    return in_scratch(read)
+
 
 def as_input(first: str, files: Files) -> bytes:
     parts = [(first, b""), *files.items()]
-    return b"@@@@".join(item for name, content in parts for item in (name.encode(), content))
+    return joined((name.encode(), content) for name, content in parts)
 
 
 def below(folder: str, files: Files) -> Files:

@@ -7,7 +7,6 @@ import hashlib
 import io
 import struct
 import sys
-import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -16,6 +15,7 @@ import numpy as np
 import torch
 from archive_seeds import archive_seeds, pickle_seeds
 from jax_seeds import jax_seeds
+from packing import content_of, in_scratch, joined, without_checksums
 
 from support import graph_samples, samples, tf_judge, torch_files
 from support.command import run
@@ -106,28 +106,13 @@ def parts_of(file: Path) -> list[Section]:
     return [(file.name.encode() + b":" + key, value) for key, value in inner]
 
 
-def in_scratch(work: Callable[[], bytes]) -> bytes:
-    with tempfile.TemporaryDirectory() as directory, contextlib.chdir(directory):
-        return work()
-
-
 def packed(write: Callable[[], str]) -> bytes:
     def pack() -> bytes:
         parts = [(b".", b"")] if write() == "." else []
         parts += [part for file in sorted(Path().iterdir()) for part in parts_of(file)]
-        return b"@@@@".join(item for part in parts for item in part)
+        return joined(parts)
 
     return in_scratch(pack)
-
-
-def raw(write: Callable[[], str], suffix: str = "") -> bytes:
-    return in_scratch(lambda: Path(write() + suffix).read_bytes())
-
-
-def without_checksums(archive: bytes) -> bytes:
-    for member in zipfile.ZipFile(io.BytesIO(archive)).infolist():
-        archive = archive.replace(struct.pack("<I", member.CRC), bytes(4))
-    return archive
 
 
 def saved(value: object, protocol: int = 2) -> bytes:
@@ -160,17 +145,16 @@ def as_folder(folder: Path) -> bytes:
         if file.is_file() and file.suffix != ".py" and not file.name.startswith("extra"):
             above = str(file.relative_to(folder)).removesuffix(file.name).encode()
             parts += [(above + name, content) for name, content in parts_of(file)]
-    return b"@@@@".join(item for part in parts for item in part)
+    return joined(parts)
 
 
 def rank_seeds() -> list[bytes]:
-    with tempfile.TemporaryDirectory() as directory, contextlib.chdir(directory):
-        save_on_ranks("tiny", 2, directory)
-        write_megatron(2, [[[0]]])
-        Path("meta").mkdir()
-        with contextlib.chdir("meta"):
-            write_meta(2)
-        return [as_folder(folder) for folder in sorted(Path().iterdir()) if folder.is_dir()]
+    save_on_ranks("tiny", 2, str(Path.cwd()))
+    write_megatron(2, [[[0]]])
+    Path("meta").mkdir()
+    with contextlib.chdir("meta"):
+        write_meta(2)
+    return [as_folder(folder) for folder in sorted(Path().iterdir()) if folder.is_dir()]
 
 
 def keras_seed(write: Callable[[], str]) -> bytes:
@@ -187,29 +171,29 @@ def spec_of(write: Callable[[], str]) -> bytes:
 
 
 def seeds() -> dict[str, list[bytes]]:
-    index = raw(samples.tf_v2, ".index")
+    index = content_of(samples.tf_v2, ".index")
     archives = [samples.torch_zip, samples.torch_deflated, samples.npz, samples.npz_deflated]
     return {
         "table": [index, only_block(index) + b"\0", snappy(only_block(index)) + b"\1"],
         "tensorflow": [*map(packed, [samples.tf_v2, samples.tf_v1, samples.tf_objects])],
-        "graphs": [raw(samples.tf_meta), in_scratch(object_graph)],
-        "zip": [without_checksums(raw(write)) for write in archives],
+        "graphs": [content_of(samples.tf_meta), in_scratch(object_graph)],
+        "zip": [without_checksums(content_of(write)) for write in archives],
         "torch": [*torch_seeds()],
-        "ranks": rank_seeds(),
+        "ranks": in_scratch(rank_seeds),
         "archives": archive_seeds(),
         "pickles": pickle_seeds(),
         **jax_seeds(),
-        "hdf5": [*map(raw, graph_samples.HDF5)],
+        "hdf5": [*map(content_of, graph_samples.HDF5)],
         "keras": [*map(keras_seed, graph_samples.KERAS)],
-        "onnx": [*map(packed, graph_samples.ONNX), raw(graph_samples.onnx_exported)],
-        "graphdef": [raw(graph_samples.frozen_graph)],
+        "onnx": [*map(packed, graph_samples.ONNX), content_of(graph_samples.onnx_exported)],
+        "graphdef": [content_of(graph_samples.frozen_graph)],
         "safetensors": [
-            raw(samples.safetensors),
+            content_of(samples.safetensors),
             *map(packed, [samples.safetensors, samples.huggingface]),
         ],
-        "arrays": [raw(samples.npy), packed(samples.npz), raw(samples.gguf_file)],
+        "arrays": [content_of(samples.npy), packed(samples.npz), content_of(samples.gguf_file)],
         "spec": [
-            raw(samples.spec),
+            content_of(samples.spec),
             b'# a\n{"tensors": [], /* b */ "c": [NaN,],}',
             *map(spec_of, [samples.tf_objects, samples.huggingface]),
         ],
