@@ -19,8 +19,8 @@ struct FilesBeside {
   std::vector<Path> graphs;
 };
 
-/// The files that belong with `path`, and that opening it as `checkpoint`, with this damage, has
-/// not covered.
+/// The files that belong with the path `given`, other than those that `checkpoint` reads and those
+/// that `damage` already names.
 FilesBeside files_beside(const Path& given, const Checkpoint& checkpoint, const Damage& damage);
 
 /// What is wrong with the files in which TFRA keeps the rows of the checkpoint's tables. They have
