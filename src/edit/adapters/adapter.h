@@ -33,12 +33,12 @@ struct AdapterKey {
   std::string_view adapter{};
 };
 
-/// A name of a model that PEFT has wrapped, as the plain model has it, but for peft_prefix.
+/// Takes out the segments that PEFT adds inside a name, such as `base_layer`. peft_prefix stays.
 std::string without_peft_wrappers(std::string_view name);
 /// The same without that prefix, and without all that comes before it.
 std::string plain_name_of(std::string_view name);
 
-/// PEFT keeps a module to save beside the copy that it trains.
+/// For each of `modules_to_save`, PEFT keeps the original beside the copy that it trains.
 bool is_untrained_original(const Entry& entry);
 
 /// What an adapter adds to one weight: a multiple of `up @ down`.
@@ -47,7 +47,7 @@ struct LowRankUpdate {
   std::string module;
   bool is_kohya = false;
   bool is_embedding = false;
-  /// Whether its names are those of a loader which takes the rank for an alpha that is not given.
+  /// Whether a missing alpha equals the rank, as it does in the files of kohya and diffusers.
   bool has_default_alpha = false;
   /// PEFT's A and B.
   Tensor down;
@@ -55,7 +55,7 @@ struct LowRankUpdate {
   std::optional<Tensor> up_bias{};
   /// DoRA's length of each output's slice.
   std::optional<Tensor> magnitude{};
-  /// kohya's.
+  /// kohya stores each module's alpha as a tensor.
   std::optional<Tensor> alpha{};
 };
 

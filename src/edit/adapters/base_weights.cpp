@@ -72,22 +72,30 @@ const Entry* BaseWeights::named(std::string_view name) const {
   return found != sorted_.end() && (*found)->name == name ? *found : nullptr;
 }
 
+const Entry* BaseWeights::bias_of(const Entry& weight) const {
+  return named(child_of(parent_of(weight.name, '.'), "bias", '.'));
+}
+
 std::span<const Entry* const> BaseWeights::below_node(std::string_view node) const {
-  // The character after the dot is the slash.
+  // '/' follows '.' in ASCII, so the names that start with `NODE.` end just before `NODE/`.
   return {std::ranges::lower_bound(sorted_, formatted("{}.", node), {}, name_of_entry),
           std::ranges::lower_bound(sorted_, formatted("{}/", node), {}, name_of_entry)};
 }
 
 bool BaseWeights::has_node(std::string_view node) const { return !below_node(node).empty(); }
 
-const Entry* BaseWeights::only_one_ending_in(std::string_view ending,
-                                             std::string_view component) const {
-  for (const Entry* entry : by_ending_.empty() ? sorted_ : std::span<const Entry* const>()) {
+void BaseWeights::index_endings() const {
+  for (const Entry* entry : sorted_) {
     const std::string_view name = entry->name;
     for (std::size_t start = 0, dot = 0; (dot = name.find('.', start)) != std::string_view::npos;
          start = dot + 1)
       by_ending_.emplace(underscored(name.substr(start)), entry);
   }
+}
+
+const Entry* BaseWeights::only_one_ending_in(std::string_view ending,
+                                             std::string_view component) const {
+  if (by_ending_.empty()) index_endings();
   const auto [first, last] = by_ending_.equal_range(underscored(ending));
   std::vector<const Entry*> found;
   for (auto one = first; one != last; ++one) {
@@ -112,7 +120,7 @@ const Entry* BaseWeights::find(std::string_view name) const {
 }
 
 const Entry* BaseWeights::under_other_prefix(std::string_view name) const {
-  // A model that has the name's start lacks this module, whatever lies elsewhere.
+  // If the model has the name's first two segments, the prefix is right and the module is missing.
   const std::size_t second = std::min(name.find('.'), name.size() - 1) + 1;
   if (has_node(name.substr(0, name.find('.', second)))) return nullptr;
   const Entry* shorter = named(name.substr(second));
@@ -137,8 +145,7 @@ std::optional<bool> BaseWeights::is_transposed_like_neighbours(const Entry& weig
   for (const Entry* other : below_node(parent_of(parent_of(weight.name, '.'), '.'))) {
     const Shape& shape = other->tensor.shape();
     if (shape.size() != 2 || shape[0] == shape[1] || !other->name.ends_with(".weight")) continue;
-    if (const Entry* bias = named(child_of(parent_of(other->name, '.'), "bias", '.')))
-      return bias->tensor.shape() == Shape{shape[1]};
+    if (const Entry* bias = bias_of(*other)) return bias->tensor.shape() == Shape{shape[1]};
   }
   return std::nullopt;
 }

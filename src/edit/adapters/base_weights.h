@@ -24,15 +24,18 @@ class BaseWeights {
   /// The same for the weight of a module that kohya names, such as `lora_unet_conv_in`.
   const Entry* find_kohya(std::string_view module) const;
 
-  /// The entry that has just this name, or null.
-  const Entry* named(std::string_view name) const;
+  /// The bias of a weight's layer, or null.
+  const Entry* bias_of(const Entry& weight) const;
   bool has_node(std::string_view node) const;
 
   /// Whether a layer beside this weight shows that it is stored as `[in, out]`, as in GPT-2.
   std::optional<bool> is_transposed_like_neighbours(const Entry& weight) const;
 
  private:
+  /// The entry that has just this name, or null.
+  const Entry* named(std::string_view name) const;
   const Entry* under_other_prefix(std::string_view name) const;
+  void index_endings() const;
   const Entry* only_one_ending_in(std::string_view ending, std::string_view component = {}) const;
   std::span<const Entry* const> below_node(std::string_view node) const;
 

@@ -44,19 +44,18 @@ struct StackedParameter {
 std::optional<StackedParameter> stored_apart(const std::string& module, const Fusion& fusion,
                                              const BaseWeights& base) {
   StackedParameter parameter{std::string(fusion.parameter), {}};
-  for (std::vector<const Entry*> matrices;;
-       parameter.apart.push_back(std::exchange(matrices, {}))) {
+  for (std::int64_t expert = 0;; ++expert) {
+    std::vector<const Entry*> matrices;
     for (const std::string_view matrix : split(fusion.matrices, ' ')) {
-      const Entry* found =
-          base.find(formatted("{}.{}.{}.weight", module, parameter.apart.size(), matrix));
-      if (found == nullptr && parameter.apart.empty()) return std::nullopt;
+      const Entry* found = base.find(formatted("{}.{}.{}.weight", module, expert, matrix));
+      if (found == nullptr && expert == 0) return std::nullopt;
       if (found == nullptr) return parameter;
       const Shape& shape = found->tensor.shape();
       if (shape.size() != 2) return std::nullopt;
       matrices.push_back(found);
-      parameter.shape = {std::ssize(parameter.apart) + 1, shape[0] * std::ssize(matrices),
-                         shape[1]};
+      parameter.shape = {expert + 1, shape[0] * std::ssize(matrices), shape[1]};
     }
+    parameter.apart.push_back(std::move(matrices));
   }
 }
 
@@ -73,7 +72,8 @@ std::optional<StackedParameter> stacked_parameter(const std::string& module,
   return std::nullopt;
 }
 
-/// A square matrix lies as the layer's other parameter does.
+/// The shapes do not show this for a square parameter, which is then transposed if the layer's
+/// other parameter is.
 bool is_update_transposed(const LowRankUpdate& update, const StackedParameter& own,
                           std::span<const LowRankUpdate> all, const AdapterConfig& config,
                           const BaseWeights& base) {
@@ -105,7 +105,7 @@ std::optional<ExpertUpdate> expert_update(const LowRankUpdate& update,
       candidates.push_back(std::move(*found));
   }
   if (candidates.empty()) return std::nullopt;
-  // The keys do not name the parameter.
+  // The adapter's names end at the module, so only the shapes tell which parameter is meant.
   std::erase_if(candidates, [&](const StackedParameter& one) { return !one.fits(update); });
   const Shape& down = update.down.shape();
   const std::int64_t experts = candidates.size() == 1 ? candidates[0].shape[0] : 0;
@@ -118,8 +118,11 @@ std::optional<ExpertUpdate> expert_update(const LowRankUpdate& update,
   // An expert has a run of A's rows, but every E-th of B's columns.
   Tensor left = permute(reshape(update.up, {update.up.shape()[0], rank, experts}), {2, 0, 1});
   Tensor right = reshape(update.down, {experts, rank, down[1]});
-  if (is_update_transposed(update, parameter, all, config, base))
-    right = permute(std::exchange(left, permute(right, {0, 2, 1})), {0, 2, 1});
+  if (is_update_transposed(update, parameter, all, config, base)) {
+    std::swap(left, right);
+    left = permute(left, {0, 2, 1});
+    right = permute(right, {0, 2, 1});
+  }
 
   ExpertUpdate result{child_of(update.module, parameter.name, '.'), rank, {}};
   if (parameter.fused != nullptr) result.shares.push_back({parameter.fused, left, right});

@@ -19,12 +19,12 @@
 namespace tensorgraft {
 namespace {
 
-/// A weight that torch stores as a tensor of its shape, and a factor.
+/// A weight that torch stores as two tensors, whose product it is: weight norm's direction and
+/// length, or pruning's original values and mask.
 struct FactoredWeight {
   std::string name;
   const Entry* values;
   const Entry* factor;
-  /// Otherwise the factor is a mask, as pruning leaves it.
   bool is_weight_norm;
 };
 

@@ -63,10 +63,10 @@ class AdapterMerge {
     const bool are_floats = is_floating(dtype) && is_floating(saved.tensor.dtype());
     const std::shared_ptr<const Facts> facts = result.facts;
     result = computed(result, (are_floats ? cast(saved, dtype, overflow_) : saved).tensor, {});
-    // A table that has gained tokens is still by token.
+    // The rows of a table that has gained tokens still stand for tokens.
     if (result.tensor.shape().size() == weight->tensor.shape().size()) result.facts = facts;
     // PEFT trains a copy of a module to save, and loads anything else into the shared tensor.
-    config_.saves_copy_of(name) ? doubt_unseen_tie(*weight) : share_with_tied_names(*weight);
+    config_.saves_copy_of(name) ? check_hidden_tie(*weight) : share_with_tied_names(*weight);
   }
 
   void add(const LowRankUpdate& update) {
@@ -112,7 +112,8 @@ class AdapterMerge {
     }
   }
 
-  /// A head for another task is new. Any other tensor has a place that was not found.
+  /// Adds a saved tensor that the model lacks, if it is a head for another task. Any other should
+  /// have been found in the model, and counts as unplaced.
   void add_new(const Entry& saved, const std::string& name) {
     if (LayerNumber::in(name) || base_.has_node(parent_of(name, '.')) ||
         !config_.saves_copy_of(name))
@@ -123,8 +124,9 @@ class AdapterMerge {
         computed({.name = name, .tensor = saved.tensor, .origin = name}, saved.tensor, {}));
   }
 
-  /// Only a folder's config shows that an output layer which is not stored is the table of tokens.
-  void doubt_unseen_tie(const Entry& weight) {
+  /// A language model may store no output layer because that is tied to its table of tokens. Only a
+  /// folder's config shows the tie, so without one, a change to the table raises a concern.
+  void check_hidden_tie(const Entry& weight) {
     const auto is_like_it = [&](const Entry& other) {
       return other.tensor.shape() == weight.tensor.shape();
     };
@@ -146,7 +148,7 @@ class AdapterMerge {
   }
 
   /// An update fits the rows in the order that they had when it was trained.
-  void doubt_order_of_rows(const Entry& weight) {
+  void check_row_order(const Entry& weight) {
     const bool is_renamed = weight.name != weight.origin.view();
     const SettingsPtr& settings = editor_.traits().settings;
     const bool keeps_foreign_order =
@@ -193,38 +195,44 @@ class AdapterMerge {
         config_.flag("fan_in_fan_out", update.module));
   }
 
+  void require_fit(const LowRankUpdate& update, const Entry& weight, bool transposes) const {
+    const Shape& shape = weight.tensor.shape();
+    const Shape up = as_matrix(update.up).shape();
+    const Shape down = as_matrix(update.down).shape();
+    // Only a table, or a layer of GPT-2's kind, is stored the other way round.
+    const bool may_transpose = update.is_embedding ||
+                               config_.flag("fan_in_fan_out", update.module) ||
+                               base_.is_transposed_like_neighbours(weight) == true;
+    if (shape.size() >= 2 && up[1] == down[0] && down[0] > 0 &&
+        (transposes ? may_transpose && shape == Shape{down[1], up[0]}
+                    : as_matrix(weight.tensor).shape() == Shape{up[0], down[1]}))
+      return;
+    throw invalid_argument(
+        "factors of shapes {} and {} do not fit the shape {} of {}. Was the adapter trained on "
+        "this model?",
+        to_string(update.up.shape()), to_string(update.down.shape()), to_string(shape),
+        in_quotes(weight.name));
+  }
+
   void add_to_layer(const LowRankUpdate& update, const Entry& weight) {
     const Entry& current = result_for(weight);
     const Shape shape = current.tensor.shape();
     const Tensor up = as_matrix(update.up);
     const Tensor down = as_matrix(update.down);
     const bool transposes = is_transposed(update, current);
-    // Only a table, or a layer of GPT-2's kind, is stored the other way round.
-    const bool may_transpose = update.is_embedding ||
-                               config_.flag("fan_in_fan_out", update.module) ||
-                               base_.is_transposed_like_neighbours(weight) == true;
-    const Shape own{up.shape()[0], down.shape()[1]};
-    if (shape.size() < 2 || up.shape()[1] != down.shape()[0] || down.shape()[0] == 0 ||
-        (transposes ? !may_transpose || shape != Shape{own[1], own[0]}
-                    : as_matrix(current.tensor).shape() != own)) {
-      throw invalid_argument(
-          "factors of shapes {} and {} do not fit the shape {} of {}. Was the adapter trained on "
-          "this model?",
-          to_string(update.up.shape()), to_string(update.down.shape()), to_string(shape),
-          in_quotes(weight.name));
-    }
+    require_fit(update, current, transposes);
     const Expression scale = scale_of(update, update.module, down.shape()[0]);
     add_sum(weight, transposes ? product(transposed(down), scale * transposed(up))
                                : reshaped(product(scale * up, down), shape));
-    if (update.is_embedding) doubt_unseen_tie(weight);
-    doubt_order_of_rows(weight);
+    if (update.is_embedding) check_hidden_tie(weight);
+    check_row_order(weight);
     if (update.magnitude) {
       change(weight, [&](const Expression& sum) {
         return with_magnitude(sum, *update.magnitude, transposes ? 1 : 0);
       });
     }
     if (!update.up_bias) return;
-    const Entry* bias = base_.named(child_of(parent_of(weight.name, '.'), "bias", '.'));
+    const Entry* bias = base_.bias_of(weight);
     if (bias == nullptr) return unplaced_.push_back(update.module + ".lora_B.bias");
     add_sum(*bias, scale * *update.up_bias);
   }

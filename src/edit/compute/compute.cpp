@@ -59,7 +59,8 @@ class SharedCaptures {
   std::vector<Follower> followers_;
 };
 
-/// The first text that can drive the others does. Null for a plain name and no inputs.
+/// The driver is the first text that has all the captures of the others. Null when the formula has
+/// no inputs and its result is a plain name.
 std::unique_ptr<SharedCaptures> share_captures(std::span<const std::string> texts) {
   const auto is_literal = [](const PatternToken& token) {
     return token.kind == PatternToken::Kind::literal;
@@ -77,7 +78,7 @@ std::unique_ptr<SharedCaptures> share_captures(std::span<const std::string> text
   throw invalid_argument("no pattern has all the captures of the others: {}", first_cause);
 }
 
-/// Of two dtypes that are both floating or both integers.
+/// Both dtypes must be floating, or both integers.
 DType wider_of(DType one, DType other) {
   if (info(one).cell_bytes != info(other).cell_bytes)
     return info(one).cell_bytes > info(other).cell_bytes ? one : other;
@@ -121,7 +122,8 @@ class Computation {
     results_.push_back(within_tensor(names.back(), [&] { return result(names.back(), inputs); }));
     // A scale or a factor that has gone into its weight no longer serves it.
     for (const Entry* input : inputs) {
-      if (input->variable == names.back() && leader_of(*input).empty()) spent_.insert(input->name);
+      if (input->variable == names.back() && leader_of(*input).empty())
+        absorbed_.insert(input->name);
     }
   }
 
@@ -138,7 +140,7 @@ class Computation {
     tie_implied_names(editor_.entries(), results_);
     store_results(editor_, std::move(results_));
     editor_.change_values([&](Entry& entry) {
-      if (spent_.contains(entry.name)) detach(entry);
+      if (absorbed_.contains(entry.name)) detach(entry);
       return false;
     });
   }
@@ -171,7 +173,7 @@ class Computation {
     Entry entry = replaced != nullptr ? *replaced : new_entry(name, values.shape(), inputs);
     Tensor tensor = evaluate(values, dtype, rounding_for(entry, dtype, overflow_));
     if (entry.tie != 0)
-      tensor = of_ties_.try_emplace({entry.tie, std::move(identities)}, tensor).first->second;
+      tensor = tied_results_.try_emplace({entry.tie, std::move(identities)}, tensor).first->second;
     return computed(std::move(entry), std::move(tensor), inputs);
   }
 
@@ -191,11 +193,12 @@ class Computation {
   std::unordered_map<std::string_view, const Entry*> by_name_;
   std::vector<Entry> results_;
   /// Tied names that are computed from the same tensors get one result.
-  std::map<std::pair<std::uint32_t, std::vector<Identity>>, Tensor> of_ties_;
+  std::map<std::pair<std::uint32_t, std::vector<Identity>>, Tensor> tied_results_;
   /// A matched name, and an input that it lacks.
   std::vector<std::pair<std::string, std::string>> incomplete_;
   std::unordered_set<std::string> used_;
-  std::unordered_set<std::string> spent_;
+  /// The scales and factors that were multiplied into their weights.
+  std::unordered_set<std::string> absorbed_;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "edit/quantized/families.h"
+#include "edit/quantized/validation.h"
 #include "tensor/kinds.h"
 
 namespace tensorgraft::quantized_weights {

@@ -1,10 +1,12 @@
 #include <algorithm>
 
+#include "base/box.h"
 #include "base/bytes.h"
 #include "base/errors.h"
 #include "base/text.h"
 #include "edit/quantized/codes.h"
 #include "edit/quantized/families.h"
+#include "edit/quantized/validation.h"
 #include "tensor/kinds.h"
 
 namespace tensorgraft::quantized_weights {
@@ -52,7 +54,7 @@ std::array<float, size> read_code_table(const Tensor& stored, std::string_view w
 
 Expression block_maxima(Weight& weight, const QuantState& state) {
   const Tensor& maxima = weight.at({".absmax"});
-  const Shape blocks{blocks_in(element_count(state.shape), state.block)};
+  const Shape blocks{divide_up(element_count(state.shape), state.block)};
   require_shape(maxima, blocks, "its absmax");
   if (!state.nested_block) {
     require_floats(maxima, "its absmax");
@@ -60,7 +62,7 @@ Expression block_maxima(Weight& weight, const QuantState& state) {
   }
   const Tensor& nested = weight.at({".nested_absmax"});
   require_dtype(maxima, DType::uint8, "its absmax");
-  require_shape(nested, {blocks_in(blocks[0], *state.nested_block)}, "its nested_absmax");
+  require_shape(nested, {divide_up(blocks[0], *state.nested_block)}, "its nested_absmax");
   require_floats(nested, "its nested_absmax");
   const auto table = read_code_table<256>(weight.at({".nested_quant_map"}), "its nested_quant_map");
   return (byte_values(maxima, table) * repeated(nested, {*state.nested_block}, blocks)) +
@@ -82,7 +84,7 @@ Tensor from_bitsandbytes_4bit(Weight& weight) {
   // For FSDP's sake the bytes may be labelled with another dtype.
   const Tensor& stored = weight.stored();
   if (holds_strings(stored.dtype()) || is_packed(stored.dtype()) ||
-      std::cmp_not_equal(stored.bytes(), blocks_in(count, 2))) {
+      std::cmp_not_equal(stored.bytes(), divide_up(count, 2))) {
     throw data_loss("it has {}, which does not fit the shape {} in its quant_state",
                     counted(stored.bytes(), "byte"), to_string(state.shape));
   }

@@ -7,7 +7,7 @@
 
 #include "base/bytes.h"
 #include "base/errors.h"
-#include "edit/quantized/weight.h"
+#include "edit/quantized/validation.h"
 #include "kernels/copy.h"
 #include "kernels/numbers.h"
 #include "tensor/expression/term.h"

@@ -1,10 +1,12 @@
-// The formats of the library compressed-tensors. A weight's group in the config is found by what
-// fits its tensors, because the groups' targets name modules in memory, which files name otherwise.
+// The formats of the library compressed-tensors. A weight's group in the config is the one that
+// fits its shapes. The groups' `targets` are of no use, since a module may have another name in
+// memory than in the files.
 
 #include <algorithm>
 #include <array>
 #include <set>
 
+#include "base/box.h"
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
@@ -12,6 +14,7 @@
 #include "edit/quantized/codes.h"
 #include "edit/quantized/families.h"
 #include "edit/quantized/scaling.h"
+#include "edit/quantized/validation.h"
 #include "tensor/kinds.h"
 
 namespace tensorgraft::quantized_weights {
@@ -179,7 +182,7 @@ Tensor from_compressed_tensors(Weight& weight) {
   const Tensor* groups = weight.find({"weight_g_idx"});
   if (groups != nullptr) {
     require_shape(*groups, {shape.back()}, "its weight_g_idx");
-    require_shape(stored_scales, {shape.front(), blocks_in(shape.back(), block.back())},
+    require_shape(stored_scales, {shape.front(), divide_up(shape.back(), block.back())},
                   "its weight_scale");
   }
   const auto spread = [&](const Expression& table) -> Expression {

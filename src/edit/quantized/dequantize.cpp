@@ -76,9 +76,9 @@ class Schemes {
   std::map<SettingsPtr, Scheme> added_;
 };
 
-class Dequantizing {
+class Dequantizer {
  public:
-  Dequantizing(const EditCall& call, DType dtype)
+  Dequantizer(const EditCall& call, DType dtype)
       : editor_(call.editor),
         entries_(editor_.entries().begin(), editor_.entries().end()),
         dtype_(dtype),
@@ -103,7 +103,8 @@ class Dequantizing {
       (is_quantized ? weights : others).push_back(&entry);
     }
     for (const Entry* weight : weights) within_tensor(weight->name, [&] { replace(*weight); });
-    const std::unordered_set<std::string_view> obsolete = settle_others(others, Leftovers(weights));
+    const std::unordered_set<std::string_view> obsolete =
+        handle_unquantized(others, Leftovers(weights));
     if (weights.empty()) throw not_found("no tensor is quantized");
 
     editor_.change_extras(&Extras::dequantized);
@@ -165,9 +166,10 @@ class Dequantizing {
     }
   }
 
-  /// Returns the names of those that the plain model does not have.
-  std::unordered_set<std::string_view> settle_others(std::span<const Entry* const> others,
-                                                     const Leftovers& leftovers) {
+  /// Checks the entries that are no quantized weights, and updates those that are tied to one or
+  /// packed with one. Returns the names of those that the plain model does not have.
+  std::unordered_set<std::string_view> handle_unquantized(std::span<const Entry* const> others,
+                                                          const Leftovers& leftovers) {
     std::unordered_set<std::string_view> obsolete;
     for (const Entry* entry : others) {
       if (const auto tied = tied_.find(entry->tie); tied != tied_.end()) {
@@ -211,7 +213,7 @@ void edits::dequantize(const EditCall& call) {
     throw invalid_argument("the weights need a floating dtype of 16 bits or more, and {} is none",
                            name_of(dtype));
   }
-  quantized_weights::Dequantizing(call, dtype).apply();
+  quantized_weights::Dequantizer(call, dtype).apply();
 }
 
 }  // namespace tensorgraft

@@ -8,6 +8,7 @@
 #include "edit/quantized/codes.h"
 #include "edit/quantized/families.h"
 #include "edit/quantized/scaling.h"
+#include "edit/quantized/validation.h"
 #include "tensor/kinds.h"
 
 namespace tensorgraft::quantized_weights {
@@ -30,7 +31,7 @@ Tensor from_fp8(Weight& weight) {
   const Tensor& stored = weight.stored();
   if (!is_float8(stored.dtype())) weight.require_method({});
   weight.require_method({"", "fp8", "fbgemm_fp8", "mxfp8", "modelopt", "comfyui"});
-  // It only repeats the dtype.
+  // ComfyUI's note only repeats the dtype. Finding it marks it as used.
   weight.find({".comfy_quant"});
   // DeepSeek's scale_inv, too, is what the stored values are multiplied by.
   const Tensor& scales = weight.at({"weight_scale", "_scale_inv", ".scale_weight"});

@@ -8,6 +8,7 @@
 #include "edit/quantized/codes.h"
 #include "edit/quantized/families.h"
 #include "edit/quantized/scaling.h"
+#include "edit/quantized/validation.h"
 #include "tensor/kinds.h"
 
 namespace tensorgraft::quantized_weights {
@@ -32,8 +33,8 @@ struct GroupedLayer {
   Tensor zeros;
 };
 
-/// The block of a layer whose groups are runs of inputs.
-Shape run_of_inputs(const Scheme& scheme, const GroupedLayer& layer, const Shape& shape) {
+/// The block that one scale serves, in a layer whose groups are runs of consecutive inputs.
+Shape group_block(const Scheme& scheme, const GroupedLayer& layer, const Shape& shape) {
   std::vector<StatedBlock> stated;
   if (const Json* size = scheme.find({"group_size", "q_group_size"}))
     stated.push_back({size->integer() == -1 ? 0 : size->integer(), 1});
@@ -45,7 +46,7 @@ Tensor in_model_layout(const Weight& weight, const Expression& values) {
   return weight.is_conv1d() ? rounded : permute(rounded, {1, 0});
 }
 
-/// A config may give some layers other bits than the rest, so their shapes count for more.
+/// A config may give some layers other bits than the rest, so the shapes of the layer decide.
 int gptq_bits(const Scheme& scheme, const GroupedLayer& layer) {
   const Json* stated = scheme.find({"bits"});
   std::vector<int> fitting;
@@ -109,7 +110,7 @@ Tensor from_gptq(Weight& weight) {
   if (stores_zeros_less_one(scheme, zeros, bits)) zeros = plus_one(zeros, bits);
   const auto spread = [&](const Tensor& table) -> Expression {
     if (groups != nullptr) return by_group(table, 0, *groups, weight.name());
-    return repeated(table, run_of_inputs(scheme, layer, shape), shape);
+    return repeated(table, group_block(scheme, layer, shape), shape);
   };
   const Expression codes = bit_fields(layer.words, 0, bits, shape[0]);
   return in_model_layout(weight, (codes - spread(zeros)) * spread(layer.scales));
@@ -127,7 +128,7 @@ Tensor from_awq(Weight& weight) {
   const Shape shape{layer.words.shape()[0], 8 * layer.words.shape()[1]};
   require_shape(layer.scales, {layer.groups(), shape[1]}, "its scales");
   require_shape(layer.zeros, {layer.groups(), shape[1] / 8}, "its qzeros");
-  const Shape block = run_of_inputs(scheme, layer, shape);
+  const Shape block = group_block(scheme, layer, shape);
   const Expression codes = interleaved_nibbles(layer.words);
   return in_model_layout(weight,
                          (codes - repeated(interleaved_nibbles(layer.zeros), block, shape)) *

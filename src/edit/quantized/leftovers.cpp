@@ -67,7 +67,7 @@ Leftovers::Leftovers(std::span<const Entry* const> weights) {
       if (tensor.impl().has_scales()) {
         if (leaf_of(float_name(name)) == "weight") torch_layers_.insert(layer_of(name));
       } else if (!is_packed(tensor.dtype()) || tensor.dtype() == DType::nvfp4) {
-        open_layers_.insert(layer_of(name));
+        separately_scaled_layers_.insert(layer_of(name));
       }
     }
   }
@@ -105,7 +105,7 @@ void Leftovers::require_plain(const Entry& entry, const Scheme& scheme) const {
   }
   const bool may_change_values =
       contains(leaf, "scale") || contains(leaf, "zero") || contains(leaf, "quant");
-  if (may_change_values && lies_in(entry, open_layers_)) {
+  if (may_change_values && lies_in(entry, separately_scaled_layers_)) {
     throw unimplemented(
         "it lies in a quantized layer, and it is not known how it bears on the weight. If it does "
         "not, --drop it first");

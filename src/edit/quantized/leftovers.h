@@ -28,8 +28,8 @@ class Leftovers {
   std::unordered_set<std::string_view> layers_;
   /// Those of torch's quantized modules.
   std::unordered_set<std::string_view> torch_layers_;
-  /// Those whose weights do not carry all their scales themselves.
-  std::unordered_set<std::string_view> open_layers_;
+  /// Those whose weights may have scales in other tensors.
+  std::unordered_set<std::string_view> separately_scaled_layers_;
   /// The nodes just above the weights' own.
   std::unordered_set<std::string_view> parents_;
 };

@@ -4,7 +4,9 @@
 #include <bit>
 #include <set>
 
+#include "base/box.h"
 #include "base/errors.h"
+#include "edit/quantized/scheme.h"
 
 namespace tensorgraft::quantized_weights {
 namespace {
@@ -18,7 +20,7 @@ Shape in_rank_of(Shape scales, const Shape& shape) {
 
 Shape grid_of(const Shape& shape, const Shape& block) {
   Shape grid(shape.size());
-  std::ranges::transform(shape, block, grid.begin(), blocks_in);
+  std::ranges::transform(shape, block, grid.begin(), divide_up);
   return grid;
 }
 

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "edit/quantized/weight.h"
+#include "tensor/expression/expression.h"
 
 // Which values share a scale.
 

@@ -9,7 +9,8 @@
 
 namespace tensorgraft::quantized_weights {
 
-/// One quantized weight with its scales and other tables, as a family's code sees it.
+/// One quantized weight, as the functions of families.h see it. Its "tables" are the tensors that
+/// decoding it takes: scales, zero points, group indices and so on.
 class Weight {
  public:
   /// The arguments must outlive it.
@@ -50,22 +51,5 @@ class Weight {
   DType dtype_;
   Overflow overflow_;
 };
-
-/// These throw data_loss. `what` names the tensor within its weight, as in "its scales".
-void require_shape(const Tensor& tensor, const Shape& shape, std::string_view what);
-void require_rank(const Tensor& tensor, std::size_t rank, std::string_view what);
-void require_dtype(const Tensor& tensor, DType dtype, std::string_view what);
-void require_floats(const Tensor& tensor, std::string_view what);
-
-/// The one float of a tensor, without axes. Throws data_loss for any other tensor.
-Expression single_value(const Tensor& tensor, std::string_view what);
-
-/// Reads a few numbers now. Throws data_loss unless the tensor has `count`.
-std::vector<double> read_numbers(const Tensor& tensor, std::int64_t count, std::string_view what);
-
-/// How many blocks of `block` it takes to hold `length`.
-inline std::int64_t blocks_in(std::int64_t length, std::int64_t block) {
-  return (length / block) + (length % block != 0 ? 1 : 0);
-}
 
 }  // namespace tensorgraft::quantized_weights
