@@ -13,6 +13,7 @@
 #include "embeddings/manifest.h"
 #include "embeddings/publish/cluster_work.h"
 #include "embeddings/publish/publish.h"
+#include "embeddings/survey.h"
 #include "io/output.h"
 #include "redis/url.h"
 
@@ -85,8 +86,8 @@ TaskRunner export_tasks(const std::shared_ptr<const std::vector<SourceTable>>& t
     const Json task = Json::parse(message);
     const Json* step = task.find("step");
     if (step == nullptr) return write_file(message);
-    if (step->string() == describe_step) {
-      return describe_range(task, *tables, options.layout, options.job);
+    if (step->string() == survey_step) {
+      return survey_range(task, *tables, options.layout, options.job);
     }
     return work_on_range(task, *tables, destination, options);
   };
@@ -95,10 +96,11 @@ TaskRunner export_tasks(const std::shared_ptr<const std::vector<SourceTable>>& t
 void audit_export(const ExportSource& source, const ExportOptions& options) {
   Auditor auditor(options.accept);
   std::vector<std::string> pieces;
+  // The tables of one checkpoint share one list, and a table that a program made has none.
   std::set<const std::vector<Concern>*> audited{nullptr};
   const auto audit = [&](const std::vector<Concern>* concerns) {
-    if (audited.insert(concerns).second)
-      check_concerns(Checkpoint({}, {.concerns = *concerns}), auditor);
+    if (!audited.insert(concerns).second) return;
+    for (const Concern& concern : *concerns) check_concern(concern, auditor);
   };
   audit(source.concerns.get());
   for (const Table& table : source.tables) {

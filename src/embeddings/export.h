@@ -8,7 +8,7 @@
 
 namespace tensorgraft::embeddings {
 
-/// find_source() and the first half of export_source(), which validates and audits the tables.
+/// Finds, validates and audits the tables of a checkpoint. Running the job then exports them.
 PlannedJob<ExportResult> plan_export(const Checkpoint& checkpoint, const Selection& selection,
                                      const std::string& destination, const ExportOptions& options);
 

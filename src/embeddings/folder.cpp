@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "codec/npy.h"
 #include "codec/text_file.h"
-#include "embeddings/row_tasks.h"
+#include "embeddings/survey.h"
 #include "output/file_tasks.h"
 #include "output/runner.h"
 
@@ -90,7 +90,7 @@ std::vector<std::string> old_files(const Path& folder) {
 
 Destination destination_of(const Path& folder) { return {folder, std::string(manifest_name)}; }
 
-SaveOptions saving(const ExportOptions& options) {
+SaveOptions save_options_of(const ExportOptions& options) {
   SaveOptions save{.force = options.force, .sync = options.sync, .job = options.job};
   save.dry_run = options.dry_run;
   return save;
@@ -107,7 +107,7 @@ ExportResult export_to_folder(std::span<const SourceTable> tables, const Provena
         "--version, --layout, --ttl, --resume, --verify, --delta and --stage are for a redis:// "
         "URL, not a folder");
   }
-  OutputRunner runner(destination_of(folder), saving(options), [&] {
+  OutputRunner runner(destination_of(folder), save_options_of(options), [&] {
     WritePlan plan;
     plan.old_files = old_files(folder);
     plan.files = table_files(tables);
@@ -115,7 +115,7 @@ ExportResult export_to_folder(std::span<const SourceTable> tables, const Provena
     return plan;
   });
   // This reads every row, so it waits until the runner has found that the folder may be written.
-  Manifest manifest = describe(tables, options, cluster);
+  Manifest manifest = survey(tables, options, cluster);
   manifest.provenance = provenance;
   ExportResult result = result_of(manifest, folder.text());
   if (options.dry_run) {
@@ -131,7 +131,7 @@ TaskRunner folder_tasks(const std::shared_ptr<const std::vector<SourceTable>>& t
                         const Path& folder, const ExportOptions& options) {
   WritePlan plan;
   plan.files = table_files(*tables);
-  return file_tasks(std::move(plan), destination_of(folder), saving(options), tables);
+  return file_tasks(std::move(plan), destination_of(folder), save_options_of(options), tables);
 }
 
 }  // namespace tensorgraft::embeddings

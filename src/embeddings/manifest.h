@@ -7,6 +7,7 @@
 #include <tuple>
 #include <vector>
 
+#include "base/box.h"
 #include "base/json_writer.h"
 #include "tensorgraft/embeddings.h"
 
@@ -26,10 +27,6 @@ bool can_be_dense(DType dtype);
 
 inline std::int64_t row_bytes(const TableInfo& table) {
   return table.dim * info(table.dtype).cell_bytes;
-}
-
-inline std::int64_t divided_up(std::int64_t count, std::int64_t group) {
-  return (count + group - 1) / group;
 }
 
 enum class TableRole : std::uint8_t {
@@ -80,7 +77,7 @@ struct StoredTable : TableInfo {
   std::int64_t index_pages = 0;
 
   bool keyed() const { return !strategy; }
-  std::int64_t keys() const { return divided_up(rows, rows_per_key); }
+  std::int64_t keys() const { return divide_up(rows, rows_per_key); }
   /// The size of each key's value. Only the last key of a table may hold less.
   std::int64_t value_bytes() const { return rows_per_key * row_bytes(*this); }
   std::string title() const { return table_title(role, name); }
@@ -116,7 +113,7 @@ struct Manifest {
   std::string base{};
   /// The other versions whose layers it has. With any, the manifest has format 2.
   std::vector<std::string> depends_on{};
-  /// Health::fingerprint() at a time when no key that it shares was lost.
+  /// ServerHealth::fingerprint() at a time when no key that it shares was lost.
   std::string servers{};
   Provenance provenance{};
   /// In the order of their roles and names. A table's id is its index.

@@ -88,7 +88,7 @@ StoredTable parse_table(const Json& json, TableRole role) {
   return table;
 }
 
-bool makes_sense(const Manifest& manifest, std::size_t id) {
+bool is_valid_table(const Manifest& manifest, std::size_t id) {
   const StoredTable& table = manifest.tables[id];
   const Tensor rows = Tensor::spec(table.dtype, {table.rows, table.dim});
   const bool suits_role =
@@ -138,7 +138,7 @@ Manifest parse_known_format(const Json& json, std::int64_t format) {
     for (const Json& table : json.at(list_name(role, format)).array()) {
       const std::size_t id = manifest.tables.size();
       const std::string title = manifest.tables.emplace_back(parse_table(table, role)).title();
-      if (std::cmp_not_equal(table.at("id").integer(), id) || !makes_sense(manifest, id))
+      if (std::cmp_not_equal(table.at("id").integer(), id) || !is_valid_table(manifest, id))
         throw data_loss("{} makes no sense", title);
     }
   }

@@ -21,8 +21,8 @@ struct RowIds {
   /// Id `i`, for a message.
   std::string shown(std::size_t i) const;
 
-  /// Where id `i` of a key-value table lies in an index and among digests. Places are spread evenly
-  /// over 64 bits. Two numbers never have one place, and two strings hardly ever.
+  /// The hash of id `i`, by which a key-value table's index and digests are sorted. Places are
+  /// spread evenly over 64 bits. Two numbers never share a place, and two strings hardly ever do.
   std::uint64_t place(std::size_t i) const;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/box.h"
 #include "base/errors.h"
 #include "base/units.h"
 
@@ -69,7 +70,7 @@ std::int64_t RowScan::rows_per_batch(const StoredTable& table) const {
 std::size_t RowScan::batches() const {
   std::size_t count = 0;
   for (const auto& [id, first, end] : ranges_) {
-    count += (end - first + rows_per_batch(layouts_[id]) - 1) / rows_per_batch(layouts_[id]);
+    count += divide_up(end - first, rows_per_batch(layouts_[id]));
   }
   return count;
 }
@@ -101,7 +102,7 @@ void RowScan::run(const std::function<void(const Batch&)>& visit) {
                          in_order ? range.end : std::min(range.end, range.first + step)};
     const std::size_t number = next_number;
     range.first = taken.end;
-    next_number += (taken.end - taken.first + step - 1) / step;
+    next_number += divide_up(taken.end - taken.first, step);
     return [&visit, &source, &table, step, number, taken](Worker& worker) {
       for (std::int64_t row = taken.first; row < taken.end; row += step) {
         const std::int64_t rows = std::min(step, taken.end - row);

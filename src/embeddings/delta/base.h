@@ -13,7 +13,7 @@ struct Base {
   std::string reason_for_none{};
 };
 
-/// Tries `version`, or the live one for "". `servers` is the present Health::fingerprint().
+/// Tries `version`, or the live one for "". `servers` is the present ServerHealth::fingerprint().
 Base find_base(VersionStore& store, const std::string& version, const std::string& servers);
 
 /// Throws not_found when the base is gone. A prune spares the rows that a claimed version shares,

@@ -49,8 +49,8 @@ std::vector<Spool::Range> in_blocks(Spool::Range range) {
   return blocks;
 }
 
-/// One digest for all rows of one place. An id may come twice with one row, and two strings that
-/// share a place change together.
+/// One digest for several rows that have the same place. Either the source repeats an id, and its
+/// rows must be equal, or two strings have the same hash, and are then always written together.
 std::uint64_t joint_digest(std::span<const RowDigest> group, const SourceTable& source) {
   const JobOptions job;
   Engine engine(job, 0);
@@ -154,7 +154,7 @@ Changes find_changes(std::span<const SourceTable> tables, const RowDigests& dige
     try {
       if (base != nullptr) found = finder.against(*base, id);
     } catch (const Error& error) {
-      // A fault of the source comes up again in whole().
+      // If it is the source that is damaged, and not the base, whole() throws the error again.
       if (error.kind() != ErrorKind::data_loss) throw;
       changes.notes.push_back(formatted("{} is written whole, since its changes are not known: {}",
                                         manifest.tables[id].title(), error.cause()));

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/box.h"
+
 namespace tensorgraft::embeddings {
 namespace {
 
@@ -10,7 +12,7 @@ namespace {
 constexpr std::int64_t least_share = 16;
 constexpr std::int64_t negligible_digests = 4096;
 
-/// The numbers of the layers to go on with, the fullest first. One is left for the new layer.
+/// The numbers of the base's layers that stay, the fullest first. It leaves room for a new layer.
 std::vector<std::size_t> layers_worth_keeping(std::span<const Layer> layers) {
   std::vector<std::size_t> numbers;
   for (std::size_t i = 0; i < layers.size(); ++i) {
@@ -25,7 +27,7 @@ std::vector<std::size_t> layers_worth_keeping(std::span<const Layer> layers) {
 }
 
 std::size_t page_count_of(const StoredTable& table, const StoredTable& base) {
-  if (!table.keyed()) return divided_up(table.rows, dense_ids_per_page);
+  if (!table.keyed()) return divide_up(table.rows, dense_ids_per_page);
   // Removed ids are listed too.
   return (std::max(table.rows, base.rows) / keyed_ids_per_page) + 1;
 }
@@ -56,18 +58,18 @@ bool Layering::add(std::uint64_t place, std::uint64_t digest) {
       const std::uint64_t found = cursor.take();
       if (*at == place) return found;
       // A reader looks in layer 0 for an id that is not listed, so a removed one must be.
-      if (layer == 0 && table_.keyed()) list(*at, no_layer);
+      if (layer == 0 && table_.keyed()) add_index_entry(*at, no_layer);
     }
     return std::nullopt;
   };
   if (before != 0 && table_.keyed()) digest_in(0);
   const bool is_shared = before != no_layer && digest_in(before) == digest;
   if (is_shared) ++layers_[before].rows;
-  list(place, is_shared ? before : layers_.size());
+  add_index_entry(place, is_shared ? before : layers_.size());
   return !is_shared;
 }
 
-void Layering::list(std::uint64_t place, std::uint8_t layer) {
+void Layering::add_index_entry(std::uint64_t place, std::uint8_t layer) {
   if (!table_.keyed()) {
     page_ += static_cast<char>(layer);
     if (std::ssize(page_) == dense_ids_per_page) end_page();
@@ -75,7 +77,7 @@ void Layering::list(std::uint64_t place, std::uint8_t layer) {
     while (pages_.size() < range_of_place(place, page_count_)) end_page();
     page_ += encoded(place);
     page_ += static_cast<char>(layer);
-    ++listed_;
+    ++index_entries_;
   }
 }
 
@@ -84,8 +86,8 @@ void Layering::end_page() {
   page_.clear();
 }
 
-/// A delta's rows have a key each, so a table in blocks is written again before they are most of
-/// it.
+/// A delta stores each changed row under a key of its own. So a table in blocks is written whole
+/// again once fewer than half of its rows would still lie in blocks.
 bool Layering::is_worth_sharing() const {
   const bool wants_blocks = table_.layout == KeyLayout::blocks;
   std::int64_t shared = 0;
@@ -97,11 +99,11 @@ bool Layering::is_worth_sharing() const {
 std::vector<Spool::Range> Layering::finish(StoredTable& table, const Layer& own) {
   if (!is_worth_sharing()) return {};
   for (std::optional<std::uint64_t> at; table_.keyed() && (at = digests_[0].next_place());) {
-    list(*at, no_layer);
+    add_index_entry(*at, no_layer);
     digests_[0].take();
   }
   const auto only = std::ranges::find(layers_, table_.rows, &Layer::rows);
-  if (table_.keyed() ? listed_ == 0 : only != layers_.end()) {
+  if (table_.keyed() ? index_entries_ == 0 : only != layers_.end()) {
     table.layers = {table_.keyed() ? layers_[0] : *only};
     return {};
   }

@@ -25,24 +25,24 @@ class Layering {
   std::vector<Spool::Range> finish(StoredTable& table, const Layer& own);
 
  private:
-  void list(std::uint64_t place, std::uint8_t layer);
+  void add_index_entry(std::uint64_t place, std::uint8_t layer);
   void end_page();
   bool is_worth_sharing() const;
 
   const StoredTable& table_;
   Spool& spool_;
   IndexCursor base_index_;
-  /// The layers that may be shared, with the number of rows that are, so far.
+  /// The base's layers that may be shared. Layer::rows counts the rows shared so far.
   std::vector<Layer> layers_;
   std::vector<DigestCursor> digests_;
-  /// For each byte of the base's index, the place of its layer in `layers_`, or no_layer.
+  /// For each byte of the base's index, the position of its layer in `layers_`, or no_layer.
   std::vector<std::uint8_t> renumbered_;
 
   std::size_t page_count_;
   std::vector<Spool::Range> pages_;
   std::string page_;
   /// How many entries the index of a key-value table has.
-  std::int64_t listed_ = 0;
+  std::int64_t index_entries_ = 0;
 };
 
 }  // namespace tensorgraft::embeddings

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/box.h"
+
 namespace tensorgraft::embeddings {
 namespace {
 
@@ -55,7 +57,7 @@ RowDigests::RowDigests(const Manifest& manifest, Spool& spool) : spool_(spool) {
   }
 }
 
-DigestTaker RowDigests::taker() {
+DigestSink RowDigests::sink() {
   return [this](const Batch& batch, const RowIds& ids, std::span<const std::uint64_t> digests) {
     const Columns& columns = tables_[batch.table_id];
     const std::uint64_t offset = batch.first_row * word_bytes;
@@ -100,8 +102,7 @@ void RowDigests::in_place_order(std::size_t table,
     std::vector<RowDigest> buffer;
   };
   const auto rows = static_cast<std::int64_t>(columns.places.size / word_bytes);
-  std::vector<Partition> partitions(
-      std::min(divided_up(rows, rows_per_partition), most_partitions));
+  std::vector<Partition> partitions(std::min(divide_up(rows, rows_per_partition), most_partitions));
   const std::size_t full = std::max(buffered_rows, rows_per_partition / std::ssize(partitions));
   Spool spool(rows_per_partition * sizeof(RowDigest) * 16);
   for_each_piece(columns, [&](std::span<const RowDigest> piece) {

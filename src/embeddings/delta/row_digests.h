@@ -20,13 +20,13 @@ struct RowDigest {
 /// Whether an export stores the digests of a table's rows, so that the next one can be a delta.
 bool stores_digests(const Manifest& manifest, const StoredTable& table);
 
-/// The digests of the source's rows, as survey() finds them. It keeps those that are to be stored,
-/// and those of all key-value tables.
+/// The digests of the source's rows, as survey() computes them. It keeps those that are to be
+/// stored, and those of all key-value tables, which also show repeated ids.
 class RowDigests {
  public:
   RowDigests(const Manifest& manifest, Spool& spool);
 
-  DigestTaker taker();
+  DigestSink sink();
 
   /// For a dense table: 8 bytes for each row.
   Spool::Range in_row_order(std::size_t table) const { return tables_[table].digests; }

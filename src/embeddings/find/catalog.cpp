@@ -2,10 +2,9 @@
 
 #include <algorithm>
 #include <optional>
-#include <ranges>
 #include <set>
 
-#include "base/errors.h"
+#include "base/format.h"
 #include "base/names.h"
 #include "base/text.h"
 #include "checkpoint/facts.h"
@@ -20,7 +19,7 @@ using Names = std::set<std::string, std::less<>>;
 
 using Numbering = Variable::Numbering;
 
-constexpr std::string_view easyrec_leaf = "embedding_weights";
+constexpr std::string_view feature_column_leaf = "embedding_weights";
 
 /// Reads the stem and the number from a name of TFRA in TensorFlow 2. False for any other name.
 bool read_object_shard(std::string_view name, TablePart& part) {
@@ -48,11 +47,11 @@ std::map<std::string_view, Variable> group_weights(const Checkpoint& checkpoint)
       if (name.count) variable.numbering = Numbering::tfra_graph;
       if (is_object_shard) variable.numbering = Numbering::tfra_object;
     }
-    if (entry.role == Role::slot) variable.kind = Variable::Kind::companion;
-    Variable::Shard& part = variable.parts[name.number];
-    const Entry*& place = name.is_keys ? part.keys : part.values;
-    if (place != nullptr || variable.keyed != name.keyed) variable.rival = &entry;
-    if (place == nullptr) place = &entry;
+    if (entry.role == Role::slot) variable.kind = Variable::Kind::training_state;
+    Variable::Part& part = variable.parts[name.number];
+    const Entry*& column = name.is_keys ? part.keys : part.values;
+    if (column != nullptr || variable.keyed != name.keyed) variable.duplicate = &entry;
+    if (column == nullptr) column = &entry;
     variable.expected_parts =
         std::max({variable.expected_parts, name.number + 1, name.count.value_or(0)});
   }
@@ -77,8 +76,9 @@ void expect_mentioned_parts(const Checkpoint& checkpoint,
   }
 }
 
-bool is_easyrecs(const Variable& variable) {
-  return !parent_of(variable.stem, '/').empty() && last_segment(variable.stem, '/') == easyrec_leaf;
+bool is_feature_column(const Variable& variable) {
+  return !parent_of(variable.stem, '/').empty() &&
+         last_segment(variable.stem, '/') == feature_column_leaf;
 }
 
 /// TensorFlow's hash tables have `-keys` and `-values` too, but in other shapes.
@@ -119,7 +119,7 @@ bool is_tfra_status(const Variable& variable) {
 }
 
 /// The roles of the entries know the usual slots. This finds the others.
-void mark_companions(std::vector<Variable>& variables) {
+void mark_training_state(std::vector<Variable>& variables) {
   Names stems;
   Names tfra_names;
   Names tfra_leaves;
@@ -130,7 +130,7 @@ void mark_companions(std::vector<Variable>& variables) {
     tfra_leaves.emplace(last_segment(variable.stem, '/'));
   }
   for (Variable& variable : variables) {
-    if (is_easyrecs(variable)) continue;
+    if (is_feature_column(variable)) continue;
     const std::string_view stem = variable.stem;
     const bool serves_keyed_table = variable.numbering == Numbering::plain
                                         ? variable.keyed && names_optimizer(last_segment(stem, '/'))
@@ -138,8 +138,8 @@ void mark_companions(std::vector<Variable>& variables) {
                                               is_tfra_graph_slot(variable, tfra_leaves) ||
                                               is_tfra_status(variable);
     if (serves_keyed_table || lies_below_any(stem, stems) ||
-        contains(stem, formatted("/{}/", easyrec_leaf)) || contains(stem, slot_mark)) {
-      variable.kind = Variable::Kind::companion;
+        contains(stem, formatted("/{}/", feature_column_leaf)) || contains(stem, slot_mark)) {
+      variable.kind = Variable::Kind::training_state;
     }
   }
 }
@@ -153,7 +153,7 @@ std::string_view Variable::label() const {
 
 bool Variable::is_named_by(std::string_view glob) const {
   const auto matches = [&](std::string_view text) {
-    return kind == Kind::companion ? glob == text : glob_matches(glob, text);
+    return kind == Kind::training_state ? glob == text : glob_matches(glob, text);
   };
   return matches(name) || matches(stem) || std::ranges::any_of(parts, [&](const auto& numbered) {
            return numbered.second.values != nullptr && matches(numbered.second.values->name);
@@ -188,46 +188,24 @@ std::string tfra_name(const Variable& variable) {
   return std::string(std::ranges::equal(tail, flat, same) ? tail : flat);
 }
 
-ValuesByTable::ValuesByTable(std::span<const std::string> items,
-                             std::span<const Variable> variables, std::string_view flag) {
-  for (const std::string& item : items) {
-    const std::string_view glob = parent_of(item, '=');
-    const auto matches = [&](const Variable& one) { return one.is_matched_by(glob); };
-    if (glob.empty()) {
-      bare_ = last_segment(item, '=');
-    } else if (std::ranges::any_of(variables, matches)) {
-      by_glob_.emplace_back(glob, last_segment(item, '='));
-    } else {
-      throw not_found("{} {} matches no table", flag, shell_word(item));
-    }
-  }
-}
-
-std::optional<std::string> ValuesByTable::value_for(const Variable& variable) const {
-  for (const auto& [glob, value] : std::views::reverse(by_glob_)) {
-    if (variable.is_matched_by(glob)) return value;
-  }
-  return bare_;
-}
-
 std::vector<Variable> catalog(const Checkpoint& checkpoint) {
   std::map<std::string_view, Variable> grouped = group_weights(checkpoint);
   expect_mentioned_parts(checkpoint, grouped);
   std::vector<Variable> variables;
   for (auto& [stem, variable] : grouped) {
-    if (is_easyrecs(variable)) {
+    if (is_feature_column(variable)) {
       // EasyRec names a table from the graph, where a variable ends in `:0`.
       if (const auto name = normalised_embed_name(variable.stem + ":0"))
         variable.name = name->table;
       variable.kind = Variable::Kind::table;
     } else if (!holds_rows(variable)) {
       continue;
-    } else if (variable.keyed && variable.kind != Variable::Kind::companion) {
+    } else if (variable.keyed && variable.kind != Variable::Kind::training_state) {
       variable.kind = Variable::Kind::table;
     }
     variables.push_back(std::move(variable));
   }
-  mark_companions(variables);
+  mark_training_state(variables);
   std::ranges::stable_sort(variables, {}, &Variable::name);
   return variables;
 }

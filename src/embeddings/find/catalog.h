@@ -2,11 +2,8 @@
 
 #include <cstdint>
 #include <map>
-#include <optional>
-#include <span>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "tensorgraft/checkpoint.h"
@@ -17,7 +14,7 @@ struct SideTable;
 
 /// The tensors that may make up one table, as far as their names and shapes tell.
 struct Variable {
-  struct Shard {
+  struct Part {
     const Entry* values = nullptr;
     const Entry* keys = nullptr;
   };
@@ -29,7 +26,7 @@ struct Variable {
     matrix,          ///< Taken when a glob matches it.
     /// Kept beside a table, like a moving average or an unknown optimizer's slot. Taken only when
     /// it is named in full.
-    companion,
+    training_state,
   };
 
   /// How the names of its tensors number the parts.
@@ -47,11 +44,11 @@ struct Variable {
   bool keyed = false;
   Numbering numbering = Numbering::plain;
   /// By their number from 0. A tensor with no number in its name is part 0.
-  std::map<std::int64_t, Shard> parts{};
+  std::map<std::int64_t, Part> parts{};
   /// How many parts the checkpoint's names, those of slots too, say that there are.
   std::int64_t expected_parts = 1;
-  /// Set when two tensors claim one place.
-  const Entry* rival = nullptr;
+  /// Set when a second tensor claims to be the keys or the values of one part.
+  const Entry* duplicate = nullptr;
   /// Set when its rows lie in files beside the checkpoint. `parts` then has only their names.
   const SideTable* side = nullptr;
 
@@ -59,7 +56,7 @@ struct Variable {
   const Entry* first_values() const { return parts.begin()->second.values; }
   /// The label of a table of one part. Empty when it has none.
   std::string_view label() const;
-  /// Whether a glob matches its name or a tensor's. A companion's must be spelled in full.
+  /// Whether a glob matches its name or a tensor's. Training state must be named in full.
   bool is_named_by(std::string_view glob) const;
   bool is_labelled_by(std::string_view glob) const;
   bool is_matched_by(std::string_view glob) const {
@@ -72,23 +69,8 @@ struct Variable {
 /// The name that a TFRA variable was made with, or empty for any other.
 std::string tfra_name(const Variable& variable);
 
-/// The values of a flag that takes `[GLOB=]VALUE`.
-class ValuesByTable {
- public:
-  /// Throws not_found, naming `flag`, for a glob that matches none of the variables.
-  ValuesByTable(std::span<const std::string> items, std::span<const Variable> variables,
-                std::string_view flag);
-
-  /// That of the last glob that matches, or else the last bare one.
-  std::optional<std::string> value_for(const Variable& variable) const;
-
- private:
-  std::optional<std::string> bare_;
-  std::vector<std::pair<std::string, std::string>> by_glob_;
-};
-
-/// Knows the tables of TensorFlow's graphs and the key-value tables. In the order of their names.
-/// They point into the checkpoint.
+/// All matrices and key-value tables, in the order of their names. They point into the checkpoint.
+/// Feature columns and key-value tables have Kind::table; mark_layer_tables() finds the others.
 std::vector<Variable> catalog(const Checkpoint& checkpoint);
 
 }  // namespace tensorgraft::embeddings

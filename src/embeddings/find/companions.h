@@ -7,7 +7,8 @@
 
 #include "tensorgraft/checkpoint.h"
 
-// What the tensors of an export would lack, or what edits may have done to them.
+// Concerns about the exported tensors: the scales, adapters and factors that would be left behind,
+// and what edits may have done to them.
 
 namespace tensorgraft::embeddings {
 

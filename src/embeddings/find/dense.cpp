@@ -34,7 +34,7 @@ DenseWeights::DenseWeights(const Checkpoint& checkpoint, std::span<const Variabl
     : checkpoint_(checkpoint), model_node_(weights_node_of(checkpoint)) {
   std::set<const Entry*> slots;
   for (const Variable& variable : variables) {
-    if (variable.kind != Variable::Kind::companion) continue;
+    if (variable.kind != Variable::Kind::training_state) continue;
     for (const auto& [number, part] : variable.parts) slots.insert(part.values);
   }
   std::vector<const Entry*> weights;
@@ -48,17 +48,17 @@ DenseWeights::DenseWeights(const Checkpoint& checkpoint, std::span<const Variabl
   }
   for (const Entry* entry : weights) {
     const std::string& label = facts_of(*entry).label;
-    const bool is_telling =
+    const bool is_unique =
         !label.empty() && label_counts[label] == 1 && checkpoint.find(label) == nullptr;
-    by_name_.emplace(is_telling ? label : entry->name, entry);
+    by_name_.emplace(is_unique ? label : entry->name, entry);
   }
 }
 
-bool DenseWeights::is_spare(const Entry& entry, const EntryNames& tables) const {
+bool DenseWeights::is_optional(const Entry& entry, const EntryNames& tables) const {
   const auto is_outside = [&](std::string_view name) {
     return !model_node_.empty() && !below(name, model_node_, checkpoint_.traits().separator);
   };
-  // A table outside the model shows that the checkpoint holds several parts of one.
+  // If a table lies outside the model's node too, that node is only a part of the model.
   return relation_of(entry) == Relation::average ||
          (is_outside(entry.name) && std::ranges::none_of(tables, is_outside)) ||
          std::ranges::any_of(checkpoint_.tied_to(entry),
@@ -71,13 +71,13 @@ std::vector<DenseTensor> DenseWeights::select(std::span<const std::string> globs
   std::map<std::string_view, const Entry*> taken;
   for (const std::string& glob : globs) {
     std::map<std::string_view, const Entry*> needed;
-    std::map<std::string_view, const Entry*> spare;
+    std::map<std::string_view, const Entry*> optional;
     for (const auto& [name, entry] : by_name_) {
       if (glob_matches(glob, *entry) && !exported.contains(entry->name))
-        (is_spare(*entry, exported) ? spare : needed).emplace(name, entry);
+        (is_optional(*entry, exported) ? optional : needed).emplace(name, entry);
     }
-    // A glob that matches only spare tensors must be meant for them, unless it is a bare `*`.
-    if (needed.empty() && glob != "*") needed = std::move(spare);
+    // A glob that matches only optional tensors must be meant for them, unless it is a bare `*`.
+    if (needed.empty() && glob != "*") needed = std::move(optional);
     if (needed.empty()) {
       require_matches(checkpoint_, {&glob, 1}, "--dense");
       throw not_found(
@@ -115,7 +115,7 @@ std::vector<DenseTensor> DenseWeights::select(std::span<const std::string> globs
   return dense;
 }
 
-const Entry* DenseWeights::called(const std::string& name) const {
+const Entry* DenseWeights::find(const std::string& name) const {
   const auto found = by_name_.find(name);
   return found != by_name_.end() && !is_quantized(found->second->tensor) ? found->second : nullptr;
 }

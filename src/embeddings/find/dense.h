@@ -11,7 +11,7 @@
 
 namespace tensorgraft::embeddings {
 
-/// The weights that can travel with the tables. It points into the checkpoint.
+/// The weights that `--dense` can export along with the tables. It points into the checkpoint.
 class DenseWeights {
  public:
   DenseWeights(const Checkpoint& checkpoint, std::span<const Variable> variables);
@@ -21,12 +21,12 @@ class DenseWeights {
   std::vector<DenseTensor> select(std::span<const std::string> globs, EntryNames& exported,
                                   std::vector<Concern>& concerns) const;
   /// Null unless select() could give a tensor this name.
-  const Entry* called(const std::string& name) const;
+  const Entry* find(const std::string& name) const;
 
  private:
-  /// Whether the model runs without it, as without a moving average or a name that is tied to a
-  /// table.
-  bool is_spare(const Entry& entry, const EntryNames& tables) const;
+  /// Whether the model runs without the entry, as it does without a moving average or a second name
+  /// for a table.
+  bool is_optional(const Entry& entry, const EntryNames& tables) const;
 
   const Checkpoint& checkpoint_;
   std::map<std::string_view, const Entry*> by_name_;

@@ -16,13 +16,13 @@ namespace tensorgraft::embeddings {
 namespace {
 
 void require_all_parts(const Variable& variable) {
-  if (variable.rival != nullptr) {
+  if (variable.duplicate != nullptr) {
     throw data_loss("{} and another tensor both claim to be the same part of it",
-                    in_quotes(variable.rival->name));
+                    in_quotes(variable.duplicate->name));
   }
   for (std::int64_t number = 0; number < variable.expected_parts; ++number) {
     const auto found = variable.parts.find(number);
-    const Variable::Shard part = found == variable.parts.end() ? Variable::Shard{} : found->second;
+    const Variable::Part part = found == variable.parts.end() ? Variable::Part{} : found->second;
     if (part.values != nullptr && (part.keys != nullptr || !variable.keyed)) continue;
     const std::string_view suffix = part.keys == nullptr ? "-keys" : "-values";
     throw data_loss("a part is missing: there is no tensor {}",
@@ -45,7 +45,7 @@ void refuse_ssd_tier(const Checkpoint& checkpoint, const Variable& variable) {
   }
 }
 
-Tensor ids_of(const Variable::Shard& part) {
+Tensor ids_of(const Variable::Part& part) {
   const Tensor& keys = part.keys->tensor;
   if (keys.shape() != Shape{part.values->tensor.shape()[0]}) {
     throw data_loss("{} has shape {}, but its values have {}", in_quotes(part.keys->name),

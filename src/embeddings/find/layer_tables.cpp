@@ -22,15 +22,15 @@ struct LayerName {
   explicit LayerName(std::string_view path) {
     if (path.ends_with(".base_layer")) path = node_of(path);
     own = path.substr(matching::leaf_start(path));
-    holder = node_of(path);
-    collection = holder.substr(matching::leaf_start(holder));
+    collection_path = node_of(path);
+    collection = collection_path.substr(matching::leaf_start(collection_path));
   }
 
   bool is_numbered() const { return parse_unsigned(own).has_value(); }
 
   std::string_view own;
   /// The path of the collection, and its last segment.
-  std::string_view holder;
+  std::string_view collection_path;
   std::string_view collection;
 };
 
@@ -49,11 +49,11 @@ bool may_read_a_table(std::string_view segment) {
 }
 
 /// Tells what a matrix is by its layer's class, by a graph, or else by its name.
-class LayerJudge {
+class LayerClassifier {
  public:
-  explicit LayerJudge(const Checkpoint& checkpoint) : model_(checkpoint) {
+  explicit LayerClassifier(const Checkpoint& checkpoint) : model_(checkpoint) {
     for (const matching::Layer* layer : model_.layers()) {
-      if (layer->has(matching::Leaf::bias)) holders_of_biases_.insert(node_of(layer->path));
+      if (layer->has(matching::Leaf::bias)) collections_with_biases_.insert(node_of(layer->path));
     }
   }
 
@@ -100,7 +100,7 @@ class LayerJudge {
     if (has_table_word(name.own)) return !may_read_a_table(name.own);
     // Numbered layers with biases among them are a network.
     return has_table_word(name.collection) && !matching::names_dense_layer(name.collection) &&
-           !(name.is_numbered() && holders_of_biases_.contains(name.holder));
+           !(name.is_numbered() && collections_with_biases_.contains(name.collection_path));
   }
 
   /// A file of torch does not tell an Embedding from a Linear without a bias.
@@ -119,7 +119,7 @@ class LayerJudge {
   }
 
   matching::Model model_;
-  std::set<std::string_view> holders_of_biases_;
+  std::set<std::string_view> collections_with_biases_;
 };
 
 }  // namespace
@@ -128,19 +128,19 @@ std::vector<std::string> mark_layer_tables(const Checkpoint& checkpoint,
                                            std::span<Variable> variables) {
   std::map<const Entry*, Variable*> by_entry;
   for (Variable& variable : variables) by_entry.emplace(variable.first_values(), &variable);
-  // Feature columns and key-value tables come with other matrices that have such names, such as the
-  // rows of the last batch.
+  // Feature columns and key-value tables come with other matrices that are named like tables, such
+  // as the rows of the last batch. Beside them, only Keras' Embedding layers count.
   const bool is_keras_only = std::ranges::count(variables, Kind::table, &Variable::kind) > 0;
-  const LayerJudge judge(checkpoint);
+  const LayerClassifier classifier(checkpoint);
   std::vector<std::string> quantized;
   std::set<std::uint32_t> ties;
   std::set<std::int64_t> widths;
   for (const Entry& entry : checkpoint.all_entries()) {
     const Shape& shape = entry.tensor.shape();
     if (shape.size() != 2 || entry.tensor.elements() == 0 || ties.contains(entry.tie) ||
-        (is_keras_only && !judge.is_keras_embedding(entry)))
+        (is_keras_only && !classifier.is_keras_embedding(entry)))
       continue;
-    const Kind kind = judge.kind_of(entry);
+    const Kind kind = classifier.kind_of(entry);
     if (kind == Kind::layer) widths.insert(shape[1]);
     if (kind == Kind::layer && entry.tie != 0) ties.insert(entry.tie);
     if (const auto own = by_entry.find(&entry); own != by_entry.end()) {

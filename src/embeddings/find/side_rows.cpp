@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/box.h"
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
@@ -126,17 +127,18 @@ class SideTableReader {
   }
 
  private:
-  /// Every rank has the same number of rows, so the last ids are padding. Nothing counts the ranks,
-  /// and only the width and the length together show that the last is there.
+  /// Every rank has the same number of rows, so the last ids are padding. No file records the
+  /// number of ranks, so a missing last rank shows only if both the width and the number of ids are
+  /// given.
   std::optional<Table> dense_table() const {
     if (!format_.dim || !format_.rows) {
-      return ask(
+      return ask_for_format(
           "its width and its number of ids",
           {option("dim=DIM,rows=ROWS",
                   "DIM is its embedding_dim, and ROWS its num_buckets or hash_bucket_size")});
     }
     const std::int64_t ranks = std::ssize(shards_);
-    const Shape shape{(*format_.rows + ranks - 1) / ranks, *format_.dim};
+    const Shape shape{divide_up(*format_.rows, ranks), *format_.dim};
     std::vector<Tensor> parts;
     for (const ShardFiles& shard : shards_)
       parts.push_back(whole_file(shard.values, format_.dtype.value_or(DType::float32), shape));
@@ -153,7 +155,7 @@ class SideTableReader {
         format_.dim ? format_.keys.value_or(DType::int64) : format_.keys;
     std::optional<std::int64_t> dim = format_.dim;
     if (!dim && keys && format_.dtype) dim = dim_by_sizes(*keys, *format_.dtype);
-    if (!keys || !dim || !format_.dtype) return ask_of_keyed_table();
+    if (!keys || !dim || !format_.dtype) return ask_for_keyed_format();
 
     std::vector<Tensor> ids;
     std::vector<Tensor> rows;
@@ -162,7 +164,7 @@ class SideTableReader {
       ids.push_back(as_int64(whole_file(shard.keys, *keys, {count})));
       rows.push_back(whole_file(shard.values, *format_.dtype, {count, *dim}));
     }
-    if (layout_ == SideTable::Layout::easyrec_keyed) doubt_ranks(ids);
+    if (layout_ == SideTable::Layout::easyrec_keyed) check_rank_count(ids);
     return Table{.name = name_,
                  .rows = concatenate(rows, 0),
                  .ids = concatenate(ids, 0),
@@ -178,7 +180,7 @@ class SideTableReader {
     return std::max<std::int64_t>(size_of(shard->values) / count / size_of(dtype), 1);
   }
 
-  std::nullopt_t ask_of_keyed_table() const {
+  std::nullopt_t ask_for_keyed_format() const {
     const DType dtype = format_.dtype.value_or(DType::float32);
     const DType keys = format_.keys.value_or(DType::int64);
     std::vector<Choice::Option> options;
@@ -190,12 +192,12 @@ class SideTableReader {
     options.push_back(option(
         "dim=DIM,dtype=DTYPE",
         "DIM is its width, and DTYPE that of its values. Keys of int32 also need keys=int32"));
-    return ask("its width and its dtype", std::move(options));
+    return ask_for_format("its width and its dtype", std::move(options));
   }
 
-  /// A key belongs to the rank that is its remainder, so a few keys show whether the last is
-  /// missing.
-  void doubt_ranks(std::span<const Tensor> ids) const {
+  /// EasyRec puts a key on rank `key % ranks`, so a few keys show whether the files of the last
+  /// rank are missing.
+  void check_rank_count(std::span<const Tensor> ids) const {
     constexpr std::int64_t sample = 256;
     const std::int64_t ranks = std::ssize(ids);
     for (std::int64_t rank = 0; rank < ranks; ++rank) {
@@ -218,7 +220,8 @@ class SideTableReader {
     return {{formatted("--side-table {} {}", shell_word(name_), fields)}, std::move(when)};
   }
 
-  std::nullopt_t ask(std::string_view lacking, std::vector<Choice::Option> options) const {
+  std::nullopt_t ask_for_format(std::string_view lacking,
+                                std::vector<Choice::Option> options) const {
     const std::string message = formatted(
         "the export would lack this table, whose files lie beside the checkpoint and do not record "
         "{}. Add {}",

@@ -28,7 +28,7 @@ SideTables::SideTables(const Checkpoint& checkpoint) {
   for (const Attachment& file : attachments_of(checkpoint)) {
     if (file.kind != Attachment::Kind::unread_rows) continue;
     if (!file.name.ends_with("-embedding") || !add_easyrec(std::get<Path>(file.content)))
-      unread_.push_back(file.name);
+      unread_folders_.push_back(file.name);
   }
 }
 
@@ -94,7 +94,7 @@ std::vector<Variable> SideTables::catalog_of(const std::vector<std::string>& nam
     entries.push_back(
         {name, Tensor::spec(DType::int32, name.ends_with("-keys") ? Shape{1} : Shape{1, 1})});
   describe(entries);
-  return catalog(stand_ins_.emplace_back(std::move(entries)));
+  return catalog(placeholders_.emplace_back(std::move(entries)));
 }
 
 void SideTables::add(Variable variable, SideTable table) {

@@ -31,7 +31,7 @@ struct SideTable {
   std::int64_t ranks = 0;
 };
 
-/// Lists them, and opens no file.
+/// Lists a checkpoint's side tables, and opens none of their files.
 class SideTables {
  public:
   explicit SideTables(const Checkpoint& checkpoint);
@@ -41,19 +41,20 @@ class SideTables {
   /// They have the names that they would have inside the checkpoint, and point into this object.
   const std::vector<Variable>& variables() const { return variables_; }
   /// The folders that should have rows of tables, and have none in a known layout.
-  const std::vector<std::string>& unread() const { return unread_; }
+  const std::vector<std::string>& unread_folders() const { return unread_folders_; }
 
  private:
   void add_tfra(const Checkpoint& checkpoint);
   bool add_easyrec(const Path& folder);
-  /// The variables that tensors of these names would make, so that slots are known as any others.
+  /// Runs catalog() on tensors of these names, so that the same rules tell tables from slots.
   std::vector<Variable> catalog_of(const std::vector<std::string>& names);
   void add(Variable variable, SideTable table);
 
-  std::vector<Checkpoint> stand_ins_;
+  /// Checkpoints without values, which own the entries that `variables_` point to.
+  std::vector<Checkpoint> placeholders_;
   std::deque<SideTable> tables_;
   std::vector<Variable> variables_;
-  std::vector<std::string> unread_;
+  std::vector<std::string> unread_folders_;
 };
 
 /// Whether an entry is only TFRA's note of a table whose rows lie in files.

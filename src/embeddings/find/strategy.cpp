@@ -24,7 +24,7 @@ bool is_surely_div(const Variable& variable) {
   return !axis_of(first, 0).has_ids() && is_div_by_habit(without_part_segments(first.name));
 }
 
-std::vector<std::string> stating(std::span<const std::string> tables, Strategy strategy) {
+std::vector<std::string> strategy_flags(std::span<const std::string> tables, Strategy strategy) {
   std::vector<std::string> flags;
   for (const std::string& table : tables) {
     flags.push_back("--partition-strategy " +
@@ -73,14 +73,14 @@ void StrategyDoubts::add_to(std::vector<Concern>& concerns) const {
         {{"partitions", joined_,
           "these are said to be looked up by mod, but are stored whole. If training had N parts, "
           "put `--repartition PATTERN 1 mod:N div` in place of --partition-strategy"},
-         {{stating(joined_, Strategy::div), "they had one part in training too"}}});
+         {{strategy_flags(joined_, Strategy::div), "they had one part in training too"}}});
   }
 }
 
 std::vector<Choice::Option> strategy_options(std::span<const std::string> tables) {
-  return {{stating(tables, Strategy::div),
+  return {{strategy_flags(tables, Strategy::div),
            "they are looked up with partition_strategy=\"div\", or used whole"},
-          {stating(tables, Strategy::mod),
+          {strategy_flags(tables, Strategy::mod),
            "they are looked up with \"mod\", the default of tf.compat.v1.nn.embedding_lookup"}};
 }
 

@@ -29,7 +29,9 @@ class StrategyDoubts {
 
  private:
   bool has_partitions_;
+  /// Tables of several parts, for which neither a graph nor the user gives the strategy.
   std::vector<std::string> unstated_;
+  /// Tables that are said to be "mod" but are stored whole, so that their parts are unknown.
   std::vector<std::string> joined_;
 };
 

@@ -36,7 +36,7 @@ Error no_match(const Checkpoint& checkpoint, std::span<const Variable> variables
 }
 
 /// Its label, unless another variable has that too.
-std::string_view telling_name_of(const Variable& variable, std::span<const Variable> variables) {
+std::string_view label_or_name(const Variable& variable, std::span<const Variable> variables) {
   const std::string_view label = variable.label();
   const auto has_it = [&](const Variable& other) {
     return &other != &variable && (other.label() == label || other.name == label);
@@ -71,7 +71,7 @@ std::optional<std::string> TableFinder::selected_name(const Variable& variable) 
   const std::vector<std::string>& globs = selection_.tables;
   if (globs.empty()) {
     if (variable.kind == Variable::Kind::layer)
-      return std::string(telling_name_of(variable, variables_));
+      return std::string(label_or_name(variable, variables_));
     return variable.kind == Variable::Kind::table ? std::optional(variable.name) : std::nullopt;
   }
   const auto names = [&](const std::string& glob) { return variable.is_named_by(glob); };
@@ -109,7 +109,7 @@ void TableFinder::add_concerns_of_search(std::vector<Concern>& concerns) const {
   std::vector<std::string> flags;
   for (const Variable& variable : variables_) {
     const bool is_possible = variable.kind == Variable::Kind::possible_layer;
-    const std::string name = is_possible ? std::string(telling_name_of(variable, variables_))
+    const std::string name = is_possible ? std::string(label_or_name(variable, variables_))
                                          : selected_name(variable).value_or("");
     if (!name.empty()) flags.push_back("--table " + shell_word(name));
     if (is_possible) possible.push_back(name);
@@ -117,12 +117,12 @@ void TableFinder::add_concerns_of_search(std::vector<Concern>& concerns) const {
         !is_floating(variable.first_values()->tensor.dtype()))
       integers.push_back(name);
   }
-  if (!side_tables_.unread().empty()) {
+  if (!side_tables_.unread_folders().empty()) {
     concerns.push_back(
         {.check = {"rows",
                    {},
                    "the export would lack the tables that lie beside the checkpoint, in " +
-                       some_of(side_tables_.unread())},
+                       some_of(side_tables_.unread_folders())},
          .when_accepted = "those tables are served from elsewhere"});
   }
   if (!quantized_.empty()) {
@@ -147,7 +147,7 @@ void TableFinder::add_concerns_of_search(std::vector<Concern>& concerns) const {
   }
 }
 
-ExportSource TableFinder::source() const {
+void TableFinder::require_globs_match() const {
   for (const std::string& glob : selection_.tables) {
     if (std::ranges::none_of(variables_,
                              [&](const Variable& one) { return one.is_matched_by(glob); }))
@@ -159,6 +159,10 @@ ExportSource TableFinder::source() const {
         }))
       throw not_found("--vocab {} matches no table of this export", shell_word(vocabulary.glob));
   }
+}
+
+ExportSource TableFinder::source() const {
+  require_globs_match();
   const auto concerns = std::make_shared<std::vector<Concern>>();
   ExportSource source{.tables = {},
                       .path = absolute_path_of(checkpoint_),
@@ -187,8 +191,8 @@ ExportSource TableFinder::source() const {
   return source;
 }
 
-std::optional<Table> TableFinder::table_called(const std::string& name,
-                                               std::optional<Strategy> exported) const {
+std::optional<Table> TableFinder::find_table(const std::string& name,
+                                             std::optional<Strategy> exported) const {
   auto found = std::ranges::lower_bound(variables_, name, {}, &Variable::name);
   if (found == variables_.end() || found->name != name)
     found = std::ranges::find(variables_, name, &Variable::label);
@@ -202,8 +206,8 @@ std::optional<Table> TableFinder::table_called(const std::string& name,
   return table;
 }
 
-std::optional<Tensor> TableFinder::dense_called(const std::string& name) const {
-  const Entry* entry = dense_.called(name);
+std::optional<Tensor> TableFinder::find_dense(const std::string& name) const {
+  const Entry* entry = dense_.find(name);
   return entry != nullptr ? std::optional(entry->tensor) : std::nullopt;
 }
 
@@ -212,8 +216,8 @@ Error TableFinder::no_tables() const {
   if (!side_tables_.variables().empty()) {
     hint =
         "Its tables lie in side files, and --side-table GLOB FORMAT gives what those do not record";
-  } else if (!side_tables_.unread().empty()) {
-    hint = "Their files should lie beside it, in " + some_of(side_tables_.unread());
+  } else if (!side_tables_.unread_folders().empty()) {
+    hint = "Their files should lie beside it, in " + some_of(side_tables_.unread_folders());
   } else if (!quantized_.empty()) {
     hint =
         formatted("Add {} for the quantized {}", dequantize_option().flags[0], some_of(quantized_));
@@ -221,7 +225,7 @@ Error TableFinder::no_tables() const {
     std::vector<std::string> likely;
     std::vector<std::string> others;
     for (const Variable& variable : variables_) {
-      if (variable.kind == Variable::Kind::companion) continue;
+      if (variable.kind == Variable::Kind::training_state) continue;
       const bool is_likely = variable.kind == Variable::Kind::possible_layer ||
                              contains(lowercase(variable.name), "emb");
       (is_likely ? likely : others).push_back(variable.name);

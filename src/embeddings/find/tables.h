@@ -7,6 +7,7 @@
 #include "embeddings/find/catalog.h"
 #include "embeddings/find/dense.h"
 #include "embeddings/find/side_tables.h"
+#include "embeddings/find/values_by_table.h"
 #include "embeddings/find/vocabulary.h"
 #include "embeddings/find/zero_collision.h"
 #include "tensorgraft/embedding_tables.h"
@@ -14,7 +15,7 @@
 
 namespace tensorgraft::embeddings {
 
-/// Knows all that an export could take from one checkpoint.
+/// Finds the tables, vocabularies and dense weights that an export can take from one checkpoint.
 class TableFinder {
  public:
   /// Throws not_found when a strategy, a format or an offset is stated for no table.
@@ -28,16 +29,17 @@ class TableFinder {
   /// The table that an export could have given this name, whatever the selection's `tables` are.
   /// `exported` holds where the files do not give the strategy. Throws invalid_argument, with the
   /// flag to add, for a side table whose format is not known.
-  std::optional<Table> table_called(const std::string& name,
-                                    std::optional<Strategy> exported) const;
+  std::optional<Table> find_table(const std::string& name, std::optional<Strategy> exported) const;
   /// The same for a dense tensor.
-  std::optional<Tensor> dense_called(const std::string& name) const;
+  std::optional<Tensor> find_dense(const std::string& name) const;
 
   /// The error for a checkpoint without tables. It names the flag that would give some.
   Error no_tables() const;
 
  private:
   std::vector<Variable> all_variables();
+  /// Throws not_found for a `--table` or a `--vocab` that matches no table.
+  void require_globs_match() const;
   /// The name under which the selection takes a variable. Empty when it does not take it.
   std::optional<std::string> selected_name(const Variable& variable) const;
   std::optional<Table> table_of(const Variable& variable, const std::string& name,

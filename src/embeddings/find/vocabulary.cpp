@@ -34,11 +34,26 @@ Vocabulary as_vocabulary(const Tokens& tokens, std::int64_t offset) {
           Tensor::from_memory(DType::int64, shape, ids->data(), ids)};
 }
 
-std::optional<Vocabulary> vocabulary_in_model(const Table& table, const Variable& variable) {
+Concern unreadable_tokens_concern(const Table& table) {
+  return {
+      {"vocabulary",
+       {table.name},
+       "the export would lack the vocabulary of this table. Keras lists one token on each line, "
+       "and some token has a line break in it, so the list does not show which row is whose"},
+      {{{formatted("--vocab {} FILE", shell_word(table.name))},
+        "FILE is a JSON list of what get_vocabulary() gave before the model was saved"}},
+      "the readers ask by id, and not by token"};
+}
+
+std::optional<Vocabulary> vocabulary_in_model(const Table& table, const Variable& variable,
+                                              std::vector<Concern>& concerns) {
   const Axis& axis = axis_of(*variable.first_values(), 0);
-  if (!axis.lookup || table.ids ||
-      std::ssize(axis.keys) + axis.unknown_buckets != table.rows.shape()[0])
+  if (!axis.lookup || table.ids) return std::nullopt;
+  if (axis.keys.empty()) {
+    concerns.push_back(unreadable_tokens_concern(table));
     return std::nullopt;
+  }
+  if (std::ssize(axis.keys) + axis.unknown_buckets != table.rows.shape()[0]) return std::nullopt;
   const TokenLookup& lookup = *axis.lookup;
   Tokens tokens;
   if (lookup.mask) tokens.add({0, *lookup.mask});
@@ -104,17 +119,18 @@ PlacedTokens place_among_keys(const VocabularySource& source,
 }
 
 Concern offset_concern(const Table& table) {
-  const auto stating = [&](int rows) {
+  const auto offset_flag = [&](int rows) {
     return std::vector{"--vocab-offset " + shell_word(formatted("{}={}", table.name, rows))};
   };
   if (!table.ids) {
     return {{"vocabulary", {table.name}, std::string(unplaced_tokens_message)},
-            offset_options(stating(0), stating(1))};
+            offset_options(offset_flag(0), offset_flag(1))};
   }
-  return {{"vocabulary",
-           {table.name},
-           "this is a key-value table, and its vocabulary does not give the tokens' ids"},
-          {{stating(0), "the ids count the tokens from 0"}, {stating(1), "they count from 1"}}};
+  return {
+      {"vocabulary",
+       {table.name},
+       "this is a key-value table, and its vocabulary does not give the tokens' ids"},
+      {{offset_flag(0), "the ids count the tokens from 0"}, {offset_flag(1), "they count from 1"}}};
 }
 
 }  // namespace
@@ -131,7 +147,7 @@ std::optional<Vocabulary> Vocabularies::vocabulary_of(const Table& table, const 
   const auto latest_first = std::views::reverse(sources_);
   const auto source = std::ranges::find_if(
       latest_first, [&](const VocabularySource& one) { return variable.is_matched_by(one.glob); });
-  if (source == latest_first.end()) return vocabulary_in_model(table, variable);
+  if (source == latest_first.end()) return vocabulary_in_model(table, variable, concerns);
   if (table.ids && table.ids->dtype() == DType::string)
     throw invalid_argument("its keys are strings already, so it takes no --vocab");
   return within_file(source->path, [&] {

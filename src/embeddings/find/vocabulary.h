@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "embeddings/find/catalog.h"
+#include "embeddings/find/values_by_table.h"
 #include "tensorgraft/embedding_tables.h"
 
 namespace tensorgraft::embeddings {
@@ -15,8 +15,9 @@ class Vocabularies {
   /// It points into the selection. Throws not_found for an offset's glob that matches nothing.
   Vocabularies(const Selection& selection, std::span<const Variable> variables);
 
-  /// Empty when the table has none. Adds a concern when the tokens' rows are a guess. Throws
-  /// invalid_argument for a vocabulary that does not fit the table, or has a token twice.
+  /// Empty when the table has none. Adds a concern when the tokens' rows are a guess, or the
+  /// model's own tokens cannot be read. Throws invalid_argument for a vocabulary that does not fit
+  /// the table, or has a token twice.
   std::optional<Vocabulary> vocabulary_of(const Table& table, const Variable& variable,
                                           std::vector<Concern>& concerns) const;
 

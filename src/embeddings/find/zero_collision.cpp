@@ -42,7 +42,7 @@ std::vector<std::int64_t> raw_ids_by_row(const Entry& raw, const Entry& mapping,
   return by_row;
 }
 
-std::size_t common_start(std::string_view a, std::string_view b) {
+std::size_t common_prefix_length(std::string_view a, std::string_view b) {
   return std::ranges::mismatch(a, b).in1 - a.begin();
 }
 
@@ -66,7 +66,7 @@ CollisionModules::CollisionModules(const Checkpoint& checkpoint,
     for (const Variable& variable : variables) {
       if (variable.stem.ends_with(ending) &&
           (nearest == nullptr ||
-           common_start(variable.stem, path) > common_start(nearest->stem, path)))
+           common_prefix_length(variable.stem, path) > common_prefix_length(nearest->stem, path)))
         nearest = &variable;
     }
     if (nearest != nullptr) modules_.emplace(nearest, path);

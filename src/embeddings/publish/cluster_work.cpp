@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/json_writer.h"
+
 namespace tensorgraft::embeddings {
 namespace {
 
@@ -42,7 +44,7 @@ class ClusterRowWork final : public RowWork {
     return total_of(run(compare_step));
   }
 
-  std::uint64_t write(const Claim& claim, const Health& /*health*/) override {
+  std::uint64_t write(const Claim& claim, const ServerHealth& /*health*/) override {
     const std::vector<Json> answers = run(write_step, claim.token());
     std::vector<std::uint32_t> checksums(manifest_.tables.size());
     for (std::size_t i = 0; i < ranges_.size(); ++i) {
@@ -111,7 +113,7 @@ std::string work_on_range(const Json& task, std::span<const SourceTable> tables,
   if (step == write_step) {
     const Claim claim = Claim::shared(store, manifest, std::string(details.at("token").string()));
     if (details.at("resumed").boolean()) work.count_unwritten();
-    count = work.write(claim, Health(store.client()));
+    count = work.write(claim, ServerHealth(store.client()));
     claim.require_held(store.client());
   }
   JsonWriter json(0);

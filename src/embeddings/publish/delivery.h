@@ -21,7 +21,7 @@ struct Delivery {
   /// Null unless the version shares rows.
   const Manifest* base;
   RowWork& work;
-  const Health& health;
+  const ServerHealth& health;
   const ExportOptions& options;
 
   /// Returns the number of rows written. `approve` may throw to refuse the switch. After an error

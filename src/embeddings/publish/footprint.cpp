@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "base/box.h"
 #include "base/text.h"
 #include "embeddings/store/encoding.h"
 #include "embeddings/store/keys.h"
@@ -58,7 +59,7 @@ std::uint64_t footprint_of(const std::string& prefix, const Manifest& manifest,
                              (server.number("cluster_enabled") == 1U ? costs.in_cluster : 0);
   const std::int64_t rest = layer.rows % layer.rows_per_key;
   const std::int64_t index_bytes = table.keyed() || table.index_pages == 0 ? 0 : table.rows;
-  return ((divided_up(layer.rows, layer.rows_per_key) + table.index_pages) * each) +
+  return ((divide_up(layer.rows, layer.rows_per_key) + table.index_pages) * each) +
          (layer.rows / layer.rows_per_key * string_bytes(layer.rows_per_key * row_bytes(table))) +
          (rest > 0 ? string_bytes(rest * row_bytes(table)) : 0) + digest_bytes(layer) + index_bytes;
 }

@@ -62,7 +62,7 @@ bool replicas_catch_up(redis::Client& client, const redis::Address& node, std::s
 
 }  // namespace
 
-Health::Health(redis::Client& client) {
+ServerHealth::ServerHealth(redis::Client& client) {
   for (const redis::Address& address : client.masters()) {
     const redis::Info info(client.ask(address, {"INFO"}));
     nodes_.emplace(client.name(address),
@@ -70,7 +70,7 @@ Health::Health(redis::Client& client) {
   }
 }
 
-void Health::require_room(VersionStore& store, const Manifest& manifest, double share) const {
+void ServerHealth::require_room(VersionStore& store, const Manifest& manifest, double share) const {
   const redis::Client& client = store.client();
   std::map<std::string, double> bytes;
   for (std::size_t id = 0; id < manifest.tables.size(); ++id) {
@@ -100,7 +100,7 @@ void Health::require_room(VersionStore& store, const Manifest& manifest, double 
   }
 }
 
-void Health::check_eviction(const Manifest& manifest, Auditor& auditor) const {
+void ServerHealth::check_eviction(const Manifest& manifest, Auditor& auditor) const {
   for (const auto& [name, node] : nodes_) {
     const std::string& policy = node.eviction_policy;
     if (policy == "noeviction" || (policy.starts_with("volatile-") && !manifest.ttl)) continue;
@@ -124,7 +124,7 @@ void Health::check_eviction(const Manifest& manifest, Auditor& auditor) const {
   }
 }
 
-std::vector<std::string> Health::notes() const {
+std::vector<std::string> ServerHealth::notes() const {
   for (const auto& [name, node] : nodes_) {
     if (answers_info(node.info)) continue;
     return {formatted(
@@ -135,7 +135,7 @@ std::vector<std::string> Health::notes() const {
   return {};
 }
 
-std::string Health::fingerprint() const {
+std::string ServerHealth::fingerprint() const {
   std::uint64_t runs = 0;
   std::uint64_t evicted = 0;
   for (const auto& [name, node] : nodes_) {
@@ -146,12 +146,12 @@ std::string Health::fingerprint() const {
   return formatted("{:016x}:{}", runs, evicted);
 }
 
-bool Health::has_restarted_since(std::string_view earlier) const {
+bool ServerHealth::has_restarted_since(std::string_view earlier) const {
   const std::string now = fingerprint();
   return !earlier.empty() && !now.empty() && parent_of(earlier, ':') != parent_of(now, ':');
 }
 
-bool Health::check(redis::Client& client) const {
+bool ServerHealth::check(redis::Client& client) const {
   const std::vector<redis::Address> masters = client.masters();
   bool proven = masters.size() == nodes_.size();
   for (const redis::Address& address : masters) {
@@ -173,8 +173,8 @@ bool Health::check(redis::Client& client) const {
   return proven;
 }
 
-void Health::await_replicas(redis::Client& client, Auditor& auditor) const {
-  const Health now(client);
+void ServerHealth::await_replicas(redis::Client& client, Auditor& auditor) const {
+  const ServerHealth now(client);
   for (const auto& [name, node] : now.nodes_) {
     const auto before = nodes_.find(name);
     const std::size_t expected =

@@ -12,9 +12,9 @@ namespace tensorgraft::embeddings {
 
 /// A snapshot of each primary's INFO, taken as an export begins. A server that evicts answers OK to
 /// every write and makes room by dropping rows, including the live version's.
-class Health {
+class ServerHealth {
  public:
-  explicit Health(redis::Client& client);
+  explicit ServerHealth(redis::Client& client);
 
   /// Throws limit_exceeded unless the fraction `share` of the version fits on every node.
   void require_room(VersionStore& store, const Manifest& manifest, double share) const;

@@ -50,17 +50,19 @@ class Publication {
     const bool is_resumable = options_.resume && store_.exists(store_.claim_key(name));
     const bool may_repeat = !name.empty() && store_.exists(store_.manifest_key(name));
     if (!name.empty() && !is_resumable && !may_repeat) require_unused(store_, name);
-    // Before the source is read, which may take long. Only after that is it known what is resumed.
+    // Reading the source may take long, so the version is ordered and audited first. The audit of
+    // an export that may resume or repeat another has to wait until the source's checksums are
+    // known.
     begin_version(store_, manifest_);
-    if (!options_.resume && !may_repeat) audit(History(store_), Health(store_.client()));
+    if (!options_.resume && !may_repeat) audit(History(store_), ServerHealth(store_.client()));
     RowDigests digests(manifest_, spool_);
-    manifest_.tables = describe(tables_, options_, cluster_, digests.taker()).tables;
+    manifest_.tables = survey(tables_, options_, cluster_, digests.sink()).tables;
 
     if (const std::optional<Version> earlier = whole_repeated_version()) return repeat(*earlier);
     if (!name.empty() && !is_resumable) require_unused(store_, name);
     const bool is_resumed = options_.resume && resume();
-    if (manifest_.keeps_rows && !options_.dry_run) clean_up();
-    const Health health(store_.client());
+    if (manifest_.keeps_rows && !options_.dry_run) remove_expired();
+    const ServerHealth health(store_.client());
     audit(History(store_), health);
     manifest_.servers = health.fingerprint();
     if (cluster_ == nullptr) plan_changes(digests, is_resumed);
@@ -71,7 +73,7 @@ class Publication {
     if (!is_resumed) register_version(store_, manifest_);
     const Manifest* base = base_ && !manifest_.depends_on.empty() ? &*base_ : nullptr;
     const std::uint64_t rows = Delivery{store_, manifest_, base, *work_, health, options_}.run(
-        is_resumed, [&](const History& history) { audit(history, Health(store_.client())); });
+        is_resumed, [&](const History& history) { audit(history, ServerHealth(store_.client())); });
     return result(options_.stage ? ExportOutcome::staged : ExportOutcome::exported, rows);
   }
 
@@ -85,18 +87,19 @@ class Publication {
   }
 
   /// The live version and the server's settings can change, so this runs again before the switch.
-  void audit(const History& history, const Health& health) const {
+  void audit(const History& history, const ServerHealth& health) const {
     Auditor auditor(options_.accept);
-    std::vector<std::string> overrule{"--resume", accept_flag("run")};
+    std::vector<std::string> override_flags{"--resume", accept_flag("run")};
     if (!manifest_.version.empty())
-      overrule.push_back("--version " + shell_word(manifest_.version));
-    if (!options_.stage) check_succession(manifest_, history, overrule, auditor);
+      override_flags.push_back("--version " + shell_word(manifest_.version));
+    if (!options_.stage) check_succession(manifest_, history, override_flags, auditor);
     check_strategies(tables_, history, auditor);
     health.check_eviction(manifest_, auditor);
     auditor.require_closed();
   }
 
-  /// Exporting a source again is also how a damaged version is replaced.
+  /// The version that this export would only repeat, unless that has lost rows: exporting a source
+  /// again is also how a damaged version is replaced.
   std::optional<Version> whole_repeated_version() {
     if (options_.force && options_.version.empty()) return std::nullopt;
     std::optional<Version> earlier = find_repeated(store_, manifest_);
@@ -104,7 +107,7 @@ class Publication {
     const VersionReader reader(store_, earlier->name);
     std::optional<std::string> loss = find_loss(store_, reader);
     if (!loss && (options_.verify ||
-                  Health(store_.client()).has_restarted_since(reader.manifest().servers))) {
+                  ServerHealth(store_.client()).has_restarted_since(reader.manifest().servers))) {
       Comparison comparison(reader);
       comparison.add_all(tables_, store_.client(), options_.job);
       loss = comparison.first_problem();
@@ -177,7 +180,7 @@ class Publication {
            static_cast<double>(std::max<std::uint64_t>(manifest_.bytes(), 1));
   }
 
-  void clean_up() {
+  void remove_expired() {
     try {
       remove_expired_deltas(store_);
     } catch (const Error& error) {

@@ -20,7 +20,8 @@ bool has_same_content(const Manifest& old, const Manifest& wanted) {
          });
 }
 
-/// A job may export one source again and again so that a version with a time to live stays there.
+/// A job may export one source again and again to keep it from expiring. So a version is exported
+/// anew once a tenth of its TTL has passed.
 bool needs_renewal(const Version& version, const Manifest& manifest) {
   return manifest.ttl && !version.rejected &&
          version.time_left.value_or(std::chrono::seconds(0)) * 10 < *manifest.ttl * 9;
@@ -45,13 +46,12 @@ std::optional<Version> find_repeated(VersionStore& store, const Manifest& wanted
         (!version.rejected || !store.exists(store.claim_key(version.name))))
       found = version;
   }
-  // The `promote` that follows must not take another version.
-  if (found && wanted.was_staged && wanted.version.empty() &&
-      version_to_promote(list).value_or(found->name) != found->name) {
-    // Unless that changes nothing, and the source stays rolled back.
-    if (!found->rejected || version_to_promote(list) != store.live()) return std::nullopt;
-  }
-  return found;
+  if (!found || !wanted.was_staged || !wanted.version.empty()) return found;
+  // A plain `promote` follows a staged export, and must not make some other version live. After a
+  // rollback of this source it may name the live version, since promoting that changes nothing.
+  const std::string promoted = version_to_promote(list).value_or(found->name);
+  const bool is_safe = promoted == found->name || (found->rejected && promoted == store.live());
+  return is_safe ? found : std::nullopt;
 }
 
 }  // namespace tensorgraft::embeddings

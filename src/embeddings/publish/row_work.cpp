@@ -16,7 +16,7 @@ namespace {
 constexpr std::chrono::milliseconds check_interval(100);
 /// One batch in this many is read back, besides the first and last of each table.
 constexpr std::size_t sample_interval = 64;
-/// Of a table that shares rows, only so many of each such batch are.
+/// Of a table that shares rows, only this many rows of such a batch are read back.
 constexpr std::int64_t sampled_shared_rows = 16;
 
 }  // namespace
@@ -70,7 +70,7 @@ std::uint64_t LocalRowWork::count_unwritten() {
   return bytes;
 }
 
-std::uint64_t LocalRowWork::write(const Claim& claim, const Health& health) {
+std::uint64_t LocalRowWork::write(const Claim& claim, const ServerHealth& health) {
   RowScan scan = new_scan();
   scan.expect_rows();
   RowWriter writer(store_, manifest_, changes_, claim);

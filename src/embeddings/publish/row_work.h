@@ -26,8 +26,8 @@ class RowWork {
   /// have neither.
   virtual std::uint64_t count_unwritten() = 0;
   /// Returns the number of rows written, without vocabularies and dense tensors. Throws data_loss
-  /// if the source is no longer as described.
-  virtual std::uint64_t write(const Claim& claim, const Health& health) = 0;
+  /// if the source is no longer as survey() found it.
+  virtual std::uint64_t write(const Claim& claim, const ServerHealth& health) = 0;
   /// Throws data_loss when a row that is read back differs from the source's. Reads a sample,
   /// unless `all` or ExportOptions::verify is set.
   virtual void read_back(bool all) = 0;
@@ -47,7 +47,7 @@ class LocalRowWork final : public RowWork {
 
   std::uint64_t count_missing() override;
   std::uint64_t count_unwritten() override;
-  std::uint64_t write(const Claim& claim, const Health& health) override;
+  std::uint64_t write(const Claim& claim, const ServerHealth& health) override;
   void read_back(bool all) override;
   bool was_disturbed() const override { return clients_.was_disturbed(); }
 

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/box.h"
 #include "redis/bulk.h"
 
 namespace tensorgraft::embeddings {
@@ -20,9 +21,9 @@ std::int64_t RowWriter::write(const Batch& batch, const RowIds& ids, Bytes rows,
     KeyNames names(store_.prefix(), manifest_.own_layer(batch.table_id));
     const std::int64_t first_key = batch.first_row / table.rows_per_key;
     redis::set_values(
-        client, divided_up(batch.rows, table.rows_per_key),
+        client, divide_up(batch.rows, table.rows_per_key),
         [&](std::int64_t i) { return table.keyed() ? names(ids, i) : names(first_key + i); }, value,
-        claim_.life_of_rows());
+        claim_.row_ttl());
     return batch.rows;
   }
   const std::vector<bool>& changed = changes_.tables[batch.table_id].rows;
@@ -63,7 +64,7 @@ void RowWriter::send(const Pending& pending, redis::Client& client) const {
   const auto& values = pending.values;
   redis::set_values(
       client, values.size(), [&](std::size_t i) -> std::string_view { return values[i].first; },
-      [&](std::size_t i) -> std::string_view { return values[i].second; }, claim_.life_of_rows());
+      [&](std::size_t i) -> std::string_view { return values[i].second; }, claim_.row_ttl());
 }
 
 }  // namespace tensorgraft::embeddings

@@ -9,7 +9,7 @@ void ClientPool::run(RowScan& scan,
   scan.run([&](const Batch& batch) {
     std::list<redis::Client> taken;
     std::unique_lock lock(mutex_);
-    if (idle_.empty()) idle_.push_back(model_.sibling());
+    if (idle_.empty()) idle_.push_back(prototype_.sibling());
     taken.splice(taken.end(), idle_, idle_.begin());
     lock.unlock();
     taken.front().while_waiting([&worker = batch.worker] { worker.advance(0); });

@@ -12,7 +12,7 @@ namespace tensorgraft::embeddings {
 /// A client for each thread of a RowScan. The connections are kept from one scan to the next.
 class ClientPool {
  public:
-  explicit ClientPool(const redis::Client& model) : model_(model.sibling()) {}
+  explicit ClientPool(const redis::Client& client) : prototype_(client.sibling()) {}
 
   /// RowScan::run(), with a client. Waiting for a server ends when the job is cancelled.
   void run(RowScan& scan, const std::function<void(const Batch&, redis::Client&)>& visit);
@@ -21,7 +21,7 @@ class ClientPool {
   bool was_disturbed() const;
 
  private:
-  redis::Client model_;
+  redis::Client prototype_;
   std::mutex mutex_;
   std::list<redis::Client> idle_;
 };

@@ -27,7 +27,7 @@ class Lookups {
   Rows by_ids(std::string_view name, const RowIds& ids);
   Rows by_tokens(std::string_view name, const RowIds& tokens);
   std::vector<DenseTensor> dense();
-  /// Makes a request that reads no row.
+  /// Checks that the version is still there, and live if it must be, without reading a row.
   void confirm() { fetch(0, {}); }
 
   /// Whether the version had to be live and was not. The results are then incomplete.

@@ -42,10 +42,10 @@ ExportSource source_of(const TableFinder& finder, const Manifest& manifest,
         (!globs.empty() && first_match(globs, stored.name) == nullptr))
       continue;
     if (stored.role == TableRole::tensor) {
-      const std::optional<Tensor> tensor = finder.dense_called(stored.name);
+      const std::optional<Tensor> tensor = finder.find_dense(stored.name);
       if (tensor) source.dense.push_back({stored.name, as_exported(*tensor, stored)});
       if (!tensor) result.problems.push_back({stored.name, "the checkpoint has no such tensor"});
-    } else if (std::optional<Table> table = finder.table_called(stored.name, stored.strategy)) {
+    } else if (std::optional<Table> table = finder.find_table(stored.name, stored.strategy)) {
       table->rows = as_exported(table->rows, stored);
       if (!stored.has_vocabulary) table->vocabulary.reset();
       source.tables.push_back(std::move(*table));

@@ -13,7 +13,7 @@ namespace tensorgraft::embeddings {
 namespace {
 
 /// Enough for the index of 250 million dense rows. Further pages are fetched for each lookup.
-constexpr std::uint64_t most_kept_bytes = 256 << 20;
+constexpr std::uint64_t most_cached_bytes = 256 << 20;
 /// A call that needs one page in this many fetches them all, so that the next calls need none.
 constexpr std::int64_t whole_index_share = 8;
 constexpr std::int64_t most_pages_fetched_ahead = 4096;
@@ -79,11 +79,11 @@ VersionReader::VersionReader(const VersionStore& store, Manifest manifest)
 }
 
 void VersionReader::list_layers() {
-  kept_pages_.resize(manifest_.tables.size());
+  cached_pages_.resize(manifest_.tables.size());
   for (std::size_t table = 0; table < manifest_.tables.size(); ++table) {
     std::uint8_t number = 0;
     for (const Layer& layer : layers_.emplace_back(manifest_.layers_of(table)))
-      places_[{layer.version, layer.table}] = {table, number++};
+      layer_users_[{layer.version, layer.table}] = {table, number++};
   }
 }
 
@@ -133,25 +133,25 @@ void VersionReader::fetch_pages(redis::Client& client, std::size_t table, Pages&
 std::vector<const std::string*> VersionReader::pages(redis::Client& client, std::size_t table,
                                                      std::span<const std::int64_t> numbers,
                                                      Pages& fetched) const {
-  Pages& kept = kept_pages_[table];
+  Pages& cached = cached_pages_[table];
   const std::scoped_lock lock(mutex_);
   const std::int64_t count = manifest_.tables[table].index_pages;
   const auto want = [&](std::int64_t number) {
-    if (!kept.contains(number)) fetched.try_emplace(number);
+    if (!cached.contains(number)) fetched.try_emplace(number);
   };
-  if (std::ssize(kept) < count) std::ranges::for_each(numbers, want);
+  if (std::ssize(cached) < count) std::ranges::for_each(numbers, want);
   if (std::ssize(fetched) * whole_index_share > count && count <= most_pages_fetched_ahead &&
-      kept_bytes_ < most_kept_bytes)
+      cached_bytes_ < most_cached_bytes)
     std::ranges::for_each(std::views::iota(std::int64_t{0}, count), want);
   if (!fetched.empty()) fetch_pages(client, table, fetched);
-  if (kept_bytes_ < most_kept_bytes) {
-    for (const auto& [number, page] : fetched) kept_bytes_ += page.size();
-    kept.merge(fetched);
+  if (cached_bytes_ < most_cached_bytes) {
+    for (const auto& [number, page] : fetched) cached_bytes_ += page.size();
+    cached.merge(fetched);
   }
   std::vector<const std::string*> found(numbers.size());
   std::ranges::transform(numbers, found.begin(), [&](std::int64_t number) {
-    const auto page = kept.find(number);
-    return page != kept.end() ? &page->second : &fetched.at(number);
+    const auto page = cached.find(number);
+    return page != cached.end() ? &page->second : &fetched.at(number);
   });
   return found;
 }
@@ -246,36 +246,35 @@ std::int64_t VersionReader::count_missing(redis::Client& client, std::size_t tab
 
 std::vector<std::optional<std::size_t>> VersionReader::users_of(
     redis::Client& client, std::span<const ParsedKey> keys) const {
-  struct Question {
+  struct Query {
     RowIds ids;
     /// For each id, the index of its key, and the layer that this key is of.
     std::vector<std::pair<std::size_t, std::uint8_t>> keys;
   };
   std::vector<std::optional<std::size_t>> users(keys.size());
-  std::map<std::size_t, Question> questions;
+  std::map<std::size_t, Query> queries;
   for (std::size_t i = 0; i < keys.size(); ++i) {
     const ParsedKey& key = keys[i];
-    const auto place = places_.find({key.version, key.table});
-    if (place == places_.end()) continue;
-    const auto [table, number] = place->second;
+    const auto user = layer_users_.find({key.version, key.table});
+    if (user == layer_users_.end()) continue;
+    const auto [table, number] = user->second;
     const StoredTable& stored = manifest_.tables[table];
     const Layer& layer = layers_[table][number];
     if (key.kind == KeyKind::digests) users[i] = table;
-    if (key.kind != (layer.layout == KeyLayout::blocks ? KeyKind::block : KeyKind::row) ||
-        key.token.has_value() != stored.has_string_keys ||
+    if (key.kind != key_kind_of(layer) || key.token.has_value() != stored.has_string_keys ||
         (!stored.keyed() && (key.number < 0 || key.number > stored.rows / layer.rows_per_key)))
       continue;
-    Question& question = questions[table];
+    Query& query = queries[table];
     for (std::int64_t row = 0; row < layer.rows_per_key; ++row) {
-      question.keys.emplace_back(i, number);
-      if (key.token) question.ids.tokens.emplace_back(*key.token);
-      if (!key.token) question.ids.numbers.push_back((key.number * layer.rows_per_key) + row);
+      query.keys.emplace_back(i, number);
+      if (key.token) query.ids.tokens.emplace_back(*key.token);
+      if (!key.token) query.ids.numbers.push_back((key.number * layer.rows_per_key) + row);
     }
   }
-  for (const auto& [table, question] : questions) {
-    const std::vector<std::uint8_t> located = locate(client, table, question.ids);
+  for (const auto& [table, query] : queries) {
+    const std::vector<std::uint8_t> located = locate(client, table, query.ids);
     for (std::size_t i = 0; i < located.size(); ++i) {
-      if (located[i] == question.keys[i].second) users[question.keys[i].first] = table;
+      if (located[i] == query.keys[i].second) users[query.keys[i].first] = table;
     }
   }
   return users;

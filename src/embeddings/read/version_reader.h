@@ -15,7 +15,7 @@
 
 namespace tensorgraft::embeddings {
 
-/// Reads the rows of one version, whichever layers they lie in. It keeps the pages of the indexes
+/// Reads the rows of one version, whichever layers they lie in. It caches the pages of the indexes
 /// that it has fetched, which never change. Threads may share it, each with its own client.
 class VersionReader {
  public:
@@ -45,7 +45,8 @@ class VersionReader {
                                                    std::span<const ParsedKey> keys) const;
 
  private:
-  struct LayerPlace {
+  /// The table of this version that has a layer, and the layer's number in it.
+  struct LayerUser {
     std::size_t table;
     std::uint8_t layer;
   };
@@ -55,7 +56,7 @@ class VersionReader {
 
   std::vector<redis::Reply> run(redis::Client& client, redis::Commands commands,
                                 bool* is_live = nullptr) const;
-  /// The page with each of these numbers. Those that are not kept lie in `fetched`.
+  /// The page with each of these numbers. Those that are not cached lie in `fetched`.
   std::vector<const std::string*> pages(redis::Client& client, std::size_t table,
                                         std::span<const std::int64_t> numbers,
                                         Pages& fetched) const;
@@ -63,16 +64,17 @@ class VersionReader {
   std::vector<KeyNames> key_names(std::size_t table) const;
 
   const VersionStore& store_;
-  /// The start of the manifest's text, which no two exports share. Empty if there is none yet.
+  /// The start of the manifest's text. It differs between any two exports, so it shows whether the
+  /// version's name has been used again. Empty while the version is being written.
   std::string head_;
   Manifest manifest_;
   std::vector<std::vector<Layer>> layers_;
   /// By a layer's version, and by its table's id there.
-  std::map<std::pair<std::string_view, std::size_t>, LayerPlace> places_;
+  std::map<std::pair<std::string_view, std::size_t>, LayerUser> layer_users_;
 
   mutable std::mutex mutex_;
-  mutable std::vector<Pages> kept_pages_;
-  mutable std::uint64_t kept_bytes_ = 0;
+  mutable std::vector<Pages> cached_pages_;
+  mutable std::uint64_t cached_bytes_ = 0;
 };
 
 }  // namespace tensorgraft::embeddings

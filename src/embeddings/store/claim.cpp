@@ -16,7 +16,7 @@ constexpr milliseconds manifest_lead(100);
 /// A failed export has often waited out the whole time-out already.
 constexpr milliseconds abandon_timeout(1000);
 
-/// How long a claim holds that is taken before its version is registered.
+/// The TTL of the empty claim that protects a version between its registration and its real claim.
 constexpr std::string_view first_claim_seconds = "60";
 
 /// How `begun` differs from `wanted`. Empty when both exports write the same keys and values.
@@ -58,7 +58,7 @@ bool try_to_register(VersionStore& store, const Manifest& manifest) {
   return store.client().call({"HSETNX", store.registry_key(), version, summary}).integer() == 1;
 }
 
-Error taken(VersionStore& store, const std::string& version) {
+Error name_taken_error(VersionStore& store, const std::string& version) {
   const VersionState state = store.state_of(version);
   std::string why = "has expired, and keeps its name until it is pruned";
   if (state == VersionState::complete) why = "is published already, and is never written again";
@@ -91,7 +91,7 @@ std::optional<Manifest> find_resumable(VersionStore& store, const Manifest& want
 }
 
 void require_unused(VersionStore& store, const std::string& version) {
-  if (is_in_use(store, version)) throw taken(store, version);
+  if (is_in_use(store, version)) throw name_taken_error(store, version);
 }
 
 void begin_version(VersionStore& store, Manifest& manifest) {
@@ -107,7 +107,7 @@ void register_version(VersionStore& store, Manifest& manifest) {
   for (std::int64_t time = manifest.created.time_since_epoch().count();; ++time) {
     if (!named) manifest.version = std::to_string(time);
     if (try_to_register(store, manifest)) return;
-    if (named) throw taken(store, manifest.version);
+    if (named) throw name_taken_error(store, manifest.version);
   }
 }
 
@@ -150,7 +150,7 @@ std::optional<milliseconds> Claim::time_left() const {
   return left;
 }
 
-std::optional<std::chrono::seconds> Claim::life_of_rows() const {
+std::optional<std::chrono::seconds> Claim::row_ttl() const {
   const std::optional<milliseconds> left = time_left();
   if (!left || manifest_.keeps_rows) return std::nullopt;
   return std::chrono::ceil<std::chrono::seconds>(*left);
@@ -166,7 +166,7 @@ void Claim::require_held(redis::Client& client) const {
   const std::string registry = store_.registry_key();
   client.ask(client.owner_of(registry),
              {"HSETNX", registry, manifest_.version, manifest_.serialize_summary()});
-  time_left();
+  time_left();  // Throws a better error if the claim has merely expired.
   throw data_loss(
       "the export's claim is gone: the server restarted or dropped it, or the version was pruned")
       .in_file(client.name());
@@ -181,7 +181,10 @@ void Claim::complete() {
 
 void Claim::publish(const std::function<void(const History&)>& approve) {
   require_held(store_.client());
-  History::make_live(store_, {manifest_, false, [&] { require_complete(); }, approve});
+  History::make_live(store_, {.to = manifest_,
+                              .is_rollback = false,
+                              .require_whole = [&] { require_complete(); },
+                              .approve = approve});
   release();
 }
 
@@ -195,15 +198,15 @@ void Claim::stage() {
 void Claim::require_complete() {
   // A prune deletes the claim first. If it is gone, the prune may have missed the new manifest.
   if (!store_.exists(key_)) {
-    store_.client().call({"DEL", store_.manifest_key(manifest_.version)});
+    store_.remove(store_.manifest_key(manifest_.version));
     require_held(store_.client());
   }
-  store_.published_text(manifest_.version);
+  store_.require_published(manifest_.version);
 }
 
 void Claim::release() {
-  store_.client().call({"DEL", key_});
-  store_.client().call({"DEL", store_.running_key(manifest_.version)});
+  store_.remove(key_);
+  store_.remove(store_.running_key(manifest_.version));
 }
 
 void Claim::abandon() const {

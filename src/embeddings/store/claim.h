@@ -34,8 +34,8 @@ class Claim {
 
   /// The time until the version expires, or empty without a TTL. Throws when it has expired.
   std::optional<std::chrono::milliseconds> time_left() const;
-  /// The same for the keys of its rows, which may have no end.
-  std::optional<std::chrono::seconds> life_of_rows() const;
+  /// The TTL to give the keys of its rows. Empty when they do not expire.
+  std::optional<std::chrono::seconds> row_ttl() const;
   /// Throws when the claim is lost. Any thread may call it, with its own client.
   void require_held(redis::Client& client) const;
   /// Writes the manifest, which makes the version complete.

@@ -2,16 +2,17 @@
 
 #include <cstdint>
 
+#include "base/box.h"
 #include "embeddings/manifest.h"
 
-// The values of the keys that deltas are made from and read by.
+// How indexes and digests are stored. Both are sorted by place: the place of an id is the id itself
+// in a dense table, and its hash RowIds::place() in a key-value table.
 //
-// An index gives the layer of each row. A dense table's has a byte for each id. A key-value table's
-// has an entry for each id that is not in layer 0, sorted by place, with a page for each of so many
-// equal ranges of places.
+// An index gives the layer of each row, and is cut into pages, each the value of one key. A dense
+// table's index has a byte for each id. A key-value table's index has an entry for each id that is
+// not in layer 0, and each of its pages covers an equal range of places.
 //
-// A layer's digests tell the next export which rows have changed. They are sorted by place, which
-// in a dense table is the id, and are cut into blocks.
+// A layer's digests tell the next export which rows have changed. They are cut into blocks.
 
 namespace tensorgraft::embeddings {
 
@@ -32,7 +33,7 @@ inline std::int64_t digest_bytes(const Layer& layer) {
 }
 
 inline std::int64_t digest_blocks(const Layer& layer) {
-  return divided_up(digest_bytes(layer), block_bytes);
+  return divide_up(digest_bytes(layer), block_bytes);
 }
 
 }  // namespace tensorgraft::embeddings

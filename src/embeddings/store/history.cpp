@@ -41,12 +41,12 @@ void restore_pointer(VersionStore& store, const std::optional<std::string>& prev
   if (previous) {
     store.set(store.pointer_key(), *previous);
   } else {
-    store.client().call({"DEL", store.pointer_key()});
+    store.remove(store.pointer_key());
   }
 }
 
-/// A later switch may have moved the pointer before switch `number` did, and must have the last
-/// word.
+/// A later switch may have moved the pointer before switch `number` did. This points it at the
+/// version of the latest switch again.
 void repeat_later_switches(VersionStore& store, std::uint64_t number) {
   for (SwitchRecord last; (last = last_switch(store)).number > number; number = last.number) {
     if (!last.identities.empty())
@@ -119,8 +119,8 @@ void History::make_live(VersionStore& store, const Switch& change) {
   }
   if (previous && previous != change.to.version && store.exists(store.manifest_key(*previous))) {
     store.set(store.replaced_key(*previous), std::to_string(time_now().time_since_epoch().count()));
-    // Its own switch may have been cut short before the mark went.
-    store.client().call({"DEL", store.staged_key(*previous)});
+    // The previous version's own switch may have been cut short before it deleted this key.
+    store.remove(store.staged_key(*previous));
   }
   store.set(store.pointer_key(), change.to.version);
   try {
@@ -129,8 +129,8 @@ void History::make_live(VersionStore& store, const Switch& change) {
     if (store.live() == change.to.version) restore_pointer(store, previous);
     throw;
   }
-  store.client().call({"DEL", store.staged_key(change.to.version)});
-  store.client().call({"DEL", store.replaced_key(change.to.version)});
+  store.remove(store.staged_key(change.to.version));
+  store.remove(store.replaced_key(change.to.version));
   repeat_later_switches(store, number);
   if (number > kept_switches)
     store.client().call({"HDEL", store.history_key(), std::to_string(number - kept_switches)});

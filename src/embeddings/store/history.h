@@ -10,7 +10,9 @@
 
 namespace tensorgraft::embeddings {
 
-/// The versions that have been live, less those that were rolled back, as read at one moment.
+/// A switch is a change of the live version, by an export, a promotion or a rollback. The history
+/// is the list of versions that have been live, less those that were rolled back, as read at one
+/// moment.
 ///
 /// `PREFIX:history` is a hash from the number of a switch to the whole list after it. HSETNX gives
 /// each number to one process, so a switch is decided on a list that nobody has changed meanwhile.

@@ -19,14 +19,18 @@ enum class KeyKind : std::uint8_t {
   digests,  ///< `digestsTABLE:NUMBER`
 };
 
+/// The kind of the keys that hold a layer's rows.
+inline KeyKind key_kind_of(const Layer& layer) {
+  return layer.layout == KeyLayout::blocks ? KeyKind::block : KeyKind::row;
+}
+
 /// The keys of one kind for one table of one version. A view is valid until the next call.
 class KeyNames {
  public:
   KeyNames(std::string_view prefix, std::string_view version, std::size_t table, KeyKind kind);
   /// The keys of a layer's rows or blocks.
   KeyNames(std::string_view prefix, const Layer& layer)
-      : KeyNames(prefix, layer.version, layer.table,
-                 layer.layout == KeyLayout::blocks ? KeyKind::block : KeyKind::row) {}
+      : KeyNames(prefix, layer.version, layer.table, key_kind_of(layer)) {}
 
   std::string_view operator()(std::int64_t number);
   /// The key of row `i` of `ids`.

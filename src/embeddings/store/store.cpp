@@ -34,6 +34,10 @@ redis::Client connect(const std::string& url, const RedisOptions& options,
   return {std::move(endpoint), {options.timeout, std::move(on_wait)}};
 }
 
+std::optional<std::string> text_if_any(const redis::Reply& reply) {
+  return reply.is_nil() ? std::nullopt : std::optional(reply.text());
+}
+
 }  // namespace
 
 void check_version_name(std::string_view version) {
@@ -53,8 +57,7 @@ std::string VersionStore::key_of(std::string_view version, std::string_view reco
 }
 
 std::optional<std::string> VersionStore::get(std::string_view key) {
-  const redis::Reply reply = client_.call({"GET", key});
-  return reply.is_nil() ? std::nullopt : std::optional(reply.text());
+  return text_if_any(client_.call({"GET", key}));
 }
 
 std::optional<std::chrono::milliseconds> VersionStore::time_left(std::string_view key) {
@@ -63,9 +66,9 @@ std::optional<std::chrono::milliseconds> VersionStore::time_left(std::string_vie
 }
 
 void VersionStore::set(std::string_view key, std::string_view value,
-                       std::optional<std::chrono::milliseconds> life) {
-  if (life) {
-    client_.call({"SET", key, value, "PX", std::to_string(std::max<long>(life->count(), 1))});
+                       std::optional<std::chrono::milliseconds> ttl) {
+  if (ttl) {
+    client_.call({"SET", key, value, "PX", std::to_string(std::max<long>(ttl->count(), 1))});
   } else {
     client_.call({"SET", key, value});
   }
@@ -75,11 +78,11 @@ std::optional<std::string> VersionStore::served() {
   std::optional<std::string> name = live();
   if (!name || exists(manifest_key(*name))) return name;
   // A prune that has lost a race with a switch deletes the manifest for a moment.
-  const redis::Reply text = client_.call({"HGET", registry_key(), *name});
-  const Manifest summary = text.is_nil() ? Manifest() : parse(text.text());
-  const bool has_lapsed =
+  const std::optional<std::string> text = summary_text(*name);
+  const Manifest summary = text ? parse(*text) : Manifest();
+  const bool has_expired =
       summary.keeps_rows && summary.ttl && time_now() >= summary.created + *summary.ttl;
-  return has_lapsed ? std::nullopt : name;
+  return has_expired ? std::nullopt : name;
 }
 
 VersionState VersionStore::state_of(std::string_view version) {
@@ -104,6 +107,10 @@ std::vector<Manifest> VersionStore::registered() {
   return manifests;
 }
 
+std::optional<std::string> VersionStore::summary_text(std::string_view version) {
+  return text_if_any(client_.call({"HGET", registry_key(), version}));
+}
+
 std::string VersionStore::published_text(const std::string& version) {
   const std::optional<std::string> name = version.empty() ? live() : version;
   if (!name) {
@@ -112,9 +119,7 @@ std::string VersionStore::published_text(const std::string& version) {
   }
   check_version_name(*name);
   if (std::optional<std::string> text = get(manifest_key(*name))) return std::move(*text);
-  if (!version.empty() && client_.call({"HGET", registry_key(), version}).is_nil()) {
-    throw no_such_version(version);
-  }
+  if (!version.empty() && !summary_text(version)) throw no_such_version(version);
   throw not_found("version {} {}", in_quotes(*name),
                   exists(claim_key(*name)) ? "is incomplete: its export has not finished"
                                            : "has expired or was removed")

@@ -60,17 +60,23 @@ class VersionStore {
   /// Empty when the key is not there, or does not expire.
   std::optional<std::chrono::milliseconds> time_left(std::string_view key);
   void set(std::string_view key, std::string_view value,
-           std::optional<std::chrono::milliseconds> life = std::nullopt);
+           std::optional<std::chrono::milliseconds> ttl = std::nullopt);
+  void remove(std::string_view key) { client_.call({"DEL", key}); }
 
+  /// The version that `PREFIX:current` names.
   std::optional<std::string> live() { return get(pointer_key()); }
-  /// The live version, unless its time has run out and the server has not removed its rows, which
-  /// then only take memory.
+  /// The same, but empty once a version that keeps its rows for deltas has outlived its TTL. No
+  /// reader can open such a version, so it may be pruned although the pointer names it.
   std::optional<std::string> served();
   VersionState state_of(std::string_view version);
   /// Every version that was claimed and is not removed, oldest first. Their layers may be missing.
   std::vector<Manifest> registered();
+  /// A version's entry in the registry, as text. Empty when it is not registered.
+  std::optional<std::string> summary_text(std::string_view version);
   /// The manifest of a complete version, or of the live one for "". Throws not_found, saying why.
   std::string published_text(const std::string& version);
+  /// Throws not_found, saying why, unless the version is complete.
+  void require_published(const std::string& version) { published_text(version); }
   Manifest parse(std::string_view text) const;
   Error no_such_version(const std::string& version);
 

@@ -21,12 +21,13 @@ void walk_keys(VersionStore& store, const VersionNames& versions, const KeyVisit
   });
 }
 
-void delete_table_keys(VersionStore& store, const VersionNames& versions, const KeyVisitor& spare) {
+void delete_table_keys(VersionStore& store, const VersionNames& versions,
+                       const KeyVisitor& filter) {
   redis::Client& client = store.client();
   // A key that moves between nodes can slip past one walk.
   for (bool again = true; std::exchange(again, false);) {
     walk_keys(store, versions, [&](std::vector<ParsedKey>& keys) {
-      if (spare) spare(keys);
+      if (filter) filter(keys);
       const std::int64_t deleted =
           redis::delete_keys(client, keys.size(), [&](std::size_t i) { return keys[i].text; });
       again |= deleted > 0 && client.is_cluster();

@@ -20,8 +20,8 @@ using KeyVisitor = std::function<void(std::vector<ParsedKey>&)>;
 /// Visits the keys of the tables of some versions. May give a key twice.
 void walk_keys(VersionStore& store, const VersionNames& versions, const KeyVisitor& visit);
 
-/// Deletes those keys, but for the ones that `spare` removes from their page.
+/// Deletes those keys, but for the ones that `filter` removes from their page.
 void delete_table_keys(VersionStore& store, const VersionNames& versions,
-                       const KeyVisitor& spare = {});
+                       const KeyVisitor& filter = {});
 
 }  // namespace tensorgraft::embeddings

@@ -94,7 +94,7 @@ void require_all_keys(VersionStore& store, const VersionReader& version) {
   const std::optional<std::string> loss = find_loss(store, version);
   if (!loss) return;
   // A version that was pruned meanwhile is gone, not damaged.
-  store.published_text(version.manifest().version);
+  store.require_published(version.manifest().version);
   throw data_loss("{}", *loss).in_file(store.client().name());
 }
 

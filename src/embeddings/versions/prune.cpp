@@ -36,7 +36,8 @@ std::vector<std::string> named_to_prune(VersionStore& store, std::span<const std
 
 /// Whether an export has failed, and has not been resumed.
 bool has_failed(VersionStore& store, const Manifest& manifest) {
-  // The mark is set before the claim and deleted after it. A release without a history set none.
+  // The key `running` is set before the claim and deleted after it. The first release did not
+  // write it, and its versions have no `started`.
   const std::string& name = manifest.version;
   return manifest.started != 0 && store.exists(store.claim_key(name)) &&
          !store.exists(store.running_key(name)) && store.state_of(name) == VersionState::unfinished;
@@ -45,7 +46,8 @@ bool has_failed(VersionStore& store, const Manifest& manifest) {
 bool was_live_lately(VersionStore& store, const Version& version, const History& history,
                      std::chrono::seconds grace) {
   if (grace.count() <= 0 || version.state != VersionState::complete) return false;
-  // A release without that record replaced it no later than when it exported the live version.
+  // The first release wrote no key `replaced`. The live version's export is then the latest time at
+  // which this version can have been replaced.
   std::chrono::sys_seconds replaced = history.live() ? history.live()->created : version.created;
   if (const auto time = parse_unsigned(store.get(store.replaced_key(version.name)).value_or("")))
     replaced = std::chrono::sys_seconds(std::chrono::seconds(*time));
@@ -54,11 +56,11 @@ bool was_live_lately(VersionStore& store, const Version& version, const History&
 
 std::vector<std::string> outdated_versions(VersionStore& store, const VersionList& list,
                                            const PruneOptions& options) {
-  std::vector<std::string> best = rollback_path(store, list.history);
+  std::vector<std::string> rollback_targets = rollback_path(store, list.history);
   for (const Version& version : std::views::reverse(list.versions)) {
-    if (version.rejected) best.push_back(version.name);
+    if (version.rejected) rollback_targets.push_back(version.name);
   }
-  best.resize(std::min<std::size_t>(best.size(), options.keep));
+  rollback_targets.resize(std::min<std::size_t>(rollback_targets.size(), options.keep));
   std::vector<std::string> chosen;
   unsigned complete = 0;
   unsigned staged = 0;
@@ -76,7 +78,7 @@ std::vector<std::string> outdated_versions(VersionStore& store, const VersionLis
       is_wanted = !has_failed(store, list.summaries[i]);
     }
     if (!version.live && (before_live || !is_wanted) &&
-        std::ranges::count(best, version.name) == 0 &&
+        std::ranges::count(rollback_targets, version.name) == 0 &&
         !was_live_lately(store, version, list.history, options.grace))
       chosen.insert(chosen.begin(), version.name);
     before_live |= version.live;

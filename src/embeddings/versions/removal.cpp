@@ -17,18 +17,18 @@ constexpr std::int64_t keys_per_deletion = 16384;
 /// Closes a version to readers, exports and rollbacks, and returns the manifest that it had.
 std::optional<std::string> retire(VersionStore& store, const std::string& version) {
   const std::string key = store.manifest_key(version);
-  store.client().call({"DEL", store.claim_key(version)});
-  store.client().call({"DEL", store.running_key(version)});
+  store.remove(store.claim_key(version));
+  store.remove(store.running_key(version));
   std::optional<std::string> manifest = store.get(key);
-  const std::optional<std::chrono::milliseconds> life = store.time_left(key);
+  const std::optional<std::chrono::milliseconds> ttl = store.time_left(key);
   if (store.served() == version) throw is_live_error(store, version);
-  store.client().call({"DEL", key});
+  store.remove(key);
   if (store.served() == version) {
-    if (manifest) store.set(key, *manifest, life);
+    if (manifest) store.set(key, *manifest, ttl);
     throw is_live_error(store, version);
   }
-  store.client().call({"DEL", store.staged_key(version)});
-  store.client().call({"DEL", store.replaced_key(version)});
+  store.remove(store.staged_key(version));
+  store.remove(store.replaced_key(version));
   return manifest;
 }
 
@@ -52,7 +52,8 @@ class Dependents {
 
   bool need(const std::string& version) const { return needed_.contains(version); }
 
-  void spare(std::vector<ParsedKey>& keys) {
+  /// Takes the keys that a dependent version needs out of `keys`.
+  void exclude_needed(std::vector<ParsedKey>& keys) {
     for (auto reader = readers_.begin(); reader != readers_.end();) {
       try {
         const auto users = reader->users_of(store_.client(), keys);
@@ -68,7 +69,8 @@ class Dependents {
   }
 
  private:
-  /// For a version that is unfinished, damaged or being removed, whose index cannot be asked.
+  /// The index of a version that is unfinished, damaged or being removed cannot be read, so all
+  /// keys of the versions that it depends on are kept.
   void keep_all(const Manifest& manifest, const Error& error) {
     if (!is_about_version(error)) throw Error(error);
     kept_whole_.insert(manifest.depends_on.begin(), manifest.depends_on.end());
@@ -86,18 +88,18 @@ class ReuseGuard {
  public:
   ReuseGuard(VersionStore& store, const VersionNames& names) : store_(store) {
     for (const std::string& name : names) {
-      summaries_[name] = summary_of(name);
-      signs_of_life_.push_back(store.claim_key(name));
-      signs_of_life_.push_back(store.manifest_key(name));
+      summaries_[name] = store.summary_text(name);
+      marker_keys_.push_back(store.claim_key(name));
+      marker_keys_.push_back(store.manifest_key(name));
     }
   }
 
   void check() const {
-    const auto key = [&](std::size_t i) -> std::string_view { return signs_of_life_[i]; };
-    if (redis::count_keys(store_.client(), signs_of_life_.size(), key) == 0) return;
+    const auto key = [&](std::size_t i) -> std::string_view { return marker_keys_[i]; };
+    if (redis::count_keys(store_.client(), marker_keys_.size(), key) == 0) return;
     for (const auto& [name, summary] : summaries_) {
-      const std::string now = summary_of(name);
-      if (now.empty() || now == summary) continue;
+      const std::optional<std::string> now = store_.summary_text(name);
+      if (!now || now == summary) continue;
       throw already_exists(
           "version {} was exported again while it was being removed, so the removal has stopped",
           in_quotes(name))
@@ -107,14 +109,10 @@ class ReuseGuard {
   }
 
  private:
-  std::string summary_of(const std::string& name) const {
-    const redis::Reply reply = store_.client().call({"HGET", store_.registry_key(), name});
-    return reply.is_nil() ? "" : reply.text();
-  }
-
   VersionStore& store_;
-  std::map<std::string, std::string> summaries_;
-  std::vector<std::string> signs_of_life_;
+  std::map<std::string, std::optional<std::string>> summaries_;
+  /// The keys that a new export under one of the names would write.
+  std::vector<std::string> marker_keys_;
 };
 
 /// The manifest of a full export of dense tables names all its keys, which spares walking a
@@ -168,7 +166,7 @@ void remove_versions(VersionStore& store, const VersionNames& names) {
         to_walk.insert(name);
     }
     delete_table_keys(store, to_walk, [&](std::vector<ParsedKey>& keys) {
-      dependents.spare(keys);
+      dependents.exclude_needed(keys);
       if (!keys.empty()) guard.check();
     });
     if (client.lost_connections() > lost_connections) return;

@@ -53,7 +53,7 @@ void check_tables(const Manifest& manifest, const Manifest& live, Auditor& audit
 }  // namespace
 
 void check_succession(const Manifest& manifest, const History& history,
-                      std::vector<std::string> overrule, Auditor& auditor) {
+                      std::vector<std::string> override_flags, Auditor& auditor) {
   const Manifest* live = history.live();
   const Manifest* later = live != nullptr && manifest.began_before(*live) ? live : nullptr;
   if (later == nullptr && history.pending() && manifest.began_before(*history.pending()))
@@ -64,7 +64,7 @@ void check_succession(const Manifest& manifest, const History& history,
                  formatted("version {} has gone live, and its export began after this one",
                            in_quotes(later->version))},
                 {.question = "should the earlier export replace it?",
-                 .options = {{std::move(overrule), "its checkpoint is the one to serve"}}});
+                 .options = {{std::move(override_flags), "its checkpoint is the one to serve"}}});
   }
   if (live != nullptr) check_tables(manifest, *live, auditor);
 }

@@ -44,7 +44,10 @@ void promote(VersionStore& store, const std::string& version, std::span<const st
   approve(History(store));
   require_all_keys(store, reader);
   if (dry_run || store.live() == version) return;
-  History::make_live(store, {manifest, false, [&] { store.published_text(version); }, approve});
+  History::make_live(store, {.to = manifest,
+                             .is_rollback = false,
+                             .require_whole = [&] { store.require_published(version); },
+                             .approve = approve});
 }
 
 std::string promote(const std::string& url, const PromoteOptions& options) {
@@ -66,7 +69,8 @@ std::string rollback(const std::string& url, const std::string& version,
   const VersionReader reader(store, version.empty() ? version_before_live(store) : version);
   const Manifest& manifest = reader.manifest();
   require_all_keys(store, reader);
-  History::make_live(store, {manifest, true, [&] { store.published_text(manifest.version); }});
+  const auto require_whole = [&] { store.require_published(manifest.version); };
+  History::make_live(store, {.to = manifest, .is_rollback = true, .require_whole = require_whole});
   return manifest.version;
 }
 

@@ -18,21 +18,23 @@ Version describe_version(VersionStore& store, const Manifest& manifest, VersionS
   const auto left =
       manifest.ttl ? store.time_left(is_complete ? store.manifest_key(name) : store.claim_key(name))
                    : std::nullopt;
-  const bool is_aside = is_complete && !is_live &&
-                        std::ranges::count(history.versions(), name, &Manifest::version) == 0;
-  const bool is_staged = is_aside && store.exists(store.staged_key(name));
-  return {name,
-          state,
-          is_live,
-          manifest.created,
-          left ? std::optional(std::chrono::ceil<std::chrono::seconds>(*left)) : std::nullopt,
-          manifest.layout,
-          manifest.infos(),
-          is_aside && !is_staged,
-          is_staged,
-          manifest.base,
-          manifest.dense_infos(),
-          manifest.provenance};
+  const bool is_outside_history =
+      is_complete && !is_live &&
+      std::ranges::count(history.versions(), name, &Manifest::version) == 0;
+  const bool is_staged = is_outside_history && store.exists(store.staged_key(name));
+  return {.name = name,
+          .state = state,
+          .live = is_live,
+          .created = manifest.created,
+          .time_left =
+              left ? std::optional(std::chrono::ceil<std::chrono::seconds>(*left)) : std::nullopt,
+          .layout = manifest.layout,
+          .tables = manifest.infos(),
+          .rejected = is_outside_history && !is_staged,
+          .staged = is_staged,
+          .base = manifest.base,
+          .dense = manifest.dense_infos(),
+          .provenance = manifest.provenance};
 }
 
 Status status_of(VersionStore& store, const VersionReader& live,
@@ -46,8 +48,8 @@ Status status_of(VersionStore& store, const VersionReader& live,
                                         human_duration(*max_age)));
   }
   if (const std::optional<std::string> loss = find_loss(store, live)) {
-    // Throws if the version was pruned meanwhile.
-    store.published_text(manifest.version);
+    // A version that was pruned meanwhile is gone, not damaged.
+    store.require_published(manifest.version);
     status.problems.push_back(*loss + ". An export without --delta replaces it");
   }
   return status;

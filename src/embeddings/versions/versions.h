@@ -17,7 +17,8 @@ struct VersionList {
   std::vector<Version> versions;
   /// The summary of each of `versions`.
   std::vector<Manifest> summaries;
-  /// The versions that are gone, but for the rows that others share.
+  /// The versions that have expired or were pruned, but whose rows other versions still share. They
+  /// are not among `versions`.
   VersionNames shared;
 };
 
