@@ -18,7 +18,7 @@ namespace {
 
 /// Adds a candidate for each free target whose very name and shape a free source has. graft alone
 /// would take those, so the user must hear why the match does not.
-void add_namesakes(const Model& source, const Model& target, Links& links) {
+void add_same_name_candidates(const Model& source, const Model& target, Links& links) {
   if (std::ranges::none_of(links, &Link::is_sure)) return;
   std::set<std::pair<const Weight*, const Weight*>> offered;
   for (const Link& link : links) {
@@ -37,17 +37,20 @@ void add_namesakes(const Model& source, const Model& target, Links& links) {
 
 }  // namespace
 
+bool needs_fold(const Checkpoint& source, const Checkpoint& target) {
+  return has_factored_weights(source.entries()) && !has_factored_weights(target.entries()) &&
+         !is_adapter_alone(source);
+}
+
 std::vector<Edit> preparation_of(const Checkpoint& source, const Checkpoint& target,
                                  const MatchOptions& options) try {
   std::vector<Edit> edits = options.edits;
-  if (!options.fold || !has_factored_weights(source.entries()) ||
-      has_factored_weights(target.entries()) || is_adapter_alone(source))
-    return edits;
+  if (!options.fold || !needs_fold(source, target)) return edits;
   edits.push_back({"fold"});
   apply_edits(source, edits);
   return edits;
 } catch (const Error&) {
-  // No file may state an adapter's strength. A note then says that it is left out.
+  // The fold fails if no file states an adapter's strength. A note then says that it is left out.
   return options.edits;
 }
 
@@ -55,7 +58,7 @@ Links infer_links(const Model& source, const Model& target, const MatchOptions& 
                   std::vector<std::string>& notes) {
   const Originals originals(source, target, notes);
   Pairs pairs = pair_models(originals.scopes);
-  const std::string objection = test_kinship(originals.scopes, pairs);
+  const std::string objection = check_relatedness(originals.scopes, pairs);
   Links links = links_for(source.checkpoint(), target.checkpoint(), pairs);
   link_recurrent(source, target, links);
   if (options.use_values) {
@@ -65,7 +68,7 @@ Links infer_links(const Model& source, const Model& target, const MatchOptions& 
   if (links.empty() && !objection.empty()) notes.push_back(objection);
   apply_conventions(source, target, links);
   link_repeats(source, target, originals, links);
-  add_namesakes(source, target, links);
+  add_same_name_candidates(source, target, links);
   return links;
 }
 

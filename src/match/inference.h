@@ -8,7 +8,11 @@
 
 namespace tensorgraft::matching {
 
-/// The options' edits, and a fold where the target has plain weights for the source's factors.
+/// Whether the source is a whole model that stores weights in factors, as with an unmerged adapter,
+/// and the target does not.
+bool needs_fold(const Checkpoint& source, const Checkpoint& target);
+
+/// The options' edits, and a fold where one is needed and can be made.
 std::vector<Edit> preparation_of(const Checkpoint& source, const Checkpoint& target,
                                  const MatchOptions& options);
 

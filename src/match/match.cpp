@@ -67,11 +67,12 @@ struct Match::State {
   /// Calls `visit` with a target, its sources, the op, the evidence and the caveats.
   template <typename Visit>
   void for_each_pair(const Visit& visit) const {
+    if (matched == 0) return;
     const auto link_to = [&](const Entry* entry) {
       return entry == nullptr ? nullptr : link_of[entry - target.all_entries().data()];
     };
     std::vector<const Entry*> sources;
-    for (const Entry& entry : matched > 0 ? target.entries() : std::span<const Entry>()) {
+    for (const Entry& entry : target.entries()) {
       sources.clear();
       const std::string& leader = leader_of(entry);
       if (const Link* link = link_to(leader.empty() ? &entry : target.find(leader))) {

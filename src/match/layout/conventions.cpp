@@ -13,7 +13,8 @@
 namespace tensorgraft::matching {
 namespace {
 
-/// Those of other types that store some norms less one have others that they do not.
+/// Gemma stores the weights of its norms less one. The other types of model that do so do it for
+/// only some of their norms.
 bool is_gemma(const Settings* settings) {
   return settings != nullptr && settings->model_type.starts_with("gemma");
 }
@@ -79,9 +80,8 @@ class Conventions {
     const bool is_same_type = from_ != nullptr && to_ != nullptr && !to_->model_type.empty() &&
                               from_->model_type == to_->model_type &&
                               from_->library == to_->library;
-    const bool keeps_name =
-        is_same_type || transform.has_same_name ||
-        (is_one_code_base_ && from.path.ends_with(to.path.substr(leaf_start(to.path))));
+    const bool keeps_name = is_same_type || transform.has_same_name ||
+                            (is_one_code_base_ && from.path.ends_with(leaf_of(to.path)));
     std::vector<Transform> others = is_same_type && link.is_single()
                                         ? std::vector<Transform>()
                                         : heads_.arrange_parts(link, transform);
@@ -90,6 +90,15 @@ class Conventions {
     flatten(link, transform);
     if (!keeps_name || !link.is_single() || interleaves_gate(from_) != interleaves_gate(to_))
       order_halves(link, transform);
+    add_questions(link, transform);
+    return others;
+  }
+
+ private:
+  /// What may be wrong with a link in ways that neither its shapes nor the settings decide.
+  static void add_questions(const Link& link, Transform& transform) {
+    const Layer& from = link.from();
+    const Layer& to = link.to();
     if (transform.has_assumed_role) {
       const bool is_attention = any_of(from.concepts | to.concepts, is::qkv);
       transform.questions.push_back(
@@ -107,10 +116,8 @@ class Conventions {
     if (from.orientation != to.orientation && any_of(from.concepts | to.concepts, is::recurrent))
       transform.questions.push_back(
           {"frameworks differ in the order of a recurrent layer's gates and in its biases"});
-    return others;
   }
 
- private:
   void offset_norm(const Link& link, bool keeps_name, Transform& transform) const {
     const Layer& layer = link.to();
     if ((!is_gemma(from_) && !is_gemma(to_)) || layer.is_matrix() || layer.has(Leaf::bias) ||
@@ -184,7 +191,7 @@ class Conventions {
   /// Libraries order a gate and its values both ways, and so they do a norm's scale and its shift.
   void order_halves(const Link& link, Transform& transform) const {
     const auto names_order = [&](const Layer& layer) {
-      const bool is_reversed = layer.path.substr(leaf_start(layer.path)).starts_with("up");
+      const bool is_reversed = leaf_of(layer.path).starts_with("up");
       return all_of(layer.own_concepts, is::gate | is::up) && (!is_reversed || !link.is_single());
     };
     const Concepts concepts = link.from().concepts | link.to().concepts;
@@ -224,7 +231,7 @@ class Conventions {
   bool is_one_code_base_;
   bool has_attention_ = false;
   std::map<std::int64_t, Width> widths_;
-  /// The last one.
+  /// The target's last convolution, and its source.
   Sides<const Layer*> convolution_{};
 };
 

@@ -15,7 +15,8 @@ Concepts role_of(const Weight* weight) {
   return layer.is_buffer() ? 0 : layer.own_concepts & is::qkv;
 }
 
-/// Some libraries call it `attn` or `c_attn` and no more, so the other side may have to say it.
+/// Whether a link is between two fused layers of queries, keys and values. Some libraries call one
+/// `attn` and no more, so the name on either side is enough.
 bool joins_fused_layers(const Link& link) {
   return link.is_single() && (role_of(link.sources[0]) | role_of(link.targets[0])) == is::qkv &&
          link.sources[0]->shape().size() <= 2 && link.targets[0]->shape().size() <= 2;
@@ -47,8 +48,7 @@ Alternative regrouped(const Link& link, const AttentionLayout& heads, QkvLayout 
 std::string_view condition_for(RotaryLayout layout) {
   return layout == RotaryLayout::pairs
              ? "the old model rotates the two halves of each head, as transformers' Llama does, "
-               "and "
-               "the new one rotates neighbouring rows, as Meta's does"
+               "and the new one rotates neighbouring rows, as Meta's does"
              : "the old model rotates neighbouring rows, as Meta's Llama does, and the new one "
                "rotates the two halves of each head, as transformers' does";
 }
@@ -232,7 +232,7 @@ void Heads::arrange_rotation(const Link& link, bool keep_names, Transform& trans
   }
   if (are_known && question.alternatives.size() == 1)
     return transform.add(question.alternatives[0]);
-  // The rows of a fused layer turn while its parts are still in order.
+  // This question goes first, since the rows of a fused layer are reordered before its parts are.
   transform.questions.insert(transform.questions.begin(), std::move(question));
 }
 

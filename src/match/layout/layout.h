@@ -24,7 +24,7 @@ Links links_of_cell(const Sides<const Model*>& models, const Link& state);
 void link_recurrent(const Model& source, const Model& target, Links& links);
 
 /// Adds the layouts that no shape shows, where settings and names decide them, and otherwise asks.
-/// It leaves the links alone whose values have shown theirs.
+/// A link whose values have shown its layout is left alone.
 void apply_conventions(const Model& source, const Model& target, Links& links);
 
 /// The layers that are worth pairing, without those that only repeat others.

@@ -17,9 +17,8 @@ class Repeats {
  public:
   explicit Repeats(Links& links) : links_(links) {
     for (const Link& link : links) {
-      for (const Weight* weight :
-           link.is_sure() ? std::span(link.targets) : std::span<Weight* const>())
-        sources_[weight] = link.sources[0];
+      if (!link.is_sure()) continue;
+      for (const Weight* weight : link.targets) sources_[weight] = link.sources[0];
     }
   }
 

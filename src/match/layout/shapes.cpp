@@ -117,7 +117,7 @@ class Linker {
 
 /// A square matrix looks the same transposed, so it is transposed when the other matrices of its
 /// stack are. Names from two frameworks are evidence enough.
-void orient_squares(Links& links) {
+void orient_square_matrices(Links& links) {
   const auto group_of = [](const Link& link) {
     return std::tuple(stack_of(link.from()), link.to().weight_word,
                       link.stacked > 0 || link.targets[0]->shape().size() > 2);
@@ -128,22 +128,23 @@ void orient_squares(Links& links) {
            member_shape(link, link.targets).size() == 2 && !is_table(link.from()) &&
            !is_table(link.to());
   };
-  const auto is_open = [](const Link& link) {
-    return link.recipe().sizes.empty()        ? is_square(link, link.sources)
-           : link.recipe().before.size() == 1 ? is_square(link, link.sources)
-                                              : is_square(link, link.targets);
+  const auto has_square = [](const Link& link) {
+    const bool is_join = !link.recipe().sizes.empty() && link.recipe().before.size() != 1;
+    return is_square(link, is_join ? link.targets : link.sources);
   };
-  std::map<std::tuple<Stack, std::string_view, bool>, std::set<bool>> turns;
+  // For each group: whether its sure matrices that are not square are transposed.
+  std::map<std::tuple<Stack, std::string_view, bool>, std::set<bool>> transposes;
   std::vector<Link*> squares;
-  std::map<const Transform*, std::pair<bool, bool>> kinds;
+  std::map<const Transform*, bool> is_for_squares;
   for (Link& link : links) {
     if (link.from().is_orientation_stated || link.to().is_orientation_stated) continue;
-    const auto [kind, is_new] = kinds.try_emplace(link.transform.get());
+    const auto [known, is_new] = is_for_squares.try_emplace(link.transform.get());
     if (is_new && joins_matrices(link)) {
-      kind->second = {is_open(link), !is_open(link) && link.is_sure()};
-      if (kind->second.second) turns[group_of(link)].insert(link.recipe().has(Step::Kind::permute));
+      known->second = has_square(link);
+      if (!known->second && link.is_sure())
+        transposes[group_of(link)].insert(link.recipe().has(Step::Kind::permute));
     }
-    if (kind->second.first) squares.push_back(&link);
+    if (known->second) squares.push_back(&link);
   }
   std::map<std::shared_ptr<const Transform>, std::shared_ptr<const Transform>> changed;
   for (Link* link : squares) {
@@ -155,7 +156,7 @@ void orient_squares(Links& links) {
     const bool is_assumed =
         from.is_orientation_assumed || to.is_orientation_assumed || any_of(to.concepts, is::expert);
     if (!is_unknown && (habit_of(from) != habit_of(to) || !is_assumed)) continue;
-    const std::set<bool>& seen = turns[group_of(*link)];
+    const std::set<bool>& seen = transposes[group_of(*link)];
     if (seen.size() > 1 || (seen.empty() && is_unknown)) {
       link->cast_doubt("it is square, and nothing shows whether it needs a transpose as well");
     } else if (seen.contains(true) != link->recipe().has(Step::Kind::permute)) {
@@ -178,15 +179,16 @@ Recipe turned(const Link& link) {
   if (!is_source && (recipe.after.size() > 1 || !is_square(link, link.targets))) return recipe;
   const bool are_stacks =
       link.stacked == 0 && (is_source ? link.sources : link.targets)[0]->shape().size() == 3;
-  const Step turn = permute_step(are_stacks ? Shape{0, 2, 1} : Shape{1, 0});
+  const Step transpose = permute_step(are_stacks ? Shape{0, 2, 1} : Shape{1, 0});
   Steps& steps = is_source ? recipe.before[0] : recipe.after[0];
-  if (std::erase(steps, turn) == 0) steps.insert(is_source ? steps.begin() : steps.end(), turn);
+  if (std::erase(steps, transpose) == 0)
+    steps.insert(is_source ? steps.begin() : steps.end(), transpose);
   return recipe;
 }
 
 Links links_for(const Checkpoint& source, const Checkpoint& target, const Pairs& pairs) {
   Links links = Linker(source, target, pairs).links;
-  orient_squares(links);
+  orient_square_matrices(links);
   for (Link& link : links) {
     const Entry& from = *link.sources[0]->entry;
     const Entry& to = *link.targets[0]->entry;

@@ -92,9 +92,9 @@ std::vector<Form> forms_of(const Weight& weight, bool is_member = false) {
   if (weight.leaf != Leaf::weight || long_axes(stored) < 2) return {flat};
   std::vector<Form> forms;
   if (stored.size() == 3 && any_of(layer.concepts, is::expert)) {
-    const bool is_turned = layer.orientation == Orientation::outputs_last;
-    return {{stored, stored, is_turned ? Shape{2, 1, 0} : Shape{1, 2, 0}},
-            {stored, stored, is_turned ? Shape{1, 2, 0} : Shape{2, 1, 0}, true}};
+    const bool is_transposed = layer.orientation == Orientation::outputs_last;
+    return {{stored, stored, is_transposed ? Shape{2, 1, 0} : Shape{1, 2, 0}},
+            {stored, stored, is_transposed ? Shape{1, 2, 0} : Shape{2, 1, 0}, true}};
   }
   add_forms_by_head(layer, stored, forms);
   forms.push_back(oriented(layer, stored, layer.orientation));
@@ -243,7 +243,8 @@ std::optional<Fit> fit(const Part& source, const Part& target) {
   const std::vector<Reading> targets = readings_of(target, source.stacked > 0);
   for (const int unusual : {0, 1, 2}) {
     if (is_same && (unusual == 1 || is_rigid)) return Fit{{}, targets[0].signature, !is_rigid};
-    for (const Reading& a : is_rigid ? std::span<const Reading>() : sources) {
+    if (is_rigid) break;
+    for (const Reading& a : sources) {
       for (const Reading& b : targets) {
         if (a.signature == b.signature &&
             static_cast<int>(a.forms[0].is_unusual) + static_cast<int>(b.forms[0].is_unusual) ==

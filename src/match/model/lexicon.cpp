@@ -199,7 +199,7 @@ Meaning meaning_of(std::string_view path) {
     }
   }
   // Within attention, the one projection that has no role in its name is the last.
-  const std::string_view leaf = path.substr(leaf_start(path));
+  const std::string_view leaf = leaf_of(path);
   if (any_of(meaning.concepts, is::attention) &&
       (leaf == "proj" || leaf == "projection" || leaf == "dense")) {
     if (!any_of(meaning.concepts, is::qkv)) meaning.concepts |= is::output;

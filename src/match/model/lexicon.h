@@ -86,7 +86,7 @@ bool have_own_words(const Meaning& a, const Meaning& b);
 /// `module/layer_3/Dense` is `layer.3.dense.`.
 std::string key_of(std::string_view path);
 
-/// The path without the words that name a kind of layer: `conv1` and `bn1` have the same.
+/// The path without the words that name a kind of layer, so `conv1` and `bn1` have the same place.
 std::string place_of(std::string_view path);
 
 inline bool is_letter(char c) {
@@ -103,5 +103,8 @@ inline std::size_t leaf_start(std::string_view path) {
   while (start > 0 && !is_separator(path[start - 1])) --start;
   return start;
 }
+
+/// The last segment: `w` for `h.3.w`.
+inline std::string_view leaf_of(std::string_view path) { return path.substr(leaf_start(path)); }
 
 }  // namespace tensorgraft::matching

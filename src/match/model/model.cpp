@@ -182,7 +182,7 @@ Model::Model(const Checkpoint& checkpoint, const Counterparts& by_label)
   keeps_definition_order_ = looks_defined(weights_, layers_.size());
   std::unordered_map<std::uint64_t, std::pair<Concepts, Concepts>> known;
   for (Layer* layer : layers_) {
-    const std::string_view own = layer->path.substr(leaf_start(layer->path));
+    const std::string_view own = leaf_of(layer->path);
     const auto [found, is_new] =
         known.try_emplace(mixed(hash_without_numbers(layer->path), concepts_of_segment(own)));
     if (is_new) {
@@ -201,7 +201,8 @@ Model::Model(const Checkpoint& checkpoint, const Counterparts& by_label)
                       !ties.insert(tie).second;
     if (layer->is_token_table()) vocabularies.insert(layer->main().shape()[0]);
   }
-  for (Layer* layer : vocabularies.empty() ? std::span<Layer*>() : layers_) {
+  if (vocabularies.empty()) return;
+  for (Layer* layer : layers_) {
     layer->scores_tokens =
         layer->is_output_layer() && !layer->is_token_table() && layer->is_matrix() &&
         std::ranges::any_of(layer->main().shape(),

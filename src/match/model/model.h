@@ -51,8 +51,8 @@ struct Layer {
   Concepts concepts = 0;
   Concepts own_concepts = 0;
   Orientation orientation = Orientation::unknown;
-  /// Stated by its file, or shown by its own shapes. Assumed means that not even those of its stack
-  /// show it.
+  /// How `orientation` is known. Stated: its file says so. Shown: that, or its own shapes show it.
+  /// Assumed: not even the shapes of the other layers of its stack show it.
   bool is_orientation_stated = false;
   bool is_orientation_shown = false;
   bool is_orientation_assumed = false;
@@ -74,7 +74,7 @@ struct Layer {
   /// not one of the two biases of torch's recurrent layers.
   bool is_essential() const {
     return !is_buffer() && !any_of(concepts, is::adapter) &&
-           !(is_bare && path.substr(leaf_start(path)).starts_with("bias_"));
+           !(is_bare && leaf_of(path).starts_with("bias_"));
   }
   /// Whether it is an essential dense layer, convolution or table.
   bool is_matrix() const;

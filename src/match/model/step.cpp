@@ -13,10 +13,6 @@ std::string list_of(const Shape& numbers) {
   return texts.empty() ? "()" : joined(texts, ",");
 }
 
-std::string axis_of_parts(std::size_t axis, std::int64_t groups) {
-  return groups > 1 ? formatted("{}/{}", axis, groups) : std::to_string(axis);
-}
-
 std::string name_of_part(const Recut& recut, std::size_t part) {
   if (part < recut.letters.size()) return {recut.letters[part]};
   return recut.order.size() > 26 ? formatted("p{}", part)
@@ -48,6 +44,10 @@ Step regroup_step(const Shape& shape, std::size_t axis, const Shape& sizes) {
   }
   return {Step::Kind::rearrange, formatted("reshape < {}\npermute < 0,2,1,3\nreshape < {}",
                                            list_of(grouped), list_of(shape))};
+}
+
+std::string axis_of_parts(std::size_t axis, std::int64_t groups) {
+  return groups > 1 ? formatted("{}/{}", axis, groups) : std::to_string(axis);
 }
 
 Step recut_step(std::size_t axis, const Recut& recut) {

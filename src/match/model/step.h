@@ -49,6 +49,9 @@ struct Recut {
   std::string_view letters{};
 };
 
+/// An axis as `split` and `concat` take it: `0`, or `0/8` for eight groups.
+std::string axis_of_parts(std::size_t axis, std::int64_t groups);
+
 Step recut_step(std::size_t axis, const Recut& recut);
 /// Cuts one axis into equal parts, and joins those in another order.
 Step reorder_step(std::size_t axis, std::span<const std::size_t> order);
@@ -60,6 +63,7 @@ Step rotary_step(std::size_t axis, std::int64_t heads, std::int64_t rotated, Rot
 /// Gives a fused layer of queries, keys and values the layout `to`. Both know their heads.
 Step fused_step(std::size_t axis, const AttentionLayout& from, const AttentionLayout& to);
 
+/// The edits that Step::lines spell, with `pattern` for each `<` and `result` for each `>`.
 std::vector<Edit> edits_of(std::string_view lines, std::string_view pattern,
                            std::string_view result);
 

@@ -15,7 +15,7 @@ namespace {
 bool ends_in_own_word(std::string_view path) {
   constexpr auto others =
       std::to_array<std::string_view>({"hidden", "score", "pred", "predict", "expert", "experts"});
-  const Meaning meaning = meaning_of(path.substr(leaf_start(path)));
+  const Meaning meaning = meaning_of(leaf_of(path));
   return meaning.concepts == 0 && !meaning.words.empty() && !contains(lowercase(path), "cross") &&
          std::ranges::none_of(meaning.words,
                               [&](const std::string& word) { return is_among(word, others); });
@@ -51,8 +51,7 @@ bool is_named_table(const Model& model, const Entry& entry) {
   const Layer& layer = *weight->layer;
   const std::string path = lowercase(authors_path(model, entry));
   if (layer.has(Leaf::bias) || layer.weight_word == "kernel" ||
-      is_called(model, entry, is::adapter | is::head) ||
-      names_dense_layer(std::string_view(path).substr(leaf_start(path))))
+      is_called(model, entry, is::adapter | is::head) || names_dense_layer(leaf_of(path)))
     return false;
   return layer.weight_word.starts_with("embedding") || is_called(model, entry, is::embedding) ||
          contains(path, "table") || contains(path, "lookup") || contains(path, "linear_model/");

@@ -98,9 +98,9 @@ Likeness likeness_of(const BlockTemplate& a, const BlockTemplate& b) {
 }
 
 /// One side's blocks, at every depth.
-class Tree {
+class BlockTree {
  public:
-  explicit Tree(const Scope& scope) {
+  explicit BlockTree(const Scope& scope) {
     // Keras calls the first of a series `block`, and the second `block_1`.
     std::unordered_set<std::string_view> series;
     for (const Layer* layer : scope.layers) {
@@ -179,7 +179,8 @@ class Tree {
 
 class BlockSolver {
  public:
-  explicit BlockSolver(const Sides<Scope>& scopes) : trees_{Tree(scopes[0]), Tree(scopes[1])} {
+  explicit BlockSolver(const Sides<Scope>& scopes)
+      : trees_{BlockTree(scopes[0]), BlockTree(scopes[1])} {
     Sides<std::vector<std::string_view>> keys;
     for (const std::size_t side : {0, 1}) {
       for (const Run& run : trees_[side].runs) keys[side].push_back(run.key);
@@ -289,14 +290,16 @@ class BlockSolver {
       alignment.pairs.push_back({{blocks[0][edge.source], blocks[1][edge.target]}, edge.margin});
   }
 
-  /// Takes the pairs that have a margin within their alignment, and no rival: an alignment about as
-  /// good that gives one of the two blocks another counterpart.
-  void take_sure() {
-    std::unordered_map<const Layer*,
-                       std::vector<std::pair<const Alignment*, const Sides<const Block*>*>>>
-        claims;
-    for (const Alignment& alignment :
-         alignments_.size() > 1 ? std::span(alignments_) : std::span<Alignment>()) {
+  /// For each layer: the pairs of blocks that hold it, each with its alignment.
+  using Claims =
+      std::unordered_map<const Layer*,
+                         std::vector<std::pair<const Alignment*, const Sides<const Block*>*>>>;
+
+  Claims claims_on_layers() const {
+    Claims claims;
+    // A single alignment has no rival.
+    if (alignments_.size() < 2) return claims;
+    for (const Alignment& alignment : alignments_) {
       for (const auto& [blocks, margin] : alignment.pairs) {
         for (const Block* block : blocks) {
           for (const Layer* layer : block->scope.layers)
@@ -304,32 +307,43 @@ class BlockSolver {
         }
       }
     }
+    return claims;
+  }
+
+  /// Whether an alignment that is about as good as `score` gives one of the two blocks another
+  /// counterpart.
+  static bool has_rival(const Sides<const Block*>& blocks, double score, const Claims& claims) {
+    if (claims.empty()) return false;
     const auto overlap = [](const Block* a, const Block* b) {
       return a->scope.prefix.starts_with(b->scope.prefix) ||
              b->scope.prefix.starts_with(a->scope.prefix);
     };
+    for (const Block* block : blocks) {
+      for (const Layer* layer : block->scope.layers) {
+        for (const auto& [rival, others] : claims.at(layer)) {
+          if (rival->score >= rival_share * score &&
+              overlap(blocks[0], (*others)[0]) != overlap(blocks[1], (*others)[1]))
+            return true;
+        }
+      }
+    }
+    return false;
+  }
+
+  /// Takes the pairs that have a margin within their alignment, and no rival.
+  void take_sure() {
+    const Claims claims = claims_on_layers();
     for (const Alignment& alignment : alignments_) {
       if (!std::ranges::all_of(alignment.pairs,
                                [&](const auto& pair) { return is_open(pair.first); }))
         continue;
       for (const auto& [blocks, margin] : alignment.pairs) {
-        bool is_sure = margin >= sure_margin;
-        for (const Block* block : blocks) {
-          for (const Layer* layer : is_sure && !claims.empty() ? std::span(block->scope.layers)
-                                                               : std::span<Layer* const>()) {
-            is_sure &= std::ranges::none_of(claims[layer], [&](const auto& claim) {
-              return claim.first->score >= rival_share * alignment.score &&
-                     overlap(blocks[0], (*claim.second)[0]) !=
-                         overlap(blocks[1], (*claim.second)[1]);
-            });
-          }
-        }
-        if (is_sure) take(blocks, "");
+        if (margin >= sure_margin && !has_rival(blocks, alignment.score, claims)) take(blocks, "");
       }
     }
   }
 
-  Sides<Tree> trees_;
+  Sides<BlockTree> trees_;
   std::vector<Alignment> alignments_;
   std::map<Sides<const BlockTemplate*>, Likeness> likenesses_;
   std::unordered_set<const Layer*> taken_;

@@ -12,7 +12,7 @@ struct BlockPair {
   Sides<Scope> scopes;
   /// Equal for blocks that differ only in their prefix.
   Sides<std::uint64_t> templates;
-  /// Why they may not be each other's. Empty when they are.
+  /// Why the two may not correspond. Empty when the pair is sure.
   std::string doubt;
 };
 

@@ -7,8 +7,8 @@
 namespace tensorgraft::matching {
 namespace {
 
-/// Unlikely to be met twice by chance. Within blocks that correspond, size does not matter, and a
-/// new head may well have as few classes as the old one.
+/// Whether two layers are unlikely to have this shape by chance. Within blocks that correspond,
+/// size does not matter, and a new head may well have as few classes as the old one.
 bool is_rare(const Shape& signature, bool is_in_block, bool is_head) {
   const std::int64_t large = is_in_block ? 1 : (is_head ? 64 : 16);
   constexpr std::int64_t vocabulary = 20'000;
@@ -17,7 +17,7 @@ bool is_rare(const Shape& signature, bool is_in_block, bool is_head) {
 }
 
 /// What tells a layer from its siblings. A norm after attention is not attention's norm.
-Concepts telling(const Meaning& meaning) {
+Concepts distinguishing_concepts(const Meaning& meaning) {
   Concepts concepts = meaning.concepts;
   if (all_of(concepts, is::norm | is::after)) concepts &= ~(is::attention | is::feed_forward);
   if (any_of(concepts, is::qkv)) concepts |= is::attention;
@@ -69,8 +69,8 @@ double odds_of_words(const Meaning& source, const Meaning& target,
   double sum = source == target ? odds::same_meaning : 0;
   double against = 0;
   const auto add = [&](double clue) { (clue > 0 ? sum : against) += clue; };
-  const Concepts from = telling(source);
-  const Concepts to = telling(target);
+  const Concepts from = distinguishing_concepts(source);
+  const Concepts to = distinguishing_concepts(target);
   for (const auto& [concepts, shared, lone] : odds::concepts) {
     if (any_of(from | to, concepts)) add(any_of(from & to, concepts) ? shared : lone);
   }

@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <memory>
 #include <numeric>
-#include <optional>
 #include <unordered_map>
 #include <unordered_set>
 
-#include "base/text.h"
 #include "match/model/numbered.h"
+#include "match/pairing/candidate.h"
 #include "match/pairing/odds.h"
 
 namespace tensorgraft::matching {
@@ -19,26 +18,6 @@ constexpr std::size_t most_edges = 60'000;
 constexpr std::size_t many_names = 2'000;
 constexpr std::size_t most_candidates = 3;
 constexpr int most_rounds = 64;
-
-enum Clue : std::uint8_t { shapes, name, words, rank, neighbours, precedent };
-constexpr auto evidence_of_clues = std::to_array<std::string_view>({
-    "the only ones of this shape left",
-    "the same names, apart from scopes, wrappers and spelling",
-    "names that mean the same",
-    "as many of this shape, in the order in which they run",
-    "the layers beside them",
-    "as in the blocks where shapes tell them apart",
-});
-
-struct Candidate {
-  std::size_t source;
-  std::size_t target;
-  std::array<double, evidence_of_clues.size()> odds{};
-  /// A hash of the shape in which the two fit as they are usually stored, or 0.
-  std::uint64_t signature = 0;
-  /// For two of other sizes: the first size that differs.
-  std::optional<std::pair<std::int64_t, std::int64_t>> change{};
-};
 
 std::uint64_t hash_of_meaning(const Meaning& meaning) {
   std::uint64_t hash = mixed(1, meaning.concepts);
@@ -55,7 +34,7 @@ class LayerSolver {
         runs_(
             mixed(hash_without_numbers(scopes[0].prefix), hash_without_numbers(scopes[1].prefix))),
         units_{units_of(scopes[0], scopes[1]), units_of(scopes[1], scopes[0])},
-        rarity_(rarity_of_words(units_)),
+        scorer_(units_, is_in_block_),
         precedents_(precedents),
         pairs_(pairs) {
     for (const auto& [sides, hashes, doubt] : blocks) {
@@ -100,10 +79,8 @@ class LayerSolver {
     assign(named, odds::same_name);
     for (const Edge& edge : named) {
       Candidate candidate{edge.source, edge.target};
-      candidate.odds[name] = edge.score;
-      if (edge.margin >= odds::sure &&
-          fits_.of(units_[0][edge.source].part, units_[1][edge.target].part))
-        take(candidate);
+      candidate.odds[Candidate::name] = edge.score;
+      if (edge.margin >= odds::sure && scorer_.fit_of(edge.source, edge.target)) take(candidate);
     }
   }
 
@@ -130,50 +107,11 @@ class LayerSolver {
   }
 
   void propose(std::size_t i, std::size_t j, double odds_of_name) {
-    const Unit& source = units_[0][i];
-    const Unit& target = units_[1][j];
-    const auto has_rest = [](const Unit& unit) {
-      return unit.layer().main().shape().size() > 1 && unit.part.leaf != unit.layer().main().leaf;
-    };
-    if ((!source.is_single() && !target.is_single()) ||
-        (odds_of_name == 0 && (source.layer().is_alias || target.layer().is_alias)) ||
-        (has_rest(source) && has_rest(target) && (odds_of_name == 0 || source.is_attached())))
-      return;
-    const std::optional<Fit>& found = fits_.of(source.part, target.part);
-    Candidate candidate{i, j};
-    if (!found) {
-      const Shape from = signature_of(source.part.first());
-      const Shape to = signature_of(target.part.first());
-      const auto [old_size, new_size] = std::ranges::mismatch(from, to);
-      const bool is_near = from.size() == to.size() && old_size != from.end() &&
-                           std::equal(old_size + 1, from.end(), new_size + 1);
-      if (!source.is_single() || !target.is_single() || source.part.leaf != target.part.leaf ||
-          (!is_near && odds_of_name == 0))
-        return;
-      candidate.change = is_near ? std::pair(*old_size, *new_size) : std::pair(0L, 0L);
-    } else if (!found->is_unusual) {
-      candidate.signature = mixed(source.layer().has(Leaf::mean) ? 1 : 2,
-                                  (2 * static_cast<int>(target.part.leaf)) +
-                                      (source.layer().is_bare && target.layer().is_bare ? 1 : 0));
-      for (const std::int64_t size : found->signature)
-        candidate.signature = mixed(candidate.signature, size);
-    }
-    candidate.odds[shapes] =
-        odds_of_shapes(source, target, found ? &*found : nullptr, is_in_block_);
-    candidate.odds[name] = odds_of_name;
-    candidate.odds[words] = odds_of_words(source.meaning, target.meaning, rarity_);
-    const std::string_view own = source.path.substr(leaf_start(source.path));
-    if (own == target.path.substr(leaf_start(target.path)) && std::ranges::none_of(own, is_digit))
-      candidate.odds[words] += odds::same_last_segment;
-    if (odds_of_name > 0) candidate.odds[words] = std::max(candidate.odds[words], 0.0);
-    const bool is_named = odds_of_name > 0 || candidate.odds[words] >= odds::shared_word ||
-                          (source.layer().is_token_table() && target.layer().is_token_table());
-    if (candidate.odds[words] > odds::contradiction / 2 && (found || is_named || !is_in_block_))
-      candidates_.push_back(candidate);
+    if (const auto candidate = scorer_.score(i, j, odds_of_name)) candidates_.push_back(*candidate);
   }
 
-  /// The change of a size costs once. Outside blocks, where a new head may have any size, only a
-  /// name or a vocabulary shows one.
+  /// A change of size counts against a pair only until a sure pair has shown the same change.
+  /// Outside blocks a new head may have any size, so there it takes a name or a vocabulary.
   double odds_of_change(const Candidate& candidate) const {
     const Layer& from = units_[0][candidate.source].layer();
     const Layer& to = units_[1][candidate.target].layer();
@@ -183,7 +121,8 @@ class LayerSolver {
     if (from.is_token_table() && to.is_token_table() &&
         from.main().shape()[1] == to.main().shape()[1])
       return odds::other_vocabulary;
-    return is_in_block_ || candidate.odds[name] > 0 ? odds::other_size : 10 * odds::contradiction;
+    return is_in_block_ || candidate.odds[Candidate::name] > 0 ? odds::other_size
+                                                               : 10 * odds::contradiction;
   }
 
   /// Layers have ranks among all of their shape, among those of one part of the model, and among
@@ -192,7 +131,7 @@ class LayerSolver {
     const auto shape_of = [](const Unit& unit) { return unit.elements; };
     const bool are_in_step =
         units_[0].size() >= 6 && std::ranges::equal(units_[0], units_[1], {}, shape_of, shape_of);
-    for (Candidate& candidate : candidates_) candidate.odds[rank] = 0;
+    for (Candidate& candidate : candidates_) candidate.odds[Candidate::rank] = 0;
     std::set<std::pair<const Candidate*, std::size_t>> seen;
     for (const int level : {0, 1, 2}) {
       const auto kind_of = [&](const Unit& unit) {
@@ -211,7 +150,8 @@ class LayerSolver {
         for (const Candidate* member : members) edges.push_back({member->source, member->target});
         score_ranks(scopes_, units_, edges, are_in_step);
         for (std::size_t i = 0; i < edges.size(); ++i)
-          members[i]->odds[rank] = std::max(members[i]->odds[rank], edges[i].score);
+          members[i]->odds[Candidate::rank] =
+              std::max(members[i]->odds[Candidate::rank], edges[i].score);
       }
     }
   }
@@ -224,11 +164,11 @@ class LayerSolver {
     score_order();
     edges_.clear();
     for (Candidate& one : candidates_) {
-      one.odds[neighbours] = neighbours_->odds_of(one.source, one.target);
+      one.odds[Candidate::neighbours] = neighbours_->odds_of(one.source, one.target);
       const auto known = precedents_.paths.find({runs_, units_[0][one.source].path});
       const bool has_precedent = is_in_block_ && known != precedents_.paths.end() &&
                                  known->second == std::set{units_[1][one.target].path};
-      one.odds[precedent] = has_precedent ? odds::precedent : 0;
+      one.odds[Candidate::precedent] = has_precedent ? odds::precedent : 0;
       edges_.push_back(
           {one.source, one.target,
            std::accumulate(one.odds.begin(), one.odds.end(), completeness_ + odds_of_change(one))});
@@ -280,59 +220,17 @@ class LayerSolver {
       if (edge.margin >= 0)
         for_each_weight(edge, [&](const Weight& one) { assigned.insert(one.layer); });
     }
-    return (std::ranges::count_if(scopes_, [&](const Scope& scope) {
+    return std::ranges::count_if(scopes_, [&](const Scope& scope) {
       return std::ranges::all_of(scope.layers, [&](const Layer* layer) {
         return !layer->is_free() || !layer->is_essential() || assigned.contains(layer);
       });
-    }));
-  }
-
-  Pair pair_of(const Candidate& candidate, std::string_view doubt, bool is_runner_up) const {
-    const Unit& source = units_[0][candidate.source];
-    const Unit& target = units_[1][candidate.target];
-    const auto& odds = candidate.odds;
-    const auto* best = std::max_element(odds.begin() + 1, odds.end());
-    const Concepts lone = source.meaning.concepts ^ target.meaning.concepts;
-    Verdict verdict{.evidence = std::string(evidence_of_clues[*best < 1 ? 0 : best - odds.begin()]),
-                    .doubt = std::string(doubt),
-                    .is_runner_up = is_runner_up,
-                    .is_in_block = is_in_block_,
-                    .has_same_name = odds[name] > 0,
-                    .rests_on_names = is_in_block_ || odds[name] + odds[words] >= 1,
-                    .has_assumed_role =
-                        odds[name] == 0 && (source.has_assumed_role != target.has_assumed_role ||
-                                            (any_of(lone, is::qkv) && source.is_single() &&
-                                             target.is_single() && odds[rank] > 0)),
-                    .is_resized = candidate.change.has_value()};
-    if (is_in_block_ && !verdict.has_same_name)
-      verdict.evidence.insert(0, "blocks of like size, in order; ");
-    const auto is_free_in = [](const Unit& unit, Leaf leaf) {
-      return std::ranges::all_of(unit.part.layers,
-                                 [&](const Layer* one) { return one->at(leaf).is_free(); });
-    };
-    const bool is_lone = source.is_attached() || target.is_attached() ||
-                         (source.part.leaf != target.part.leaf &&
-                          (source.layer().is_bare || target.layer().is_bare));
-    if (is_lone) verdict.leaves.emplace_back(source.part.leaf, target.part.leaf);
-    for (const Leaf leaf : leaves) {
-      if (!is_lone && is_free_in(source, leaf) && is_free_in(target, leaf))
-        verdict.leaves.emplace_back(leaf, leaf);
-    }
-    Pair pair{source.part, target.part, std::make_shared<const Verdict>(std::move(verdict))};
-    // A fused layer names its parts in their order, as `up_gate_proj` does.
-    const Unit& fused = source.is_single() ? source : target;
-    Part& parts = source.is_single() ? pair.target : pair.source;
-    if (parts.width() == 2 && fused.path.substr(leaf_start(fused.path)).starts_with("up_gate")) {
-      for (std::size_t i = 0; i < parts.layers.size(); i += 2)
-        std::swap(parts.layers[i], parts.layers[i + 1]);
-    }
-    return pair;
+    });
   }
 
   void take(const Candidate& candidate) {
     const Unit& source = units_[0][candidate.source];
     const Unit& target = units_[1][candidate.target];
-    Pair pair = pair_of(candidate, "", false);
+    Pair pair = scorer_.pair_of(candidate, "", false);
     if (!source.is_free() || !target.is_free() || pair.verdict->leaves.empty()) return;
     pairs_.emplace_back(std::move(pair)).mark_taken(true);
     if (neighbours_) neighbours_->add_pair(candidate.source, candidate.target);
@@ -357,7 +255,7 @@ class LayerSolver {
       const bool has_rivals = own.size() > 1 || uses[edges_[own[0]].source] > 1;
       for (const std::size_t i : std::span(own).first(std::min(own.size(), most_candidates))) {
         if (edges_[i].score < edges_[own[0]].score - odds::sure) break;
-        pairs_.push_back(pair_of(
+        pairs_.push_back(scorer_.pair_of(
             candidates_[i],
             has_rivals
                 ? "several layers have this shape, and neither names nor order tell them apart"
@@ -371,14 +269,14 @@ class LayerSolver {
   bool is_in_block_;
   std::uint64_t runs_;
   Units units_;
-  std::unordered_map<std::string_view, double> rarity_;
+  CandidateScorer scorer_;
   /// The paths of the blocks that are paired within the scopes, and how many layers each has.
   std::vector<Sides<std::string_view>> blocks_;
   std::vector<std::size_t> block_sizes_;
   std::unique_ptr<Neighbours> neighbours_;
   Precedents& precedents_;
   Pairs& pairs_;
-  Fits fits_;
+
   double completeness_ = 0;
   std::vector<Candidate> candidates_;
   /// One for each candidate, as last solved.

@@ -87,7 +87,7 @@ std::vector<std::pair<Sides<std::string>, double>> likely_scopes(
     const auto is_kept = [&, &pair = pair](std::size_t side) {
       const std::string_view own = std::string_view(pair[side]).substr(0, pair[side].size() - 1);
       return !own.empty() && std::ranges::any_of(keys[1 - side], [&](std::string_view key) {
-        return contains(key, own.substr(leaf_start(own)));
+        return contains(key, leaf_of(own));
       });
     };
     if (count > enough || (count >= std::min({enough, keys[0].size(), keys[1].size()}) &&

@@ -54,7 +54,7 @@ Neighbours::Neighbours(const Units& units) : units_(units) {
       std::ranges::sort(groups, {},
                         [&](std::size_t group) { return groups_[side][group].members; });
   }
-  // Two nodes are each other's if no other holds as many weights.
+  // A node of the source and one of the target correspond if no other node holds as many elements.
   for (const auto& [elements, nodes] : by_size) {
     const auto is_one_node = [&](std::size_t side) {
       return !nodes[side].empty() && std::ranges::all_of(nodes[side], [&](std::size_t node) {

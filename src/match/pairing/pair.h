@@ -21,7 +21,7 @@ struct Scope {
   /// Empty for a whole model.
   std::string_view prefix{};
   bool keeps_definition_order = false;
-  /// What nearly all paths start with, such as `bert.`, which tells none from another.
+  /// What nearly all paths start with, such as `bert.`. Its words say nothing of any one layer.
   std::string_view root{};
 
   std::string_view path_of(const Layer& layer) const { return layer.path.substr(prefix.size()); }

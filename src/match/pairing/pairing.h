@@ -10,8 +10,8 @@ namespace tensorgraft::matching {
 /// free.
 Pairs pair_models(Sides<Scope> models);
 
-/// Shapes recur in models that have nothing to do with each other, so pairs stand only where they
-/// explain enough. Casts doubt on those that do not, or removes all and returns why.
-std::string test_kinship(const Sides<Scope>& models, Pairs& pairs);
+/// Shapes recur in models that have nothing to do with each other. If the pairs explain too little
+/// of either model, this removes them all and returns why. Otherwise it casts doubt on the weakest.
+std::string check_relatedness(const Sides<Scope>& models, Pairs& pairs);
 
 }  // namespace tensorgraft::matching

@@ -13,7 +13,7 @@ namespace tensorgraft::matching {
 namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
-/// More layers than this that could all be each other's stay undecided.
+/// A connected problem with more sources or targets than this stays undecided.
 constexpr std::size_t largest_assignment = 400;
 /// Long sequences are aligned within a band of about this many cells.
 constexpr std::size_t most_cells = 250'000;

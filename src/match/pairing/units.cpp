@@ -16,8 +16,9 @@ constexpr Concepts fusible = is::qkv | is::gate | is::up;
 
 std::string_view parent_in(std::string_view path) { return path.substr(0, leaf_start(path)); }
 
-/// A gated feed-forward that numbers its layers widens twice, and mostly has the gate first. All
-/// agree on that for `w1` and `w3`, and none on `w1` and `w2`.
+/// A gated feed-forward that numbers its layers has two that widen, and mostly the gate is the
+/// first. Models agree on that where the two are `w1` and `w3`, but not where they are `w1` and
+/// `w2`.
 void name_numbered_gates(std::vector<Unit>& units) {
   std::map<std::string_view, std::map<std::string_view, Unit*>> series;
   for (Unit& unit : units) {

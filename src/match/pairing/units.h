@@ -18,7 +18,7 @@ struct Unit {
   std::string key;
   Meaning meaning;
   std::int64_t elements = 0;
-  /// Whether its role as a gate or a way up comes from its number.
+  /// Whether only its number says that it is a gate or an up projection.
   bool has_assumed_role = false;
 
   const Layer& layer() const { return *part.layers[0]; }

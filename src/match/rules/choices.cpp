@@ -26,8 +26,8 @@ std::vector<Task> swaps_of(const std::vector<const Weight*>& targets, const Rewr
 
 ChoiceWriter::ChoiceWriter(const Links& links) {
   for (const Link& link : links) {
-    for (const Question& question :
-         link.is_sure() ? std::span(link.transform->questions) : std::span<const Question>()) {
+    if (!link.is_sure()) continue;
+    for (const Question& question : link.transform->questions) {
       const std::size_t at =
           std::ranges::find(choices, question.text, &MatchChoice::question) - choices.begin();
       if (at == choices.size()) choices.push_back({{}, question.text});
@@ -45,7 +45,7 @@ ChoiceWriter::ChoiceWriter(const Links& links) {
   }
 }
 
-void ChoiceWriter::word(Rewriter& names, bool first) {
+void ChoiceWriter::write_edits(Rewriter& names, bool first) {
   for (std::size_t choice = 0; choice < choices.size(); ++choice) {
     for (std::size_t option = 0; option < uses_[choice].size(); ++option) {
       std::vector<Task> tasks;

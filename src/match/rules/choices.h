@@ -13,9 +13,9 @@ class ChoiceWriter {
  public:
   explicit ChoiceWriter(const Links& links);
 
-  /// Words the options that go `first`, while `names` are the source's, or else those that go last,
-  /// once they are the target's.
-  void word(Rewriter& names, bool first);
+  /// Writes the edits of the options. Call it with `first` before the sure rules, while `names` are
+  /// the source's, and without it after them, once they are the target's.
+  void write_edits(Rewriter& names, bool first);
 
   std::vector<MatchChoice> choices;
 

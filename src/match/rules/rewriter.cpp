@@ -257,7 +257,7 @@ std::optional<std::vector<Rewriter::Change>> Rewriter::changes_by(const Task& ta
 }
 
 bool Rewriter::are_names_free(const Task& task, const std::vector<Change>& changes) const {
-  std::unordered_set<std::string_view> by_the_way;
+  std::unordered_set<std::string_view> incidental;
   const auto is_free = [&](std::string_view name) {
     const std::optional<std::size_t> holder = find(name);
     const auto is_holder = [&](const Change& change) { return change.id == holder; };
@@ -268,7 +268,7 @@ bool Rewriter::are_names_free(const Task& task, const std::vector<Change>& chang
   return std::ranges::all_of(changes, [&](const Change& change) {
     const Task* own = task_of_[change.id];
     return own != nullptr ? std::ranges::all_of(own->to, is_free)
-                          : is_free(change.name) && by_the_way.insert(change.name).second;
+                          : is_free(change.name) && incidental.insert(change.name).second;
   });
 }
 

@@ -89,7 +89,7 @@ class Rewriter {
 
   /// Null views for tensors that were joined or cut.
   std::vector<std::string_view> names_;
-  /// Into `names_`. What it has for a former name no longer matches.
+  /// Finds positions in `names_`. The slots of former names stay, but no longer compare equal.
   HashIndex ids_;
   std::deque<std::string> storage_;
   IsForbidden is_forbidden_;

@@ -77,7 +77,8 @@ class Speller {
   }
 
   void respell_leaves() {
-    const auto leaf_of = [](std::string_view name) {
+    // The last segment with the separator before it.
+    const auto ending_of = [](std::string_view name) {
       return name.substr(std::max<std::size_t>(leaf_start(name), 1) - 1);
     };
     struct Use {
@@ -87,8 +88,8 @@ class Speller {
     };
     std::unordered_map<std::string_view, Use> uses;
     for (const auto& [id, name, is_bare] : renamings_) {
-      const std::string_view from = leaf_of(names_.name(id));
-      std::string_view to = leaf_of(name);
+      const std::string_view from = ending_of(names_.name(id));
+      std::string_view to = ending_of(name);
       // A bare `q` becomes `q.weight`.
       const bool gains_leaf = is_bare && name.substr(0, name.size() - to.size()).ends_with(from);
       if (gains_leaf) to = name.substr(name.size() - to.size() - from.size());

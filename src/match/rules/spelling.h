@@ -14,7 +14,8 @@ struct Renaming {
   bool is_bare;
 };
 
-/// Adds the rules for all names at once, which leave less for the others to say.
+/// Adds the rules that change all names alike, such as `/` to `.` or `kernel` to `weight`. They
+/// come first, so that fewer renames remain.
 void respell(Rewriter& names, std::span<const Renaming> renamings, const Checkpoint& source,
              const Checkpoint& target);
 

@@ -1,8 +1,6 @@
 #include "match/values/content.h"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
 #include <map>
 #include <numeric>
 #include <unordered_map>
@@ -12,74 +10,17 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "checkpoint/lineage.h"
-#include "checkpoint/lookup.h"
 #include "match/pairing/pair.h"
+#include "match/values/fused_parts.h"
 #include "match/values/repairs.h"
-#include "tensor/kinds.h"
+#include "match/values/value_index.h"
 
 namespace tensorgraft::matching {
 namespace {
 
 /// In larger models, only the tensors that names leave open are read.
 constexpr std::size_t most_checked = 5000;
-/// More tensors than this that start and end alike are all zeros, or copies of one another.
-constexpr std::size_t most_lookalikes = 24;
-constexpr std::ptrdiff_t most_visited = 256;
-constexpr std::size_t most_parts = 16;
 constexpr std::string_view same_values = "the same values";
-
-/// The tensors of one side that have values to compare, by their first value.
-class Side {
- public:
-  Side(const Model& model, bool only_free, const JobOptions& job) {
-    for (Layer* layer : model.layers()) {
-      for (Weight& weight : layer->weights) {
-        if (weight.entry == nullptr || layer->is_buffer() || (only_free && !weight.is_free()))
-          continue;
-        const Tensor& tensor = weight.entry->tensor;
-        if (tensor.has_values() && is_floating(tensor.dtype()) && tensor.elements() > 1)
-          weights_.push_back(&weight);
-      }
-    }
-    const std::vector<Ends> ends = ends_of(weights_, job);
-    for (std::size_t i = 0; i < ends.size(); ++i) {
-      ends_[weights_[i]] = ends[i];
-      dtypes_.insert(weights_[i]->dtype());
-      if (std::isfinite(ends[i].first) && !repeats_a_tie(model.checkpoint(), *weights_[i]->entry))
-        by_first_.emplace_back(ends[i].first, weights_[i]);
-    }
-    std::ranges::stable_sort(by_first_, {}, &Start::first);
-  }
-
-  const std::vector<Weight*>& weights() const { return weights_; }
-  bool has(const Weight* weight) const { return ends_.contains(weight); }
-  const Ends& ends(const Weight* weight) const { return ends_.at(weight); }
-
-  /// Those that start with `value`, which is of `dtype`, and that `fits`. None if there are many.
-  template <typename Fits>
-  std::vector<Weight*> starting_with(double value, DType dtype, const Fits& fits) const {
-    double reach = 0;
-    for (const DType own : dtypes_) reach = std::max(reach, Tolerance(dtype, own).reach(value));
-    const auto first = std::ranges::lower_bound(by_first_, value - reach, {}, &Start::first);
-    const auto last = std::ranges::upper_bound(by_first_, value + reach, {}, &Start::first);
-    std::vector<Weight*> found;
-    for (auto at = first; at < last && last - first <= most_visited; ++at) {
-      if (Tolerance(dtype, at->second->dtype()).allows(value, at->first) && fits(*at->second)) {
-        found.push_back(at->second);
-      }
-      if (found.size() > most_lookalikes) return {};
-    }
-    return found;
-  }
-
- private:
-  using Start = std::pair<double, Weight*>;
-
-  std::vector<Weight*> weights_;
-  std::unordered_map<const Weight*, Ends> ends_;
-  std::unordered_set<DType> dtypes_;
-  std::vector<Start> by_first_;
-};
 
 Tolerance tolerance_of(const Weight& a, const Weight& b) { return {a.dtype(), b.dtype()}; }
 
@@ -114,7 +55,8 @@ class ContentSearch {
  public:
   ContentSearch(const Model& source, const Model& target, Links& links, const JobOptions& job,
                 bool only_free)
-      : sides_{Side(source, only_free, job), Side(target, only_free, job)}, links_(links) {}
+      : sides_{ValueIndex(source, only_free, job), ValueIndex(target, only_free, job)},
+        links_(links) {}
 
   void run() {
     // Links whose values agree as they are go first, since any candidate may be the right one.
@@ -126,14 +68,14 @@ class ContentSearch {
       for (Weight* fused : sides_[side].weights()) find_parts_of(fused, side);
     }
     for (Weight* target : sides_[1].weights()) find_longer_source_of(target);
-    spare_trained_copies();
+    prefer_trained_copies();
     if (!found_.empty()) merge();
   }
 
  private:
   bool is_open(const Weight* weight) const { return !settled_.contains(weight); }
 
-  /// Equal values leave no doubt of any kind.
+  /// Records a link that the values have proven, which then has no doubt and no question.
   void settle(Link link, const Repair& repair = {}, std::string_view evidence = same_values) {
     Transform transform{link.recipe(), std::string(evidence)};
     if (repair) repair(transform.recipe, link);
@@ -154,7 +96,7 @@ class ContentSearch {
   }
 
   bool is_comparable(const Link& link) const {
-    const auto are_in = [&](const std::vector<Weight*>& weights, const Side& side) {
+    const auto are_in = [&](const std::vector<Weight*>& weights, const ValueIndex& side) {
       return std::ranges::all_of(weights, [&](const Weight* weight) {
         return side.has(weight) && weight->dtype() == weights[0]->dtype();
       });
@@ -186,8 +128,8 @@ class ContentSearch {
     return shows;
   }
 
-  /// Within one code base, arithmetic is a change that someone has made to the source, and no
-  /// layout.
+  /// Whether a repair is arithmetic between two models of one code base. That is no difference of
+  /// layout, but a change that someone has made to the source.
   bool is_edited(const Link& link, const Repair& repair) const {
     Recipe recipe = link.recipe();
     repair(recipe, link);
@@ -261,54 +203,17 @@ class ContentSearch {
     settle(std::move(same[0]));
   }
 
-  /// Looks on the other side for tensors that lie end to end in `fused`, along either axis.
+  /// Looks on the other side for the tensors that `fused` is made of.
   void find_parts_of(Weight* fused, std::size_t side) {
-    const Tensor& whole = fused->entry->tensor;
-    const std::size_t rank = whole.shape().size();
-    for (std::size_t axis = 0; axis < rank && rank <= 2 && is_open(fused); ++axis) {
-      Recipe recipe{.axis = axis};
-      std::vector<Weight*> parts;
-      std::vector<Steps> turns;
-      std::int64_t offset = 0;
-      while (offset < whole.shape()[axis] && parts.size() < most_parts &&
-             add_part(whole, axis, offset, sides_[1 - side], parts, turns))
-        offset += recipe.sizes.emplace_back(
-            with_steps(parts.back()->entry->tensor, turns.back()).shape()[axis]);
-      if (offset != whole.shape()[axis] || parts.size() < 2) continue;
-      // A transpose is its own inverse, so the same steps serve in both directions.
-      (side == 0 ? recipe.after : recipe.before) = turns;
-      settle(side == 0 ? link_of({fused}, parts, recipe) : link_of(parts, {fused}, recipe));
-    }
-  }
-
-  bool add_part(const Tensor& whole, std::size_t axis, std::int64_t offset, const Side& others,
-                std::vector<Weight*>& parts, std::vector<Steps>& turns) const {
-    const Shape& shape = whole.shape();
-    Box corner{Shape(shape.size(), 0), Shape(shape.size(), 1)};
-    corner.start[axis] = offset;
-    const double first = values_in(whole, corner)[0];
-    const auto may_be_part = [&](const Weight& part) {
-      return is_open(&part) && part.shape().size() == shape.size() &&
-             part.entry->tensor.elements() < whole.elements() &&
-             std::ranges::count(parts, &part) == 0 &&
-             (parts.empty() || part.dtype() == parts[0]->dtype());
-    };
-    for (Weight* part : others.starting_with(first, whole.dtype(), may_be_part)) {
-      for (std::size_t turned = 0; turned < shape.size(); ++turned) {
-        const Steps steps(turned, permute_step({1, 0}));
-        const Tensor tensor = with_steps(part->entry->tensor, steps);
-        const std::int64_t size = tensor.shape()[axis];
-        if (offset + size > shape[axis] ||
-            tensor.elements() / size != whole.elements() / shape[axis] ||
-            compare_samples(slice_along(whole, axis, offset, size), tensor) != Likeness::same) {
-          continue;
-        }
-        parts.push_back(part);
-        turns.push_back(steps);
-        return true;
-      }
-    }
-    return false;
+    if (!is_open(fused)) return;
+    const std::optional<FusedParts> found = find_fused_parts(
+        fused->entry->tensor, sides_[1 - side], [&](const Weight& part) { return is_open(&part); });
+    if (!found) return;
+    Recipe recipe{.axis = found->axis, .sizes = found->sizes};
+    // A transpose is its own inverse, so the same steps serve in both directions.
+    (side == 0 ? recipe.after : recipe.before) = found->transposes;
+    settle(side == 0 ? link_of({fused}, found->weights, recipe)
+                     : link_of(found->weights, {fused}, recipe));
   }
 
   /// Some tables of positions start with a few rows that the other side does without.
@@ -331,9 +236,10 @@ class ContentSearch {
     }
   }
 
-  /// A fresh target may hold the values of a frozen copy in the source, where it is the trained one
-  /// that it is named for. So values overrule a name only if they explain its source too.
-  void spare_trained_copies() {
+  /// A source may hold a layer twice, trained and frozen. A fresh target then has the values of the
+  /// frozen copy, but the name of the trained one. So values overrule a name only if they have also
+  /// found a place for the source of that name.
+  void prefer_trained_copies() {
     std::unordered_map<const Weight*, Link*> by_target;
     for (Link& link : links_) {
       if (link.is_sure()) by_target[link.targets[0]] = &link;
@@ -356,14 +262,14 @@ class ContentSearch {
       const std::string_view name = weight->entry->name;
       return name.substr(std::min(name.find_first_of(separators), name.size()));
     };
-    std::unordered_set<std::string_view> spare;
+    std::unordered_set<std::string_view> unused;
     for (const Weight* weight : sides_[0].weights()) {
       if (is_open(weight) && weight->layer->is_matrix() &&
           weight->layer->path.size() + within_copy(weight).size() > weight->entry->name.size())
-        spare.insert(within_copy(weight));
+        unused.insert(within_copy(weight));
     }
     for (Link& link : found_) {
-      if (!by_target.contains(link.targets[0]) && spare.contains(within_copy(link.sources[0])))
+      if (!by_target.contains(link.targets[0]) && unused.contains(within_copy(link.sources[0])))
         link.own_transform().questions.push_back(
             {"the source has these layers twice, and the target's values chose the copy. To take "
              "the other, select it with --root"});
@@ -384,15 +290,16 @@ class ContentSearch {
               link.from().is_matrix() == link.to().is_matrix() && !link.from().is_bare &&
               link.from().has(Leaf::weight));
     });
-    const bool is_twin = std::cmp_greater(equal_, std::ranges::count_if(links_, &Link::is_sure));
+    const bool are_mostly_equal =
+        std::cmp_greater(equal_, std::ranges::count_if(links_, &Link::is_sure));
     for (Link& link : links_) {
       if (!link.is_sure()) continue;
-      if (derived_.contains(link.targets[0]) && is_twin) {
+      if (derived_.contains(link.targets[0]) && are_mostly_equal) {
         link.cast_doubt(
             "the target's values seem to be made from these, but in a way that is not known");
         continue;
       }
-      if (is_twin && is_comparable(link) && !alike_.contains(link.targets[0]) &&
+      if (are_mostly_equal && is_comparable(link) && !alike_.contains(link.targets[0]) &&
           merge_of(*link.sources[0]->entry) == nullptr)
         link.own_transform().questions.emplace_back().text =
             "most tensors hold the same values on both sides, but not these";
@@ -443,14 +350,15 @@ class ContentSearch {
     }
   }
 
-  Sides<Side> sides_;
+  Sides<ValueIndex> sides_;
   Links& links_;
   Links found_;
   /// How many of them hold the very same values.
   std::size_t equal_ = 0;
   std::unordered_set<const Weight*> settled_;
-  /// The repair that a transform needed, and for a layer of the target also its source.
+  /// The repair that a transform needed, for the other blocks that share it.
   std::map<std::shared_ptr<const Transform>, Repair> repairs_;
+  /// By a layer of the target: the layer whose values it has, and the repair that it needed.
   std::unordered_map<const Layer*, std::pair<const Layer*, Repair>> layers_;
   std::unordered_set<const Transform*> failed_;
   /// Targets of links whose values are alike but show no layout, and of those whose values are

@@ -98,8 +98,8 @@ void measure_groups(Links& links) {
   }
   for (const auto& [form, members] : stacks) {
     const std::int64_t groups = groups_in(members);
-    for (Link* link : groups > 0 ? std::span(members) : std::span<Link* const>())
-      link->own_transform().measured_groups = groups;
+    if (groups == 0) continue;
+    for (Link* link : members) link->own_transform().measured_groups = groups;
   }
 }
 

@@ -50,7 +50,7 @@ class Coverage {
     }
   }
 
-  /// Of the layers that `before` does not cover.
+  /// Whether it covers that share of the layers, leaving `before` covered ones out of the count.
   bool reaches(std::size_t percent, std::size_t before = 0) const {
     return 100 * (covered - before) >= percent * (covered + open - before);
   }
@@ -65,10 +65,11 @@ class Coverage {
     return true;
   }
 
-  /// Whether the blocks that it reaches into have many matrices that it lacks.
-  bool has_torn_blocks() const {
+  /// Whether the blocks that have a covered matrix also have many that are not covered.
+  bool has_partial_blocks() const {
+    if (open == 0) return false;
     std::unordered_map<std::string_view, Sides<std::size_t>> by_block;
-    for (const Layer* layer : open > 0 ? layers_ : std::span<Layer* const>()) {
+    for (const Layer* layer : layers_) {
       std::size_t end = leaf_start(layer->path);
       while (end > 1 && !is_digit(layer->path[end - 2]))
         end = leaf_start(layer->path.substr(0, end - 1));
@@ -115,8 +116,8 @@ bool is_other_member(std::string_view from, std::string_view to,
 }
 
 /// Among layers that kept their names, one with a name of its own may be another layer.
-void doubt_strangers(const Sides<Scope>& models, Pairs& pairs, bool share_names,
-                     bool is_rest_explained) {
+void doubt_renamed_layers(const Sides<Scope>& models, Pairs& pairs, bool share_names,
+                          bool is_rest_explained) {
   const auto is_plain = [](const Pair& pair) {
     return pair.source.layers[0]->path == pair.target.layers[0]->path &&
            !pair.source.first().entry->facts;
@@ -172,7 +173,7 @@ void doubt_strangers(const Sides<Scope>& models, Pairs& pairs, bool share_names,
 
 }  // namespace
 
-std::string test_kinship(const Sides<Scope>& models, Pairs& pairs) {
+std::string check_relatedness(const Sides<Scope>& models, Pairs& pairs) {
   const auto survey = [&](const auto& counts) {
     return Sides<Coverage>{Coverage(models[0], pairs, &Pair::source, counts),
                            Coverage(models[1], pairs, &Pair::target, counts)};
@@ -201,10 +202,11 @@ std::string test_kinship(const Sides<Scope>& models, Pairs& pairs) {
   });
   const auto [sources, targets] = survey([](const Verdict& /*any*/) { return true; });
 
-  const bool are_torn = sources.has_torn_blocks() || targets.has_torn_blocks();
+  const bool has_partial_blocks = sources.has_partial_blocks() || targets.has_partial_blocks();
   // The same names may hold a model whose every block has gained a part.
-  if (share_names && (!are_torn || sources.reaches(nearly_all) || targets.reaches(nearly_all))) {
-    doubt_strangers(
+  if (share_names &&
+      (!has_partial_blocks || sources.reaches(nearly_all) || targets.reaches(nearly_all))) {
+    doubt_renamed_layers(
         models, pairs, true,
         sources.reaches(most, named[0].covered) || targets.reaches(most, named[1].covered));
     return "";
@@ -216,13 +218,13 @@ std::string test_kinship(const Sides<Scope>& models, Pairs& pairs) {
              !(targets.reaches(most) && targets.has_input())) {
     objection =
         "many shapes agree, but not those that take the input, so the models seem unrelated";
-  } else if (are_torn) {
+  } else if (has_partial_blocks) {
     objection = "many shapes agree, but the blocks differ inside, so the models seem unrelated";
   }
   const auto keeps_name = [](const Pair& pair) {
     return pair.source.first().entry->name == pair.target.first().entry->name;
   };
-  if (std::ranges::any_of(pairs, keeps_name)) doubt_strangers(models, pairs, false, true);
+  if (std::ranges::any_of(pairs, keeps_name)) doubt_renamed_layers(models, pairs, false, true);
   if (pairs.empty()) return "";
   if (!objection.empty()) pairs.clear();
   return objection;
