@@ -20,6 +20,11 @@ Shape Decision::shape() const {
   return shape;
 }
 
+bool Decision::has_tokens(std::size_t axis) const {
+  return axis_of(*target, axis).kind == Axis::Kind::tokens ||
+         axis_of(unresized_source(), axis).kind == Axis::Kind::tokens;
+}
+
 void Decision::move_axis(std::size_t axis, IndexMapPtr map, bool is_proven) {
   axes.resize(target->tensor.shape().size());
   axes[axis] = {map && map->is_identity() ? nullptr : std::move(map), is_proven};
@@ -34,6 +39,11 @@ std::int64_t Decision::added(std::size_t axis) const {
 bool can_resize(const Tensor& from, const Tensor& to) {
   return from.shape().size() == to.shape().size() && to.dtype() != DType::variant &&
          !from.impl().has_scales();
+}
+
+void Decision::keep(Cause why, std::string by_flag) {
+  cause = why;
+  flag = std::move(by_flag);
 }
 
 void Decision::settle() {

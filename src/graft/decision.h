@@ -64,12 +64,13 @@ struct Decision {
   GraftStatus status = GraftStatus::kept;
   Cause cause = Cause::none;
   Derivation derivation = Derivation::none;
-  /// As the options give them.
+  /// What --fill, --resize and --map say of this tensor.
   Fill fill = Fill::automatic;
   bool may_resize = false;
   bool is_mapped = false;
-  /// It gets as many rows as its source has.
+  /// Whether it gets as many rows as its source has, as a key-value table does.
   bool takes_length = false;
+  /// For the report: see Cause::requested and Cause::vocabulary.
   std::string flag{};
   /// One for each axis, or empty when the indices all stay as they are.
   std::vector<AxisMove> axes{};
@@ -104,15 +105,20 @@ struct Decision {
     return source != nullptr && from().shape().size() == target->tensor.shape().size();
   }
 
+  /// Whether the facts of either side say that an axis has an index for each token.
+  bool has_tokens(std::size_t axis) const;
+
   const IndexMap* map_of(std::size_t axis) const {
     return axes.empty() ? nullptr : axes[axis].map.get();
   }
   bool is_proven(std::size_t axis) const { return !axes.empty() && axes[axis].is_proven; }
-  /// A map that leaves every index in its place only proves the axis.
+  /// A map that leaves every index in its place is not stored, though `is_proven` is.
   void move_axis(std::size_t axis, IndexMapPtr map, bool is_proven = true);
   /// How many indices of an axis have no source.
   std::int64_t added(std::size_t axis) const;
 
+  /// Gives the reason why the target keeps its own values.
+  void keep(Cause why, std::string by_flag = {});
   /// Sets the status that the dtypes, the shapes and the moves allow. It needs a source.
   void settle();
   /// Settles a slot or a moving average, whose cells go where those of its variable go.
@@ -121,7 +127,7 @@ struct Decision {
 
 using Decisions = std::vector<const Decision*>;
 
-/// Not across ranks, nor where padding would have no meaning: variants, quantized tensors.
+/// False if the ranks differ, and for variants and quantized tensors, which cannot be padded.
 bool can_resize(const Tensor& from, const Tensor& to);
 
 }  // namespace tensorgraft

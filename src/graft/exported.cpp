@@ -19,7 +19,7 @@ bool has_batch_norm(const Checkpoint& checkpoint, const Layers& layers) {
   });
 }
 
-/// Without a batch norm of its own, the other side is a model that was fused too.
+/// If the other side has no batch norm at all, its norms were folded too, and there is no doubt.
 void doubt_folded_norms(Plan& plan) {
   std::array<Decisions, 2> folded;
   for (const Decision* weight : plan.weights) {
@@ -64,9 +64,10 @@ void doubt_constants(Plan& plan, const JobOptions& job) {
        "they came from the old model's data, as the mean of a Normalization does"});
 }
 
-/// A square matrix fits either way round. An edit of values is the user's word on that.
+/// A square matrix fits whether or not it needs a transpose. If the user has edited its values,
+/// that is taken to settle the question.
 void doubt_square_matrices(Plan& plan) {
-  Decisions turned;
+  Decisions transposed;
   std::optional<Layers> unedited;
   for (const Decision* weight : plan.weights) {
     const Entry& source = *weight->source;
@@ -78,18 +79,18 @@ void doubt_square_matrices(Plan& plan) {
       continue;
     if (!from && !unedited) unedited.emplace(plan.unedited);
     const Entry* original = plan.unedited.find(source.origin);
-    const bool is_turned =
+    const bool is_transposed =
         from ? to || plan.target_layers().use_of(*weight->target, *from) != AxisUse::input
              : original != nullptr && unedited->use_of(*original, *to) != AxisUse::input;
-    if (is_turned) turned.push_back(weight);
+    if (is_transposed) transposed.push_back(weight);
   }
-  if (turned.empty()) return;
+  if (transposed.empty()) return;
   Flags flags;
-  for (const Decision* weight : turned)
+  for (const Decision* weight : transposed)
     flags.push_back("--transpose " + shell_word(weight->source->name));
   plan.doubts.push_back(
       {"layout",
-       turned,
+       transposed,
        "one side stores these square matrices with their inputs first, and the other seems not to",
        {{std::move(flags), "the other side is a Linear layer of torch, with its outputs first"}},
        "both sides multiply their input by the matrix as it is stored"});
@@ -109,7 +110,7 @@ Checkpoint with_matrices_oriented(const Checkpoint& source, const Checkpoint& ta
     const auto found = by_place.find(place_of(entry));
     if (found == by_place.end() || entry.tensor.shape().size() != 2) continue;
     const Entry& other = *found->second;
-    // An edit may have transposed a matrix of which no fact tells.
+    // An edit may already have transposed a matrix whose facts do not state its input axis.
     if (has_inputs_first(entry) == has_inputs_first(other) ||
         (entry.lineage && !stated_input_axis(entry)) ||
         (facts_of(entry).place.empty() && facts_of(other).place.empty()))

@@ -14,7 +14,7 @@ namespace {
 namespace is = matching::is;
 
 /// What the whole model shows about one of its dimensions.
-struct Surroundings {
+struct DimensionContext {
   /// A layer gains inputs that may be this dimension's units, joined with others.
   bool may_be_concatenated = false;
   /// The new columns of tables are zero: see new_columns.h.
@@ -26,28 +26,22 @@ struct Surroundings {
 /// The axes that gain indices in one way, and so are one dimension of the model.
 class GrownDimension {
  public:
-  GrownDimension(const Plan& plan, std::vector<PairedAxis> axes, const Surroundings& around)
-      : layers_(plan.target_layers()), axes_(std::move(axes)), around_(around) {
-    const auto has = [&](AxisUse use) {
-      return std::ranges::count(axes_, use, &PairedAxis::use) > 0;
-    };
-    is_looked_up_ = has(AxisUse::rows);
-    is_read_ = has(AxisUse::input) || around.may_be_concatenated;
+  GrownDimension(const Plan& plan, std::vector<PairedAxis> axes, const DimensionContext& context)
+      : layers_(plan.target_layers()), axes_(std::move(axes)), context_(context) {
+    is_looked_up_ = has_use(axes_, AxisUse::rows);
+    is_read_ = has_use(axes_, AxisUse::input) || context.may_be_concatenated;
     is_vocabulary_ = std::ranges::any_of(axes_, [&](const PairedAxis& axis) {
       const Entry& target = axis.target();
-      if (axis_of(target, axis.index).kind == Axis::Kind::tokens ||
-          axis_of(axis.decision->unresized_source(), axis.index).kind == Axis::Kind::tokens) {
-        return true;
-      }
+      if (axis.decision->has_tokens(axis.index)) return true;
       if (axis.use == AxisUse::rows)
         return target.tie != 0 || (layers_.has_attention() && layers_.is(target, is::token));
       const IndexMap* map = axis.decision->map_of(axis.index);
-      return axis.use == AxisUse::output && !has(AxisUse::input) &&
+      return axis.use == AxisUse::output && !has_use(axes_, AxisUse::input) &&
              (is_looked_up_ || (map != nullptr && map->noun == token_noun));
     });
     const auto maker = std::ranges::find_if(axes_, &PairedAxis::makes_units);
     if (maker != axes_.end()) first_maker_ = layers_.layer_of(maker->target());
-    if (!around.may_be_concatenated) end_of_towers_ = end_of_towers();
+    if (!context.may_be_concatenated) end_of_towers_ = end_of_towers();
   }
 
   void choose_fills() const {
@@ -63,8 +57,8 @@ class GrownDimension {
   }
 
  private:
-  /// If the dimension starts in two places, and only square layers read it, it ends in a dot
-  /// product. This gives the last of those layers, or null.
+  /// If two layers or tables make this dimension and only square layers read it, the model has two
+  /// towers that end in a dot product. This gives the last of the square layers, or null.
   const matching::Layer* end_of_towers() const {
     std::vector<const Entry*> square;
     std::size_t makers = 0;
@@ -86,8 +80,8 @@ class GrownDimension {
   Fill fill_for(const PairedAxis& axis) const {
     const Entry& target = axis.target();
     if (layers_.is_buffer(target) || axis.from() == 0) return Fill::init;
-    if (axis.use == AxisUse::input) return around_.reads_zero_columns ? Fill::init : Fill::zeros;
-    if (axis.use == AxisUse::width && around_.has_zero_columns) return Fill::zeros;
+    if (axis.use == AxisUse::input) return context_.reads_zero_columns ? Fill::init : Fill::zeros;
+    if (axis.use == AxisUse::width && context_.has_zero_columns) return Fill::zeros;
     if (end_of_towers_ != nullptr && layers_.layer_of(target) == end_of_towers_) return Fill::zeros;
     if (axis.use == AxisUse::rows && layers_.is(target, is::position) && layers_.has_attention())
       return Fill::init;
@@ -122,7 +116,7 @@ class GrownDimension {
 
   const Layers& layers_;
   std::vector<PairedAxis> axes_;
-  Surroundings around_;
+  DimensionContext context_;
   bool is_looked_up_;
   bool is_read_;
   bool is_vocabulary_;
@@ -143,9 +137,9 @@ void choose_fills(Plan& plan) {
   if (!is_needed) return;
 
   const NewColumns columns(plan);
-  Surroundings around;
-  around.has_zero_columns = columns.reader && columns.zeroed == columns.of_new_tables &&
-                            (columns.of_old_tables == 0 || do_tables_interact(plan));
+  DimensionContext context;
+  context.has_zero_columns = columns.reader && columns.zeroed == columns.of_new_tables &&
+                             (columns.of_old_tables == 0 || do_tables_interact(plan));
   std::map<PairedAxes::Sizes, std::vector<PairedAxis>> dimensions;
   for (const auto& [sizes, axes] : plan.axes().groups()) {
     std::vector<PairedAxis>& grown = dimensions[sizes] = axes;
@@ -156,12 +150,12 @@ void choose_fills(Plan& plan) {
              (axis.decision->added(axis.index) != columns.of_new_tables ||
               columns.of_old_tables > 0);
     };
-    around.may_be_concatenated |= std::ranges::any_of(grown, reads_more_than_new_tables) &&
-                                  std::ranges::none_of(grown, &PairedAxis::makes_units);
+    context.may_be_concatenated |= std::ranges::any_of(grown, reads_more_than_new_tables) &&
+                                   std::ranges::none_of(grown, &PairedAxis::makes_units);
   }
   for (auto& [sizes, axes] : dimensions) {
-    around.reads_zero_columns = around.has_zero_columns && sizes == columns.reader;
-    GrownDimension(plan, std::move(axes), around).choose_fills();
+    context.reads_zero_columns = context.has_zero_columns && sizes == columns.reader;
+    GrownDimension(plan, std::move(axes), context).choose_fills();
   }
 }
 

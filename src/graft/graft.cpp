@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <memory>
 
 #include "base/errors.h"
 #include "base/names.h"
@@ -128,13 +129,26 @@ std::string_view name_of(GraftStatus status) {
   return names.at(static_cast<std::size_t>(status));
 }
 
-struct Graft::State {
-  State(const Checkpoint& source, const Checkpoint& target, const GraftOptions& given)
-      : inference(inference_for_auto(source, target, given)),
-        options(inference ? followed_by(given, without_resizes(inference->edits())) : given),
+/// A plan, with the options and the two sides that it was made from.
+struct Planning {
+  Planning(const Checkpoint& source, const Checkpoint& target, GraftOptions given)
+      : options(std::move(given)),
         sides(sides_of(source, target, options)),
-        plan(source, sides.source, sides.target, options),
+        plan(source, sides.source, sides.target, options) {}
+
+  GraftOptions options;
+  ResumedRun sides;
+  Plan plan;
+};
+
+struct Graft::State {
+  /// `applied` is the match whose edits --auto has added to the options of `planned`.
+  State(const Checkpoint& source, const Checkpoint& target, std::unique_ptr<Planning> planned,
+        std::optional<Inference> applied = {})
+      : inference(std::move(applied)),
+        planning(std::move(planned)),
         objection(objection_to(plan, options.partial)) {
+    const ResumedRun& sides = planning->sides;
     Auditor auditor = audit_of(plan, options, inferred());
     if (!sides.unsure.empty()) check_optimizer_order(sides.unsure, auditor);
     counsel.audit = auditor.audit();
@@ -147,15 +161,15 @@ struct Graft::State {
     warnings = plan.source.traits().notes;
     for (const std::string& note : target.traits().notes) warnings.push_back("target: " + note);
 
-    if (!advise_on_storage(source, target, given)) advise_on_names();
+    if (!advise_on_storage(source, target)) advise_on_names();
     if (objection.empty() && !counsel.audit.checks.empty()) objection = "the graft has open checks";
     for (const Decision* decision : plan.listed) add_tensor(*decision);
     for (const Entry* entry : plan.unused) unused.push_back(entry->name);
   }
 
-  /// Tells whether the way that the source stores its weights is all there is to say for now.
-  bool advise_on_storage(const Checkpoint& source, const Checkpoint& target,
-                         const GraftOptions& given) {
+  /// Advises on a source that stores its weights quantized or in factors. Returns true if no other
+  /// advice is needed.
+  bool advise_on_storage(const Checkpoint& source, const Checkpoint& target) {
     Audit& audit = counsel.audit;
     if (objection.empty() && audit.checks.empty()) return false;
     if (std::ranges::count(audit.checks, "adapter", &Check::kind) > 0) return true;
@@ -168,7 +182,9 @@ struct Graft::State {
     }
     if (preparation.edits.empty() || options.infer_edits) return false;
     // The questions are those that will be open once the edits are made.
-    Counsel later = State(source, target, followed_by(given, preparation.edits)).counsel;
+    auto prepared =
+        std::make_unique<Planning>(source, target, followed_by(options, preparation.edits));
+    Counsel later = State(source, target, std::move(prepared)).counsel;
     later.audit.checks = std::move(audit.checks);
     later.audit.suggestions = flags_of(preparation.edits) + later.audit.suggestions;
     std::vector<std::string> rules;
@@ -201,9 +217,9 @@ struct Graft::State {
   const Inference* inferred() const { return inference ? &*inference : nullptr; }
 
   std::optional<Inference> inference;
-  GraftOptions options;
-  ResumedRun sides;
-  Plan plan;
+  std::unique_ptr<Planning> planning;
+  const GraftOptions& options = planning->options;
+  Plan& plan = planning->plan;
   std::string objection;
   Counsel counsel;
   Checkpoint result{std::vector<Entry>()};
@@ -220,10 +236,14 @@ Graft::Graft(const Checkpoint& source, const Checkpoint& target, const GraftOpti
   GraftOptions own = for_saved_adapter(from, to, rooted_for_live_target(from, to, options));
   own.infer_edits |= is_renamed_in_memory(from, to, own);
   own = prepared_for_auto(from, to, own);
-  state_ = std::make_shared<const State>(from, to, own);
-  if (!options.infer_edits || state_->plan.count(GraftStatus::missing) == 0) return;
-  if (const std::optional<GraftOptions> complete = with_new_features_kept(state_->plan, own))
-    state_ = std::make_shared<const State>(from, to, *complete);
+  std::optional<Inference> inference = inference_for_auto(from, to, own);
+  if (inference) own = followed_by(std::move(own), without_resizes(inference->edits()));
+  auto planning = std::make_unique<Planning>(from, to, own);
+  if (options.infer_edits && planning->plan.count(GraftStatus::missing) > 0) {
+    if (const std::optional<GraftOptions> complete = with_new_features_kept(planning->plan, own))
+      planning = std::make_unique<Planning>(from, to, *complete);
+  }
+  state_ = std::make_shared<const State>(from, to, std::move(planning), std::move(inference));
 }
 
 const std::vector<GraftedTensor>& Graft::tensors() const { return state_->tensors; }

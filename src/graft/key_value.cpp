@@ -79,10 +79,11 @@ std::vector<std::int64_t> keys_of_batch(const Tensor& keys, std::int64_t batch, 
   return values;
 }
 
-/// The key columns, each with the columns that have a row for each of its keys, and with the starts
-/// of DeepRec's groups.
+/// A column of keys, and the columns that have a row for each of those keys. DeepRec has a second
+/// such set, for the keys that its filter has not admitted yet.
 struct KeyedColumns {
   std::string_view keys;
+  /// The column with the first row of each of DeepRec's groups.
   std::string_view offsets;
   bool is_filtered;
 
@@ -257,9 +258,13 @@ std::vector<Entry> spread(const KeyValueTable& from, const KeyValueTable& to,
 
 }  // namespace
 
+const Entry* values_of_table(const Checkpoint& checkpoint, const Entry& column) {
+  return checkpoint.find(std::string(parent_of(column.name, '-')) + "-values");
+}
+
 bool takes_any_length(const Checkpoint& target, const Entry& entry) {
   if (!facts_of(entry).length_is_data || entry.tensor.shape().empty()) return false;
-  const Entry* values = target.find(std::string(parent_of(entry.name, '-')) + "-values");
+  const Entry* values = values_of_table(target, entry);
   return values == nullptr || is_floating(values->tensor.dtype()) ||
          values->tensor.shape().size() != 1 || values->tensor.elements() == 0;
 }
@@ -279,11 +284,10 @@ Checkpoint with_tables_spread(const Checkpoint& source, const Checkpoint& target
     if (selecting(options.exclude, target, keys) != nullptr) continue;
     const std::vector<Entry> entries =
         spread(from->second, to, strategies.value_for(keys), options.job);
+    if (entries.empty()) continue;
     added.insert(added.end(), entries.begin(), entries.end());
     for (const auto& [part, columns] : from->second.parts) {
-      for (const auto& [column, entry] : columns) {
-        if (!entries.empty()) replaced.insert(entry);
-      }
+      for (const auto& [column, entry] : columns) replaced.insert(entry);
     }
   }
   if (added.empty()) return source;
@@ -295,8 +299,9 @@ Checkpoint with_tables_spread(const Checkpoint& source, const Checkpoint& target
 
 void doubt_unspread_tables(Plan& plan) {
   const std::map<std::string, KeyValueTable> sources = key_value_tables(plan.source);
+  if (sources.empty()) return;
   Decisions unspread;
-  for (const auto& [name, to] : sources.empty() ? sources : key_value_tables(plan.target)) {
+  for (const auto& [name, to] : key_value_tables(plan.target)) {
     Decisions own;
     bool differs = false;
     for (const auto& [part, columns] : to.parts) {
@@ -319,8 +324,8 @@ void doubt_unspread_tables(Plan& plan) {
       {"partitions",
        unspread,
        "these tables have another number of parts than their sources, and are not spread again: "
-       "their "
-       "keys do not show the rule, a part is missing, or a map pairs them instead of a rename",
+       "their keys do not show the rule, a part is missing, or a map pairs them instead of a "
+       "rename",
        {{stating("=mod"), "a key's part is its remainder, as in TFRA's CPU build"},
         {stating("=mod31"),
          "it is the remainder of the key's low 31 bits, as in TFRA's CUDA build"}},

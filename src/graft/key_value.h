@@ -6,6 +6,9 @@
 
 namespace tensorgraft {
 
+/// `T-values` for any column of a table, such as `T-keys`. Null if there is no such entry.
+const Entry* values_of_table(const Checkpoint& checkpoint, const Entry& column);
+
 /// Whether a tensor of the target takes a source of any length. A filled table from keys to indices
 /// does not: it is the new model's vocabulary.
 bool takes_any_length(const Checkpoint& target, const Entry& entry);

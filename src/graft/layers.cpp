@@ -51,7 +51,7 @@ bool is_transposed_convolution(const Layer& layer) {
   if (shape.size() < 3) return false;
   if (layer.has(Leaf::bias) && shape[0] != shape[1])
     return layer.at(Leaf::bias).shape() == Shape{shape[1]};
-  const std::string own = lowercase(layer.path.substr(matching::leaf_start(layer.path)));
+  const std::string own = lowercase(matching::leaf_of(layer.path));
   return contains(own, "deconv") || contains(own, "trans") || contains(own, "convt") ||
          contains(own, "tconv");
 }
@@ -105,8 +105,7 @@ bool Layers::is_buffer(const Entry& entry) const {
   const Layer* layer = layer_of(entry);
   if (layer == nullptr || !is_floating(entry.tensor.dtype()) || is(entry, is::buffer)) return true;
   // A causal mask, or a table of sines.
-  const std::string_view leaf =
-      std::string_view(entry.name).substr(matching::leaf_start(entry.name));
+  const std::string_view leaf = matching::leaf_of(entry.name);
   return (leaf == "bias" && entry.tensor.shape().size() == 4) || leaf == "pe" || leaf == "mask" ||
          leaf == "causal_mask" || leaf == "_float_tensor";
 }
@@ -160,6 +159,10 @@ std::int64_t Layers::size_for(const Entry& matrix, AxisUse use) const {
   return 0;
 }
 
+bool has_use(std::span<const PairedAxis> axes, AxisUse use) {
+  return std::ranges::find(axes, use, &PairedAxis::use) != axes.end();
+}
+
 PairedAxes::PairedAxes(std::span<Decision* const> weights, const Layers& layers) {
   for (Decision* weight : weights) {
     for (std::size_t index = 0; weight->has_paired_axes() && index < weight->from().shape().size();
@@ -179,11 +182,6 @@ bool PairedAxes::is_fed(const PairedAxis& axis) const {
   return std::ranges::any_of(with(axis.from(), axis.to()), [&](const PairedAxis& other) {
     return other.makes_units() && other.decision != axis.decision;
   });
-}
-
-bool PairedAxes::has(std::int64_t from, std::int64_t to, AxisUse use) const {
-  const std::span<const PairedAxis> axes = with(from, to);
-  return std::ranges::find(axes, use, &PairedAxis::use) != axes.end();
 }
 
 }  // namespace tensorgraft

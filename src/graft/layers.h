@@ -73,6 +73,8 @@ struct PairedAxis {
   bool makes_units() const { return use == AxisUse::output || use == AxisUse::width; }
 };
 
+bool has_use(std::span<const PairedAxis> axes, AxisUse use);
+
 /// The axes of a plan, by their old and new sizes. Those that change alike are mostly one dimension
 /// of the model, such as the outputs of a layer and the inputs of the next.
 class PairedAxes {
@@ -84,7 +86,9 @@ class PairedAxes {
 
   const Groups& groups() const { return groups_; }
   std::span<const PairedAxis> with(std::int64_t from, std::int64_t to) const;
-  bool has(std::int64_t from, std::int64_t to, AxisUse use) const;
+  bool has(std::int64_t from, std::int64_t to, AxisUse use) const {
+    return has_use(with(from, to), use);
+  }
   /// Whether some layer or table makes that many units. If none does, a layer with such an input
   /// reads a concatenation or raw features.
   bool are_made(std::int64_t from, std::int64_t to) const {

@@ -88,7 +88,8 @@ std::size_t count_filled(std::span<const std::string> cells) {
   return cells.size() - std::ranges::count(cells, "");
 }
 
-/// Only a title may stand above it, which a spreadsheet saves as a row with one cell filled.
+/// Only a title may stand above the header, which a spreadsheet saves as a row with one cell
+/// filled.
 std::optional<Header> find_header(std::span<const std::string_view> lines) {
   for (std::size_t at = 0; at < lines.size(); ++at) {
     // NumPy's savetxt puts its header behind a `#`.
@@ -138,7 +139,7 @@ std::vector<NamePair> read_table(std::span<const std::string_view> lines, const 
   return pairs;
 }
 
-/// Commas and semicolons part words too, unless it is names that hold them.
+/// Commas and semicolons separate words too, unless more lines are pairs when they belong to names.
 std::vector<WordLine> split_lines(std::string_view text, const std::string& file) {
   const auto pairs_in = [](const std::vector<WordLine>& lines) {
     return std::ranges::count_if(lines,
@@ -182,8 +183,10 @@ std::vector<NamePair> read_lines(std::string_view text, const std::string& file)
       // Other titles, such as `new` and `old`, might be the names of tensors.
       const std::set titles{title_of(line.words[0]), title_of(line.words[1])};
       has_header = titles == std::set<std::string>{"source", "target"};
-      if (has_header) titled = columns_titled(line.words);
-      if (has_header) continue;
+      if (has_header) {
+        titled = columns_titled(line.words);
+        continue;
+      }
     }
     const Columns columns = titled.value_or(Columns{0, 1, 2});
     pairs.push_back({std::move(line.words[columns.target]), std::move(line.words[columns.source]),

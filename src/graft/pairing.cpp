@@ -8,8 +8,6 @@
 #include "base/text.h"
 #include "checkpoint/lookup.h"
 #include "checkpoint/naming.h"
-#include "checkpoint/optimizer_link.h"
-#include "graft/globs.h"
 #include "graft/key_value.h"
 #include "graft/name_map.h"
 #include "tensor/quantization.h"
@@ -18,23 +16,16 @@
 namespace tensorgraft {
 namespace {
 
-constexpr const char* listed_only_flag = "--listed-only";
-
-void keep(Decision& decision, Cause cause, std::string flag = {}) {
-  decision.cause = cause;
-  decision.flag = std::move(flag);
-}
-
 /// Such a tensor is a number in the new model's graph, or says how its table is cut into parts.
 bool describes_its_model(const Entry& entry) {
   return facts_of(entry).is_literal || entry.name.ends_with("_output_segments_tensor") ||
          entry.name.ends_with(side_table_mark);
 }
 
-/// Marks entries of one checkpoint, and with each all that are tied to it.
-class Marks {
+/// A set of entries of one checkpoint. With each entry it has all that are tied to it.
+class EntrySet {
  public:
-  explicit Marks(const Checkpoint& checkpoint)
+  explicit EntrySet(const Checkpoint& checkpoint)
       : first_(checkpoint.all_entries().data()), is_marked_(checkpoint.all_entries().size()) {}
 
   void add(const Entry* entry) {
@@ -75,7 +66,7 @@ Pairing::Pairing(Plan& plan, const GraftOptions& options)
 }
 
 void Pairing::pair_weights() {
-  Marks placed(plan_.source);
+  EntrySet placed(plan_.source);
   for (Decision& decision : plan_.decisions) {
     const Entry& target = *decision.target;
     if (target.role != Role::weight && target.role != Role::step) continue;
@@ -102,95 +93,10 @@ void Pairing::pair_followers() {
     const Entry& target = *decision.target;
     if (target.role == Role::weight && averaged_variable(target) != nullptr) pair_average(decision);
   }
-  const bool has_no_model = is_named_state_alone(plan_.target);
-  for (Decision& decision : plan_.decisions) {
-    if (decision.target->role != Role::slot) continue;
-    const bool is_table =
-        decision.target->variable.empty() && TableColumn::parse(decision.target->name);
-    is_table || has_no_model ? pair_slot_by_name(decision) : pair_slot(decision);
-  }
-  pair_unassigned_slots();
-}
-
-/// A file may give a slot's kind but not say to which of several weights of one shape it belongs.
-/// That does not matter if each of those weights comes over as it is, from its own place.
-void Pairing::pair_unassigned_slots() const {
-  const auto is_unassigned = [](const Entry& entry) {
-    return entry.role == Role::slot && entry.variable.empty() && !entry.slot.empty();
-  };
-  std::map<std::pair<Shape, std::string_view>,
-           std::pair<std::vector<const Entry*>, std::vector<Decision*>>>
-      groups;
-  for (Decision& decision : plan_.decisions) {
-    const Entry& target = *decision.target;
-    if (decision.cause == Cause::variable_uncertain && is_unassigned(target))
-      groups[{target.tensor.shape(), target.slot}].second.push_back(&decision);
-  }
-  if (groups.empty()) return;
-  for (const Entry& entry : plan_.source.entries()) {
-    if (is_unassigned(entry)) groups[{entry.tensor.shape(), entry.slot}].first.push_back(&entry);
-  }
-  std::set<Shape> changed;
-  for (const Entry* entry : plan_.unplaced) changed.insert(entry->tensor.shape());
-  for (const Decision& decision : plan_.decisions) {
-    const Entry& target = *decision.target;
-    if (target.role != Role::weight ||
-        (decision.status == GraftStatus::restored && !decision.source->lineage &&
-         decision.source->origin == target.name))
-      continue;
-    changed.insert(target.tensor.shape());
-    if (decision.counterpart != nullptr) changed.insert(decision.counterpart->tensor.shape());
-  }
-  for (const auto& [key, sides] : groups) {
-    if (changed.contains(key.first) || sides.first.size() != sides.second.size()) continue;
-    for (std::size_t i = 0; Decision* decision : sides.second) {
-      decision->cause = Cause::none;
-      decision->source = sides.first[i++];
-      decision->settle();
-    }
-  }
-}
-
-void Pairing::pair_counters() {
-  // A target may lack slots only because its optimizer makes them at the first step.
-  bool has_slots = !source_slots_.empty();
-  bool restores_slots = false;
-  std::size_t fresh_slots = 0;
-  for (const Decision& decision : plan_.decisions) {
-    if (decision.target->role != Role::slot) continue;
-    has_slots = true;
-    restores_slots |= decision.takes_source() && decision.derivation == Derivation::none;
-    if (!decision.takes_source()) ++fresh_slots;
-  }
-  bool restores_counters = false;
-  for (Decision& decision : plan_.decisions) {
-    const Entry& target = *decision.target;
-    if (target.role != Role::optimizer || keep_if_excluded(decision)) continue;
-    if (!restores_slots && keep_if_not_selected(decision)) continue;
-    const Entry* source = source_by_name(target);
-    // A counter that goes by its position may be something else on the other side.
-    if (source == nullptr || (!facts_of(target).label.empty() && source->role != Role::optimizer)) {
-      keep(decision, Cause::optimizer_state_absent);
-    } else if (names_hyperparameter(shown_name(target)) && !options_.resume &&
-               !map_.contains(&target)) {
-      keep(decision, Cause::hyperparameter);
-    } else if (has_slots && !restores_slots && !map_.contains(&target)) {
-      // Adam's step count with fresh moments would skip the bias correction that they need.
-      keep(decision, Cause::no_slot_restored);
-    } else {
-      decision.source = source;
-      decision.settle();
-      restores_counters = true;
-    }
-  }
-  if (restores_counters && fresh_slots > 0) {
-    plan_.notes.push_back(formatted("the optimizer's counters come from the source, with {} fresh",
-                                    counted(fresh_slots, "slot")));
-  }
 }
 
 void Pairing::list_unused() {
-  Marks used(plan_.source);
+  EntrySet used(plan_.source);
   for (const Decision& decision : plan_.decisions) {
     if (decision.takes_source()) used.add(decision.source);
   }
@@ -230,24 +136,6 @@ const Entry* Pairing::source_by_name(const Entry& target) const {
   return source != nullptr && source->variable.empty() && !is_mapped(target) ? source : nullptr;
 }
 
-/// The slot of a source variable that is of the same kind as `target`.
-const Entry* Pairing::slot_of(const Entry& variable, const Entry& target) const {
-  const Entry* same_name = nullptr;
-  const auto [first, last] = source_slots_.equal_range(variable.name);
-  for (auto slot = first; slot != last; ++slot) {
-    if (slot->second->slot == target.slot) return slot->second;
-    // An edit may have renamed the optimizer, which is part of a slot's kind.
-    if (slot->second->name == target.name && slot->second->origin != target.name)
-      same_name = slot->second;
-  }
-  for (const Entry* tied : plan_.source.tied_to(variable)) {
-    for (auto [slot, end] = source_slots_.equal_range(tied->name); slot != end; ++slot) {
-      if (slot->second->slot == target.slot) return slot->second;
-    }
-  }
-  return same_name;
-}
-
 /// A format without aliases holds tied weights as copies, so it is the values that count.
 bool Pairing::are_equal(const Entry& first, const Entry& other) const {
   if (other.tie != 0 && other.tie == first.tie) return true;
@@ -264,9 +152,9 @@ bool Pairing::keep_if_excluded(Decision& decision) const {
       target.role == Role::weight ? selecting(options_.zero, plan_.target, target) : nullptr;
   if (zero != nullptr) {
     decision.derivation = Derivation::zeros;
-    keep(decision, Cause::requested, "--zero " + shell_word(*zero));
+    decision.keep(Cause::requested, "--zero " + shell_word(*zero));
   } else if (const std::string* glob = selecting(options_.exclude, plan_.target, target)) {
-    keep(decision, Cause::requested, "--exclude " + shell_word(*glob));
+    decision.keep(Cause::requested, "--exclude " + shell_word(*glob));
   }
   return decision.cause == Cause::requested;
 }
@@ -275,10 +163,10 @@ bool Pairing::keep_if_not_selected(Decision& decision) const {
   const Entry& target = *decision.target;
   const auto is_listed = [&](const Entry* entry) { return is_mapped(*entry); };
   if (!options_.only.empty() && selecting(options_.only, plan_.target, target) == nullptr) {
-    keep(decision, Cause::requested, "--only");
+    decision.keep(Cause::requested, "--only");
   } else if (options_.listed_only && !is_mapped(target) &&
              std::ranges::none_of(plan_.target.tied_to(target), is_listed)) {
-    keep(decision, Cause::requested, listed_only_flag);
+    decision.keep(Cause::requested, listed_only_flag);
   }
   return decision.cause == Cause::requested;
 }
@@ -295,16 +183,16 @@ void Pairing::take(Decision& decision, const Entry& source) const {
   if (fill == "mean") decision.fill = Fill::mean;
 }
 
-/// Any name of a tied group selects or fills them all.
+/// Tied names are decided together: a flag or a source for any one of them counts for all.
 void Pairing::pair_weight(Decision& decision) {
   const Entry& target = *decision.target;
   if (keep_if_excluded(decision)) return;
   if (target.role == Role::step) {
-    if (!options_.include_global_step && !options_.resume) return keep(decision, Cause::step);
+    if (!options_.include_global_step && !options_.resume) return decision.keep(Cause::step);
   } else if (keep_if_not_selected(decision)) {
     return;
   }
-  if (describes_its_model(target)) return keep(decision, Cause::describes_the_target);
+  if (describes_its_model(target)) return decision.keep(Cause::describes_the_target);
 
   const Entry* source = target.tie == 0 ? decision.counterpart : nullptr;
   for (const Entry* name : plan_.target.tied_to(target)) {
@@ -317,7 +205,7 @@ void Pairing::pair_weight(Decision& decision) {
   if (source == nullptr && plan_.target.tied_to(target).empty()) source = decision.counterpart;
   // A live Keras model lists the state of each dropout among its variables.
   if (source == nullptr && last_segment(target.name, '/') == "seed_generator_state")
-    return keep(decision, Cause::random_state_absent);
+    return decision.keep(Cause::random_state_absent);
   if (source == nullptr) {
     decision.status = GraftStatus::missing;
     decision.cause = Cause::absent;
@@ -328,7 +216,8 @@ void Pairing::pair_weight(Decision& decision) {
   plan_.weights.push_back(&decision);
 }
 
-/// The group has one decision, but each name tells of its own source if it has one.
+/// A tied name copies the decision of its group's first name, but reports its own source if it has
+/// one.
 void Pairing::pair_tied_name(Decision& decision) const {
   const Decision own = decision;
   decision = plan_.decision_on(*plan_.target.tied_to(*own.target).front());
@@ -345,9 +234,8 @@ void Pairing::pair_average(Decision& decision) const {
   if (keep_if_excluded(decision) || keep_if_not_selected(decision)) return;
   if (decision.counterpart != nullptr) {
     take(decision, *decision.counterpart);
-    decision.has_paired_axes() && leader.source != nullptr ? decision.follow(leader)
-                                                           : decision.settle();
-    return;
+    if (decision.has_paired_axes() && leader.source != nullptr) return decision.follow(leader);
+    return decision.settle();
   }
   // A fresh average is a copy of the variable's random start.
   decision.status = leader.status;
@@ -356,50 +244,6 @@ void Pairing::pair_average(Decision& decision) const {
     decision.source = leader.source;
     decision.derivation = Derivation::variable;
   }
-}
-
-void Pairing::pair_slot(Decision& decision) const {
-  const Entry& target = *decision.target;
-  const Entry* variable = target.variable.empty() ? nullptr : plan_.target.find(target.variable);
-  const Decision* leader = decision.variable =
-      variable != nullptr ? &plan_.decision_on(*variable) : nullptr;
-  if (keep_if_excluded(decision)) return;
-
-  const bool is_listed = map_.contains(&target);
-  if (leader != nullptr && leader->cause == Cause::requested &&
-      !(is_listed && leader->flag == listed_only_flag)) {
-    return keep(decision, Cause::requested, leader->flag);
-  }
-  if (!is_listed && leader == nullptr) return keep(decision, Cause::variable_uncertain);
-  const bool is_led = leader != nullptr && leader->source != nullptr;
-  if (!is_listed && !is_led) return keep(decision, Cause::variable_not_restored);
-
-  const Entry* source = is_listed ? map_.at(&target) : slot_of(*leader->source, target);
-  if (source == nullptr) {
-    const Entry* same_name = plan_.source.find(target.name);
-    const bool uncertain =
-        same_name != nullptr && same_name->role == Role::slot && same_name->variable.empty();
-    return keep(decision, uncertain ? Cause::variable_uncertain : Cause::optimizer_state_absent);
-  }
-  take(decision, *source);
-  if (!is_listed && !leader->takes_source()) decision.cause = Cause::variable_not_restored;
-  decision.follow(is_led ? *leader : Decision(decision));
-}
-
-/// The slot of a key-value table is a table of its own, which its keys align with the weights.
-/// An optimizer that is saved apart from its model has no weights to follow either.
-void Pairing::pair_slot_by_name(Decision& decision) const {
-  if (keep_if_excluded(decision) || keep_if_not_selected(decision)) return;
-  const Entry* source = source_by_name(*decision.target);
-  if (source == nullptr) return keep(decision, Cause::optimizer_state_absent);
-  take(decision, *source);
-  const auto widens_alike = [&](const Decision* table) {
-    return table->takes_length && table->status == GraftStatus::resized &&
-           table->from().shape().back() == decision.from().shape().back();
-  };
-  if (decision.takes_length && decision.from().shape() != decision.shape())
-    decision.may_resize |= std::ranges::any_of(plan_.weights, widens_alike);
-  decision.follow(Decision(decision));
 }
 
 }  // namespace tensorgraft

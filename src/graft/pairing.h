@@ -4,7 +4,6 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
-#include <unordered_set>
 #include <utility>
 
 #include "checkpoint/labels.h"
@@ -22,12 +21,15 @@ class Pairing {
 
   /// Fills Plan::weights and Plan::unplaced. The caller settles the weights.
   void pair_weights();
-  /// Tied names, moving averages and slots.
+  /// Tied names and moving averages.
   void pair_followers();
+  void pair_slots();
   void pair_counters();
   void list_unused();
 
  private:
+  static constexpr const char* listed_only_flag = "--listed-only";
+
   const Entry* averaged_variable(const Entry& entry) const;
   bool is_mapped(const Entry& entry) const;
   const Entry* source_by_name(const Entry& target) const;
@@ -53,7 +55,7 @@ class Pairing {
   std::unordered_multimap<std::string_view, const Entry*> source_slots_;
   /// By the name of their variable, and their kind.
   std::map<std::pair<std::string, std::string>, const Entry*> source_averages_;
-  /// The sources of each tied group. All are used, though one is read.
+  /// The sources of each tied group. All count as used, though only one is read.
   std::unordered_multimap<const Decision*, const Entry*> tied_sources_;
 };
 

@@ -7,6 +7,7 @@
 #include "graft/exported.h"
 #include "graft/fill.h"
 #include "graft/ftrl.h"
+#include "graft/globs.h"
 #include "graft/indices/indices.h"
 #include "graft/key_value.h"
 #include "graft/pairing.h"
@@ -41,6 +42,7 @@ Plan::Plan(Checkpoint unedited_source, const Checkpoint& edited, Checkpoint into
   choose_fills(*this);
 
   pairing.pair_followers();
+  pairing.pair_slots();
   derive_ftrl_slots(*this, options);
   pairing.pair_counters();
   pairing.list_unused();
@@ -51,6 +53,12 @@ Plan::~Plan() = default;
 
 std::size_t Plan::count(GraftStatus status) const {
   return std::ranges::count(listed, status, &Decision::status);
+}
+
+bool Plan::has_other_shapes() const {
+  return std::ranges::any_of(weights, [](const Decision* weight) {
+    return weight->from().shape() != weight->target->tensor.shape();
+  });
 }
 
 const Layers& Plan::source_layers() const {
@@ -66,6 +74,11 @@ const Layers& Plan::target_layers() const {
 const PairedAxes& Plan::axes() const {
   if (!axes_) axes_ = std::make_unique<PairedAxes>(weights, target_layers());
   return *axes_;
+}
+
+Choice::Option exclusion(const Plan& plan, const Decisions& decisions, std::string when) {
+  return {flags_for("--exclude", decisions, plan),
+          std::move(when) + ", so the target's values stay"};
 }
 
 }  // namespace tensorgraft

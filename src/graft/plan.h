@@ -13,8 +13,8 @@
 
 namespace tensorgraft {
 
-/// Something that the files leave open about some tensors. Where those take their sources it
-/// becomes a check, and where their sizes differ it becomes the choice that settles them.
+/// Something that the files leave open about some tensors. If those take their sources, it becomes
+/// a check. If they cannot because their sizes differ, it becomes a choice in the advice.
 struct Doubt {
   /// The kind of check.
   std::string kind;
@@ -22,14 +22,14 @@ struct Doubt {
   Decisions decisions;
   std::string message;
   std::vector<Choice::Option> options;
-  /// When the plan is right as it stands.
+  /// The condition under which `--accept` is right. Empty when only `options` are offered.
   std::string when_accepted;
-  /// Whether `--resize` says all that the doubt asks.
+  /// Whether a `--resize` of the tensors answers the doubt, so that no `--accept` is needed.
   bool is_closed_by_resize = false;
 };
 
 /// Pairs the entries of a target with those of a source, and their indices with each other. It
-/// points into itself, so it stays put.
+/// points into itself, so it cannot be copied or moved.
 class Plan {
  public:
   /// `edited` is `unedited_source` after the options' edits.
@@ -39,9 +39,10 @@ class Plan {
   Plan& operator=(const Plan&) = delete;
   ~Plan();
 
-  /// Its names and its order still show how the old model was built.
+  /// The source as it was given. Its names and its order still show how the old model was built.
   Checkpoint unedited;
-  /// The source to which further edits would apply. Its entries are those of `source`, by name.
+  /// `source` before its matrices were transposed to suit the target, with the same names. Any
+  /// further edit would apply to this.
   Checkpoint unoriented;
   Checkpoint source;
   Checkpoint target;
@@ -53,7 +54,8 @@ class Plan {
   std::vector<Decision*> weights;
   /// Stored entries of the source from which nothing comes.
   std::vector<const Entry*> unused;
-  /// Those of them that no tensor of the target is paired with, whether or not it is restored.
+  /// The source's weights that are the counterpart of no tensor of the target. The counterpart of
+  /// an excluded or a mismatched tensor is unused, but not unplaced.
   std::vector<const Entry*> unplaced;
   std::vector<Doubt> doubts;
   /// The files that the output needs besides its tensors.
@@ -72,7 +74,10 @@ class Plan {
   /// How many of the listed take their source.
   std::size_t taken() const { return count(GraftStatus::restored) + count(GraftStatus::resized); }
 
-  // These are worked out on first use, which a graft between equal models never comes to.
+  /// Whether any of `weights` has another shape than its source.
+  bool has_other_shapes() const;
+
+  // These are worked out on first use, so a graft between equal models does not pay for them.
   const Layers& source_layers() const;
   const Layers& target_layers() const;
   /// The axes of `weights`.
@@ -83,5 +88,8 @@ class Plan {
   mutable std::unique_ptr<Layers> target_layers_;
   mutable std::unique_ptr<PairedAxes> axes_;
 };
+
+/// The option to `--exclude` these tensors, which is right under the condition `when`.
+Choice::Option exclusion(const Plan& plan, const Decisions& decisions, std::string when);
 
 }  // namespace tensorgraft

@@ -27,8 +27,7 @@ Tensor initial_values(const Decision& decision) {
     return constant(target.tensor.dtype(), decision.shape(), initial_value_of(target));
   throw invalid_argument(
       "--fill init needs initial values, which a spec and an empty table lack. Use another fill, "
-      "or "
-      "graft into a checkpoint");
+      "or graft into a checkpoint");
 }
 
 /// Values in `shape` for the new indices of an axis of `old`.

@@ -127,6 +127,34 @@ Choice choice_of_tied_source(const Plan& plan, const Decision& decision) {
   return choice;
 }
 
+/// Takes out of `unsettled` the tensors that lack a source and that a doubt is about. The doubt
+/// becomes a choice, unless a check has already `asked` about any of its tensors.
+void offer_doubts(const Plan& plan, const std::set<std::string>& asked,
+                  std::set<const Decision*>& unsettled, Audit& audit) {
+  for (const Doubt& doubt : plan.doubts) {
+    const auto is_asked = [&](const Decision* one) { return asked.contains(one->target->name); };
+    Decisions absent;
+    std::ranges::copy_if(doubt.decisions, std::back_inserter(absent), [&](const Decision* one) {
+      return one->source == nullptr && unsettled.erase(one) > 0;
+    });
+    if (absent.empty() || std::ranges::any_of(doubt.decisions, is_asked)) continue;
+    audit.choices.push_back({target_names(absent), doubt.message, doubt.options});
+    audit.choices.back().options.push_back(
+        exclusion(plan, doubt.decisions, "they may start afresh"));
+  }
+}
+
+/// Whether `--resize` could settle a mismatch. A shape that looks transposed is no change of size.
+bool differs_in_size_alone(const Decision& decision) {
+  const Entry& target = *decision.target;
+  const Shape& from = decision.from().shape();
+  const Shape& to = target.tensor.shape();
+  return decision.cause == Cause::shape && can_resize(decision.from(), target.tensor) &&
+         target.role == Role::weight &&
+         (!facts_of(target).length_is_data || decision.takes_length) &&
+         (from == to || !std::ranges::is_permutation(from, to));
+}
+
 /// Advises on the tensors that are still unsettled in a plan that has had the match's edits.
 void advise_on_rest(const Plan& plan, const Inference& inference, Counsel& counsel) {
   // The other questions depend on the answer to this one.
@@ -139,25 +167,13 @@ void advise_on_rest(const Plan& plan, const Inference& inference, Counsel& couns
   for (const Decision* decision : plan.listed) {
     if (decision->is_unsettled() && !follows_its_variable(*decision)) unsettled.insert(decision);
   }
-  // A check has asked about some tensors without a source, or will once the others have theirs.
-  for (const Doubt& doubt : plan.doubts) {
-    const auto is_asked = [&](const Decision* one) { return asked.contains(one->target->name); };
-    Decisions absent;
-    std::ranges::copy_if(doubt.decisions, std::back_inserter(absent), [&](const Decision* one) {
-      return one->source == nullptr && unsettled.erase(one) > 0;
-    });
-    if (absent.empty() || std::ranges::any_of(doubt.decisions, is_asked)) continue;
-    counsel.audit.choices.push_back({target_names(absent), doubt.message, doubt.options});
-    counsel.audit.choices.back().options.push_back(
-        exclusion(plan, doubt.decisions, "they may start afresh"));
-  }
+  offer_doubts(plan, asked, unsettled, counsel.audit);
   const std::set<const Decision*> undecided =
       offer_candidates(plan, inference, unsettled, counsel.audit);
   Decisions missing;
   Decisions misfits;
   Decisions unusable;
   for (const Decision* decision : unsettled) {
-    const Tensor& wanted = decision->target->tensor;
     if (undecided.contains(decision) ||
         (decision->source == nullptr && asked.contains(decision->target->name)))
       continue;
@@ -172,11 +188,7 @@ void advise_on_rest(const Plan& plan, const Inference& inference, Counsel& couns
            "the vocabularies do not fit this. They should list each row's token once, with a "
            "header only above two or more columns",
            {exclusion(plan, {decision}, "it is by other tokens")}});
-    } else if (decision->cause != Cause::shape || !can_resize(decision->from(), wanted) ||
-               decision->target->role != Role::weight ||
-               (facts_of(*decision->target).length_is_data && !decision->takes_length) ||
-               (decision->from().shape() != wanted.shape() &&
-                std::ranges::is_permutation(decision->from().shape(), wanted.shape()))) {
+    } else if (!differs_in_size_alone(*decision)) {
       unusable.push_back(decision);
     } else {
       misfits.push_back(decision);
@@ -237,9 +249,6 @@ void add_advice(const Plan& plan, const GraftOptions& options, const Inference& 
                 Counsel& counsel) {
   Audit& audit = counsel.audit;
   const Flags flags = edit_flags_for(plan, options, inference.edits());
-  const bool has_candidates = std::ranges::any_of(plan.listed, [&](const Decision* decision) {
-    return decision->is_unsettled() && !inference.candidates_for(*decision->target).empty();
-  });
   if (options.infer_edits || flags.empty()) return advise_on_rest(plan, inference, counsel);
   std::optional<Plan> edited;
   try {
@@ -260,7 +269,11 @@ void add_advice(const Plan& plan, const GraftOptions& options, const Inference& 
   if (!changed.empty())
     std::ranges::transform(without_resizes(inference.edits()), std::back_inserter(counsel.rules),
                            matching::line_of);
-  if (changed.empty() && !has_candidates) return advise_on_rest(plan, inference, counsel);
+  const auto has_candidates = [&](const Decision* decision) {
+    return decision->is_unsettled() && !inference.candidates_for(*decision->target).empty();
+  };
+  if (changed.empty() && std::ranges::none_of(plan.listed, has_candidates))
+    return advise_on_rest(plan, inference, counsel);
   // The questions are those that will be open once the edits are made.
   Counsel later{{.choices = audit_of(*edited, options, nullptr).audit().choices}};
   advise_on_rest(*edited, inference, later);

@@ -27,8 +27,8 @@ struct Counsel {
 void add_advice(const Plan& plan, const GraftOptions& options, const Inference& inference,
                 Counsel& counsel);
 
-/// Under --auto, puts a choice of its edits in front, if another choice has edits that must follow
-/// them.
+/// The edits of --auto come after the user's. So if a choice offers edits that must follow them,
+/// this adds a first choice that spells the edits of --auto out as flags.
 void spell_out_inferred_edits(const Plan& plan, const GraftOptions& options,
                               const Inference& inference, Audit& audit);
 
@@ -37,11 +37,14 @@ void spell_out_inferred_edits(const Plan& plan, const GraftOptions& options,
 std::optional<GraftOptions> with_new_features_kept(const Plan& plan, GraftOptions options);
 /// For tensors without a source: whether they are new, or may have one under another name.
 void advise_on_missing(const Plan& plan, const Decisions& missing, Counsel& counsel);
-/// Whether the configs show one body under another task, and the entry lies outside its layers.
+/// Whether the two configs have one type of model for different tasks, as BertForMaskedLM and
+/// BertForSequenceClassification do, and the entry lies outside the layers that they share.
 bool is_in_a_new_head(const Plan& plan, const Entry& entry);
 /// Whether two tables are named for features that are known to differ, such as `age` and `weekday`,
 /// in a model whose other tables kept their names. Any other two may be one feature, renamed.
 bool are_other_features(const Plan& plan, const Entry& source, const Entry& target);
+/// Whether the entry is the bias of a weight that is restored.
+bool is_new_bias(const Plan& plan, const Entry& entry);
 /// The option that these tensors are new. Those that are added to old values start at zero.
 Choice::Option as_new(const Plan& plan, const Decisions& decisions);
 
@@ -51,10 +54,5 @@ std::optional<Choice> choice_for_shifted_tables(const Plan& plan);
 /// For tensors that differ from their sources in size alone.
 void advise_on_sizes(const Plan& plan, const Inference& inference, Decisions misfits,
                      Counsel& counsel);
-
-inline Choice::Option exclusion(const Plan& plan, const Decisions& decisions, std::string when) {
-  return {flags_for("--exclude", decisions, plan),
-          std::move(when) + ", so the target's values stay"};
-}
 
 }  // namespace tensorgraft

@@ -8,8 +8,8 @@
 #include "checkpoint/outline.h"
 #include "checkpoint/scales.h"
 #include "edit/adapters/adapter.h"
-#include "edit/adapters/fold.h"
 #include "graft/globs.h"
+#include "match/inference.h"
 
 namespace tensorgraft {
 namespace {
@@ -68,8 +68,8 @@ Preparation::Preparation(const Checkpoint& source, const Checkpoint& target,
     if (dtype && info(*dtype).cell_bytes > 1)
       attempt({"dequantize", {std::string(name_of(*dtype))}});
   }
-  if (!has_factored_weights(source.entries()) || has_factored_weights(target.entries()) ||
-      is_adapter_alone(source) || attempt({"fold"}) || error_of(source, fold_with_alpha(edits, 1)))
+  if (!matching::needs_fold(source, target) || attempt({"fold"}) ||
+      error_of(source, fold_with_alpha(edits, 1)))
     return;
   obstacles.pop_back();
   choice = choice_of_alpha(source);

@@ -13,7 +13,7 @@ namespace {
 
 using Sizes = PairedAxes::Sizes;
 
-/// Why keeping the leading indices may be wrong. The graver comes later.
+/// Why keeping the leading indices may be wrong. A later one is graver.
 enum class Risk : std::uint8_t { none, outputs, inputs, units, rows };
 
 /// Works out which changes of size are plain growth: a table with more rows, or more units between
@@ -23,8 +23,8 @@ class Growth {
   Growth(const Plan& plan, const Inference& inference)
       : plan_(plan), layers_(plan.target_layers()), inference_(inference) {
     for (const auto& [sizes, axes] : plan.axes().groups()) {
-      for (const PairedAxis& axis :
-           sizes.first != sizes.second ? axes : std::span<const PairedAxis>()) {
+      if (sizes.first == sizes.second) continue;
+      for (const PairedAxis& axis : axes) {
         // The parts of a fused layer change as the units that are read.
         const IndexMap* map = axis.decision->map_of(axis.index);
         const std::int64_t parts = map != nullptr ? map->fused_parts : 1;
@@ -60,10 +60,6 @@ class Growth {
   }
 
  private:
-  static bool has(std::span<const PairedAxis> axes, AxisUse use) {
-    return std::ranges::count(axes, use, &PairedAxis::use) > 0;
-  }
-
   void raise(const Decision& decision, Risk risk) {
     if (risk > risk_of(decision)) risks_[&decision] = risk;
   }
@@ -78,7 +74,7 @@ class Growth {
       return grows && keeps_its_ids(target) && !is_wanted_elsewhere(*axis.decision) ? Risk::none
                                                                                     : Risk::rows;
     // An output layer or a bias may have an index for each row of a table.
-    if (has(dimension, AxisUse::rows) && !has(dimension, AxisUse::input) &&
+    if (has_use(dimension, AxisUse::rows) && !has_use(dimension, AxisUse::input) &&
         axis.use != AxisUse::width)
       return grows ? Risk::none : Risk::rows;
     const matching::Layer* layer = layers_.layer_of(target);
@@ -92,8 +88,8 @@ class Growth {
     };
     if (std::ranges::none_of(dimension, feeds))
       return axis.use == AxisUse::input ? Risk::inputs : Risk::outputs;
-    const bool is_read = has(dimension, AxisUse::input) || !has(dimension, AxisUse::output) ||
-                         is_concatenated(dimension);
+    const bool is_read = has_use(dimension, AxisUse::input) ||
+                         !has_use(dimension, AxisUse::output) || is_concatenated(dimension);
     if (!is_read) return Risk::outputs;
     return grows ? Risk::none : Risk::units;
   }
@@ -131,7 +127,8 @@ class Growth {
   bool spread_risk(std::span<const PairedAxis> dimension) {
     Risk worst = Risk::none;
     // Two tables may have equal sizes by chance.
-    const bool has_layers = has(dimension, AxisUse::input) || has(dimension, AxisUse::output);
+    const bool has_layers =
+        has_use(dimension, AxisUse::input) || has_use(dimension, AxisUse::output);
     for (const PairedAxis& axis : dimension) {
       if (has_layers && !axis.decision->is_proven(axis.index))
         worst = std::max(worst, risk_of(*axis.decision));
@@ -179,6 +176,26 @@ void offer_doubt(const Plan& plan, const Doubt& doubt, Decisions& misfits, Couns
   counsel.audit.choices.push_back(std::move(choice));
 }
 
+/// Adds the likeliest uses of `--features` for a layer whose number of inputs has changed.
+void add_block_options(const Plan& plan, const Decision& reader, Choice& choice) {
+  const std::int64_t from = plan.source_layers().size_for(*reader.source, AxisUse::input);
+  const std::int64_t to = plan.target_layers().size_for(*reader.target, AxisUse::input);
+  if (to > from && from > 0) {
+    const std::vector<Block> blocks{{"", "new", to - from}, {"", "old", from}};
+    choice.options.push_back(
+        {feature_flags_for({&reader}, plan, std::span(blocks).subspan(1), blocks),
+         "they were added at the start"});
+  }
+  if (from % 2 == 0 && to % 2 == 0 && !plan.axes().with(from / 2, to / 2).empty()) {
+    const auto halves = [](std::int64_t size) {
+      return std::vector<Block>{{"", "first", size / 2}, {"", "second", size / 2}};
+    };
+    choice.options.push_back(
+        {feature_flags_for({&reader}, plan, halves(from), halves(to)),
+         "they are two halves, as from the two directions of a recurrent layer"});
+  }
+}
+
 Choice choice_for(const Plan& plan, Risk risk, const Decisions& group) {
   const auto resizing = [&](const char* when) {
     return Choice::Option{flags_for("--resize", group, plan), when};
@@ -204,23 +221,7 @@ Choice choice_for(const Plan& plan, Risk risk, const Decisions& group) {
         "these have other inputs, whose order only the model's code knows. --features GLOB OLD NEW "
         "moves blocks of them";
     choice.options = {resizing("the inputs were added or cut at the end")};
-    const Decision& first = *group[0];
-    const std::int64_t from = plan.source_layers().size_for(*first.source, AxisUse::input);
-    const std::int64_t to = plan.target_layers().size_for(*first.target, AxisUse::input);
-    if (to > from && from > 0) {
-      const std::vector<Block> blocks{{"", "new", to - from}, {"", "old", from}};
-      choice.options.push_back(
-          {feature_flags_for({&first}, plan, std::span(blocks).subspan(1), blocks),
-           "they were added at the start"});
-    }
-    if (from % 2 == 0 && to % 2 == 0 && !plan.axes().with(from / 2, to / 2).empty()) {
-      const auto halves = [](std::int64_t size) {
-        return std::vector<Block>{{"", "first", size / 2}, {"", "second", size / 2}};
-      };
-      choice.options.push_back(
-          {feature_flags_for({&first}, plan, halves(from), halves(to)),
-           "they are two halves, as from the two directions of a recurrent layer"});
-    }
+    add_block_options(plan, *group[0], choice);
   }
   choice.options.push_back(exclusion(plan, group, "their indices have new meanings"));
   return choice;

@@ -14,7 +14,8 @@ Choice::Option rows_stay(const Plan& plan, const Decisions& decisions, std::stri
   return {accept_flags_for("setting", decisions, plan), std::move(when)};
 }
 
-/// Few types of model rotate neighbouring rows, so one that is not known to likely does not.
+/// Few types of model rotate neighbouring rows. So if one side does, a transformers model whose
+/// layout is unknown likely differs from it.
 bool may_differ_in_rotation(const AttentionLayout& one, const AttentionLayout& other,
                             const Checkpoint& other_model) {
   const SettingsPtr& settings = other_model.traits().settings;

@@ -12,7 +12,6 @@
 #include "checkpoint/settings.h"
 #include "edit/adapters/adapter.h"
 #include "formats/rewriter.h"
-#include "graft/advice/advice.h"
 #include "graft/globs.h"
 
 namespace tensorgraft {
@@ -23,8 +22,8 @@ std::vector<std::string> with_labels_resolved(std::vector<std::string> accept,
                                               const Checkpoint& target) {
   for (const std::string& item : std::vector(accept)) {
     const std::size_t equals = item.find('=');
-    for (const Entry& entry :
-         equals != std::string::npos ? target.entries() : std::span<const Entry>()) {
+    if (equals == std::string::npos) continue;
+    for (const Entry& entry : target.entries()) {
       const std::string& label = facts_of(entry).label;
       if (!label.empty() && glob_matches(item.substr(equals + 1), label))
         accept.push_back(item.substr(0, equals + 1) + entry.name);
@@ -77,8 +76,8 @@ void check_facts(const Plan& plan, Auditor& auditor) {
               auditor);
 }
 
-/// The edits' concerns matter only for what the graft takes. It makes a resize anew, and asks about
-/// that table's parts itself.
+/// The edits' concerns matter only for the tensors that the graft takes. The graft redoes an edit's
+/// resize in its own way, and then asks about that table's partitions itself.
 void check_edits(const Plan& plan, Auditor& auditor) {
   if (plan.source.traits().concerns.empty()) return;
   std::map<std::string_view, const Decision*> taken;
@@ -174,7 +173,7 @@ void check_room_for_slots(const Plan& plan, Auditor& auditor) {
        .options = {{{accept_flag("optimizer")}, "only the weights need to come over"}}});
 }
 
-/// A resize is the graft's own business, so --auto applies none.
+/// The caveats of the pairs that --auto has made. It applies no resize, so those have none here.
 void check_caveats(const Plan& plan, const Inference& applied, Auditor& auditor) {
   // An option spells out all edits, and so has to answer all questions at once.
   const std::vector<Choice::Option> layouts = applied.other_layouts();

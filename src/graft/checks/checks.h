@@ -21,8 +21,8 @@ void check_unused(const Plan& plan, const JobOptions& job, Auditor& auditor);
 /// `weights` have one shape and are treated differently, and their states have no names.
 void check_optimizer_order(std::vector<std::string> weights, Auditor& auditor);
 
-/// Queries and keys that the two types of model order differently. Edits are no suggestion under
-/// --auto, where they would come before the inferred ones.
+/// Queries and keys that the two types of model order differently. `may_suggest` is false under
+/// --auto, where a suggested edit would come before the inferred ones.
 void check_attention(const Plan& plan, bool may_suggest, Auditor& auditor);
 
 /// Layers that are paired by a number or a position which may have shifted.

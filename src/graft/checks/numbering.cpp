@@ -121,9 +121,7 @@ class NumberingCheck {
           loose.push_back(&plan_.decision_on(*weight->entry));
       }
       if (loose.empty()) continue;
-      std::vector<Choice::Option> options{
-          {flags_for("--exclude", loose, plan_),
-           "the new layers come last, so the target's values stay"}};
+      std::vector<Choice::Option> options{exclusion(plan_, loose, "the new layers come last")};
       Decisions outputs = loose;
       std::erase_if(outputs, [&](const Decision* one) { return !ends_a_branch(*one->target); });
       if (outputs.empty()) outputs = last_layers_of(stack);
@@ -260,9 +258,8 @@ void check_labels(const Plan& plan, Auditor& auditor) {
          formatted("the layer {} has only its position in common with the source's {}",
                    in_quotes(layer_of(layer[0])), in_quotes(old_name))},
         {.question = "is it the same layer? To pair it with a third, list their labels in a --map",
-         .options = {
-             {accept_flags_for("layer", layer, plan), "it was only renamed"},
-             {flags_for("--exclude", layer, plan), "it is new, so the target's values stay"}}});
+         .options = {{accept_flags_for("layer", layer, plan), "it was only renamed"},
+                     exclusion(plan, layer, "it is new")}});
   }
 }
 

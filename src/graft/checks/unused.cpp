@@ -39,22 +39,23 @@ class RestoredParts {
       if ((!layer->is_bare || layers_.is(source, is::recurrent)) && facts_of(source).label.empty())
         nodes_.insert(node_of(source.name));
       if (facts_of(source).label.empty()) blocks_.insert(numbered_block_of(source.name));
-      is_taken_.insert(source.name);
+      taken_.insert(source.name);
     }
     blocks_.erase("");
     for (const Entry* entry : plan.unplaced)
       ++repeats_[matching::hash_without_numbers(entry->name)];
   }
 
-  /// A whole head, or a whole table, belongs to none.
+  /// Whether an unplaced weight is part of a restored layer or block. A whole head or a whole table
+  /// is not.
   bool would_lose(const Entry& entry) const {
     if (layers_.is_buffer(entry) || entry.tensor.elements() == 0) return false;
-    // The check of companions has these.
-    if (relation_of(entry) != Relation::none && is_taken_.contains(entry.variable)) return false;
+    // check_companions() reports these.
+    if (relation_of(entry) != Relation::none && taken_.contains(entry.variable)) return false;
     if (own_layers_.contains(layers_.layer_of(entry))) return true;
     const std::string_view node = node_of(entry.name);
     if (!node.empty() && nodes_.contains(node) && !layers_.is_table(entry)) return true;
-    if (layers_.is(entry, is::adapter)) return !is_taken_.empty() && !layers_.is(entry, is::head);
+    if (layers_.is(entry, is::adapter)) return !taken_.empty() && !layers_.is(entry, is::head);
     if (!blocks_.contains(numbered_block_of(entry.name)) ||
         layers_.is(entry, is::head | is::pooler) || layers_.is_table(entry))
       return false;
@@ -67,7 +68,7 @@ class RestoredParts {
   std::unordered_set<const matching::Layer*> own_layers_;
   std::unordered_set<std::string_view> nodes_;
   std::unordered_set<std::string_view> blocks_;
-  std::unordered_set<std::string_view> is_taken_;
+  std::unordered_set<std::string_view> taken_;
   std::unordered_map<std::uint64_t, std::size_t> repeats_;
 };
 
@@ -118,9 +119,10 @@ void check_unused(const Plan& plan, const JobOptions& job, Auditor& auditor) {
   std::vector<std::string> heads;
   std::vector<std::string> omitted;
   for (const Entry* entry : plan.unplaced) {
-    if (may_be_omitted(plan, *entry) && !restored.would_lose(*entry)) {
+    const bool is_lost = restored.would_lose(*entry);
+    if (!is_lost && may_be_omitted(plan, *entry)) {
       omitted.push_back(entry->name);
-    } else if (restored.would_lose(*entry) && !repeats_a_table(plan, *entry, job)) {
+    } else if (is_lost && !repeats_a_table(plan, *entry, job)) {
       parts.push_back(entry->name);
     } else if (is_untied_head(plan, *entry, job)) {
       heads.push_back(entry->name);
@@ -139,8 +141,7 @@ void check_unused(const Plan& plan, const JobOptions& job, Auditor& auditor) {
       "blocks is restored");
   add(std::move(omitted),
       "these trained tensors have no place in the target. Its exporter may have left them out for "
-      "being "
-      "zeros or ones, or equal to others. If so, export it with random values in all its "
+      "being zeros or ones, or equal to others. If so, export it with random values in all its "
       "parameters");
   add(std::move(heads),
       "the source has an output layer of its own, but the target uses its table of tokens for "

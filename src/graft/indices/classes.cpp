@@ -4,7 +4,6 @@
 
 #include "base/text.h"
 #include "checkpoint/settings.h"
-#include "graft/globs.h"
 #include "graft/indices/feature_list.h"
 #include "graft/indices/indices.h"
 
@@ -78,13 +77,12 @@ void move_classes(Plan& plan) {
     doubt_renamed_classes(plan, moved, class_blocks(*from, sizes.first),
                           class_blocks(*to, sizes.second));
   if (unrelated.empty()) return;
-  plan.doubts.push_back(
-      {"classes",
-       unrelated,
-       "the two configs have no class in common: " + some_of(from->class_names) + " against " +
-           some_of(to->class_names),
-       {{flags_for("--exclude", unrelated, plan), "the task is new, so the target's values stay"}},
-       "the classes were only renamed, and keep their order"});
+  plan.doubts.push_back({"classes",
+                         unrelated,
+                         "the two configs have no class in common: " + some_of(from->class_names) +
+                             " against " + some_of(to->class_names),
+                         {exclusion(plan, unrelated, "the task is new")},
+                         "the classes were only renamed, and keep their order"});
 }
 
 }  // namespace tensorgraft

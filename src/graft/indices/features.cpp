@@ -25,7 +25,7 @@ Decisions decisions_of(std::span<const PairedAxis> axes) {
   return decisions;
 }
 
-/// A layer norm over other features gives other values, so it needs the user's word.
+/// A layer norm gives other values once its set of features changes, so its axis stays unproven.
 void move_reader(const Plan& plan, Decision& decision, std::size_t axis, const IndexMapPtr& map) {
   const bool is_permutation = map->kept() == map->from_size() && map->kept() == map->to_size();
   decision.move_axis(axis, map,
@@ -92,7 +92,7 @@ void doubt_order(Plan& plan, std::span<const PairedAxis> axes, const Concatenati
   plan.doubts.push_back(std::move(doubt));
 }
 
-/// Marks the axes that the graphs have settled or doubted.
+/// Adds to `seen` each weight that the graphs have moved or put in doubt.
 void move_graph_features(Plan& plan, std::set<const Decision*>& seen) {
   // The axes of one concatenation have the same features.
   std::vector<std::pair<Concatenation, std::vector<PairedAxis>>> unsure;

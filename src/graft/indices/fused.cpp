@@ -56,10 +56,7 @@ std::int64_t parts_by_name(const Plan& plan, const Entry& entry) {
 }  // namespace
 
 void move_fused_parts(Plan& plan) {
-  if (std::ranges::all_of(plan.weights, [](const Decision* one) {
-        return one->from().shape() == one->target->tensor.shape();
-      }))
-    return;
+  if (!plan.has_other_shapes()) return;
   for (const auto& [sizes, axes] : plan.axes().groups()) {
     const auto [from, to] = sizes;
     if (from == to) continue;

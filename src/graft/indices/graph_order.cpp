@@ -31,7 +31,8 @@ class GraphFeatures {
  public:
   GraphFeatures(const Plan& plan, std::vector<Feature> from, std::vector<Feature> to)
       : from_(std::move(from)), to_(std::move(to)) {
-    // From here on the target's variables go by the origins of their sources.
+    // From here on each of the target's variables is called by the origin of its source, or else
+    // `new NAME`.
     for (Feature& feature : to_) {
       const Entry* variable = plan.target.find(feature.variable);
       const Entry* source = variable != nullptr ? plan.decision_on(*variable).counterpart : nullptr;
@@ -56,13 +57,14 @@ class GraphFeatures {
   bool complete(std::int64_t from_size, std::int64_t to_size) {
     std::vector<Feature>& single = from_.empty() ? from_ : to_;
     if (!single.empty()) return true;
+    std::vector<Feature> shared;
     std::ranges::copy_if(
-        from_.empty() ? to_ : from_, std::back_inserter(shared_), [&](const Feature& feature) {
+        from_.empty() ? to_ : from_, std::back_inserter(shared), [&](const Feature& feature) {
           return !feature.variable.empty() && !one_sided_.contains(feature.variable);
         });
-    if (shared_.size() != 1 || shared_[0].width != (from_.empty() ? from_size : to_size))
+    if (shared.size() != 1 || shared[0].width != (from_.empty() ? from_size : to_size))
       return false;
-    single = shared_;
+    single = shared;
     return true;
   }
 
@@ -128,7 +130,7 @@ class GraphFeatures {
 
   std::vector<Feature> from_;
   std::vector<Feature> to_;
-  std::vector<Feature> shared_;
+
   /// The variables that only one of the two models has.
   std::set<std::string, std::less<>> one_sided_;
 };

@@ -132,14 +132,11 @@ std::vector<Choice::Option> interpolation_options(const Plan& plan, const Decisi
 }  // namespace
 
 void doubt_leading_indices(Plan& plan) {
-  if (std::ranges::all_of(plan.weights, [](const Decision* one) {
-        return one->from().shape() == one->target->tensor.shape();
-      }))
-    return;
+  if (!plan.has_other_shapes()) return;
   std::map<std::string_view, Doubt> doubts;
   for (const auto& [sizes, axes] : plan.axes().groups()) {
-    for (const PairedAxis& axis :
-         sizes.first != sizes.second ? axes : std::span<const PairedAxis>()) {
+    if (sizes.first == sizes.second) continue;
+    for (const PairedAxis& axis : axes) {
       const Obstacle* obstacle =
           axis.decision->is_proven(axis.index) ? nullptr : obstacle_to(plan, axis);
       if (obstacle == nullptr) continue;

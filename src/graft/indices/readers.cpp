@@ -12,7 +12,7 @@ namespace {
 /// `dnn/layer_0`, or `mlp.2` after `mlp.0`. `dense_1` may as well run beside `dense`.
 bool follows_in_stack(std::string_view earlier, std::string_view later) {
   const auto [stem, number] = split_trailing_number(later);
-  const std::string_view word = stem.substr(matching::leaf_start(stem));
+  const std::string_view word = matching::leaf_of(stem);
   const bool is_stack = (word.empty() && !stem.ends_with("_operations/")) ||
                         contains(word, "layer") || contains(word, "hidden") ||
                         word.starts_with("fc");
@@ -57,7 +57,7 @@ Readers readers_of(const Plan& plan, std::int64_t from, std::int64_t to) {
     readers.sure.push_back(axis);
     if (!is_cross(axis)) first_layers += axis.use == AxisUse::input ? 1 : 2;
   }
-  if (std::ranges::count(readers.sure, AxisUse::input, &PairedAxis::use) == 0) return {};
+  if (!has_use(readers.sure, AxisUse::input)) return {};
   if (!hidden.empty() && first_layers > 1) std::swap(readers.sure, readers.unsure);
   return readers;
 }

@@ -92,7 +92,7 @@ class TableComparison {
         old_layers_(plan.unedited),
         old_tables_(feature_tables_of(plan.unedited, old_layers_)),
         new_tables_(feature_tables_of(plan.target, plan.target_layers())) {
-    // What is a layer in the target is none of the source's tables.
+    // A matrix that is a dense layer in the target is no table in the source either.
     std::set<std::string_view> layers;
     for (const Decision* weight : plan.weights) {
       if (!plan.target_layers().is_table(*weight->target))
@@ -127,7 +127,7 @@ class TableComparison {
  private:
   static std::string old_key(const FeatureTable& table) { return table.entry->origin.string(); }
 
-  /// The origin of its source. That of a new table is none of the source's.
+  /// The origin of its source. A new table gets a key that no table of the source has.
   std::string new_key(const FeatureTable& table) const {
     const Entry* source = plan_.decision_on(*table.entry).counterpart;
     return source != nullptr ? source->origin.string() : "\n" + table.entry->name;
@@ -140,7 +140,7 @@ class TableComparison {
         to, [&](const FeatureTable& table) { return keys.contains(new_key(table)); });
   }
 
-  /// Most files sort their names.
+  /// Whether the tables are listed as the model defines them. Most files sort their names instead.
   static bool shows_order(const Tables& tables, const Layers& layers) {
     return layers.keeps_definition_order() || !facts_of(*tables[0].entry).label.empty();
   }

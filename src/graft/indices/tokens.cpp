@@ -29,12 +29,10 @@ Lengths lengths_of(const Decision& decision, std::size_t axis) {
 }
 
 /// The axis that a config shows to have tokens.
-std::optional<std::size_t> marked_axis(const Decision& decision) {
+std::optional<std::size_t> token_axis(const Decision& decision) {
   for (std::size_t axis = 0; decision.has_paired_axes() && axis < decision.from().shape().size();
        ++axis) {
-    if (axis_of(*decision.target, axis).kind == Axis::Kind::tokens ||
-        axis_of(decision.unresized_source(), axis).kind == Axis::Kind::tokens)
-      return axis;
+    if (decision.has_tokens(axis)) return axis;
   }
   return std::nullopt;
 }
@@ -76,10 +74,10 @@ class TokenMover {
     if (!from || !to || from->text() == to->text()) return;
     std::vector<Decision*> marked;
     std::ranges::copy_if(plan_.weights, std::back_inserter(marked),
-                         [](const Decision* one) { return marked_axis(*one).has_value(); });
+                         [](const Decision* one) { return token_axis(*one).has_value(); });
     const bool has_config = !marked.empty();
     std::erase_if(marked, [](const Decision* one) {
-      return one->is_proven(*marked_axis(*one)) || one->cause != Cause::none;
+      return one->is_proven(*token_axis(*one)) || one->cause != Cause::none;
     });
     if (has_config ? marked.empty() : !pairs_.empty()) return;
 
@@ -91,9 +89,9 @@ class TokenMover {
       VocabularyPair& pair = pairs_.emplace_back(VocabularyPair::Both<VocabularyPair::Side>{
           {{old_file->text(), {read_tokenizer(*old_file)}},
            {new_file->text(), {read_tokenizer(*new_file)}}}});
-      for (Decision* weight : marked) move(*weight, marked_axis(*weight).value_or(0), pair);
+      for (Decision* weight : marked) move(*weight, token_axis(*weight).value_or(0), pair);
       if (!has_config) move_the_table_that_fits(pair);
-      if (!marked.empty()) doubt_few_shared_tokens(marked, marked_axis(*marked[0]).value_or(0), 2);
+      if (!marked.empty()) doubt_few_shared_tokens(marked, token_axis(*marked[0]).value_or(0), 2);
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::io) throw;
       if (!marked.empty())
@@ -128,9 +126,9 @@ class TokenMover {
     for (std::size_t side = 0; side < 2; ++side) {
       const std::int64_t spare = lengths[side] - readings[side]->size();
       const std::optional<std::int64_t> known =
-          stated                  ? stated_offset(*stated, spare, *readings[side], pair.path(side))
-          : marked_axis(decision) ? 0
-                                  : rows_before_tokens(*decision.target, *readings[side], spare);
+          stated                 ? stated_offset(*stated, spare, *readings[side], pair.path(side))
+          : token_axis(decision) ? 0
+                                 : rows_before_tokens(*decision.target, *readings[side], spare);
       offsets[side] = known.value_or(0);
       is_sure &= known.has_value();
     }
@@ -162,7 +160,7 @@ class TokenMover {
   static void prove_padding(std::span<Decision* const> marked, const Path& file) {
     std::optional<std::int64_t> tokens;
     for (Decision* weight : marked) {
-      const std::size_t axis = marked_axis(*weight).value_or(0);
+      const std::size_t axis = token_axis(*weight).value_or(0);
       const auto [from, to] = lengths_of(*weight, axis);
       if (to < from && !tokens) tokens = read_tokenizer(file).size();
       if (to > from || (to < from && to >= tokens)) weight->move_axis(axis, nullptr);
@@ -181,10 +179,10 @@ class TokenMover {
       if (decision.is_proven(axis.index) || decision.cause != Cause::none ||
           doubted_.contains(&decision))
         continue;
-      const bool is_marked = marked_axis(decision) == axis.index;
+      const bool is_marked = token_axis(decision) == axis.index;
       const bool is_output = (axis.use == AxisUse::output || axis.use == AxisUse::element) &&
                              (is_marked || !is_hidden_size);
-      if (is_output && marked_axis(leader)) {
+      if (is_output && token_axis(leader)) {
         decision.move_axis(axis.index, leader.axes[index].map);
       } else if ((is_output || axis.use == AxisUse::rows ||
                   (axis.use == AxisUse::input && !is_made)) &&
@@ -235,15 +233,14 @@ class TokenMover {
     plan_.doubts.push_back({"vocabulary",
                             decisions,
                             std::move(message),
-                            {{flags_for("--exclude", decisions, plan_),
-                              "the tokens start afresh, so the target's values stay"}},
+                            {exclusion(plan_, decisions, "the tokens start afresh")},
                             "the rows that are restored still have the right tokens"});
   }
 
   void doubt_unread_tokenizers(const Path& from, const Path& to,
                                std::span<Decision* const> marked) {
-    for (const std::string& name :
-         marked.empty() ? std::vector<std::string>() : tokenizer_files(plan_.source.traits())) {
+    if (marked.empty()) return;
+    for (const std::string& name : tokenizer_files(plan_.source.traits())) {
       if (model_folder::holds_tokens(name) && to.child(name).is_file() &&
           !are_same_tokenizer(from.child(name), to.child(name)))
         return doubt_tokenizers(marked,
@@ -266,8 +263,9 @@ class TokenMover {
 
   /// A lookup layer that has learned its vocabulary stores it as a table from tokens to rows.
   void doubt_index_tables() {
+    if (moved_.empty()) return;
     Decisions tables;
-    for (const Decision* weight : moved_.empty() ? std::span<Decision*>() : plan_.weights) {
+    for (const Decision* weight : plan_.weights) {
       if (facts_of(*weight->target).length_is_data && !weight->takes_length)
         tables.push_back(weight);
     }
@@ -276,8 +274,7 @@ class TokenMover {
         {"vocabulary",
          tables,
          "rows move to a new vocabulary, but these tables would bring back the source's indices",
-         {{flags_for("--exclude", tables, plan_),
-           "they are that vocabulary, so the target's values stay"}},
+         {exclusion(plan_, tables, "they are that vocabulary")},
          "they belong to other features"});
   }
 

@@ -24,7 +24,8 @@ std::optional<std::int64_t> spare_rows(std::span<const VocabularyReading> readin
 
 constexpr std::uint32_t no_listing = UINT32_MAX;
 
-/// An index of all tokens at once would be larger than they are, so their hashes divide them.
+/// An index of all tokens would take more memory than the tokens do. So their hashes divide them
+/// into this many shares, which are indexed one at a time.
 constexpr std::size_t token_shares = 4;
 
 struct HashedToken {

@@ -10,31 +10,13 @@
 #include "checkpoint/optimizer_link.h"
 #include "graft/plan.h"
 #include "graft/resume/live.h"
+#include "graft/resume/training_run.h"
 #include "graft/resume/treatment.h"
 
 namespace tensorgraft {
 namespace {
 
-using Kind = TrainingItem::Kind;
 using Parameter = OptimizerState::Parameter;
-
-constexpr const char* how_to_save =
-    "Save it as {'model': model.state_dict(), 'optimizer': optimizer.state_dict()}. A distributed "
-    "checkpoint resumes only into another, so convert it to a .pt file for any other use";
-
-std::optional<TrainingState> training_state_of(const Checkpoint& checkpoint) {
-  const ExtrasPtr& extras = checkpoint.traits().extras;
-  return extras ? extras->training_state(checkpoint) : TrainingState();
-}
-
-bool has_positional_optimizer(const Checkpoint& checkpoint) {
-  const std::optional<TrainingState> state = training_state_of(checkpoint);
-  return state && std::ranges::count(state->items, Kind::optimizer, &TrainingItem::kind) > 0;
-}
-
-std::string taken_note(const std::vector<std::string>& names) {
-  return "--resume takes from the source: " + some_of(names, 12);
-}
 
 /// Slots that have names are grafted like any other tensor, so only the other values remain.
 ResumedRun resumed_by_names(const Checkpoint& source, const Checkpoint& target) {
@@ -47,39 +29,6 @@ ResumedRun resumed_by_names(const Checkpoint& source, const Checkpoint& target) 
       source, Checkpoint({entries.begin(), entries.end()}, std::move(traits)), {taken_note(taken)}};
 }
 
-/// A training checkpoint, as it was opened.
-struct TrainingRun {
-  TrainingRun(const Checkpoint& opened, TrainingState training, std::string_view side)
-      : checkpoint(opened), state(std::move(training)) {
-    if (count(Kind::optimizer) == 0) {
-      throw invalid_argument("--resume finds no optimizer beside the model in the {}. {}", side,
-                             how_to_save)
-          .in_file(checkpoint.traits().path);
-    }
-    if (state.is_edited) {
-      throw invalid_argument("--resume needs the {} as it was opened. Give the edits to graft",
-                             side);
-    }
-  }
-
-  std::ptrdiff_t count(Kind kind) const {
-    return std::ranges::count(state.items, kind, &TrainingItem::kind);
-  }
-
-  /// The item of the same name; or else the only one of its kind, if `other` has just one too.
-  std::optional<std::size_t> counterpart(const TrainingItem& item, const TrainingRun& other) const {
-    const auto& items = state.items;
-    const auto same = std::ranges::find(items, item.name, &TrainingItem::name);
-    if (same != items.end() && same->kind == item.kind) return same - items.begin();
-    if (item.kind == Kind::other || count(item.kind) != 1 || other.count(item.kind) != 1)
-      return std::nullopt;
-    return std::ranges::find(items, item.kind, &TrainingItem::kind) - items.begin();
-  }
-
-  const Checkpoint& checkpoint;
-  TrainingState state;
-};
-
 std::vector<Entry> entries_outside(const Checkpoint& checkpoint,
                                    std::span<const std::string> nodes) {
   std::vector<Entry> entries(checkpoint.all_entries().begin(), checkpoint.all_entries().end());
@@ -91,37 +40,7 @@ std::vector<Entry> entries_outside(const Checkpoint& checkpoint,
   return entries;
 }
 
-/// Whether a group's setting is other than zero. Empty when it has no such number.
-std::optional<bool> is_set(const OptimizerState::Group& group, std::string_view setting) {
-  const auto found = group.find(setting);
-  const std::optional<double> number = found != group.end() ? found->second : std::nullopt;
-  return number ? std::optional(*number != 0) : std::nullopt;
-}
-
-void require_same_kind(const OptimizerState& from, const OptimizerState& to) {
-  if (from.groups.size() != to.groups.size()) {
-    throw invalid_argument(
-        "--resume needs the same parameter groups, but {} has {} in the source and {} in the "
-        "target",
-        in_quotes(to.name), from.groups.size(), to.groups.size());
-  }
-  if (from.groups.empty()) return;
-  for (const std::string_view setting : optimizer_kind_settings) {
-    if (from.groups[0].contains(setting) == to.groups[0].contains(setting)) continue;
-    throw invalid_argument(
-        "--resume needs the same kind of optimizer, but {} has the setting {} on one side only",
-        in_quotes(to.name), in_quotes(setting));
-  }
-  // Adam and AdamW have the same settings, and differ in this one's value.
-  constexpr const char* decoupled = "decoupled_weight_decay";
-  const std::optional<bool> before = is_set(from.groups[0], decoupled);
-  const std::optional<bool> after = is_set(to.groups[0], decoupled);
-  if (before && after && before != after) {
-    throw invalid_argument("--resume needs the same kind of optimizer, but {} differs in {}",
-                           in_quotes(to.name), in_quotes(decoupled));
-  }
-}
-
+/// Pairs the optimizers of two runs, and hands the state of each parameter over to the target.
 class Resumption {
  public:
   Resumption(TrainingRun source, TrainingRun target)
@@ -137,7 +56,11 @@ class Resumption {
     std::vector<Entry> entries = entries_outside(source_.checkpoint, taken_);
     for (Pair& pair : pairs_) {
       if (!pair.from.link_by_names() && pair.from.has_state()) {
-        target_.state.is_live ? link_by_live_target(pair, options) : pair.from.link_by_shapes();
+        if (target_.state.is_live) {
+          link_by_live_target(pair, options);
+        } else {
+          pair.from.link_by_shapes();
+        }
         assumes_order_ = true;
         for (std::size_t i = 0; i < pair.from.optimizer().parameters.size(); ++i) {
           if (pair.from.optimizer().parameters[i].has_state)
@@ -224,7 +147,7 @@ class Resumption {
     // A tensor that both sides have is grafted like any other.
     if (source_.checkpoint.find(item.name) != nullptr && to) return;
     const TrainingItem& other = to ? target_.state.items[*to] : item;
-    if (item.kind == Kind::optimizer && !is_live &&
+    if (item.kind == TrainingItem::Kind::optimizer && !is_live &&
         (!to || other.is_list != item.is_list || other.optimizers.size() != item.optimizers.size()))
       throw invalid_argument("--resume finds no place in the target for {}", in_quotes(item.name));
     for (std::size_t i = 0; i < item.optimizers.size(); ++i) {
@@ -309,8 +232,8 @@ class Resumption {
       const auto most = std::ranges::max_element(counts);
       const std::size_t group =
           handover.groups.emplace_back(*most > counts[i] ? most - counts.begin() : i);
-      if (counts.size() > 1 &&
-          is_set(from.groups[group], "weight_decay") != is_set(to.groups[i], "weight_decay")) {
+      if (counts.size() > 1 && is_nonzero(from.groups[group], "weight_decay") !=
+                                   is_nonzero(to.groups[i], "weight_decay")) {
         throw invalid_argument(
             "--resume needs the same parameter groups, but group {} of {} has weight decay on one "
             "side only. List the groups in the same order",
@@ -379,6 +302,10 @@ class Resumption {
 };
 
 }  // namespace
+
+std::string taken_note(const std::vector<std::string>& names) {
+  return "--resume takes from the source: " + some_of(names, 12);
+}
 
 ResumedRun prepare_to_resume(const Checkpoint& source, const Checkpoint& target,
                              const GraftOptions& options) {

@@ -26,4 +26,7 @@ struct ResumedRun {
 ResumedRun prepare_to_resume(const Checkpoint& source, const Checkpoint& target,
                              const GraftOptions& options);
 
+/// The line of the report that lists what `--resume` carries over besides tensors.
+std::string taken_note(const std::vector<std::string>& names);
+
 }  // namespace tensorgraft

@@ -9,6 +9,7 @@
 #include "checkpoint/lookup.h"
 #include "formats/reader.h"
 #include "graft/result.h"
+#include "graft/resume/resume.h"
 #include "graft/resume/treatment.h"
 #include "tensor/kinds.h"
 
@@ -112,7 +113,7 @@ void attach_training_state(Plan& plan) {
     if (is_copied_state(name))
       files.push_back({Attachment::Kind::training, names.emplace_back(name), folder.child(name)});
   }
-  plan.notes.push_back("--resume takes from the source: " + some_of(names, 12));
+  plan.notes.push_back(taken_note(names));
 }
 
 }  // namespace tensorgraft

@@ -22,6 +22,7 @@ class Treatments {
   std::vector<std::string> unlike_their_shapes(std::span<const Entry* const> weights) const;
 
  private:
+  /// A text that is equal for two weights that are treated alike.
   std::string of(const Entry& weight) const;
 
   /// By the origin of their source.
