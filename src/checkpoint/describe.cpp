@@ -13,7 +13,7 @@
 namespace tensorgraft {
 namespace {
 
-/// Keras in graph mode has the optimizer in front instead: `training/Adam/kernel/m`.
+/// What Keras calls its slots. In graph mode they come last in a name: `training/Adam/kernel/m`.
 constexpr auto keras_slots =
     std::to_array<std::string_view>({"m", "v", "vhat", "momentum", "accumulator", "linear", "rms",
                                      "mg", "accum_grad", "accum_var"});
@@ -74,7 +74,7 @@ class Describer {
  public:
   explicit Describer(std::span<Entry> entries) : entries_(entries) {}
 
-  void describe_weight(Entry& entry) {
+  void describe_entry(Entry& entry) {
     const std::string_view path = variable_path(entry.name);
     if (entry.name == object_graph_name && entry.tensor.dtype() == DType::string) {
       entry.role = Role::bookkeeping;
@@ -188,7 +188,7 @@ class Describer {
     }
   }
 
-  /// The table is made on the first call, which most checkpoints never come to.
+  /// The index is made on the first call, since most checkpoints never need it.
   Entry* find(std::string_view name) {
     if (by_name_.empty()) {
       for (Entry& entry : entries_) by_name_.emplace(entry.name, &entry);
@@ -207,7 +207,7 @@ void describe(std::span<Entry> entries, const Settings* settings) {
   Describer describer(entries);
   for (Entry& entry : entries) {
     if (entry.role != Role::weight || relation_of(entry) != Relation::none) continue;
-    describer.describe_weight(entry);
+    describer.describe_entry(entry);
   }
   if (settings != nullptr) describe_axes(entries, *settings);
 }

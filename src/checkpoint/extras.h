@@ -34,7 +34,7 @@ class Extras {
   /// What another format loses, in words that fit "left out: X".
   virtual std::vector<std::string> contents() const = 0;
 
-  /// Those that can be shown.
+  /// The values that are no tensors, as far as they can be shown.
   virtual std::vector<OtherValue> values() const { return {}; }
 
   /// Whether an exporter made the file, which may have merged, folded or dropped weights.
@@ -50,7 +50,7 @@ class Extras {
   virtual std::optional<TrainingState> training_state(const Checkpoint& /*checkpoint*/) const {
     return TrainingState();
   }
-  /// Of the file as it was opened.
+  /// The parameters of its optimizers, under the names that the file had when it was opened.
   virtual std::vector<LinkedParameter> linked_parameters() const { return {}; }
   /// These extras with another file's training state. Only for those whose training_state() has
   /// items.
@@ -123,7 +123,7 @@ const T* extras_of(const Checkpoint& checkpoint) {
 
 /// Extras::weights_node(), unless edits have since emptied that node.
 std::string weights_node_of(const Checkpoint& checkpoint);
-/// Tells the user of such a node.
+/// A hint that `--root` takes the weights under `node` alone.
 std::string root_hint(const std::string& node);
 
 }  // namespace tensorgraft

@@ -115,9 +115,9 @@ struct Facts {
   bool is_piece = false;
   /// The tensor is part of a graph's code, as the sizes of a reshape are, and was never trained.
   bool is_literal = false;
-  /// It is an argument in a graph's code, but may have come from data, as a mean may.
+  /// The tensor is an argument in a graph's code, but may have come from data, as a mean may.
   bool may_be_literal = false;
-  /// An exporter has computed it from weights, in a way that the file does not show.
+  /// An exporter has computed the tensor from weights, in a way that the file does not show.
   bool is_derived = false;
   /// An exporter has multiplied the batch norm that follows the layer into its weights.
   bool has_folded_norm = false;
@@ -130,7 +130,7 @@ struct Facts {
   std::string layer_settings{};
   /// From a graph: its layer's result is multiplied or averaged with others, so zeros in it count.
   bool scales_others = false;
-  /// From a live model: whether it is a table, where its layer's class shows that.
+  /// From a live model: whether the weight is an embedding table, if its layer's class shows that.
   std::optional<bool> is_table{};
   /// For a slot: the value that it starts from, where that is not the usual one of its kind.
   std::optional<double> initial_value{};
@@ -138,7 +138,7 @@ struct Facts {
   std::optional<FtrlSettings> ftrl{};
   /// For a quantized weight that was added from another checkpoint: what that one's config says.
   std::shared_ptr<const Settings> own_settings{};
-  /// For a tensor without values: what its model would start from. That is made only if it is read.
+  /// For a tensor without values: the lazy values with which its model would initialise it.
   std::shared_ptr<const Tensor> initial_values{};
 
   bool operator==(const Facts&) const = default;
@@ -223,8 +223,8 @@ inline void forget_label(Entry& entry) {
   });
 }
 
-/// The weight that a slot or a moving average has a cell for each cell of, and so follows through
-/// edits of shapes. Empty for any other entry.
+/// For a slot or a moving average: the name of its weight, whose edits of shape it follows. Empty
+/// for any other entry.
 inline const std::string& leader_of(const Entry& entry) {
   static const std::string none;
   const Relation relation = relation_of(entry);

@@ -17,11 +17,14 @@
 namespace tensorgraft {
 namespace {
 
+/// What two weights must share to be paired. An empty key pairs nothing.
 using Key = std::function<std::string(const Entry&)>;
 
 bool is_positional(const Entry& entry) {
   return !facts_of(entry).label.empty() || !facts_of(entry).place.empty();
 }
+
+bool is_in_keras_file(const Entry& entry) { return contains(entry.name, "vars/"); }
 
 /// A label decides only the indices of a place, so a teacher's weight is never taken for its
 /// student's. A numbered series has one key, and so pairs nothing.
@@ -35,7 +38,7 @@ const std::string& variable_name(const Entry& entry) {
   return facts_of(entry).label.empty() ? entry.name : facts_of(entry).label;
 }
 
-/// The same with its serial numbers, for a series that has the same numbers on both sides.
+/// label_key() with the serial numbers, for a series that has the same numbers on both sides.
 std::string numbered_label_key(const Entry& entry) {
   return chosen_label(entry).empty() ? ""
                                      : Position(place_of(entry)).skeleton + variable_name(entry);
@@ -50,8 +53,7 @@ bool are_laid_out_differently(const Entry& a, const Entry& b) {
   const auto is_listed = [](const Entry& entry) {
     return parent_of(variable_path(place_of(entry)), '/').ends_with("variables");
   };
-  const auto is_of_keras_file = [](const Entry& entry) { return contains(entry.name, "vars/"); };
-  return is_live(a) != is_live(b) || is_of_keras_file(a) != is_of_keras_file(b) ||
+  return is_live(a) != is_live(b) || is_in_keras_file(a) != is_in_keras_file(b) ||
          is_listed(a) != is_listed(b);
 }
 
@@ -90,11 +92,69 @@ std::multiset<std::string> keys_of(const Key& key_of, const Checkpoint& checkpoi
   return keys;
 }
 
+/// The pairs that have been found so far. An earlier pair wins over a later one for the same entry.
+class LabelPairs {
+ public:
+  LabelPairs(const Checkpoint& source, const Checkpoint& target)
+      : source_(source), target_(target) {}
+
+  /// Whether an entry of either side is in a pair.
+  bool has(const Entry& entry) const { return pairs_.contains(&entry) || taken_.contains(&entry); }
+
+  void add(const Counterparts& pairs) {
+    for (const auto& [to, from] : pairs) add(to, from);
+  }
+
+  /// Pairs the weights whose key is the same, and unique on each side.
+  void add_by(const Key& source_key, const Key& target_key, bool only_across_layouts = false) {
+    const auto sources = weights_by(source_key, source_);
+    for (const auto& [key, to] : weights_by(target_key, target_)) {
+      const auto from = sources.find(key);
+      if (to == nullptr || from == sources.end() || from->second == nullptr) continue;
+      if (has_inputs_first(*to) != has_inputs_first(*from->second)) continue;
+      if (only_across_layouts && !are_laid_out_differently(*to, *from->second)) continue;
+      add(to, from->second);
+    }
+  }
+
+  /// A layer with another name and other sizes is another layer, whatever its position.
+  void unpair_other_layers() {
+    const auto layer_of = [](const Entry* entry) { return parent_of(facts_of(*entry).label, '/'); };
+    std::unordered_set<std::string_view> others;
+    for (const auto& [to, from] : pairs_) {
+      if (have_other_labels(*from, *to) && from->tensor.shape() != to->tensor.shape())
+        others.insert(layer_of(to));
+    }
+    for (auto& [to, from] : pairs_) {
+      if (have_other_labels(*from, *to) && others.contains(layer_of(to))) from = nullptr;
+    }
+  }
+
+  /// A target gets no source if the source of its name has gone to another weight.
+  Counterparts finish() {
+    for (const Entry& entry : target_.entries()) {
+      if (taken_.contains(source_.find(entry.name))) pairs_.emplace(&entry, nullptr);
+    }
+    return std::move(pairs_);
+  }
+
+ private:
+  void add(const Entry* to, const Entry* from) {
+    if (!pairs_.contains(to) && taken_.insert(from).second) pairs_.emplace(to, from);
+  }
+
+  const Checkpoint& source_;
+  const Checkpoint& target_;
+  Counterparts pairs_;
+  std::unordered_set<const Entry*> taken_;
+};
+
 /// Weights that Keras named, such as `dense/kernel` and `dense_1/kernel`, in the order of their
 /// making.
 using Series = std::vector<const Entry*>;
 
-std::map<std::string, Series> series_in(const Checkpoint& checkpoint) {
+/// The weights of which a person has named no part, by their names without serial numbers.
+std::map<std::string, Series> unnamed_series(const Checkpoint& checkpoint) {
   std::map<std::string, Series> all;
   for (const Entry& entry : checkpoint.entries()) {
     const std::vector<std::string_view> segments = split(variable_name(entry), '/');
@@ -152,31 +212,29 @@ Counterparts pair_series(const Series& from, const Series& to) {
 }
 
 /// Adds to the pairs that chosen labels have made.
-void pair_unnamed_layers(const Checkpoint& source, const Checkpoint& target, Counterparts& pairs,
-                         std::unordered_set<const Entry*>& taken) {
+void pair_unnamed_layers(const Checkpoint& source, const Checkpoint& target, LabelPairs& pairs) {
   // If each side has a named layer left, one may have lost its name and another gained one.
   const auto leaves_left = [&](const Checkpoint& side) {
     std::set<std::string_view> leaves;
     for (const Entry& entry : side.entries()) {
-      if (!pairs.contains(&entry) && !taken.contains(&entry) && !chosen_label(entry).empty())
+      if (!pairs.has(entry) && !chosen_label(entry).empty())
         leaves.insert(last_segment(variable_name(entry), '/'));
     }
     return leaves;
   };
   const std::array left{leaves_left(source), leaves_left(target)};
-  const std::map<std::string, Series> old_series = series_in(source);
-  for (const auto& [key, series] : series_in(target)) {
+  const std::map<std::string, Series> old_series = unnamed_series(source);
+  for (const auto& [key, series] : unnamed_series(target)) {
     const auto old = old_series.find(key);
     const std::string_view leaf = last_segment(variable_name(*series[0]), '/');
     if (old == old_series.end() || (left[0].contains(leaf) && left[1].contains(leaf))) continue;
-    for (const auto& [to, from] : pair_series(old->second, series)) {
-      if (!pairs.contains(to) && taken.insert(from).second) pairs.emplace(to, from);
-    }
+    pairs.add(pair_series(old->second, series));
   }
 }
 
 /// All weights, by their names without the serial numbers that Keras gave them.
-std::map<std::string, Series> series_in(const Checkpoint& checkpoint, const AutomaticNames& names) {
+std::map<std::string, Series> numbered_series(const Checkpoint& checkpoint,
+                                              const AutomaticNames& names) {
   std::map<std::string, Series> all;
   for (const Entry& entry : checkpoint.entries()) {
     if (entry.role != Role::weight) continue;
@@ -194,7 +252,7 @@ std::map<std::string, Series> series_in(const Checkpoint& checkpoint, const Auto
 /// Pairs two series of one length in turn, unless their names pair them already.
 Counterparts pair_renumbered(const Checkpoint& source, const Checkpoint& target,
                              const AutomaticNames& names) {
-  const std::array sides{series_in(source, names), series_in(target, names)};
+  const std::array sides{numbered_series(source, names), numbered_series(target, names)};
   // If each side has a series of its own, one layer may have lost its name and another gained one.
   std::array<std::set<std::string_view>, 2> own_leaves;
   for (const std::size_t side : {0, 1}) {
@@ -227,57 +285,19 @@ Counterparts pair_renumbered(const Checkpoint& source, const Checkpoint& target,
   return pairs;
 }
 
-Counterparts pair_by_inputs(const Checkpoint& source, const Checkpoint& target) {
-  Counterparts pairs;
-  const auto sources = weights_by(input_key, source);
-  for (const auto& [key, to] : weights_by(input_key, target)) {
-    const auto from = sources.find(key);
-    if (to != nullptr && from != sources.end() && from->second != nullptr)
-      pairs.emplace(to, from->second);
-  }
-  return pairs;
-}
-
-/// Adds the renumbered layers. A name whose source has gone to another weight gets none.
-Counterparts with_others(Counterparts pairs, const Checkpoint& source, const Checkpoint& target,
-                         const AutomaticNames& names) {
-  std::unordered_set<const Entry*> taken;
-  for (const auto& [to, from] : pairs) taken.insert(from);
-  for (const auto& [to, from] : pair_renumbered(source, target, names)) {
-    if (!pairs.contains(to) && taken.insert(from).second) pairs.emplace(to, from);
-  }
-  for (const Entry& entry : target.entries()) {
-    if (taken.contains(source.find(entry.name))) pairs.emplace(&entry, nullptr);
-  }
-  return pairs;
-}
-
 const AutomaticNames* automatic_names_of(const Checkpoint& checkpoint) {
   const ExtrasPtr& extras = checkpoint.traits().extras;
   return extras ? extras->automatic_names() : nullptr;
 }
 
-/// A layer with another name and other sizes is another layer, whatever its position.
-void unpair_other_layers(Counterparts& pairs) {
-  const auto layer_of = [](const Entry* entry) { return parent_of(facts_of(*entry).label, '/'); };
-  std::unordered_set<std::string_view> others;
-  for (const auto& [to, from] : pairs) {
-    if (have_other_labels(*from, *to) && from->tensor.shape() != to->tensor.shape())
-      others.insert(layer_of(to));
-  }
-  for (auto& [to, from] : pairs) {
-    if (have_other_labels(*from, *to) && others.contains(layer_of(to))) from = nullptr;
-  }
-}
-
 /// A live Keras model, unless it is functional, starts each path with its own name, which the
 /// labels of Keras' files leave out.
 Checkpoint without_model_name(const Checkpoint& live, const Checkpoint& other) {
-  const auto is_in_keras_file = [](const Entry& entry) {
-    return is_positional(entry) && contains(entry.name, "vars/");
+  const auto is_labelled_by_file = [](const Entry& entry) {
+    return is_positional(entry) && is_in_keras_file(entry);
   };
   if (automatic_names_of(live) == nullptr || live.entries().empty() ||
-      std::ranges::none_of(other.entries(), is_in_keras_file))
+      std::ranges::none_of(other.entries(), is_labelled_by_file))
     return live;
   const std::string_view model = split(live.entries()[0].name, '/')[0];
   const auto starts_with_model = [&](const Entry& entry) {
@@ -294,44 +314,39 @@ Checkpoint without_model_name(const Checkpoint& live, const Checkpoint& other) {
   return Checkpoint(std::move(entries), live.traits());
 }
 
-Counterparts counterparts_in(const Checkpoint& source, const Checkpoint& target) {
-  if (std::ranges::none_of(source.entries(), is_positional) &&
-      std::ranges::none_of(target.entries(), is_positional)) {
-    const AutomaticNames* names = automatic_names_of(target);
-    if (names == nullptr) names = automatic_names_of(source);
-    if (names == nullptr) return {};
-    const Counterparts by_input = pair_by_inputs(source, target);
-    return by_input.empty() ? pair_renumbered(source, target, *names)
-                            : with_others(by_input, source, target, *names);
-  }
-  Counterparts pairs;
-  std::unordered_set<const Entry*> taken;
-  const auto pair_by = [&](const Key& source_key, const Key& target_key,
-                           bool across_layouts = false) {
-    const auto sources = weights_by(source_key, source);
-    for (const auto& [key, to] : weights_by(target_key, target)) {
-      const auto from = sources.find(key);
-      if (to == nullptr || from == sources.end() || from->second == nullptr) continue;
-      if (has_inputs_first(*to) != has_inputs_first(*from->second)) continue;
-      if (across_layouts && !are_laid_out_differently(*to, *from->second)) continue;
-      if (!pairs.contains(to) && taken.insert(from->second).second) pairs.emplace(to, from->second);
-    }
-  };
-  pair_by(unlabelled_place_key, place_of);
-  pair_by(label_key, label_key);
+/// For two sides whose names are no positions, though Keras may have numbered them differently.
+Counterparts pair_named_weights(const Checkpoint& source, const Checkpoint& target) {
+  const AutomaticNames* names = automatic_names_of(target);
+  if (names == nullptr) names = automatic_names_of(source);
+  if (names == nullptr) return {};
+  LabelPairs pairs(source, target);
+  pairs.add_by(input_key, input_key);
+  pairs.add(pair_renumbered(source, target, *names));
+  return pairs.finish();
+}
+
+/// The surest ways come first.
+Counterparts pair_positional_weights(const Checkpoint& source, const Checkpoint& target) {
+  LabelPairs pairs(source, target);
+  pairs.add_by(unlabelled_place_key, place_of);
+  pairs.add_by(label_key, label_key);
   const std::multiset<std::string> old_keys = keys_of(numbered_label_key, source);
   const std::multiset<std::string> new_keys = keys_of(numbered_label_key, target);
   if (std::ranges::includes(old_keys, new_keys) || std::ranges::includes(new_keys, old_keys))
-    pair_by(numbered_label_key, numbered_label_key);
-  pair_by(input_key, input_key);
-  pair_unnamed_layers(source, target, pairs, taken);
-  pair_by(variable_name, variable_name, true);
-  pair_by(place_of, place_of);
-  unpair_other_layers(pairs);
-  for (const Entry& entry : target.entries()) {
-    if (taken.contains(source.find(entry.name))) pairs.emplace(&entry, nullptr);
-  }
-  return pairs;
+    pairs.add_by(numbered_label_key, numbered_label_key);
+  pairs.add_by(input_key, input_key);
+  pair_unnamed_layers(source, target, pairs);
+  pairs.add_by(variable_name, variable_name, /*only_across_layouts=*/true);
+  pairs.add_by(place_of, place_of);
+  pairs.unpair_other_layers();
+  return pairs.finish();
+}
+
+Counterparts counterparts_in(const Checkpoint& source, const Checkpoint& target) {
+  const bool has_positions = std::ranges::any_of(source.entries(), is_positional) ||
+                             std::ranges::any_of(target.entries(), is_positional);
+  return has_positions ? pair_positional_weights(source, target)
+                       : pair_named_weights(source, target);
 }
 
 }  // namespace

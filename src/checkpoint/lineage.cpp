@@ -39,7 +39,7 @@ Mask changed_mask(const Entry& entry, const Change& change) {
   return mask ? Mask(change(*mask)) : Mask();
 }
 
-Tensor set_mask(const Tensor& /*grown*/, const Box& added, std::size_t /*axis*/) {
+Tensor mask_of_ones(const Tensor& /*grown*/, const Box& added, std::size_t /*axis*/) {
   static constexpr std::uint8_t set = 1;
   return Tensor::from_memory(DType::uint8, added.size, &set, nullptr, Shape(added.size.size(), 0));
 }
@@ -79,8 +79,9 @@ void mark_reordered(Entry& entry, RotaryLayout layout = RotaryLayout::unknown) {
   });
 }
 
-/// Returns false, and changes nothing, when `tensor` is the one that the entry has.
-bool lay_out_anew(Entry& entry, Tensor tensor) {
+/// Drops the entry's partitions, too. Returns false, and changes nothing, when `tensor` is the one
+/// that the entry has.
+bool replace_tensor(Entry& entry, Tensor tensor) {
   if (&tensor.impl() == &entry.tensor.impl()) return false;
   entry.tensor = std::move(tensor);
   entry.partitions.clear();
@@ -209,7 +210,7 @@ Entry cast(Entry entry, DType dtype, Overflow overflow) {
 }
 
 Entry permute(Entry entry, const AxisOrder& order) {
-  if (!lay_out_anew(entry, permute(entry.tensor, order))) return entry;
+  if (!replace_tensor(entry, permute(entry.tensor, order))) return entry;
   const bool was_transposed = entry.lineage && entry.lineage->is_transposed_square;
   const Entry* unresized = unresized_of(entry);
   set_lineage(entry, move_axes(entry, {order.begin(), order.end()}),
@@ -223,7 +224,7 @@ Entry permute(Entry entry, const AxisOrder& order) {
 
 Entry reshape(Entry entry, const Shape& shape) {
   const Tensor before = entry.tensor;
-  if (lay_out_anew(entry, reshape(before, shape)))
+  if (replace_tensor(entry, reshape(before, shape)))
     set_lineage(entry, move_axes(entry, axes_kept_by_reshape(before.shape(), shape)),
                 changed_mask(entry, [&](const Tensor& mask) { return reshape(mask, shape); }));
   return entry;
@@ -231,7 +232,7 @@ Entry reshape(Entry entry, const Shape& shape) {
 
 Entry slice_along(Entry entry, std::size_t axis, std::int64_t start, std::int64_t count,
                   std::int64_t step) {
-  if (!lay_out_anew(entry, slice_along(entry.tensor, axis, start, count, step))) return entry;
+  if (!replace_tensor(entry, slice_along(entry.tensor, axis, start, count, step))) return entry;
   forget_layout(entry, axis);
   set_lineage(entry, sliced(recorded_regions(entry), axis, start, count, step),
               changed_mask(entry, [&](const Tensor& mask) {
@@ -246,7 +247,7 @@ Entry resize(Entry entry, const Shape& shape, const Padding& padding) {
   const Padding start = [&](const Tensor& grown, const Box& added, std::size_t /*axis*/) {
     return constant(grown.dtype(), added.size, initial_value_of(unresized));
   };
-  lay_out_anew(entry, resize(unresized.tensor, shape, padding ? padding : start));
+  replace_tensor(entry, resize(unresized.tensor, shape, padding ? padding : start));
   Regions regions = regions_of(unresized);
   Shape grown = unresized.tensor.shape();
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
@@ -260,7 +261,7 @@ Entry resize(Entry entry, const Shape& shape, const Padding& padding) {
       regions.push_back({Region::Kind::padded, {}, added, element_count(added.size)});
     grown[axis] = shape[axis];
   }
-  const Tensor mask = resize(mask_or_zeros(unresized), shape, set_mask);
+  const Tensor mask = resize(mask_or_zeros(unresized), shape, mask_of_ones);
   set_lineage(entry, std::move(regions), mask, std::move(unresized));
   return entry;
 }
@@ -269,7 +270,7 @@ Entry concatenate(std::span<const Entry> parts, std::size_t axis) {
   std::vector<Tensor> tensors;
   for (const Entry& part : parts) tensors.push_back(part.tensor);
   Entry entry = parts.front();
-  if (!lay_out_anew(entry, concatenate(tensors, axis))) return entry;
+  if (!replace_tensor(entry, concatenate(tensors, axis))) return entry;
   forget_layout(entry, axis);
   Regions regions;
   std::int64_t start = 0;
@@ -293,7 +294,7 @@ Entry reordered(Entry entry, const std::function<Tensor(const Tensor&)>& move, s
                 RotaryLayout layout) {
   Regions regions = regions_of(entry);
   if (added > 0) regions.push_back({Region::Kind::padded, {}, {}, added});
-  if (!lay_out_anew(entry, move(entry.tensor))) return entry;
+  if (!replace_tensor(entry, move(entry.tensor))) return entry;
   for (Region& region : regions) {
     region.box = whole(entry.tensor.shape());
     region.elements = std::min(region.elements, entry.tensor.elements());

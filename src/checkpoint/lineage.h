@@ -35,7 +35,7 @@ struct Region {
   }
 };
 
-/// An entry without one is a copy of its origin's values.
+/// An entry without a lineage is a copy of its origin's values.
 struct Lineage {
   std::vector<Region> regions;
   /// The entry without its last resize, if only casts and permutations came after that. A graft

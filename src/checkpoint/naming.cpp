@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "base/format.h"
 #include "base/names.h"
 #include "base/text.h"
 
@@ -47,17 +46,13 @@ constexpr auto optimizers = std::to_array<std::string_view>({"AMSGrad",
 // The kinds of slot, as TensorFlow 1, Keras 2 and Keras 3 spell them.
 constexpr auto ftrl_linear_slots =
     std::to_array<std::string_view>({"Ftrl_1", "Ftrl_3", "linear", "_linears"});
-/// In Keras, Adagrad's has the same name.
+/// Keras gives Adagrad's slot the same name.
 constexpr auto ftrl_accumulators =
     std::to_array<std::string_view>({"Ftrl", "Ftrl_2", "accumulator", "_accumulators"});
 constexpr auto adagrads =
     std::to_array<std::string_view>({"Adagrad", "AdagradDecay", "ProximalAdagrad"});
 
-constexpr auto table_columns = std::to_array<std::string_view>(
-    {"keys", "values", "freqs", "versions", "keys_filtered", "freqs_filtered", "versions_filtered",
-     "partition_offset", "partition_filter_offset"});
-
-/// Those with the same last character lie together, so that most names are compared with few.
+/// Sorted by the last character of `own`, so that most names are compared with few.
 constexpr auto endings = std::to_array<CompanionEnding>({
     {".parametrizations.weight.original0", ".parametrizations.weight.original1", Relation::factor},
     {"weight_scale_2", "weight", Relation::scale},
@@ -97,21 +92,6 @@ constexpr auto endings = std::to_array<CompanionEnding>({
 
 constexpr char last_character(const CompanionEnding& ending) { return ending.own.back(); }
 static_assert(std::ranges::is_sorted(endings, {}, last_character));
-
-bool cut_suffix(std::string_view& text, std::string_view suffix) {
-  if (!text.ends_with(suffix)) return false;
-  text.remove_suffix(suffix.size());
-  return true;
-}
-
-/// Cuts `marker` and a number from the end of `text`, if it ends so.
-std::optional<std::int64_t> cut_number(std::string_view& text, std::string_view marker) {
-  auto [rest, digits] = split_trailing_number(text);
-  const std::optional<std::uint64_t> number = parse_unsigned(digits);
-  if (!number || digits.size() > 9 || !cut_suffix(rest, marker)) return std::nullopt;
-  text = rest;
-  return *number;
-}
 
 /// companion_name() for `OPTIMIZER.state.KEY.SLOT`, whose weight is `[MODEL.]KEY`.
 std::optional<std::string> keyed_state_name(std::string_view name, std::string_view weight,
@@ -204,15 +184,6 @@ std::string_view without_output_number(std::string_view name) {
   return !number.empty() && stem.ends_with(':') ? stem.substr(0, stem.size() - 1) : name;
 }
 
-std::string without_part_segments(std::string_view name) {
-  std::vector<std::string> kept;
-  for (const std::string_view segment : split(name, '/')) {
-    const auto [stem, number] = split_trailing_number(segment);
-    if (kept.empty() || stem != "part_" || number.empty()) kept.emplace_back(segment);
-  }
-  return joined(kept, "/");
-}
-
 bool names_output_layer(std::string_view name) {
   static const std::vector<std::string_view> layers = split(
       "lm_head lm_head.decoder predictions.decoder proj_out output_projection embed_out "
@@ -293,71 +264,6 @@ Position::Position(std::string_view name) {
     }
     list = segment;
   }
-}
-
-std::vector<std::string> intervals_between(std::span<const float> boundaries) {
-  std::vector<std::string> intervals{".."};
-  for (const float boundary : boundaries) {
-    intervals.back() += formatted("{}", boundary);
-    intervals.push_back(formatted("{}..", boundary));
-  }
-  return intervals;
-}
-
-TablePart::TablePart(std::string_view name) : stem(name) {
-  if (!cut_suffix(stem, variable_suffix)) cut_suffix(stem, ":0");
-  is_keys = cut_suffix(stem, "-keys");
-  keyed = is_keys || cut_suffix(stem, "-values");
-  std::string_view rest = stem;
-  const std::optional<std::int64_t> shards = keyed ? cut_number(rest, "of") : std::nullopt;
-  const std::optional<std::int64_t> shard = shards ? cut_number(rest, "_mht_") : std::nullopt;
-  if (shard && *shard > 0) {
-    stem = rest;
-    count = shards;
-    number = *shard - 1;
-  } else {
-    number = cut_number(stem, "/part_").value_or(0);
-  }
-}
-
-std::optional<TableColumn> TableColumn::parse(std::string_view name) {
-  if (!name.ends_with('s') && !name.ends_with('d') && !name.ends_with('t')) return std::nullopt;
-  TableColumn parsed{.table = {}, .column = last_segment(name, '-')};
-  if (parsed.column.size() == name.size() || !is_among(parsed.column, table_columns))
-    return std::nullopt;
-  const std::string_view stem = parent_of(name, '-');
-  std::string_view rest = stem;
-  std::optional<std::int64_t> number =
-      cut_number(rest, "of") ? cut_number(rest, "_mht_") : std::nullopt;
-  const bool is_tfra_part = number.has_value();
-  if (!is_tfra_part) {
-    rest = stem;
-    number = cut_suffix(rest, "/.ATTRIBUTES/table") ? cut_number(rest, "/") : std::nullopt;
-  }
-  if (number && is_tfra_part) {
-    parsed = {std::string(rest), *number - 1, parsed.column, true};
-  } else if (number && last_segment(rest, '/').starts_with("tables_of_")) {
-    parsed = {std::string(rest), *number, parsed.column, true};
-  } else {
-    parsed.table = without_part_segments(stem);
-    if (const std::size_t mark = stem.rfind("/part_"); parsed.table != stem) {
-      rest = stem.substr(0, stem.find('/', mark + 1));
-      parsed.part = cut_number(rest, "/part_").value_or(0);
-    }
-  }
-  return parsed;
-}
-
-FeatureColumn feature_column_of(std::string_view name) {
-  FeatureColumn found;
-  const std::vector<std::string_view> segments = split(name, '/');
-  for (std::size_t i = 0; i + 2 < segments.size(); ++i) {
-    const std::string_view scope = without_serial(segments[i]);
-    if (scope == "input_layer" || scope == "input_from_feature_columns" ||
-        scope == "dense_features")
-      found = {{name.begin(), segments[i].end()}, segments[i + 1]};
-  }
-  return found;
 }
 
 char separator_in(std::span<const Entry> entries) {

@@ -18,12 +18,19 @@ inline constexpr std::string_view object_graph_name = "_CHECKPOINTABLE_OBJECT_GR
 inline constexpr std::string_view slot_mark = "/.OPTIMIZER_SLOT/";
 inline constexpr std::string_view variable_suffix = "/.ATTRIBUTES/VARIABLE_VALUE";
 
+/// Removes `suffix` if `text` ends with it, and returns whether it did.
+inline bool cut_suffix(std::string_view& text, std::string_view suffix) {
+  if (!text.ends_with(suffix)) return false;
+  text.remove_suffix(suffix.size());
+  return true;
+}
+
 /// The name without variable_suffix.
 std::string_view variable_path(std::string_view name);
 
 /// Whether a segment is an optimizer's class as TensorFlow 1 puts it into names, such as `Adam_1`.
 bool is_optimizer_class(std::string_view segment);
-/// Whether a segment is that, or has "optimizer" in it.
+/// Whether a segment is an optimizer's class, or has "optimizer" in it.
 bool names_optimizer(std::string_view segment);
 /// Whether a segment is a place in which Keras keeps the counters of metrics.
 bool names_metrics(std::string_view segment);
@@ -33,14 +40,16 @@ bool names_torch_slot(std::string_view name);
 std::size_t start_of_state_key(std::string_view name);
 /// Whether the last segment is that of a value that a program gives its optimizer.
 bool names_hyperparameter(std::string_view name);
-/// Whether it is a name that transformers gives the weight which scores each token.
+/// Whether a name is one that transformers gives the weight which scores each token.
 bool names_output_layer(std::string_view name);
-/// Whether it is named as a table of positions, and whether as one of the distances between two.
+/// Whether a name is that of a position embedding, such as `wpe.weight`.
 bool names_positions(std::string_view name);
+/// Whether a name is that of a table of the distances between two positions.
 bool names_relative_positions(std::string_view name);
 /// BEiT ends such a table with the distances from a class token, to it, and to itself.
 inline constexpr std::int64_t class_distances = 3;
-/// Optimizers keep these as slots, but they are weights to the user.
+/// Whether a segment names a moving average. Optimizers keep those as slots, but to the user they
+/// are weights.
 bool names_moving_average(std::string_view segment);
 
 /// The value that a slot has before the first step. Zero for any other entry.
@@ -142,7 +151,8 @@ struct FeatureColumn {
 };
 FeatureColumn feature_column_of(std::string_view name);
 
-/// The keys of an axis whose indices are the intervals that the boundaries part: `..0`, `0..`.
+/// The keys of the axis of a bucketized feature: `..0`, `0..5` and `5..` for the boundaries 0
+/// and 5.
 std::vector<std::string> intervals_between(std::span<const float> boundaries);
 
 /// The separator that most of the names use.

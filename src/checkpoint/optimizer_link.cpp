@@ -43,7 +43,7 @@ bool names_a_copy(std::string_view model) {
                              [&](const char* word) { return contains(lower, word); });
 }
 
-/// Where several models fit an optimizer, the highest is the one that is trained.
+/// Where several models fit an optimizer, the one of the highest rank is taken to be trained.
 int rank_of(const StateDict& model) { return names_a_copy(model.name) ? 0 : 1; }
 
 void add_model(StateDict& all, const StateDict& model) {
@@ -51,7 +51,7 @@ void add_model(StateDict& all, const StateDict& model) {
   std::ranges::copy(model.parameters, std::back_inserter(all.parameters));
 }
 
-/// That of its largest slot. Empty when it has only scalars.
+/// The shape of the parameter's largest slot. Empty when all its slots are scalars.
 std::optional<Shape> shape_of(const Parameter& parameter) {
   const Tensor* largest = nullptr;
   for (const auto& [key, slot] : parameter.slots) {
@@ -166,8 +166,9 @@ void OptimizerLink::link_by_shapes() {
   }
 }
 
-/// A weight that is new joins the one group that has room for it and others of its kind. Weight
-/// decay parts matrices from vectors. One that is named like the buffers is another.
+/// A known weight stays in its group. A new one joins the one group that has room for it and holds
+/// its kind, matrix or vector, since weight decay usually tells those apart. A new tensor is taken
+/// for a buffer if the known ones with its last segment were not trained.
 std::vector<Weights> OptimizerLink::groups_like(const Weights& weights,
                                                 const Membership& before) const {
   const auto kind_of = [](const Entry* weight) {
@@ -189,23 +190,24 @@ std::vector<Weights> OptimizerLink::groups_like(const Weights& weights,
   }
   std::vector<Weights> groups(optimizer_.groups.size());
   for (const Entry* weight : weights) {
-    std::vector<std::size_t> homes;
+    std::vector<std::size_t> candidates;
     if (const auto known = before.find(weight->name); known == before.end()) {
       const auto others = is_trained.find(leaf_of(weight));
       if (others != is_trained.end() && !others->second) continue;
       for (std::size_t group = 0; group < groups.size(); ++group) {
         const bool is_all_new = !kinds[group][0] && !kinds[group][1];
         if (room[group] > 0 && (is_all_new || kinds[group][kind_of(weight)]))
-          homes.push_back(group);
+          candidates.push_back(group);
       }
-      if (homes.empty())
+      if (candidates.empty())
         throw uncertain(in_quotes(weight->name) +
                         " is new, and may be frozen or in another's place");
     } else if (const std::optional<std::size_t> group = known->second) {
-      homes.push_back(*group);
+      candidates.push_back(*group);
     }
-    if (homes.size() > 1) throw uncertain(in_quotes(weight->name) + " may be in several groups");
-    if (!homes.empty()) groups[homes[0]].push_back(weight);
+    if (candidates.size() > 1)
+      throw uncertain(in_quotes(weight->name) + " may be in several groups");
+    if (!candidates.empty()) groups[candidates[0]].push_back(weight);
   }
   return groups;
 }

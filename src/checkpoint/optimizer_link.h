@@ -39,16 +39,18 @@ class OptimizerLink {
   bool link_by_names();
   /// By the shapes of the state.
   void link_by_shapes();
-  /// For one without state: by the number of parameters, and the groups that they were in before.
+  /// For an optimizer without state: by the number of parameters, and the groups that they were in
+  /// before.
   void link_like(const Membership& before);
 
   /// Gives a weight of this checkpoint for one of another, or null.
   using Counterpart = std::function<const Entry*(const Entry&)>;
-  /// For one without names whose `successor` is linked, and was made by the same code. Its groups
-  /// need not be in the model's order then, and shapes need not tell which weights are frozen.
+  /// For an optimizer without names whose `successor` is linked, and was made by the same code. Its
+  /// groups need not be in the model's order then, and shapes need not tell which weights are
+  /// frozen.
   void link_as_predecessor(const OptimizerLink& successor, const Counterpart& counterpart);
 
-  /// Of the weights that the link is certain about.
+  /// Leaves out the weights that the link is uncertain about.
   Membership membership() const;
 
  private:

@@ -28,10 +28,6 @@ struct LayerNumber {
 struct Outline {
   explicit Outline(std::span<const Entry> entries);
 
-  /// The name of the file or the index that the weights were read from.
-  std::string weights;
-  /// The floating dtype that most of the weights' elements have.
-  std::optional<DType> dtype;
   struct Layer {
     /// Equal for layers whose tensors have the same names.
     std::uint64_t names = 0;
@@ -42,6 +38,11 @@ struct Outline {
 
     void add(const LayerNumber& name);
   };
+
+  /// The name of the file or the index that the weights were read from.
+  std::string weights;
+  /// The floating dtype that most of the weights' elements have.
+  std::optional<DType> dtype;
   /// By stack, and then by number.
   std::map<std::string, std::map<std::int64_t, Layer>, std::less<>> layers;
   /// Whether the output layer is the table of tokens, and whether it is a tensor of its own.

@@ -7,7 +7,6 @@
 #include "base/json_writer.h"
 #include "base/names.h"
 #include "base/text.h"
-#include "checkpoint/attention.h"
 #include "codec/json.h"
 
 namespace tensorgraft {
@@ -57,8 +56,8 @@ constexpr auto behaviours = std::to_array<std::string_view>({
     "use_parallel_residual",
 });
 
-/// The others are known by a word in their keys. Those that multiply something count even where the
-/// other model has no such key.
+/// Any other behaviour is known by a word of the next two lists in its key, unless the key also has
+/// one of the `training_words`.
 constexpr std::array multiplying_words{"multiplier", "softcap", "logits_scaling", "logit_scale",
                                        "clip_qkv"};
 constexpr std::array behaviour_words{"scale_",
@@ -89,15 +88,9 @@ bool has_word(std::string_view key, const std::array<const char*, count>& words)
   return std::ranges::any_of(words, [&](const char* word) { return contains(key, word); });
 }
 
-/// What the code of some model types does to tensors that others have too, unless a config denies
-/// it.
-constexpr auto conventions = std::to_array<std::pair<std::string_view, std::string_view>>({
-    {"positions_start_at_2", "roberta xlm-roberta camembert mpnet longformer bart mbart opt"},
-    {"use_parallel_residual", "gpt_neox gptneox falcon"},
-});
-
-constexpr auto types_with_norms_less_one = std::to_array<std::string_view>(
-    {"gemma", "gemma2", "gemma3", "gemma3_text", "nemotron", "qwen3_next"});
+bool is_json_object(const Json* value) {
+  return value != nullptr && value->type() == Json::Type::object;
+}
 
 /// Empty for a spec, which states its library if that was known.
 std::string library_of(const std::map<std::string, std::string>& values, std::string_view file) {
@@ -108,7 +101,7 @@ std::string library_of(const std::map<std::string, std::string>& values, std::st
 
 Shape patch_grid_in(const Json& config) {
   for (const Json* part : {config.find("vision_config"), &config}) {
-    if (part == nullptr || part->type() != Json::Type::object) continue;
+    if (!is_json_object(part)) continue;
     if (Shape grid = patch_grid_of(*part); !grid.empty()) return grid;
   }
   return sides_in(config.find("patch_grid"));
@@ -127,7 +120,7 @@ std::vector<std::string> class_names_in(const Json& config) {
     for (const Json& name : listed->array()) names.push_back(name.string());
   }
   const Json* labels = config.find("id2label");
-  if (labels == nullptr || labels->type() != Json::Type::object) return names;
+  if (!is_json_object(labels)) return names;
   names.assign(labels->object().size(), "");
   for (const Json& label : labels->object()) {
     const std::uint64_t index = parse_unsigned(label.key()).value_or(names.size());
@@ -138,10 +131,10 @@ std::vector<std::string> class_names_in(const Json& config) {
   return std::ranges::all_of(names, is_made_up) ? std::vector<std::string>() : names;
 }
 
-/// Keeps the values that `values` has already.
+/// Adds the object's scalar members as text, but replaces none that `values` has already.
 void add_scalars(const Json* object, std::map<std::string, std::string>& values,
                  const std::string& prefix = "") {
-  if (object == nullptr || object->type() != Json::Type::object) return;
+  if (!is_json_object(object)) return;
   for (const Json& item : object->object()) {
     if (item.type() == Json::Type::string) values.emplace(prefix + item.key(), item.string());
     if (item.type() == Json::Type::integer)
@@ -160,6 +153,49 @@ void add_scalars(const Json* object, std::map<std::string, std::string>& values,
       add_scalars(&item, values, item.key() + ".");
     if (item.type() == Json::Type::object && item.key() == "id2label")
       values.emplace(prefix + item.key(), std::to_string(item.object().size()));
+  }
+}
+
+/// One text for equal values, whatever the order of their members.
+std::string text_of(const Json& value) {
+  const bool is_object = value.type() == Json::Type::object;
+  if (value.type() == Json::Type::string) return value.string();
+  if (!is_object && value.type() != Json::Type::array) return value.literal();
+  std::vector<std::string> items;
+  for (const Json& item : is_object ? value.object() : value.array())
+    items.push_back((is_object ? item.key() + ": " : "") + text_of(item));
+  if (is_object) std::ranges::sort(items);
+  return "[" + joined(items, ", ") + "]";
+}
+
+/// Adds what changes the function of a PEFT adapter, and no shape shows.
+void add_adapter_settings(const Json& config, Settings& settings) {
+  if (const Json* is_added = config.find("is_added"); is_added != nullptr && is_added->boolean())
+    settings.adapter_config = std::make_shared<const Json>(config);
+  for (const char* key :
+       {"lora_alpha", "alpha", "alpha_pattern", "use_rslora", "trainable_token_indices",
+        "layer_replication", "alora_invocation_tokens"}) {
+    const Json* value = config.find(key);
+    const std::string text = value != nullptr ? text_of(*value) : "";
+    settings.behaviour[key] = text.empty() || text == "[]" || text == "false" ? "not set" : text;
+  }
+  const Json* start = config.find("init_lora_weights");
+  const std::string name =
+      start != nullptr && start->type() == Json::Type::string ? start->string() : "";
+  settings.behaviour["init_lora_weights"] = changes_base_weights(name) ? name : "plain";
+}
+
+/// Adds the behaviour of the model's other parts, such as its `vision_config`, under their keys.
+void add_behaviour_of_parts(const Json& config, const Json* text_config, Settings& settings) {
+  for (const Json& part : config.object()) {
+    if (part.type() != Json::Type::object || &part == text_config) continue;
+    // write_settings() has listed it already.
+    if (part.key() == "behaviour") add_scalars(&part, settings.behaviour);
+    const SettingsPtr own = part.key().ends_with("_config") ? settings_in(part) : nullptr;
+    if (!own) continue;
+    if (own->heads) settings.behaviour[part.key() + ".heads"] = std::to_string(*own->heads);
+    for (const auto& [key, value] : own->behaviour)
+      settings.behaviour[formatted("{}.{}", part.key(), key)] = value;
   }
 }
 
@@ -215,46 +251,14 @@ SettingsPtr settings_in(const std::map<std::string, std::string>& values, std::s
 
 const Json* quantization_config_in(const Json& config) {
   for (const Json* part : {&config, config.find("text_config")}) {
-    if (part == nullptr || part->type() != Json::Type::object) continue;
+    if (!is_json_object(part)) continue;
     for (const char* key : {"quantization_config", "compression_config"}) {
       const Json* found = part->find(key);
-      if (found != nullptr && found->type() == Json::Type::object && !found->object().empty())
-        return found;
+      if (is_json_object(found) && !found->object().empty()) return found;
     }
   }
   return nullptr;
 }
-
-namespace {
-
-/// One text for equal values, whatever the order of their members.
-std::string text_of(const Json& value) {
-  const bool is_object = value.type() == Json::Type::object;
-  if (value.type() == Json::Type::string) return value.string();
-  if (!is_object && value.type() != Json::Type::array) return value.literal();
-  std::vector<std::string> items;
-  for (const Json& item : is_object ? value.object() : value.array())
-    items.push_back((is_object ? item.key() + ": " : "") + text_of(item));
-  if (is_object) std::ranges::sort(items);
-  return "[" + joined(items, ", ") + "]";
-}
-
-/// What changes the function of a PEFT adapter, and no shape shows.
-void add_adapter_settings(const Json& config, Settings& settings) {
-  for (const char* key :
-       {"lora_alpha", "alpha", "alpha_pattern", "use_rslora", "trainable_token_indices",
-        "layer_replication", "alora_invocation_tokens"}) {
-    const Json* value = config.find(key);
-    const std::string text = value != nullptr ? text_of(*value) : "";
-    settings.behaviour[key] = text.empty() || text == "[]" || text == "false" ? "not set" : text;
-  }
-  const Json* start = config.find("init_lora_weights");
-  const std::string name =
-      start != nullptr && start->type() == Json::Type::string ? start->string() : "";
-  settings.behaviour["init_lora_weights"] = changes_base_weights(name) ? name : "plain";
-}
-
-}  // namespace
 
 SettingsPtr settings_in(const Json& config, std::string file) {
   std::map<std::string, std::string> values;
@@ -263,35 +267,24 @@ SettingsPtr settings_in(const Json& config, std::string file) {
   const Json* quantization = quantization_config_in(config);
   for (const Json* part : {&config, text, quantization}) add_scalars(part, values);
   for (const Json* part : {&config, text}) {
-    if (part == nullptr || part->type() != Json::Type::object) continue;
+    if (!is_json_object(part)) continue;
     for (const char* key : {"rope_parameters", "rope_scaling"})
       add_scalars(part->find(key), values);
   }
   const SettingsPtr scalars = settings_in(values, file);
   // A live PEFT model has its adapter's config within its own.
   const Json* adapter = config.find("peft_type") != nullptr ? &config : config.find("peft_config");
+  if (!is_json_object(adapter)) adapter = nullptr;
   if (!scalars && quantization == nullptr && adapter == nullptr) return nullptr;
 
   Settings settings = scalars ? *scalars : Settings();
-  if (const Json* is_added = adapter != nullptr ? adapter->find("is_added") : nullptr;
-      is_added != nullptr && is_added->boolean())
-    settings.adapter_config = std::make_shared<const Json>(*adapter);
   settings.file = std::move(file);
-  if (adapter != nullptr && adapter->type() == Json::Type::object)
-    add_adapter_settings(*adapter, settings);
+  if (adapter != nullptr) add_adapter_settings(*adapter, settings);
   settings.class_names = class_names_in(config);
   settings.patch_grid = patch_grid_in(config);
   if (quantization != nullptr)
     settings.quantization_config = std::make_shared<const Json>(*quantization);
-  for (const Json& part : config.object()) {
-    if (part.type() != Json::Type::object || &part == text) continue;
-    if (part.key() == "behaviour") add_scalars(&part, settings.behaviour);
-    const SettingsPtr own = part.key().ends_with("_config") ? settings_in(part) : nullptr;
-    if (!own) continue;
-    if (own->heads) settings.behaviour[part.key() + ".heads"] = std::to_string(*own->heads);
-    for (const auto& [key, value] : own->behaviour)
-      settings.behaviour[formatted("{}.{}", part.key(), key)] = value;
-  }
+  add_behaviour_of_parts(config, text, settings);
   return std::make_shared<const Settings>(std::move(settings));
 }
 
@@ -321,57 +314,7 @@ bool changes_base_weights(std::string_view start) {
   return !start.empty() && !is_among(lowercase(start), harmless);
 }
 
-std::optional<bool> stores_norms_less_one(const Settings& settings) {
-  if (settings.library.empty()) return std::nullopt;
-  // GGUF's converters have added the one.
-  return settings.library == "transformers" &&
-         is_among(settings.model_type, types_with_norms_less_one);
-}
-
-std::vector<std::string> differences_in_function(const Settings& source, const Settings& target) {
-  const auto stated = [](const Settings& settings) {
-    std::map<std::string, std::string> values = settings.behaviour;
-    if (values.contains("rope_theta") && settings.file == "config.json")
-      values.emplace("rope_type", "default");
-    if (settings.heads) {
-      values["heads"] = std::to_string(*settings.heads);
-      values["key_value_heads"] =
-          std::to_string(settings.key_value_heads.value_or(*settings.heads));
-    }
-    const AttentionLayout layout(&settings);
-    const bool is_known = layout.rotary != RotaryLayout::unknown;
-    for (const auto& [convention, types] : conventions) {
-      if (!is_known && (settings.file.empty() || settings.model_type.empty())) break;
-      values.emplace(convention,
-                     is_among(settings.model_type, split(types, ' ')) ? "true" : "false");
-    }
-    if (const std::optional<bool> is_less_one = stores_norms_less_one(settings))
-      values.emplace(norms_less_one, *is_less_one ? "true" : "false");
-    if (is_known && layout.head_size > 0) {
-      const double share =
-          static_cast<double>(layout.rotary_size) / static_cast<double>(layout.head_size);
-      values["partial_rotary_factor"] = formatted("{}", layout.rotates() ? share : 0.0);
-    }
-    return values;
-  };
-  std::vector<std::string> differences;
-  std::map<std::string, std::string> earlier = stated(source);
-  std::map<std::string, std::string> after = stated(target);
-  for (const auto& [one, other] : {std::pair(&earlier, &after), std::pair(&after, &earlier)}) {
-    for (const auto& [key, value] : *one) {
-      if (has_word(key, multiplying_words) && source.model_type != target.model_type)
-        other->emplace(key, "1");
-    }
-  }
-  for (const auto& [key, before] : earlier) {
-    const auto found = after.find(key);
-    if (found == after.end() || found->second == before) continue;
-    if (key == "key_value_heads" && source.heads != target.heads) continue;
-    differences.push_back(
-        formatted("{} is {} in the source and {} in the target", key, before, found->second));
-  }
-  return differences;
-}
+bool is_multiplier_setting(std::string_view key) { return has_word(key, multiplying_words); }
 
 void write_settings(JsonWriter& json, const Settings& settings) {
   json.begin_object();

@@ -32,7 +32,7 @@ struct Settings {
   Shape patch_grid;
   /// All that the config says of that method, in the method's own words. A spec does not keep it.
   std::shared_ptr<const Json> quantization_config;
-  /// The same for the adapter of a live PEFT model, which has no file.
+  /// The config of a live PEFT model's adapter, which has no file.
   std::shared_ptr<const Json> adapter_config;
   std::optional<std::int64_t> layers;
   std::optional<std::int64_t> width;
@@ -70,13 +70,17 @@ Shape patch_grid_of(const Json& object);
 /// The member of a config.json that says how the weights are quantized, or null.
 const Json* quantization_config_in(const Json& config);
 
-/// Whether PEFT's `init_lora_weights` of this name does, as PiSSA's does.
+/// Whether this value of PEFT's `init_lora_weights` changes the base model's weights, as PiSSA
+/// does.
 bool changes_base_weights(std::string_view start);
 
 /// Whether the model's norms multiply by one plus their weight. Empty for an unknown library.
 std::optional<bool> stores_norms_less_one(const Settings& settings);
-/// How differences_in_function() starts its sentence on that.
+/// The first word of the sentence in which differences_in_function() reports that.
 inline constexpr std::string_view norms_less_one = "norms_stored_less_one";
+
+/// Whether a key of Settings::behaviour is a factor or a cap, such as `logits_scaling`.
+bool is_multiplier_setting(std::string_view key);
 
 /// A sentence for each setting that both sides state differently, and that makes the same weights
 /// compute something else.

@@ -17,7 +17,7 @@
 
 namespace tensorgraft {
 
-/// Each kind of optimizer has its own of these settings.
+/// Which of these settings an optimizer has shows its kind, such as Adam or SGD.
 inline constexpr auto optimizer_kind_settings =
     std::to_array<std::string_view>({"betas", "momentum", "alpha", "rho", "lr_decay", "etas",
                                      "beta2_decay", "momentum_decay", "amsgrad"});
@@ -64,13 +64,13 @@ struct StateDict {
   std::vector<const Entry*> parameters{};
 };
 
-/// It points into its checkpoint.
+/// Its pointers lead into the checkpoint that it was made from.
 struct TrainingState {
   std::vector<TrainingItem> items{};
   std::vector<StateDict> models{};
   /// An edit has changed tensors since the file was opened, so the positions no longer hold.
   bool is_edited = false;
-  /// It is of optimizers in memory. Their names are sure, and no other state can be handed to them.
+  /// The optimizers are objects in memory. Their names are sure, and they take no other state.
   bool is_live = false;
 };
 

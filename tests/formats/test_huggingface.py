@@ -88,6 +88,12 @@ def test_a_number_beyond_a_double_leaves_the_config_readable(number):
     assert listing("in")["model.embed_tokens.weight"]["implied_names"] == ["lm_head.weight"]
 
 
+@pytest.mark.usefixtures("tensors")
+def test_a_peft_config_that_is_a_path_leaves_the_config_readable():
+    Path("in/config.json").write_text('{"tie_word_embeddings": true, "peft_config": "lora.yaml"}')
+    assert listing("in")["model.embed_tokens.weight"]["implied_names"] == ["lm_head.weight"]
+
+
 def test_the_hub_caches_links_work(tensors):
     Path("blobs").mkdir()
     for number, path in enumerate(sorted(Path("in").iterdir())):
