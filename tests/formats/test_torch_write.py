@@ -4,6 +4,7 @@ import argparse
 import collections
 import enum
 import fractions
+import resource
 from pathlib import Path
 
 import numpy as np
@@ -382,6 +383,32 @@ def test_move_takes_a_container_whole():
     assert list(loaded) == ["state_dict", "epoch"]
     network(1).load_state_dict(loaded["state_dict"], strict=True)
     assert loaded["state_dict"]._metadata["body.1"] == {"version": 2}
+
+
+def seconds_to_move(count):
+    """Moves each of so many dicts, and every third once more. Returns the processor time."""
+    torch.save({f"a{i}": {"w": torch.zeros(1), "index": i} for i in range(count)}, "many.pt")
+    rules = [f"move a{i} b{i}" for i in range(count)]
+    rules += [f"move b{i} c{i}" for i in range(0, count, 3)]
+    Path("rules").write_text("\n".join(rules))
+    before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
+    run("convert", "many.pt", f"{count}.pt", "--rules", "rules")
+    seconds = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before
+    moved = {key: value["index"] for key, value in torch.load(f"{count}.pt").items()}
+    assert moved == {f"{'b' if i % 3 else 'c'}{i}": i for i in range(count)}
+    return seconds
+
+
+def test_many_moves_take_linear_time():
+    # Eight times the rules would take 64 times as long if each copied or scanned all others.
+    assert seconds_to_move(12_000) < 24 * max(seconds_to_move(1_500), 0.05)
+
+
+def test_keep_knows_values_by_the_innermost_move():
+    tree = {"a": {"w": torch.ones(1), "n": 1, "b": {"w": torch.ones(1), "n": 2, "other": 3}}}
+    edits = ["--move", "a", "x", "--move", "x.b", "y", "--keep", "*.w", "--keep", "y.n"]
+    loaded = converted(tree, *edits)
+    assert {key: list(value) for key, value in loaded.items()} == {"x": ["w"], "y": ["w", "n"]}
 
 
 def test_deepspeeds_wrapper_is_optimizer_state():

@@ -6,6 +6,10 @@
 
 namespace tensorgraft::torch {
 
+std::string qualified_name(std::string_view module, std::string_view name) {
+  return formatted("{}.{}", module == "__builtin__" ? "builtins" : module, name);
+}
+
 bool is_allowed_global(std::string_view module, std::string_view name) {
   constexpr auto allowed = std::to_array<std::string_view>({
       "collections.OrderedDict",
@@ -33,8 +37,7 @@ bool is_allowed_global(std::string_view module, std::string_view name) {
         name.ends_with("Tensor"))
       return true;
   }
-  return std::ranges::count(
-             allowed, formatted("{}.{}", module == "__builtin__" ? "builtins" : module, name)) > 0;
+  return std::ranges::count(allowed, qualified_name(module, name)) > 0;
 }
 
 }  // namespace tensorgraft::torch

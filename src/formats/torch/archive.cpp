@@ -30,9 +30,7 @@ struct StorageId {
   }
 
   DType dtype() const { return dtype_of_storage_class(id[1]); }
-  std::string key() const {
-    return id[2].is_string() ? std::string(id[2].text()) : std::to_string(id[2].integer());
-  }
+  std::string key() const { return id_text(id[2]); }
   std::int64_t count() const { return id[4].integer(); }
   std::int64_t offset() const {
     return id.items().size() > 5 && id[5].has_items() ? id[5][1].integer() : 0;
@@ -186,11 +184,11 @@ bool starts_like_legacy_stream(std::string_view head) {
 bool is_torch_zip(const Candidate& file) {
   if (last_segment(zip::first_member_name(file.head), '/') == pickle_name) return true;
   // Files get re-zipped in any order. Another archive may hold a data.pkl too, but no version.
-  return has_record(file, std::array{pickle_name}) &&
-         has_record(file, std::to_array<std::string_view>({"version", ".data/version"}));
+  return has_zip_member(file, std::array{pickle_name}) &&
+         has_zip_member(file, std::to_array<std::string_view>({"version", ".data/version"}));
 }
 
-bool has_record(const Candidate& file, std::span<const std::string_view> names) {
+bool has_zip_member(const Candidate& file, std::span<const std::string_view> names) {
   if (!zip::starts_like_zip(file.head)) return false;
   Damage ignored;
   const zip::Reader reader({file.file, 0, file.file->size()}, ignored);

@@ -66,10 +66,15 @@ struct Archive {
   mutable std::map<const void*, Storage> pickled_storages_;
 };
 
+/// A string or an integer as text, as keys of storages and of parameters may be either.
+inline std::string id_text(pickle::Value id) {
+  return id.is_string() ? std::string(id.text()) : std::to_string(id.integer());
+}
+
 bool starts_like_legacy_stream(std::string_view head);
 /// Whether a zip archive is one that torch.save or torch.jit.save wrote, even if it is damaged.
 bool is_torch_zip(const Candidate& file);
 /// Whether a zip archive has a member of one of these names, in whatever folder.
-bool has_record(const Candidate& file, std::span<const std::string_view> names);
+bool has_zip_member(const Candidate& file, std::span<const std::string_view> names);
 
 }  // namespace tensorgraft::torch

@@ -20,46 +20,51 @@ std::optional<std::string_view> within(std::string_view name, std::string_view n
   return node.empty() ? name : below(name, node, separator);
 }
 
-bool is_plain_dict(Value value) { return value.is(Type::dict) || value.name() == "OrderedDict"; }
-
 /// A state dict keys a module's values that are no tensors by the module's path too.
 bool is_module_key(std::string_view key) { return contains(key, ".") || key == "_extra_state"; }
 
-}  // namespace
+/// The moved nodes, less those whose tensors a later edit has taken elsewhere again.
+NodeMoves moves_in_effect(const TorchExtras& extras, std::span<const Entry> entries) {
+  NodeMoves moves = extras.moved_nodes();
+  if (moves.empty()) return moves;
+  std::vector<std::string_view> names;
+  for (const Entry& entry : entries) names.emplace_back(entry.name);
+  std::ranges::sort(names);
+  std::erase_if(moves, [&](const NodeMoves::value_type& move) {
+    const std::string start = move.second + separator;
+    const auto first = std::ranges::lower_bound(names, std::string_view(start));
+    return first == names.end() || !first->starts_with(start);
+  });
+  return moves;
+}
 
+/// The `_metadata` dict of an OrderedDict.
 std::optional<Value> metadata_of(Value object) {
   if (!object.is(Type::object) || object.name() != "OrderedDict") return std::nullopt;
   const std::optional<Value> metadata = object[pickle::state].find("_metadata");
   return metadata ? metadata->mapping() : std::nullopt;
 }
 
+}  // namespace
+
 Arrangement::Arrangement(const TorchExtras& extras, std::span<const Entry> entries)
-    : extras_(extras), places_(extras.tree().places) {
+    : extras_(extras),
+      places_(extras.tree().places),
+      moved_nodes_(moves_in_effect(extras, entries)) {
   for (PlaceId id = 1; id < places_.size(); ++id) {
     if (places_[id].tensor) tensor_places_.emplace(places_[id].name, id);
     children_.emplace(std::pair(places_[id].parent, places_[id].position), id);
   }
   find_top();
   // Containers are named by where their tensors went; only then are the tensors' homes known.
-  for (const Entry& entry : entries) moves_.add(entry.origin, entry.name, 0);
-  std::vector<std::string_view> names;
-  if (!moved_nodes_.empty())
-    std::ranges::transform(entries, std::back_inserter(names),
-                           [](const Entry& entry) -> std::string_view { return entry.name; });
-  std::ranges::sort(names);
-  for (const auto& [origin, node] : moved_nodes_) {
-    // A later edit may have taken the tensors elsewhere again.
-    const std::string start = node + separator;
-    const auto first = std::ranges::lower_bound(names, std::string_view(start));
-    if (first != names.end() && first->starts_with(start)) nodes_in_use_.insert(node);
-  }
+  for (const Entry& entry : entries) module_moves_.add(entry.origin, entry.name, 0);
   name_containers();
-  moves_ = {};
+  module_moves_ = {};
   for (const Entry& entry : entries) {
     const Place* place = place_of(entry);
     const PlaceId home = put(entry.name, place != nullptr ? place->parent : fallback_,
                              place != nullptr ? place->position : at_the_end, &entry);
-    moves_.add(entry.origin, entry.name, home);
+    module_moves_.add(entry.origin, entry.name, home);
   }
   for (auto& [id, container] : containers_) {
     const Place& place = places_[id];
@@ -116,10 +121,10 @@ std::string Arrangement::new_name_of(PlaceId id) const {
   const std::string& parent_name = containers_.at(place.parent).name;
   if (parent.value.is(Type::object)) return parent_name;
   const std::string key = key_text(parent.value, place.position);
-  const auto moved = moved_nodes_.find(std::string(place.name));
-  if (moved != moved_nodes_.end() && nodes_in_use_.contains(moved->second)) return moved->second;
+  const auto moved = moved_nodes_.find(place.name);
+  if (moved != moved_nodes_.end()) return moved->second;
   if (!is_plain_dict(place.value) || is_module_key(key) || is_optimizer(place.value)) {
-    const std::vector<Moves::Target> targets = moves_.follow(place.name, place.name);
+    const std::vector<ModuleMoves::Target> targets = module_moves_.follow(place.name, place.name);
     if (!targets.empty() && !targets[0].path.empty()) return targets[0].path;
   }
   if (parent_name.empty()) return std::string(extras_.from_root(place.name).value_or(key));
@@ -190,7 +195,7 @@ void Arrangement::put_other_values(PlaceId id) {
     std::string name =
         container.empty() ? std::string(*rooted) : child_of(container, key, separator);
     if (is_module_key(key)) {
-      const std::vector<Moves::Target> targets = moves_.follow(original, place.name);
+      const std::vector<ModuleMoves::Target> targets = module_moves_.follow(original, place.name);
       if (!targets.empty() && !targets[0].path.empty()) name = targets[0].path;
     }
     put(name, id, i, *value);
@@ -198,7 +203,7 @@ void Arrangement::put_other_values(PlaceId id) {
 }
 
 void Arrangement::follow_metadata() {
-  // By home and key: how sure we are of it, and where it is in the list.
+  // By home and key: the lowest doubt of a module that wants the key, and its index in `metadata`.
   std::map<std::pair<PlaceId, std::string>, std::pair<std::size_t, std::size_t>> taken;
   for (const Place& place : places_) {
     const std::optional<Value> metadata = place.tensor ? std::nullopt : metadata_of(place.value);
@@ -207,7 +212,7 @@ void Arrangement::follow_metadata() {
       const std::string path =
           key.empty() ? std::string(place.name) : child_of(place.name, key, separator);
       if (!extras_.from_root(path)) continue;
-      for (const Moves::Target& target : moves_.follow(path, place.name)) {
+      for (const ModuleMoves::Target& target : module_moves_.follow(path, place.name)) {
         // The tensors may sit in a value of the module, such as a tuple of packed weights.
         PlaceId dict = target.home;
         while (dict != top_ && (!containers_.at(dict).is_dict ||

@@ -3,13 +3,13 @@
 #include <cstddef>
 #include <map>
 #include <optional>
-#include <set>
 #include <string>
+#include <unordered_map>
 #include <variant>
 #include <vector>
 
+#include "formats/torch/extras.h"
 #include "formats/torch/moves.h"
-#include "formats/torch/tree.h"
 
 namespace tensorgraft::torch {
 
@@ -67,6 +67,7 @@ class Arrangement {
 
   const TorchExtras& extras_;
   const std::vector<Place>& places_;
+  NodeMoves moved_nodes_;
   std::unordered_map<std::string_view, PlaceId> tensor_places_;
   /// By parent and position.
   std::map<std::pair<PlaceId, std::size_t>, PlaceId> children_;
@@ -75,12 +76,7 @@ class Arrangement {
   PlaceId fallback_ = 0;
   std::map<PlaceId, Container> containers_;
   std::multimap<std::string, PlaceId, std::less<>> by_name_;
-  NodeMoves moved_nodes_ = extras_.moved_nodes();
-  std::set<std::string> nodes_in_use_;
-  Moves moves_;
+  ModuleMoves module_moves_;
 };
-
-/// The `_metadata` dict of an OrderedDict.
-std::optional<pickle::Value> metadata_of(pickle::Value object);
 
 }  // namespace tensorgraft::torch

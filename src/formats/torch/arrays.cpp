@@ -126,8 +126,7 @@ Value pickled_array(pickle::Document& document, DType dtype, const Shape& shape,
   type.items()[pickle::state] = document.node(
       Type::tuple,
       {integer(3), document.text("<"), {}, {}, {}, integer(-1), integer(-1), integer(0)});
-  const Value sizes = document.node(Type::tuple);
-  for (const std::int64_t size : shape) document.append(sizes, {integer(size)});
+  const Value sizes = tuple_of(document, shape);
   // The one spelling that NumPy 1 and 2 both read without a warning.
   const Value array = document.call(document.global("numpy", "ndarray"),
                                     {document.node(Type::tuple, {integer(0)})});

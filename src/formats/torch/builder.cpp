@@ -19,8 +19,7 @@ std::optional<std::string> refusal_of(Value value) {
     return "objects of nested classes";
   if (value.is(Type::object) || value.is(Type::global)) {
     if (is_allowed_global(value.module(), value.name())) return std::nullopt;
-    return formatted("{}.{}", value.module() == "__builtin__" ? "builtins" : value.module(),
-                     value.name());
+    return qualified_name(value.module(), value.name());
   }
   if (value.is(Type::frozenset)) return "builtins.frozenset";
   if (value.is(Type::extension)) return "classes registered with copyreg";
@@ -104,7 +103,7 @@ void Builder::copy_items(Value from, Value to, int depth) {
 }
 
 std::vector<std::string> Builder::notes() const {
-  std::vector<std::string> notes = notes_;
+  std::vector<std::string> notes;
   if (!refused_.empty()) {
     const std::string classes = some_of(std::vector(refused_.begin(), refused_.end()), 12);
     notes.push_back(

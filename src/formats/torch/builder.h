@@ -7,8 +7,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include "formats/torch/extras.h"
 #include "formats/torch/tensors.h"
-#include "formats/torch/tree.h"
 
 namespace tensorgraft::torch {
 
@@ -53,8 +53,11 @@ class Builder {
   pickle::Value sizes(const Shape& shape);
   pickle::Value hooks();
   pickle::Value storage(const Tensor& tensor, std::string_view name);
+  /// The rebuild call of a dense, sparse or quantized tensor, without wrappers.
   pickle::Value core(const Tensor& tensor, std::string_view name, bool requires_grad);
+  /// Makes `core` the Parameter or the subclass that `rebuild` made.
   pickle::Value wrapped(pickle::Value core, const RebuildCall& rebuild, int depth);
+  /// A NumPy array, whose bytes lie in the pickle.
   pickle::Value array(const Entry& entry, const Place& place);
   std::optional<pickle::Value> copy_tensor(pickle::Value value, int depth);
   void copy_items(pickle::Value from, pickle::Value to, int depth);
@@ -71,12 +74,14 @@ class Builder {
   /// By tie: the rebuild call that holds the shared storage, and the objects made of it.
   std::map<std::uint32_t, pickle::Value> tied_cores_;
   std::map<std::pair<std::uint32_t, const void*>, pickle::Value> tied_objects_;
+  /// For notes(): the refused classes, and the tensors that lack scales or are no longer sparse.
   std::set<std::string> refused_;
-  std::vector<std::string> notes_;
   std::vector<std::string> unscaled_;
   std::vector<std::string> densified_;
 };
 
+/// `module.name`, as Python 3 spells it.
+std::string qualified_name(std::string_view module, std::string_view name);
 /// Whether `torch.load(weights_only=True)` allows a class or a function.
 bool is_allowed_global(std::string_view module, std::string_view name);
 

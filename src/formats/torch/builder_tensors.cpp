@@ -12,20 +12,11 @@
 namespace tensorgraft::torch {
 namespace {
 
-bool is_unchanged(const Entry& entry, const Place& place) {
-  return place.tensor && &place.tensor->impl() == &entry.tensor.impl();
-}
-
-}  // namespace
-namespace {
-
 using pickle::Type;
 using pickle::Value;
 
-bool is_quantized(DType dtype) { return name_of(dtype).starts_with('q'); }
-
-bool is_sparse(const Tensor& tensor) {
-  return dynamic_cast<const SparseTensor*>(&tensor.impl()) != nullptr;
+bool is_unchanged(const Entry& entry, const Place& place) {
+  return place.tensor && &place.tensor->impl() == &entry.tensor.impl();
 }
 
 }  // namespace
@@ -36,7 +27,8 @@ Value Builder::tensor(const Entry& entry, const Place* place) {
     return made->second;
   const std::optional<RebuildCall> rebuild =
       place != nullptr ? RebuildCall::of(place->value) : RebuildCall();
-  if (place != nullptr && place->tensor && is_sparse(*place->tensor) && !is_sparse(entry.tensor)) {
+  if (place != nullptr && place->tensor && as_sparse(*place->tensor) != nullptr &&
+      as_sparse(entry.tensor) == nullptr) {
     densified_.push_back(entry.name);
   }
 
@@ -77,9 +69,7 @@ Value Builder::call(std::string_view function, pickle::Values arguments) {
 
 Value Builder::sizes(const Shape& shape) {
   Value& tuple = sizes_[shape];
-  if (tuple.has_items()) return tuple;
-  tuple = document_.node(Type::tuple);
-  for (const std::int64_t size : shape) document_.append(tuple, {Value::of_integer(size)});
+  if (!tuple.has_items()) tuple = tuple_of(document_, shape);
   return tuple;
 }
 
@@ -109,7 +99,7 @@ Value Builder::plain(const Tensor& tensor, std::string_view name, bool requires_
 }
 
 Value Builder::core(const Tensor& tensor, std::string_view name, bool requires_grad) {
-  if (const auto* sparse = dynamic_cast<const SparseTensor*>(&tensor.impl())) {
+  if (const SparseTensor* sparse = as_sparse(tensor)) {
     const SparseTensor::Parts& parts = sparse->parts();
     const Value data = document_.node(Type::tuple);
     for (const Tensor& part : parts.tensors) document_.append(data, {plain(part, name)});
@@ -120,7 +110,7 @@ Value Builder::core(const Tensor& tensor, std::string_view name, bool requires_g
                                         {document_.text(parts.layout)});
     return call("_rebuild_sparse_tensor", {layout, data});
   }
-  if (!is_quantized(tensor.dtype())) return plain(tensor, name, requires_grad);
+  if (!is_quantized_dtype(tensor.dtype())) return plain(tensor, name, requires_grad);
 
   const Quantization* quantized = tensor.impl().quantization();
   if (quantized == nullptr) unscaled_.emplace_back(name);

@@ -1,3 +1,5 @@
+#include "formats/torch/extras.h"
+
 #include <algorithm>
 #include <array>
 #include <map>
@@ -5,7 +7,6 @@
 
 #include "base/names.h"
 #include "base/text.h"
-#include "formats/torch/tree.h"
 
 namespace tensorgraft::torch {
 namespace {

@@ -4,10 +4,9 @@
 #include <unordered_set>
 
 #include "base/errors.h"
-#include "base/limits.h"
 #include "base/names.h"
 #include "base/text.h"
-#include "formats/torch/tree.h"
+#include "formats/torch/extras.h"
 
 namespace tensorgraft::torch {
 namespace {
@@ -26,14 +25,7 @@ class ValueFilter {
   std::optional<Value> filtered(const std::string& name, Value value) {
     if (work_left_-- == 0)
       throw limit_exceeded("the pickle's shared references expand to too many names");
-    bool matches = false;
-    for (const std::string& glob : globs_) {
-      if (!glob_matches(glob, name) && !(value.has_items() && glob_matches(glob, name + separator)))
-        continue;
-      matched_.insert(glob);
-      matches = true;
-    }
-    if (matches) return value;
+    if (keeps_value(globs_, name, value.has_items(), matched_)) return value;
     const std::optional<Value> dict = value.has_items() ? value.mapping() : std::nullopt;
     if (!dict || ancestors_.size() == deepest || !ancestors_.insert(value.identity()).second)
       return std::nullopt;
@@ -79,7 +71,27 @@ std::string_view module_needing(std::string_view name) {
   return {};
 }
 
+/// Where the innermost moved node above `original` has taken it. Empty when none has moved.
+std::optional<std::string> name_after(const NodeMoves& moves, std::string_view original) {
+  for (std::string_view node = original; !(node = parent_of(node, separator)).empty();) {
+    if (const auto moved = moves.find(node); moved != moves.end())
+      return child_of(moved->second, original.substr(node.size() + 1), separator);
+  }
+  return std::nullopt;
+}
+
 }  // namespace
+
+bool keeps_value(std::span<const std::string> globs, const std::string& name, bool has_items,
+                 std::set<std::string>& matched) {
+  bool is_kept = false;
+  for (const std::string& glob : globs) {
+    if (!glob_matches(glob, name) && !(has_items && glob_matches(glob, name + separator))) continue;
+    matched.insert(glob);
+    is_kept = true;
+  }
+  return is_kept;
+}
 
 ExtrasPtr TorchExtras::kept(std::span<const Entry> entries, std::span<const std::string> globs,
                             std::set<std::string>& matched) const {
@@ -102,19 +114,14 @@ ExtrasPtr TorchExtras::kept(std::span<const Entry> entries, std::span<const std:
   auto extras = std::make_shared<TorchExtras>(*this);
   ValueFilter filter(globs, matched,
                      *extras->documents_.emplace_back(std::make_shared<pickle::Document>()),
-                     limits::pickle_steps +
-                         (limits::pickle_steps_per_node * tree_->archive.document.node_count()));
+                     most_steps_in(tree_->archive.document));
   std::vector<bool> is_used = has_tensors;
   const NodeMoves moves = moved_nodes();
   for (const auto& [name, value, place, position] : others()) {
     const std::string original =
         child_of(places[place].name, key_text(places[place].value, position), separator);
-    std::string moved_name = name;
-    for (const auto& [from, to] : moves) {
-      if (const auto rest = below(original, from, separator))
-        moved_name = child_of(to, *rest, separator);
-    }
-    const std::optional<Value> rest = filter.filtered(moved_name, value);
+    const std::optional<Value> rest =
+        filter.filtered(name_after(moves, original).value_or(name), value);
     const bool is_needed =
         (indivisible[place] && has_tensors[place]) || modules.contains(module_needing(original));
     if (!is_needed) extras->changed_items_[{place, position}] = rest;

@@ -15,7 +15,7 @@ constexpr std::size_t last_resort = 2 * limits::name_bytes;
 
 }  // namespace
 
-void Moves::add(std::string_view origin, std::string_view name, std::size_t home) {
+void ModuleMoves::add(std::string_view origin, std::string_view name, std::size_t home) {
   // Names line up from their ends: module.bn.weight to bn.weight takes module.bn to bn, and module
   // to the root. But where a name grows in the middle, what is above that stays.
   const bool grew = std::ranges::count(name, separator) >= std::ranges::count(origin, separator);
@@ -32,7 +32,7 @@ void Moves::add(std::string_view origin, std::string_view name, std::size_t home
   }
 }
 
-void Moves::note(std::string_view from, Target target) {
+void ModuleMoves::note(std::string_view from, Target target) {
   std::vector<Target>& targets = targets_[std::string(from)];
   for (Target& known : targets) {
     if (known.path != target.path || known.home != target.home) continue;
@@ -42,7 +42,8 @@ void Moves::note(std::string_view from, Target target) {
   if (targets.size() < most_targets) targets.push_back(std::move(target));
 }
 
-std::vector<Moves::Target> Moves::follow(std::string_view path, std::string_view top) const {
+std::vector<ModuleMoves::Target> ModuleMoves::follow(std::string_view path,
+                                                     std::string_view top) const {
   for (std::string_view ancestor = path;; ancestor = parent_of(ancestor, separator)) {
     if (const auto known = targets_.find(std::string(ancestor)); known != targets_.end()) {
       std::vector<Target> targets = known->second;

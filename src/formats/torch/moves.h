@@ -9,7 +9,7 @@
 namespace tensorgraft::torch {
 
 /// Tells from the renames of tensors where the modules that hold them went.
-class Moves {
+class ModuleMoves {
  public:
   struct Target {
     std::string path;

@@ -12,10 +12,6 @@ namespace {
 using pickle::Type;
 using pickle::Value;
 
-std::string key_of(Value id) {
-  return id.is_string() ? std::string(id.text()) : std::to_string(id.integer());
-}
-
 OptimizerDict read_optimizer(const ObjectTree& tree, const std::string& name, Value value) {
   const auto require = [&](bool holds) {
     if (holds) return;
@@ -44,8 +40,8 @@ OptimizerDict read_optimizer(const ObjectTree& tree, const std::string& name, Va
       auto& parameter = optimizer.parameters.emplace_back(
           OptimizerDict::Parameter{ids[i], optimizer.groups.size()});
       if (names[i].is_string()) parameter.name = names[i].text();
-      parameter.state_name = formatted("{}.state.{}", name, key_of(ids[i]));
-      const auto own = by_key.find(key_of(ids[i]));
+      parameter.state_name = formatted("{}.state.{}", name, id_text(ids[i]));
+      const auto own = by_key.find(id_text(ids[i]));
       if (own == by_key.end()) continue;
       require(own->second.is(Type::dict));
       // L-BFGS has lists that span all parameters.

@@ -9,6 +9,11 @@
 
 namespace tensorgraft::torch {
 
+/// Whether a key of a parameter group lists its parameters. Any other is a hyperparameter.
+inline bool is_parameter_list(std::string_view key) {
+  return key == "params" || key == "param_names";
+}
+
 /// An optimizer's state dict. It points into its tree.
 struct OptimizerDict {
   struct Parameter {

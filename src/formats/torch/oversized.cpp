@@ -8,10 +8,6 @@
 namespace tensorgraft::torch {
 namespace {
 
-const SparseTensor* as_sparse(const Tensor& tensor) {
-  return dynamic_cast<const SparseTensor*>(&tensor.impl());
-}
-
 void check_parts(const Tensor& tensor, std::uint64_t file_bytes) {
   const SparseTensor* sparse = as_sparse(tensor);
   if (sparse == nullptr) return;

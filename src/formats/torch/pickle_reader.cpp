@@ -3,10 +3,10 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "formats/embedded.h"
+#include "formats/torch/extras.h"
 #include "formats/torch/oversized.h"
 #include "formats/torch/paddle.h"
 #include "formats/torch/torch.h"
-#include "formats/torch/tree.h"
 
 namespace tensorgraft {
 

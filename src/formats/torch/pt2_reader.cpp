@@ -9,6 +9,7 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "checkpoint/extras.h"
 #include "codec/json.h"
 #include "codec/zip.h"
 #include "formats/embedded.h"
@@ -173,7 +174,7 @@ std::optional<Path> locate_package(const Candidate& candidate) {
   // The mark comes late, so a truncated file has only the name of its first record.
   const bool is_package =
       parent_of(zip::first_member_name(candidate.head), '/').ends_with("/data/weights") ||
-      has_record(candidate, std::array{format_record, oldest_records[0], oldest_records[1]});
+      has_zip_member(candidate, std::array{format_record, oldest_records[0], oldest_records[1]});
   return is_package ? std::optional(candidate.path) : std::nullopt;
 }
 

@@ -1,7 +1,7 @@
+#include "formats/torch/extras.h"
 #include "formats/torch/oversized.h"
 #include "formats/torch/ranks/ranks.h"
 #include "formats/torch/torch.h"
-#include "formats/torch/tree.h"
 
 namespace tensorgraft::torch {
 namespace {

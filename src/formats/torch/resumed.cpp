@@ -32,15 +32,12 @@ namespace {
 /// The source's hyperparameters, such as the learning rate reached, for the target's parameters.
 Value group_of(pickle::Document& document, Value from, Value to) {
   const Value group = document.node(Type::dict);
-  const auto lists_parameters = [](const std::string& key) {
-    return key == "params" || key == "param_names";
-  };
   for (std::size_t i = 1; i < from.items().size(); i += 2) {
-    if (!lists_parameters(key_text(from, i))) document.append(group, {from[i - 1], from[i]});
+    if (!is_parameter_list(key_text(from, i))) document.append(group, {from[i - 1], from[i]});
   }
   for (std::size_t i = 1; i < to.items().size(); i += 2) {
     const std::string key = key_text(to, i);
-    if (lists_parameters(key) || (!from.find(key) && !to[i].has_items()))
+    if (is_parameter_list(key) || (!from.find(key) && !to[i].has_items()))
       document.append(group, {to[i - 1], to[i]});
   }
   return group;

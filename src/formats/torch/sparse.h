@@ -37,4 +37,9 @@ class SparseTensor final : public TensorImpl {
   bool is_oversized_;
 };
 
+/// Null for a dense tensor.
+inline const SparseTensor* as_sparse(const Tensor& tensor) {
+  return dynamic_cast<const SparseTensor*>(&tensor.impl());
+}
+
 }  // namespace tensorgraft::torch

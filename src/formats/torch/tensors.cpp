@@ -246,4 +246,10 @@ Shape shape_in(Value sizes) {
   return shape;
 }
 
+Value tuple_of(pickle::Document& document, const Shape& shape) {
+  const Value tuple = document.node(Type::tuple);
+  for (const std::int64_t size : shape) document.append(tuple, {Value::of_integer(size)});
+  return tuple;
+}
+
 }  // namespace tensorgraft::torch

@@ -42,5 +42,6 @@ std::optional<FoundTensor> find_tensor(const Archive& archive, pickle::Value val
 
 /// A tuple, a list or a torch.Size.
 Shape shape_in(pickle::Value sizes);
+pickle::Value tuple_of(pickle::Document& document, const Shape& shape);
 
 }  // namespace tensorgraft::torch

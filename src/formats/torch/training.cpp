@@ -17,7 +17,7 @@ using pickle::Type;
 using pickle::Value;
 using Kind = TrainingItem::Kind;
 
-/// The dicts around an optimizer are few and small.
+/// The search stops at these bounds, since the dicts around an optimizer are few and small.
 constexpr std::size_t deepest = 3;
 constexpr std::size_t most_keys = 128;
 
@@ -26,11 +26,12 @@ bool is_scheduler(Value value) {
   return value.is(Type::dict) && value.items().size() <= 2 * most_keys && value.find("last_epoch");
 }
 
-/// Returns whether there is an optimizer among them.
+/// Adds the training state in `container`, which `keys` lead to. Returns whether it has an
+/// optimizer.
 bool collect(Value container, std::vector<std::string>& keys, std::vector<TrainingValue>& items) {
   const Value dict = container.mapping().value_or(Value());
-  const bool is_plain = container.is(Type::dict) || container.name() == "OrderedDict";
-  if (!is_plain || !dict.is(Type::dict) || (!keys.empty() && dict.items().size() > 2 * most_keys))
+  if (!is_plain_dict(container) || !dict.is(Type::dict) ||
+      (!keys.empty() && dict.items().size() > 2 * most_keys))
     return false;
   const std::size_t before = items.size();
   bool has_optimizer = false;
@@ -50,6 +51,7 @@ bool collect(Value container, std::vector<std::string>& keys, std::vector<Traini
     }
     keys.pop_back();
   }
+  // An inner dict without an optimizer counts only if its key says that it keeps counters.
   if (!has_optimizer && !keys.empty() &&
       (!keeps_counters(keys.back()) || is_training_state(keys.back(), container)))
     items.resize(before, {{}, Kind::other, {}});

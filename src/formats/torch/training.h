@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "formats/torch/builder.h"
-#include "formats/torch/tree.h"
+#include "formats/torch/extras.h"
 
 namespace tensorgraft::torch {
 

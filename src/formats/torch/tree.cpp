@@ -23,6 +23,9 @@ namespace {
 using pickle::Type;
 using pickle::Value;
 
+/// The name of a tensor that is the whole file.
+constexpr std::string_view bare_tensor_name = "tensor";
+
 bool is_one_optimizer(Value value) {
   // Spares a state dict of a million tensors two searches.
   constexpr std::size_t most_items = 64;
@@ -51,8 +54,7 @@ class Walker {
         archive_(tree.archive),
         entries_(entries),
         damage_(damage),
-        work_left_(limits::pickle_steps +
-                   (limits::pickle_steps_per_node * archive_.document.node_count())),
+        work_left_(most_steps_in(archive_.document)),
         by_name_(archive_.document.persistent().size()),
         identities_(archive_.document.persistent().size()) {
     // A storage is referred to once by each of its tensors.
@@ -61,7 +63,7 @@ class Walker {
   }
 
   void run(std::string_view prefix = "") {
-    prefix = kept(prefix);
+    prefix = stored_name(prefix);
     if (!visit(archive_.root, {prefix, {}, 0, 0}, Role::weight, 0))
       tree_.places.push_back({prefix, archive_.root, 0, 0});
     if (!wrappers_.empty()) {
@@ -120,7 +122,7 @@ class Walker {
       slot = value;
     } else {
       tree_.places.pop_back();
-      barren_.insert(slot.identity());
+      without_tensors_.insert(slot.identity());
     }
     return found;
   }
@@ -169,16 +171,19 @@ class Walker {
   }
 
   bool may_hold_tensors(Value value) const {
-    return value.has_items() && !barren_.contains(value.identity());
+    return value.has_items() && !without_tensors_.contains(value.identity());
   }
 
-  std::string_view kept(std::string_view name) { return archive_.document.text(name).text(); }
+  /// A copy that lives as long as the document.
+  std::string_view stored_name(std::string_view name) {
+    return archive_.document.text(name).text();
+  }
 
   std::string_view name_of(std::string_view parent, Value container, std::size_t position) {
     const Value key = container.is(Type::dict) ? container[position - 1] : Value();
     if (parent.empty() && key.is_string()) return key.text();
     const std::string name = child_of(parent, key_text(container, position), separator);
-    return kept(name);
+    return stored_name(name);
   }
 
   bool lies_in_memory(const Tensor& array) const {
@@ -242,7 +247,7 @@ class Walker {
         name = formatted("{}#{}", place.name, ++number);
       } while (!take_name(name));
       renamed_.push_back(name.string());
-      place.name = kept(name);
+      place.name = stored_name(name);
     }
     Entry entry{.name = name.string(),
                 .tensor = std::move(found.tensor),
@@ -271,13 +276,13 @@ class Walker {
   std::uint64_t work_left_;
   IndexMemory memory_;
   std::unordered_set<const void*> ancestors_;
-  /// Containers known to hold no tensor.
-  std::unordered_set<const void*> barren_;
+  /// The containers that have been walked in vain.
+  std::unordered_set<const void*> without_tensors_;
   std::unordered_map<const void*, std::optional<FoundTensor>> arrays_;
-  /// By module, and the dicts inside them.
+  /// The OrderedDict that stands for each module, and the dicts inside those.
   std::unordered_map<const void*, Value> state_dicts_;
   std::unordered_set<const void*> flattened_;
-  /// Of the entries.
+  /// Finds an entry by its name.
   HashIndex by_name_;
   /// For a name that came more than once: the latest number that it got.
   std::unordered_map<std::string_view, std::size_t> numbers_;
@@ -288,18 +293,15 @@ class Walker {
   std::vector<std::uint32_t> first_entries_;
 };
 
-}  // namespace
-
-ObjectTree::ObjectTree(const SourceRange& range, std::vector<Entry>& entries, Damage& damage)
-    : archive(range, damage) {
-  Walker(*this, entries, damage, range.size).run();
+/// After the walk: notes the devices of all storages, and those that no listed tensor uses.
+void survey_storages(ObjectTree& tree, const Damage& damage) {
   std::set<std::string> devices;
   std::set<const Extent*> unlisted;
   std::uint64_t unlisted_bytes = 0;
-  for (const Value persistent : archive.document.persistent()) {
+  for (const Value persistent : tree.archive.document.persistent()) {
     Storage storage{};
     try {
-      storage = archive.storage(persistent);
+      storage = tree.archive.storage(persistent);
     } catch (const Error&) {
       // The walk has reported those of the listed tensors, by name.
       if (damage.errors().empty()) throw;
@@ -311,8 +313,8 @@ ObjectTree::ObjectTree(const SourceRange& range, std::vector<Entry>& entries, Da
       unlisted_bytes += extent.range.size;
     }
   }
-  if ((!unlisted.empty() || archive.is_torchscript) && archive.has_quantized_modules) {
-    concerns.push_back(
+  if ((!unlisted.empty() || tree.archive.is_torchscript) && tree.archive.has_quantized_modules) {
+    tree.concerns.push_back(
         {{"unused",
           {},
           "the quantized modules keep their weights packed, which only their own code can list. "
@@ -321,15 +323,22 @@ ObjectTree::ObjectTree(const SourceRange& range, std::vector<Entry>& entries, Da
          "the output may lack those weights"});
   }
   if (!unlisted.empty()) {
-    notes.push_back(formatted(
+    tree.notes.push_back(formatted(
         "not listed: {} ({}) that no parameter, buffer or key holds, such as a plain attribute of "
-        "a module or "
-        "tensor, or packed quantized weights. {}",
+        "a module or tensor, or packed quantized weights. {}",
         counted(unlisted.size(), "tensor"), human_bytes(unlisted_bytes),
-        modules > 0 ? "A module's are lost on writing; to keep them, save its state_dict()"
-                    : "Only a torch output keeps them"));
+        tree.modules > 0 ? "A module's are lost on writing; to keep them, save its state_dict()"
+                         : "Only a torch output keeps them"));
   }
-  other_devices.assign(devices.begin(), devices.end());
+  tree.other_devices.assign(devices.begin(), devices.end());
+}
+
+}  // namespace
+
+ObjectTree::ObjectTree(const SourceRange& range, std::vector<Entry>& entries, Damage& damage)
+    : archive(range, damage) {
+  Walker(*this, entries, damage, range.size).run();
+  survey_storages(*this, damage);
 }
 
 ObjectTree::ObjectTree(const SourceRange& pickles, std::string_view prefix,
@@ -339,6 +348,12 @@ ObjectTree::ObjectTree(const SourceRange& pickles, std::string_view prefix,
   if (archive.trailing_bytes > 0)
     notes.push_back(counted(archive.trailing_bytes, "byte") + " after the pickle are left out");
 }
+
+std::uint64_t most_steps_in(const pickle::Document& document) {
+  return limits::pickle_steps + (limits::pickle_steps_per_node * document.node_count());
+}
+
+bool is_plain_dict(Value value) { return value.is(Type::dict) || value.name() == "OrderedDict"; }
 
 bool is_optimizer(Value value) {
   if (!value.has_items()) return false;

@@ -4,12 +4,11 @@
 
 #include "base/format.h"
 #include "base/json_writer.h"
-#include "base/limits.h"
 #include "base/names.h"
 #include "base/text.h"
 #include "codec/npy.h"
 #include "codec/pickle_bytes.h"
-#include "formats/torch/tree.h"
+#include "formats/torch/extras.h"
 #include "kernels/numbers.h"
 #include "tensor/impl.h"
 
@@ -51,9 +50,7 @@ bool write_numpy_scalar(JsonWriter& json, Value value) {
 /// Lists what is in dicts under names of its own, as tensors are, and all else as JSON.
 class ValueCollector {
  public:
-  explicit ValueCollector(const pickle::Document& document)
-      : work_left_(limits::pickle_steps + (limits::pickle_steps_per_node * document.node_count())) {
-  }
+  explicit ValueCollector(const pickle::Document& document) : work_left_(most_steps_in(document)) {}
 
   void add(const std::string& name, Value value) {
     value = without_wrapper(value);
@@ -150,9 +147,9 @@ class ValueCollector {
 }  // namespace
 
 std::vector<OtherValue> TorchExtras::values() const {
-  ValueCollector flattener(tree_->archive.document);
-  for (const Other& other : others()) flattener.add(other.name, other.value);
-  return std::move(flattener.values);
+  ValueCollector collector(tree_->archive.document);
+  for (const Other& other : others()) collector.add(other.name, other.value);
+  return std::move(collector.values);
 }
 
 }  // namespace tensorgraft::torch

@@ -27,7 +27,7 @@ Pickled pickled(const Checkpoint& checkpoint, const model_folder::FileContext& c
   plan.carries_extras |= extras != nullptr || is_nested;
   if (extras != nullptr && extras->tree().modules > 0)
     plan.left_out.push_back(extras->module_code());
-  if (is_nested) doubt_renamed_weights(checkpoint, plan.concerns);
+  if (is_nested) check_renamed_weights(checkpoint, plan.concerns);
   if (extras != nullptr && !extras->tree().other_devices.empty()) {
     plan.notes.push_back(
         formatted("tensors saved on {} are written for the CPU, and so load on any machine",

@@ -15,9 +15,7 @@ namespace {
 using pickle::Type;
 using pickle::Value;
 
-bool is_mapping(Value value) {
-  return value.is(Type::dict) || value.name() == "OrderedDict" || value.name() == "defaultdict";
-}
+bool is_mapping(Value value) { return is_plain_dict(value) || value.name() == "defaultdict"; }
 
 bool refers_to_storage(Value root) {
   std::unordered_set<const void*> seen;
@@ -34,10 +32,7 @@ bool refers_to_storage(Value root) {
 class Traversal {
  public:
   Traversal(const Checkpoint& checkpoint, pickle::Document& document)
-      : checkpoint_(checkpoint),
-        document_(document),
-        steps_left_(limits::pickle_steps +
-                    (limits::pickle_steps_per_node * document.node_count())) {
+      : checkpoint_(checkpoint), document_(document), steps_left_(most_steps_in(document)) {
     for (const Entry& entry : checkpoint.entries()) {
       std::string_view node = entry.name;
       while (!node.empty()) above_tensors_.insert(node = parent_of(node, separator));

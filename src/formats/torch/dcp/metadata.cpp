@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "checkpoint/record.h"
 #include "codec/pickle_opcodes.h"
+#include "formats/torch/tensors.h"
 
 namespace tensorgraft::torch {
 
@@ -27,9 +28,7 @@ Value MetadataBuilder::shared(std::string_view name, std::string_view module) {
 }
 
 Value MetadataBuilder::size_of(const Shape& shape) {
-  const Value sizes = document_.node(Type::tuple);
-  for (const std::int64_t size : shape) document_.append(sizes, {Value::of_integer(size)});
-  return document_.call(shared("Size", "torch"), {sizes});
+  return document_.call(shared("Size", "torch"), {tuple_of(document_, shape)});
 }
 
 Value MetadataBuilder::instance(Value type, Value state) {

@@ -119,7 +119,7 @@ void link_slots(std::span<Entry> entries, const DistributedExtras& extras) {
   }
 }
 
-void doubt_renamed_weights(const Checkpoint& checkpoint, std::vector<Concern>& concerns) {
+void check_renamed_weights(const Checkpoint& checkpoint, std::vector<Concern>& concerns) {
   std::set<std::string_view> keys;
   for (const Entry& entry : checkpoint.entries()) {
     const std::string_view saved = entry.origin.view();

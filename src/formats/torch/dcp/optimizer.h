@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "formats/torch/dcp/values.h"
+#include "formats/torch/optimizer.h"
 
 // Optimizers in a distributed checkpoint, which know their parameters by name: the state of
 // `model.KEY` is `OPTIMIZER.state.KEY.SLOT`.
@@ -17,7 +18,7 @@ namespace tensorgraft::torch {
 struct GroupSetting {
   static std::optional<GroupSetting> parse(std::string_view name);
 
-  bool lists_parameters() const { return key == "params" || key == "param_names"; }
+  bool lists_parameters() const { return is_parameter_list(key); }
 
   /// Up to and with `param_groups`.
   std::string_view groups;
@@ -31,7 +32,8 @@ bool lists_parameters(const DistributedExtras& extras);
 /// Tells each slot its weight, if just one model has all the weights that its optimizer names.
 void link_slots(std::span<Entry> entries, const DistributedExtras& extras);
 
-/// An optimizer also has its parameters' names within values that no edit changes.
-void doubt_renamed_weights(const Checkpoint& checkpoint, std::vector<Concern>& concerns);
+/// Adds a concern if edits have renamed trained weights. An optimizer's groups list the parameters
+/// by name, in values that no edit changes.
+void check_renamed_weights(const Checkpoint& checkpoint, std::vector<Concern>& concerns);
 
 }  // namespace tensorgraft::torch

@@ -68,9 +68,7 @@ void DistributedExtras::add_path(pickle::Value path) {
     throw limit_exceeded("the state dict is nested too deeply");
   std::string name;
   for (std::size_t i = 0; i + 1 < keys.size(); ++i) {
-    name = child_of(
-        name, keys[i].is_string() ? std::string(keys[i].text()) : std::to_string(keys[i].integer()),
-        separator);
+    name = child_of(name, id_text(keys[i]), separator);
     containers_.emplace(name, !keys[i + 1].is_string());
   }
 }
@@ -150,13 +148,7 @@ ExtrasPtr DistributedExtras::kept(std::span<const Entry> /*entries*/,
                                   std::set<std::string>& matched) const {
   auto extras = std::make_shared<DistributedExtras>(*this);
   std::erase_if(extras->stored_values, [&](const StoredValue& value) {
-    bool is_kept = false;
-    for (const std::string& glob : globs) {
-      if (!glob_matches(glob, value.name) && !glob_matches(glob, value.name + separator)) continue;
-      matched.insert(glob);
-      is_kept = true;
-    }
-    return !is_kept;
+    return !keeps_value(globs, value.name, /*has_items=*/true, matched);
   });
   return extras;
 }

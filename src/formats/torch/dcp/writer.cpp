@@ -104,7 +104,7 @@ WritePlan plan_distributed(const Checkpoint& checkpoint, const Destination& dest
   const auto* own = extras_of<DistributedExtras>(checkpoint);
   const DistributedExtras& extras = own != nullptr ? *own : flat.nesting;
   plan.carries_extras |= own != nullptr;
-  if (!extras.stored_values.empty()) doubt_renamed_weights(checkpoint, plan.concerns);
+  if (!extras.stored_values.empty()) check_renamed_weights(checkpoint, plan.concerns);
 
   DataFiles files(plan.files, options.shard_size > 0 ? options.shard_size : usual_file_bytes);
   MetadataBuilder metadata;
@@ -153,7 +153,7 @@ FormatWriter dcp_writer() {
   return {.name = dcp_format_name,
           .extensions = {},
           // A load copies each chunk into a plain tensor, which a quantized one does not allow.
-          .holds = [](DType dtype) { return has_dtype(dtype) && !name_of(dtype).starts_with('q'); },
+          .holds = [](DType dtype) { return has_dtype(dtype) && !is_quantized_dtype(dtype); },
           .destination = distributed_folder,
           .plan = plan_distributed,
           // Any other job on such a folder is mostly there to make one file of it.

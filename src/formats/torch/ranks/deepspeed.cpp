@@ -61,7 +61,7 @@ void refuse_other_parallelism(std::span<const std::string> names) {
   }
 }
 
-/// What one rank's optimizer file says.
+/// One rank's share of the float32 master weights, from its optimizer file.
 struct Masters {
   explicit Masters(const RankFile& file) {
     file.read([&] {
@@ -93,9 +93,17 @@ struct Masters {
 };
 
 /// Whether a model file is one of several that each have a part of the model.
-bool is_model_parallel(Value root) {
-  const std::optional<Value> size = root.find("mp_world_size");
-  return size && size->is(Type::integer) && size->integer() > 1;
+bool is_model_parallel(Value root) { return counts_several(root, "mp_world_size"); }
+
+/// The kinds of parallelism that only the model file shows.
+void refuse_other_parallelism(Value model, bool is_stage_3) {
+  if (is_model_parallel(model))
+    throw unimplemented(
+        "this run used tensor or pipeline parallelism, and only ZeRO's ranks are joined");
+  if (is_stage_3 && (stated(model, "ds_autoep_layers") || stated(model, "autoep_layers")))
+    throw unimplemented(
+        "this run used AutoEP, whose experts are not joined. Convert it with DeepSpeed's "
+        "ds_to_universal.py");
 }
 
 Error unlike_model_file() {
@@ -235,13 +243,9 @@ void add_untrained(const RankFile& model, bool is_emptied, Pieces& pieces, Damag
   }
 }
 
-bool has_deepspeed_files(std::span<const std::string> names) {
-  return std::ranges::any_of(names, is_deepspeed_file);
-}
-
-Contents join_deepspeed(const Path& folder, std::span<const std::string> names, Damage& damage) {
-  refuse_other_parallelism(names);
-  const RankNames models = ranks_among(names, "zero_pp_rank_#_mp_rank_00_model_states.pt");
+/// In the order of the ranks. Empty when the folder has no optimizer file.
+std::vector<Masters> read_masters(const Path& folder, std::span<const std::string> names,
+                                  Damage& damage) {
   RankNames optimizers = ranks_among(names, "bf16_zero_pp_rank_#_mp_rank_00_optim_states.pt");
   const RankNames plain = ranks_among(names, "zero_pp_rank_#_mp_rank_00_optim_states.pt");
   if (!plain.empty() && !optimizers.empty())
@@ -256,6 +260,25 @@ Contents join_deepspeed(const Path& folder, std::span<const std::string> names, 
             ranks.size() == 1 ? missing_ranks(optimizers, ranks[0].ranks) : std::nullopt)
       throw std::move(*missing);
   }
+  return ranks;
+}
+
+/// The masters come in the order of the optimizer's groups, which is not the model's.
+void sort_as_in_module(std::vector<Entry>& entries, const RankFile& model) {
+  std::map<std::string, std::size_t> positions;
+  for (const Entry& entry : model.entries_below("module"))
+    positions.emplace(entry.name, positions.size());
+  std::ranges::stable_sort(entries, {}, [&](const Entry& entry) { return positions[entry.name]; });
+}
+
+bool has_deepspeed_files(std::span<const std::string> names) {
+  return std::ranges::any_of(names, is_deepspeed_file);
+}
+
+Contents join_deepspeed(const Path& folder, std::span<const std::string> names, Damage& damage) {
+  refuse_other_parallelism(names);
+  const RankNames models = ranks_among(names, "zero_pp_rank_#_mp_rank_00_model_states.pt");
+  const std::vector<Masters> ranks = read_masters(folder, names, damage);
   const bool is_stage_3 = ranks.empty() ? !models.empty() : ranks[0].stage == 3;
   if (is_stage_3 && ranks.empty())
     throw not_found("ZeRO 3 keeps the weights in the files *{}, which are missing",
@@ -269,14 +292,7 @@ Contents join_deepspeed(const Path& folder, std::span<const std::string> names, 
 
   Pieces pieces;
   model.read([&] {
-    if (is_model_parallel(model.root()))
-      throw unimplemented(
-          "this run used tensor or pipeline parallelism, and only ZeRO's ranks are joined");
-    if (is_stage_3 &&
-        (stated(model.root(), "ds_autoep_layers") || stated(model.root(), "autoep_layers")))
-      throw unimplemented(
-          "this run used AutoEP, whose experts are not joined. Convert it with DeepSpeed's "
-          "ds_to_universal.py");
+    refuse_other_parallelism(model.root(), is_stage_3);
     std::vector<NamedShapes> groups;
     for (const Value group :
          ranks.empty() ? std::span<Value>() : model.root().at("param_shapes").items())
@@ -294,12 +310,7 @@ Contents join_deepspeed(const Path& folder, std::span<const std::string> names, 
   Contents joined =
       joined_model(pieces, folder, stage > 0 ? formatted("DeepSpeed ZeRO {}", stage) : "DeepSpeed",
                    std::max<std::int64_t>(std::ssize(ranks), 1), damage);
-  // The masters come by the optimizer's groups.
-  std::map<std::string, std::size_t> positions;
-  for (const Entry& entry : model.entries_below("module"))
-    positions.emplace(entry.name, positions.size());
-  std::ranges::stable_sort(joined.entries, {},
-                           [&](const Entry& entry) { return positions[entry.name]; });
+  sort_as_in_module(joined.entries, model);
   if (ranks.empty() && stated(model.root(), "param_shapes")) {
     joined.traits.notes.push_back(
         formatted("the files *{} with the float32 weights are missing, so these are the model's "

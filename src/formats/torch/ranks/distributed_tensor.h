@@ -14,7 +14,7 @@ class DistributedTensor {
   /// Empty for any other value.
   static std::optional<DistributedTensor> of(pickle::Value value);
 
-  /// Of the whole.
+  /// The shape of the whole tensor.
   Shape shape() const;
 
   struct Shard {

@@ -7,6 +7,7 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "formats/model_files.h"
+#include "formats/torch/extras.h"
 #include "formats/torch/ranks/distributed_tensor.h"
 #include "formats/torch/ranks/ranks.h"
 #include "formats/torch/tensors.h"
@@ -30,7 +31,7 @@ std::optional<std::string> rank_pattern_of(std::string name) {
   return name.replace(start, end - start, "#");
 }
 
-/// verl has it in the names of its files.
+/// verl has the number of ranks in the names of its files.
 std::optional<std::int64_t> world_size_in(std::string_view name) {
   const std::optional<Shape> numbers = numbers_in(name, "model_world_size_#_rank_#.pt");
   return numbers ? std::optional(numbers->front()) : std::nullopt;
@@ -53,7 +54,7 @@ std::vector<RankNames> rank_series_among(std::span<const std::string> names) {
 }
 
 /// Calls `visit` with each of the tree's distributed tensors, and the entries that are its parts.
-/// It gets any other entry alone, with nothing.
+/// Any other entry comes alone, with an empty optional for the distributed tensor.
 template <typename Entries, typename Visit>
 void for_each_tensor(const ObjectTree& tree, Entries& entries, const Visit& visit) {
   // The places of tensors are in the order of the entries.
@@ -97,7 +98,7 @@ class FsdpJoiner {
   }
 
   Pieces pieces;
-  /// The fewest that the run can have had. 0 if no tensor is distributed.
+  /// The fewest ranks that the run can have had. 0 if no tensor is distributed.
   std::int64_t ranks = 0;
 
  private:
@@ -116,7 +117,7 @@ class FsdpJoiner {
   }
 };
 
-/// Without those that only describe a distributed tensor.
+/// The file's values that are no tensors, less those that only describe a distributed tensor.
 ExtrasPtr values_beside(const Pieces& pieces, const TorchExtras& file) {
   std::vector<std::string> names;
   for (const OtherValue& value : file.values()) {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "base/limits.h"
 #include "base/names.h"
@@ -117,30 +118,33 @@ RankFile megatron_file(const Path& folder, Damage& damage) {
   return {path, damage};
 }
 
-Contents join_megatron(const Path& folder, std::span<const std::string> names, Damage& damage) {
-  std::vector<std::string> folders;
-  std::ranges::copy_if(names, std::back_inserter(folders), is_megatron_folder);
-  const RankFile first = megatron_file(folder.child(std::ranges::min(folders)), damage);
-  const MegatronRun run = first.read([&] { return MegatronRun(first.root()); });
+/// `first` is the file that `run` was read from, and `folders` the number of ranks that are there.
+void require_joinable(const MegatronRun& run, const RankFile& first, std::size_t folders) {
   if (run.has_expert_ranks)
     throw unimplemented(
         "this Megatron run used expert parallelism, whose ranks are not joined. Save it with "
         "--ckpt-format torch_dist");
-  if (!run.is_stated && folders.size() > 1)
+  if (!run.is_stated && folders > 1)
     throw unimplemented("its files lack Megatron's `args`, which say how the model is cut");
   if (std::min(run.tensor_ranks, run.stages) < 1 ||
       std::max(run.tensor_ranks, run.stages) > limits::ranks)
     throw data_loss("its `args` are damaged").in_file(first.path().text());
-  if (std::ssize(folders) > run.tensor_ranks * run.stages)
+  if (std::cmp_greater(folders, run.tensor_ranks * run.stages))
     throw data_loss("the run had {}, so some of its {} folders are left from another",
-                    counted(run.tensor_ranks * run.stages, "rank"), folders.size());
+                    counted(run.tensor_ranks * run.stages, "rank"), folders);
   const std::optional<Value> version = stated(first.root(), "checkpoint_version");
   if (run.tensor_ranks > 1 && !version)
     throw unimplemented(
         "it is of Megatron's checkpoint version 0, whose attention layers are not joined");
+}
 
-  // With virtual stages, each rank has several chunks of the model, which take turns.
-  std::map<std::pair<std::int64_t, std::int64_t>, std::vector<std::vector<Entry>>> chunks;
+/// By chunk and stage, which is the order of the layers: the entries of each tensor rank. With
+/// virtual stages, each rank has several chunks of the model, which take turns.
+using ModelChunks =
+    std::map<std::pair<std::int64_t, std::int64_t>, std::vector<std::vector<Entry>>>;
+
+ModelChunks read_chunks(const Path& folder, const MegatronRun& run, Damage& damage) {
+  ModelChunks chunks;
   for (std::int64_t stage = 0; stage < run.stages; ++stage) {
     for (std::int64_t rank = 0; rank < run.tensor_ranks; ++rank) {
       const std::string ending = run.stages > 1 ? formatted("_{:03}", stage) : "";
@@ -156,6 +160,16 @@ Contents join_megatron(const Path& folder, std::span<const std::string> names, D
       }
     }
   }
+  return chunks;
+}
+
+Contents join_megatron(const Path& folder, std::span<const std::string> names, Damage& damage) {
+  std::vector<std::string> folders;
+  std::ranges::copy_if(names, std::back_inserter(folders), is_megatron_folder);
+  const RankFile first = megatron_file(folder.child(std::ranges::min(folders)), damage);
+  const MegatronRun run = first.read([&] { return MegatronRun(first.root()); });
+  require_joinable(run, first, folders.size());
+  const ModelChunks chunks = read_chunks(folder, run, damage);
   Pieces pieces;
   LayerNumbers numbers;
   for (const auto& [place, ranks] : chunks) {
@@ -173,10 +187,7 @@ Contents join_megatron(const Path& folder, std::span<const std::string> names, D
 
 void note_one_megatron_rank(const Path& /*path*/, const ObjectTree& tree, Contents& file) {
   const std::optional<Value> args = tree.archive.root.find("args");
-  const auto is_parallel = [&](const char* key) {
-    const std::optional<Value> size = args ? args->find(key) : std::nullopt;
-    return size && size->is(pickle::Type::integer) && size->integer() > 1;
-  };
+  const auto is_parallel = [&](const char* key) { return args && counts_several(*args, key); };
   constexpr std::array keys{"tensor_model_parallel_size", "pipeline_model_parallel_size",
                             "expert_model_parallel_size"};
   if (!tree.archive.root.find("checkpoint_version") || std::ranges::none_of(keys, is_parallel))

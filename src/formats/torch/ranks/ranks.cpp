@@ -76,4 +76,9 @@ std::optional<pickle::Value> stated(pickle::Value value, std::string_view key) {
   return found && !found->is(pickle::Type::none) ? found : std::nullopt;
 }
 
+bool counts_several(pickle::Value value, std::string_view key) {
+  const std::optional<pickle::Value> count = value.find(key);
+  return count && count->is(pickle::Type::integer) && count->integer() > 1;
+}
+
 }  // namespace tensorgraft::torch

@@ -14,7 +14,7 @@ namespace tensorgraft::torch {
 
 /// One way to lay out a run's files.
 struct RankLayout {
-  /// `names` are those in a folder.
+  /// Whether a folder with these `names` in it has this layout.
   bool (*is_among)(std::span<const std::string> names);
   Contents (*join)(const Path& folder, std::span<const std::string> names, Damage& damage);
   /// If a file that was opened alone is one of these, marks its pieces, and says so.
@@ -57,6 +57,9 @@ class RankFile {
 
 /// The value under a key, unless it is absent or None.
 std::optional<pickle::Value> stated(pickle::Value value, std::string_view key);
+
+/// Whether the value under a key, such as the size of a process group, is an integer above 1.
+bool counts_several(pickle::Value value, std::string_view key);
 
 /// From the params.json beside a file of Meta's. May be null.
 SettingsPtr meta_settings_beside(const Path& path, std::vector<std::string>& notes);
