@@ -7,7 +7,7 @@
 #include "match/pairing/pair.h"
 #include "port/trace/sites.h"
 
-// What running cannot show.
+// The weights of which the runs show nothing: tied names, and those that no input reaches.
 
 namespace tensorgraft::porting {
 

@@ -17,7 +17,7 @@
 namespace tensorgraft::porting {
 namespace {
 
-/// A glob for each name, which also stands for those that end alike if `names` has them all.
+/// Globs that match just `names`. One such as `*.bias` stands for many, if it matches no others.
 std::vector<std::string> globs_for(const std::vector<std::string>& names, const Checkpoint& model) {
   const std::set<std::string_view> wanted(names.begin(), names.end());
   std::vector<std::string> globs;
@@ -45,6 +45,21 @@ std::vector<Edit> widening_of(const Checkpoint& source) {
   return {{"cast", {"float32"}}};
 }
 
+void append_edits(std::span<const matching::Rule> rules, std::vector<Edit>& edits) {
+  for (const matching::Rule& rule : rules) edits.push_back(rule.edit);
+}
+
+/// The weights on the way of a failed search for which the reference has nothing.
+std::vector<std::string> sourceless_in(const Outcome& best) {
+  std::vector<std::string> names;
+  for (const auto& [site, is_right] : best.visits) {
+    if (site->main().is_free() && !site->is_buffer && site != best.visits.back().site)
+      names.push_back(site->main().entry->name);
+  }
+  return names;
+}
+
+/// Searches for the links, turns them into rules, and proves those by running both models.
 class Porter {
  public:
   /// The search sees the reference with the `perturbation`, and the proof as it is.
@@ -85,11 +100,10 @@ class Porter {
     return trace;
   }
 
-  /// Searches with one input, and proves the result with the user's and with the next.
-  Port attempt(std::size_t input) {
-    Port result;
+  /// Gives the model the weights that the match is sure of, and leaves all weights free to be
+  /// linked.
+  void start_from_match(Loader& loader) {
     model_.reset();
-    Loader loader(model_);
     Links links = matched_;
     std::erase_if(links,
                   [](const Link& link) { return !link.is_sure() || link.original != nullptr; });
@@ -99,6 +113,13 @@ class Porter {
         for (Weight& weight : layer->weights) weight.is_taken = false;
       }
     }
+  }
+
+  /// Searches with one input, and proves the result with the user's and with the next.
+  Port attempt(std::size_t input) {
+    Port result;
+    Loader loader(model_);
+    start_from_match(loader);
     const Trace wanted = record_reference(input);
     if (!perturbation_.empty() && std::ranges::any_of(outputs_of(wanted), &Activation::has_nan))
       return {"the reference makes NaN with other weights"};
@@ -120,48 +141,56 @@ class Porter {
     const matching::RuleSet rules = matching::rules_for(source_model_, target_model_, best.links);
     const Checkpoint weights = apply(rules.sure, loader, result);
     if (!best.agrees) {
-      for (const auto& [site, is_right] : best.visits) {
-        if (site->main().is_free() && !site->is_buffer && site != best.visits.back().first)
-          result.sourceless.push_back(site->main().entry->name);
-      }
+      result.sourceless = sourceless_in(best);
       result.comparison = compare(reference_, model_, weights, input, given_tolerance_);
       return result;
     }
     result.objection = objection_to({&source_model_, &target_model_}, sources, targets, wanted);
+    if (result.ok()) prove(weights, input, wanted, result);
+    is_input_weak_ = !result.ok();
+    if (result.ok()) add_rules(rules.sure, result);
+    return result;
+  }
+
+  /// Compares the outputs for the user's input, and for one that the search has not seen. `wanted`
+  /// is the reference's run for the search's `input`.
+  void prove(const Checkpoint& weights, std::size_t input, const Trace& wanted, Port& result) {
     for (const std::size_t other : {std::size_t{0}, input + 1}) {
-      if (!result.ok() || !reference_.has_input(other)) continue;
+      if (!reference_.has_input(other)) continue;
       const std::vector<Activation> outputs =
           other == input && perturbation_.empty() ? outputs_of(wanted) : reference_.run(other, {});
-
       result.errors.push_back(
           compare_outputs(outputs, model_.run(other, {}), result.tolerance).error);
       if (result.errors.back() <= result.tolerance) continue;
       result.comparison = compare(reference_, model_, weights, other, given_tolerance_);
       result.objection = "the outputs agree for the input of the search, but not for another";
+      return;
     }
-    is_input_weak_ = !result.ok();
-    if (!result.ok()) return result;
+  }
+
+  /// Adds the text of the rules, and the options that graft needs beside them.
+  void add_rules(const std::vector<matching::Rule>& rules, Port& result) const {
     const auto computes = [](const matching::Rule& rule) { return rule.edit.verb == "compute"; };
     std::vector<Edit> first = prepared_;
-    if (!first.empty() || std::ranges::any_of(rules.sure, computes))
+    if (!first.empty() || std::ranges::any_of(rules, computes))
       first.insert(first.begin(), widening_.begin(), widening_.end());
-    result.rules = matching::sure_rules_text(first, rules.sure);
+    result.rules = matching::sure_rules_text(first, rules);
     result.has_rules = true;
-    result.rule_count = first.size() + rules.sure.size();
+    result.rule_count = first.size() + rules.size();
     result.exclude = globs_for(result.kept, target_);
-    result.accept = checks_of_graft(rules.sure, result.exclude);
-    return result;
+    result.accept = checks_of_graft(rules, result.exclude);
   }
 
   static void count_layers(const Outcome& best, const Sites& targets, Port& result) {
     const auto last = std::ranges::find(best.visits.rbegin(), best.visits.rend(), true,
-                                        &std::pair<const Site*, bool>::second);
+                                        &Outcome::Visit::is_right);
     result.layers = std::ranges::count_if(
         targets.all(), [&](const Site& site) { return targets.first_use(&site.main()) == &site; });
     result.reached = best.agrees ? result.layers
                                  : std::min<std::size_t>(best.visits.rend() - last, result.layers);
   }
 
+  /// Why outputs that agree still do not prove all weights. Empty if they do.
   static std::string objection_to(const Sides<const matching::Model*>& models, const Sites& sources,
                                   const Sites& targets, const Trace& wanted) {
     if (const Site* idle = idle_attention(sources, wanted)) {
@@ -181,7 +210,7 @@ class Porter {
   std::vector<std::string> checks_of_graft(std::span<const matching::Rule> rules,
                                            const std::vector<std::string>& exclude) const {
     GraftOptions options{prepared_};
-    for (const matching::Rule& rule : rules) options.edits.push_back(rule.edit);
+    append_edits(rules, options.edits);
     options.exclude = exclude;
     const Graft graft(reference_.weights(), target_, options);
     // A fine-tune may open another check of the same kind, which must stay open.
@@ -197,7 +226,7 @@ class Porter {
   /// weights.
   Checkpoint apply(std::span<const matching::Rule> rules, Loader& loader, Port& result) {
     std::vector<Edit> edits;
-    for (const matching::Rule& rule : rules) edits.push_back(rule.edit);
+    append_edits(rules, edits);
     const Checkpoint made = apply_edits(prepare(reference_.weights()), edits);
     std::vector<Entry> entries(target_.entries().begin(), target_.entries().end());
     std::vector<Entry> changed;

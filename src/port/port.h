@@ -24,10 +24,11 @@ struct Port {
   std::vector<std::string> accept{};
 
   std::size_t filled = 0;
-  /// The model's tensors that have no source, those that have one but that no run used, and the
-  /// reference's that serve none.
+  /// The model's tensors that have no source.
   std::vector<std::string> kept{};
+  /// The model's tensors that have a source, but that no run used.
   std::vector<std::string> untested{};
+  /// The reference's tensors that are the source of none.
   std::vector<std::string> unused{};
 
   /// How many of the model's layers got the reference's activations, and how many it has.

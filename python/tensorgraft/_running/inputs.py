@@ -19,38 +19,38 @@ STRUCTURE = ("mask", "pos", "offset", "length", "type", "grid", "size")
 def other_values(
     array: NDArray[Any], is_first: bool, random: np.random.Generator
 ) -> NDArray[Any] | None:
-    """Values that a model takes if it takes these. None for what may be a mask or positions."""
-    kinds = len(np.unique(array))
-    is_whole = array.dtype.kind in "iu" or (kinds > 1 and bool((array % 1 == 0).all()))
+    """Other values in the range of `array`. None for what may be a mask or positions."""
+    distinct = len(np.unique(array))
+    is_integral = array.dtype.kind in "iu" or (distinct > 1 and bool((array % 1 == 0).all()))
     if (
         array.dtype.kind not in "iuf"
         or not array.size
-        or (not is_first and (is_whole or kinds <= 2))
+        or (not is_first and (is_integral or distinct <= 2))
     ):
         return None
-    if is_whole:
+    if is_integral:
         # No id grows, since each column may have a vocabulary of its own.
-        low = array.min() if kinds > 1 else min(array.min(), 0)
+        low = array.min() if distinct > 1 else min(array.min(), 0)
         return random.integers(int(low), array.astype(np.int64), endpoint=True)
-    if kinds > 1:
+    if distinct > 1:
         return random.permuted(array, axis=None)
     return np.asarray(random.normal(size=array.shape))
 
 
-def made_from(inputs: Any, seed: int) -> Any:
+def similar_inputs(inputs: Any, seed: int) -> Any:
     """Inputs of the same shapes with other values, or None if there are none to be had."""
     random = np.random.default_rng(seed)
     named = inputs.items() if isinstance(inputs, Mapping) else [("", inputs)]
-    free = [
+    varied = [
         tensor
         for name, value in named
         if not any(word in name for word in STRUCTURE)
         for tensor in tensors_in(value)
     ]
     made = {}
-    for tensor in free:
+    for tensor in varied:
         array = to_numpy(tensor)
-        other = other_values(array, tensor is free[0], random)
+        other = other_values(array, tensor is varied[0], random)
         if other is None or np.array_equal(other, array):
             continue
         if is_torch(tensor):
@@ -65,7 +65,7 @@ def with_channels_moved(inputs: Any, source: int, destination: int) -> Any:
 
     def move(tensor: Any) -> Any:
         array = to_numpy(tensor)
-        is_map = array.ndim > 2 and array.dtype.kind == "f"
-        return np.moveaxis(array, source, destination) if is_map else tensor
+        has_channels = array.ndim > 2 and array.dtype.kind == "f"
+        return np.moveaxis(array, source, destination) if has_channels else tensor
 
     return map_tensors(move, inputs)

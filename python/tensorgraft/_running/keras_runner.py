@@ -37,12 +37,27 @@ def kind_of(layer: Any) -> Kind | None:
 
 def layers_in(layer: Any, name: str = "") -> Iterator[tuple[Any, str, list[Any]]]:
     """Each layer with its name and its own weights. A recurrent layer has those of its cell."""
-    is_whole = kind_of(layer) == Kind.recurrent
-    children = [] if is_whole else list(layer._flatten_layers(include_self=False, recursive=False))
+    is_recurrent = kind_of(layer) == Kind.recurrent
+    children = (
+        [] if is_recurrent else list(layer._flatten_layers(include_self=False, recursive=False))
+    )
     inner = {id(weight) for child in children for weight in child.weights}
     yield layer, name, [weight for weight in layer.weights if id(weight) not in inner]
     for child in children:
         yield from layers_in(child, f"{name}/{child.name}" if name else child.name)
+
+
+def operation_of(
+    kind: Kind | None, layer_name: str, weights: list[Any], names: Mapping[int, str]
+) -> _core.Operation:
+    """What a layer does with its own weights. `names` has the name of each by its id."""
+    is_custom = kind is None
+    operands = [(names[id(weight)], None, is_custom and not weight.trainable) for weight in weights]
+    if kind is None:
+        # A layer of the user's own may do anything, but with a matrix it mostly multiplies.
+        kind = Kind.dense if any(len(weight.shape) == 2 for weight in weights) else Kind.other
+    # Keras's own layers keep a matrix with its inputs first.
+    return _core.Operation(kind, layer_name, operands, None if is_custom else True)
 
 
 @contextlib.contextmanager
@@ -59,7 +74,7 @@ def wrapped(layer: Any, attribute: str, wrapper: Callable[..., Any]) -> Iterator
         own.update(before)
 
 
-def over_time(layer: Any, _call: Any, inputs: Any, **_: Any) -> Any:
+def call_time_distributed(layer: Any, _call: Any, inputs: Any, **_: Any) -> Any:
     """TimeDistributed in one call. Keras 3 makes one for each step, or compiles them."""
     reshape = sys.modules["keras"].ops.reshape
     outputs = layer.layer(reshape(inputs, (-1, *inputs.shape[2:])), training=False)
@@ -166,24 +181,13 @@ class KerasRunner(Runner):
         with contextlib.ExitStack() as stack:
             for layer, name, own in layers.values():
                 kind = kind_of(layer)
-                operands = [
-                    (names[id(weight)], None, not weight.trainable and kind is None)
-                    for weight in own
-                ]
-                # A layer of the user's own may do anything, but with a matrix it mostly multiplies.
-                unknown = (
-                    Kind.dense if any(len(weight.shape) == 2 for weight in own) else Kind.other
-                )
-                operation = _core.Operation(
-                    unknown if kind is None else kind,
-                    name,
-                    operands,
-                    None if kind is None else True,
-                )
                 if type(layer).__module__ == "keras.src.layers.rnn.time_distributed":
-                    stack.enter_context(wrapped(layer, "call", functools.partial(over_time, layer)))
+                    stack.enter_context(
+                        wrapped(layer, "call", functools.partial(call_time_distributed, layer))
+                    )
                 if own or is_recording:
-                    call = functools.partial(tracer.call, name, operation if own else None)
+                    operation = operation_of(kind, name, own, names) if own else None
+                    call = functools.partial(tracer.call, name, operation)
                     stack.enter_context(wrapped(layer, "call", call))
                 if (
                     is_recording

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorgraft import _core
-from tensorgraft._running.inputs import made_from, with_channels_moved
+from tensorgraft._running.inputs import similar_inputs, with_channels_moved
 from tensorgraft._running.recorder import Recorder
 from tensorgraft._running.values import tensors_in, to_floats
 
@@ -76,7 +76,7 @@ class Runner(abc.ABC):
 
     def _input(self, index: int) -> Any:
         if index not in self._inputs:
-            self._inputs[index] = made_from(self._inputs[0], index)
+            self._inputs[index] = similar_inputs(self._inputs[0], index)
         return self._inputs[index]
 
     def has_input(self, index: int) -> bool:

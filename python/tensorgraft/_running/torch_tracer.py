@@ -18,7 +18,7 @@ from tensorgraft._running.torch_widening import call_wide
 from tensorgraft._running.values import to_floats
 
 
-def opened(function: Any) -> Any:
+def without_dispatch(function: Any) -> Any:
     """A copy that does not hand itself to the mode, so that the mode sees the calls within it."""
     names = function.__globals__ | {"has_torch_function": lambda _: False}
     copy = types.FunctionType(function.__code__, names, None, function.__defaults__)
@@ -26,7 +26,7 @@ def opened(function: Any) -> Any:
     return copy
 
 
-multi_head_attention = opened(functional.multi_head_attention_forward)
+multi_head_attention = without_dispatch(functional.multi_head_attention_forward)
 
 
 class Weight(NamedTuple):

@@ -109,11 +109,11 @@ const Call* Alignment::counterpart_of(const Call& call) const {
     const std::size_t own = call.end_operation - call.first_operation;
     const std::size_t its = other.end_operation - other.first_operation;
     const double error = error_of(other.output, call.output);
-    const bool is_stranger = !sightings_[call.output].has(other.output) &&
-                             std::ranges::none_of(alike, [&](const Site* site) {
-                               return other.holds(site->last_operation);
-                             });
-    const std::tuple distance{is_stranger,
+    const bool is_unrelated = !sightings_[call.output].has(other.output) &&
+                              std::ranges::none_of(alike, [&](const Site* site) {
+                                return other.holds(site->last_operation);
+                              });
+    const std::tuple distance{is_unrelated,
                               sightings_[call.output].has(other.output) ? 0 : std::min(error, 0.9),
                               other.name != call.name, std::max(own, its) - std::min(own, its)};
     if (best == nullptr || distance < least) std::tie(best, least) = std::pair(&other, distance);

@@ -103,7 +103,7 @@ std::string cause_in_weights(const Alignment& alignment, const Site& site) {
     const Activation own = values_of(site.at(leaf)->entry->tensor);
     // Norms may be stored less one, and Keras adds up the two biases of torch's recurrent layers.
     const double offset = site.is_vector() && leaf == Leaf::weight ? 1 : 0;
-    bool has_rival = false;
+    bool has_same_size = false;
     bool is_known = false;
     for (const Site& other : alignment.reference.sites.all()) {
       const Weight* weight = other.at(leaf);
@@ -112,12 +112,12 @@ std::string cause_in_weights(const Alignment& alignment, const Site& site) {
           other.recurs != site.recurs ||
           (leaf == Leaf::bias && contains(site.main().entry->name + other.main().entry->name, "/")))
         continue;
-      has_rival = true;
+      has_same_size = true;
       const Activation values = values_of(weight->entry->tensor);
       for (const double added : {0.0, offset, -offset})
         is_known |= may_agree(affine(values, 1, added), own, tolerance);
     }
-    if (has_rival && !is_known)
+    if (has_same_size && !is_known)
       return formatted("its {} has values that the reference lacks",
                        leaf == Leaf::bias ? "bias" : "weight");
   }

@@ -18,7 +18,7 @@ std::string cause_in_code(const Alignment& alignment, const Call& call,
                           std::span<const Site* const> before, std::size_t node,
                           std::optional<std::size_t> wanted);
 
-/// Whether it gives the reference's values, but with its features in another order.
+/// Whether the site gives the reference's values, but with its features in another order.
 bool is_reordered(const Alignment& alignment, const Site& site);
 
 /// Why a layer that is never fused is wrong by its weights alone: the reference has tensors of
@@ -26,7 +26,7 @@ bool is_reordered(const Alignment& alignment, const Site& site);
 /// recognised.
 std::string cause_in_weights(const Alignment& alignment, const Site& site);
 
-/// Whether its weight has the values of its counterpart's, in any order.
+/// Whether the site's weight has the values of its counterpart's, in any order.
 bool has_same_values(const Alignment& alignment, const Site& site);
 
 }  // namespace tensorgraft::porting

@@ -68,12 +68,13 @@ class Rows {
     const Call* best = nullptr;
     double least = 0;
     std::size_t tried = 0;
-    const auto is_layer = [](const Call& one) {
+    // Modules of three or more operations all count as alike.
+    const auto size_class = [](const Call& one) {
       return std::min<std::size_t>(one.end_operation - one.first_operation, 3);
     };
     for (std::size_t at = next_; at < calls_.size() && tried < most_tried; ++at) {
       const Call& other = calls_[at];
-      if (is_layer(other) != is_layer(call)) continue;
+      if (size_class(other) != size_class(call)) continue;
       ++tried;
       const double error = alignment_.error_of(other.output, call.output);
       if (other.name == call.name && std::isfinite(error)) return &other;
@@ -92,6 +93,41 @@ std::string shapes_of(const Trace& trace) {
   std::vector<std::string> shapes;
   for (const std::size_t node : trace.outputs) shapes.push_back(to_string(trace.at(node).shape));
   return shapes.empty() ? "no tensor" : joined(shapes, " and ");
+}
+
+/// Adds a row for each call of the port that has one, and the fault among them where it lies.
+void add_layers(const Alignment& alignment, const std::optional<Fault>& fault, Comparison& result) {
+  const std::vector<Call>& calls = alignment.port.trace.calls;
+  Rows rows(alignment);
+  for (const Call& call : calls) {
+    const bool is_whole = &call == &calls.back();
+    // The last layer of a module returns the same tensor as the module.
+    const bool is_inner = fault && call.output == fault->node &&
+                          std::any_of(&call + 1, &calls.back() + 1, [&](const Call& outer) {
+                            return outer.output == call.output && outer.name == fault->layer.port;
+                          });
+    const bool is_reached = fault && (is_whole || (call.output >= fault->node && !is_inner));
+    std::optional<ComparedLayer> row = rows.of(call, is_reached);
+    if (is_whole) row = {"", "", result.error, fault ? Status::differs : Status::same};
+    const bool is_fault = is_reached && !result.first && call.name == fault->layer.port;
+    if (is_reached && !result.first) {
+      result.first = result.layers.size();
+      ComparedLayer& layer = result.layers.emplace_back(fault->layer);
+      if (layer.reference.empty() && is_fault && row) layer.reference = row->reference;
+      if (std::isnan(layer.error) && is_fault && row && row->status == Status::differs)
+        layer.error = row->error;
+    }
+    if (row && !is_fault) result.layers.push_back(std::move(*row));
+  }
+}
+
+/// `layers` start with the fault. If its values have no counterpart, its error shows in the next
+/// layer whose values have one, or else in the outputs.
+void fill_error_of_fault(std::span<ComparedLayer> layers, double error_of_outputs) {
+  const auto measured = std::ranges::find_if(layers, [](const ComparedLayer& layer) {
+    return layer.status == Status::differs && !std::isnan(layer.error);
+  });
+  layers[0].error = measured != layers.end() ? measured->error : error_of_outputs;
 }
 
 }  // namespace
@@ -133,36 +169,9 @@ Comparison compare(Runner& reference, Runner& port, const Checkpoint& weights, s
              got.trace.nodes.size()};
   }
 
-  Rows rows(alignment);
-  for (const Call& call : got.trace.calls) {
-    const bool is_whole = &call == &got.trace.calls.back();
-    // The last layer of a module returns the same tensor as the module.
-    const bool is_inner =
-        fault && call.output == fault->node &&
-        std::any_of(&call + 1, &got.trace.calls.back() + 1, [&](const Call& outer) {
-          return outer.output == call.output && outer.name == fault->layer.port;
-        });
-    const bool is_reached = fault && (is_whole || (call.output >= fault->node && !is_inner));
-    std::optional<ComparedLayer> row = rows.of(call, is_reached);
-    if (is_whole) row = {"", "", outputs.error, fault ? Status::differs : Status::same};
-    const bool is_fault = is_reached && !result.first && call.name == fault->layer.port;
-    if (is_reached && !result.first) {
-      result.first = result.layers.size();
-      ComparedLayer& layer = result.layers.emplace_back(fault->layer);
-      if (layer.reference.empty() && is_fault && row) layer.reference = row->reference;
-      if (std::isnan(layer.error) && is_fault && row && row->status == Status::differs)
-        layer.error = row->error;
-    }
-    if (row && !is_fault) result.layers.push_back(std::move(*row));
-  }
-  if (result.first) {
-    // A layer whose values have no counterpart shows its error in the next one that has.
-    const auto after = std::span(result.layers).subspan(*result.first);
-    const auto sized = std::ranges::find_if(after, [](const ComparedLayer& layer) {
-      return layer.status == Status::differs && !std::isnan(layer.error);
-    });
-    after[0].error = sized != after.end() ? sized->error : outputs.error;
-  }
+  add_layers(alignment, fault, result);
+  if (result.first)
+    fill_error_of_fault(std::span(result.layers).subspan(*result.first), result.error);
   return result;
 }
 

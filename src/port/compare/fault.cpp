@@ -142,16 +142,17 @@ class FaultFinder {
     return before;
   }
 
-  /// A layer whose name says that it should give what its sibling gives.
-  std::optional<Fault> traded(const Site& site) const {
+  /// A fault if the site gives the values of one layer of the reference, but is named like another
+  /// that reads the same input.
+  std::optional<Fault> swapped_with_sibling(const Site& site) const {
     const Site* given = alignment_.counterpart_of(site);
     const auto role = [](const Site& one) { return one.main().layer->own_concepts; };
     for (const Site* other :
          given != nullptr ? alignment_.readers_of(site) : std::vector<const Site*>()) {
-      const bool is_namesake =
+      const bool has_same_role =
           other->module == site.module ||
           (role(*other) == role(site) && matching::contradict(role(site), role(*given)));
-      if (other->module == given->module || !is_namesake || other->elements() != site.elements())
+      if (other->module == given->module || !has_same_role || other->elements() != site.elements())
         continue;
       Fault fault = at(
           site, formatted("it gives what the reference's {} gives, so the two have traded places",
@@ -190,7 +191,8 @@ class FaultFinder {
         sites_before(first_wrong != nullptr ? first_wrong->input : output, call);
     std::vector<const Site*> reordered;
     for (const Site* site : before) {
-      if (std::optional<Fault> fault = site->mixes() ? traded(*site) : std::nullopt) return *fault;
+      if (std::optional<Fault> fault = site->mixes() ? swapped_with_sibling(*site) : std::nullopt)
+        return *fault;
       if (site->mixes() && is_reordered(alignment_, *site)) reordered.push_back(site);
     }
     // Rotary layouts differ in two layers, and one that is fused may have any order.

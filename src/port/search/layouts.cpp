@@ -95,8 +95,8 @@ std::optional<double> cost_of_rotating(const LayoutQuestion& question, const Lay
   return rotating == 1 || rotating == 3 ? 0 : 0.7;
 }
 
-/// Whether it leaves all rows in their places, but for a rotation.
-bool is_idle(const LayoutQuestion& question, const Layout& layout) {
+/// Whether the layout leaves all rows in their places, but for a rotation.
+bool keeps_row_order(const LayoutQuestion& question, const Layout& layout) {
   return std::ranges::is_sorted(layout.order) && layout.groups_in_whole == layout.groups_in_cut &&
          (layout.groups_in_cut == 1 || question.parts.size() == 1);
 }
@@ -143,7 +143,7 @@ std::vector<Layout> layouts_with(const LayoutQuestion& question, std::int64_t si
   });
   std::erase_if(layouts, [&](const Layout& layout) {
     const bool regroups = layout.groups_in_whole > 1 || layout.groups_in_cut > 1;
-    return (layout.cut && layout.rotating == 0 && is_idle(question, layout)) ||
+    return (layout.cut && layout.rotating == 0 && keeps_row_order(question, layout)) ||
            (size > 1 && !regroups && layout.rotating == 0);
   });
   return layouts;
@@ -151,7 +151,7 @@ std::vector<Layout> layouts_with(const LayoutQuestion& question, std::int64_t si
 
 std::uint64_t label_of(const LayoutQuestion& question, const Layout& layout) {
   std::uint64_t label = 1;
-  if (layout.rotating == 0 && is_idle(question, layout)) return label;
+  if (layout.rotating == 0 && keeps_row_order(question, layout)) return label;
   const auto& [size, rotated, rotary] = layout.rotation;
   for (const std::int64_t number : {layout.groups_in_whole, layout.groups_in_cut, size, rotated,
                                     static_cast<std::int64_t>(rotary)})

@@ -34,9 +34,9 @@ struct LayoutQuestion {
   Shape head_sizes{};
   /// Whether a later layer reads the same input, and so may make the keys for these queries.
   bool has_later_sibling = false;
-  /// That of an earlier sibling, which still lacks its partner.
+  /// The rotation of an earlier layer with the same input, which still lacks its partner.
   Rotation pending{};
-  /// That of an earlier block.
+  /// The rotation of an earlier block.
   Rotation usual{};
   /// Whether it may make the gates of a recurrent layer.
   bool has_gates = false;

@@ -39,6 +39,19 @@ std::optional<Link> bias_with_gaps(const Pairing& pairing, const Recipe& of_weig
   return link;
 }
 
+/// Makes the link of one bias give its sum with another of the same size.
+Link with_second_bias(Link bias, Weight& second) {
+  Recipe& recipe = bias.own_transform().recipe;
+  const std::int64_t rows = second.entry->tensor.elements();
+  matching::Steps steps{matching::compute_step("sum([<],0)"), matching::reshape_step({rows})};
+  for (const matching::Steps& own : {recipe.before[0], recipe.after[0]})
+    steps.insert(steps.end(), own.begin(), own.end());
+  const matching::Steps as_row{matching::reshape_step({1, rows})};
+  recipe = {{as_row, as_row}, {steps}, 0, {1, 1}};
+  bias.sources.push_back(&second);
+  return bias;
+}
+
 }  // namespace
 
 Links links_of(const Pairing& pairing, Pairings& pairings, const Links& made) {
@@ -115,16 +128,26 @@ void reorder_inputs(Links& links, const Site& target, const Sites& sites, std::i
   }
 }
 
-Link with_second_bias(Link bias, Weight& second) {
-  Recipe& recipe = bias.own_transform().recipe;
-  const std::int64_t rows = second.entry->tensor.elements();
-  matching::Steps steps{matching::compute_step("sum([<],0)"), matching::reshape_step({rows})};
-  for (const matching::Steps& own : {recipe.before[0], recipe.after[0]})
-    steps.insert(steps.end(), own.begin(), own.end());
-  const matching::Steps as_row{matching::reshape_step({1, rows})};
-  recipe = {{as_row, as_row}, {steps}, 0, {1, 1}};
-  bias.sources.push_back(&second);
-  return bias;
+void add_second_bias(Links& links, const Sides<const Site*>& pair,
+                     const Sides<const Sites*>& sites) {
+  const Site& source = *pair[0];
+  const Site& target = *pair[1];
+  if (source.state == nullptr || target.state != nullptr || links.size() != 2 ||
+      !links[1].is_single())
+    return;
+  const auto is_partner = [](const Site& one, const Site& other) {
+    return &one.main() != &other.main() && other.recurs && other.index + 2 >= one.index &&
+           other.index <= one.index + 2;
+  };
+  const bool is_alone = std::ranges::any_of(sites[1]->all(), [&](const Site& other) {
+    return is_partner(target, other) && other.at(Leaf::bias) == nullptr;
+  });
+  for (const Site& other : sites[0]->all()) {
+    Weight* second = other.at(Leaf::bias);
+    if (is_alone && other.state == source.state && is_partner(source, other) && second != nullptr &&
+        second->is_free())
+      links[1] = with_second_bias(links[1], *second);
+  }
 }
 
 Links derived_links(const Site& target, const Site& source, const Links& links) {

@@ -13,8 +13,8 @@ namespace tensorgraft::porting {
 /// `made` has the links so far: a source that serves again is copied from where it went first.
 Links links_of(const Pairing& pairing, Pairings& pairings, const Links& made);
 
-/// Whether it makes a tensor of another shape than its target's, as the bias of a layer that was
-/// paired wrongly may.
+/// Whether the link makes a tensor of another shape than its target's, as the bias of a layer that
+/// was paired wrongly may.
 bool is_misfit(const Link& link);
 
 /// The rows of each part between the recipe's steps, if each link has them on the recipe's axis.
@@ -28,8 +28,10 @@ void reorder_inputs(Links& links, const Site& target, const Sites& sites, std::i
 /// The step that puts an axis into the order that an activation has.
 matching::Step step_for(const Agreement& agreement, const Shape& shape, std::size_t axis);
 
-/// Makes the link of one bias give its sum with another of the same size.
-Link with_second_bias(Link bias, Weight& second);
+/// torch's recurrent layers have a bias for the input and one for the state, and a cell that is
+/// written out may have only their sum. If so, this adds the other bias to the links of `pair`.
+void add_second_bias(Links& links, const Sides<const Site*>& pair,
+                     const Sides<const Sites*>& sites);
 
 /// The links that follow from the weight's: zeros for a bias, and the length of weight norm.
 Links derived_links(const Site& target, const Site& source, const Links& links);

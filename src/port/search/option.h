@@ -10,7 +10,7 @@ namespace tensorgraft::porting {
 struct Option {
   /// How unlikely it is: 1 for a common difference between models, 4 for a rare one.
   double cost = 0;
-  /// The same for the like answer in another block.
+  /// Identifies the answer. The like answer in another block has the same label.
   std::uint64_t label = 0;
   /// Not 0 for a layout that rotates: the label of the one that it would be otherwise.
   std::uint64_t unrotated = 0;

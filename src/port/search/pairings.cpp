@@ -43,7 +43,7 @@ double cost_of_order(const std::vector<std::size_t>& chosen) {
          (0.3 * static_cast<double>(skipped));
 }
 
-/// Whether it has more than shapes give.
+/// Whether the link's recipe does more than the shapes alone would give.
 bool is_special(const Link& link) {
   using Kind = matching::Step::Kind;
   const auto has = [&](Kind kind) { return link.recipe().has(kind); };
@@ -114,20 +114,20 @@ bool Pairings::add(Pairing pairing) {
   return true;
 }
 
-Pairings::Candidates Pairings::candidates_at(const Position& position) const {
+Pairings::Candidates Pairings::candidates_at(const Arrival& arrival) const {
   Candidates candidates;
   for (const Site& site : sites_[0]->all()) {
-    const bool reads_input = position.input.has(site.input);
+    const bool reads_input = arrival.input.has(site.input);
     // A cell is used at every step of a sequence, and a tied table once more in another way.
     const Site* first = sites_[0]->first_use(&site.main());
-    if (!position.is_used[site.index] && is_matrix(site) == is_matrix(position.target) &&
+    if (!arrival.is_used[site.index] && is_matrix(site) == is_matrix(arrival.target) &&
         (first == &site || reads_input || first->kind != site.kind))
       candidates.push_back({&site, 0, reads_input});
   }
   std::ranges::sort(candidates, {}, [&](const Candidate& one) {
     const std::size_t at = one.site->index;
     const std::size_t distance =
-        at >= position.cursor ? 2 * (at - position.cursor) : (3 * (position.cursor - at)) - 2;
+        at >= arrival.cursor ? 2 * (at - arrival.cursor) : (3 * (arrival.cursor - at)) - 2;
     return std::tuple(!one.reads_input, one.reads_input ? at : distance, at);
   });
   std::array<std::size_t, 2> counts{};
@@ -135,9 +135,9 @@ Pairings::Candidates Pairings::candidates_at(const Position& position) const {
   return candidates;
 }
 
-void Pairings::add_singles(const Position& position, const Candidates& candidates,
-                           double stranger) {
-  const Site& target = position.target;
+void Pairings::add_singles(const Arrival& arrival, const Candidates& candidates,
+                           double other_input_cost) {
+  const Site& target = arrival.target;
   std::array<std::size_t, 2> counts{};
   for (const auto& [site, rank, reads_input] : candidates) {
     std::size_t& count = counts[reads_input ? 1 : 0];
@@ -145,13 +145,13 @@ void Pairings::add_singles(const Position& position, const Candidates& candidate
     const auto place = static_cast<double>(count);
     const double distance = std::min(0.1 * static_cast<double>(rank), 2.0) +
                             (site->is_buffer == target.is_buffer ? 0 : 2);
-    Pairing pairing{{reads_input ? 0.5 * place : stranger + place + distance,
+    Pairing pairing{{reads_input ? 0.5 * place : other_input_cost + place + distance,
                      mixed(mixed(single, reads_input ? 1 : 0), count)},
                     {site},
                     {&target}};
     // The norms of two parallel branches differ only in what follows them.
-    if (site->readers.first != target.readers.first) pairing.cost += 1.2;
-    if (site->readers.second != target.readers.second) pairing.cost += 0.8;
+    if (site->elements_of_readers != target.elements_of_readers) pairing.cost += 1.2;
+    if (site->feeds_heads != target.feeds_heads) pairing.cost += 0.8;
     if (site->state != nullptr && target.state != nullptr) {
       if ((site->state == &site->main()) != (target.state == &target.main())) continue;
       pairing.links = matching::links_of_cell(models_, {{site->state}, {target.state}, nullptr});
@@ -173,25 +173,27 @@ void Pairings::add_patches(Pairing pairing) {
   }
 }
 
-void Pairings::add_joins(const Position& position, const Candidates& candidates, double stranger) {
+void Pairings::add_joins(const Arrival& arrival, const Candidates& candidates,
+                         double other_input_cost) {
   std::vector<const Site*> near;
   for (const Candidate& one : candidates) {
     if (near.size() < most_neighbours && one.site->main().is_free()) near.push_back(one.site);
   }
-  for_each_sequence(near, position.target.elements(), [&](const std::vector<std::size_t>& chosen) {
-    Pairing pairing{{cost_of_order(chosen), joined}, {}, {&position.target}};
+  for_each_sequence(near, arrival.target.elements(), [&](const std::vector<std::size_t>& chosen) {
+    Pairing pairing{{cost_of_order(chosen), joined}, {}, {&arrival.target}};
     for (const std::size_t at : chosen) {
       pairing.sources.push_back(near[at]);
       pairing.label = mixed(pairing.label, at);
-      if (!position.input.has(near[at]->input)) pairing.cost += stranger / 4;
+      if (!arrival.input.has(near[at]->input)) pairing.cost += other_input_cost / 4;
       if (near[at]->origin != near[chosen[0]]->origin) pairing.cost += 1.5;
     }
     add(std::move(pairing));
   });
 }
 
-void Pairings::add_cuts(const Position& position, const Candidates& candidates, double stranger) {
-  const Site& target = position.target;
+void Pairings::add_cuts(const Arrival& arrival, const Candidates& candidates,
+                        double other_input_cost) {
+  const Site& target = arrival.target;
   std::vector<const Site*> near{&target};
   const std::deque<Site>& all = sites_[1]->all();
   for (std::size_t at = target.index + 1; at < all.size() && near.size() < most_neighbours; ++at) {
@@ -205,7 +207,7 @@ void Pairings::add_cuts(const Position& position, const Candidates& candidates, 
     for_each_sequence(near, one.site->elements(), [&](const std::vector<std::size_t>& chosen) {
       if (std::ranges::count(chosen, 0) == 0) return;
       const double rank = 0.5 * static_cast<double>(one.rank);
-      Pairing pairing{{cost_of_order(chosen) + rank + (one.reads_input ? 0 : stranger),
+      Pairing pairing{{cost_of_order(chosen) + rank + (one.reads_input ? 0 : other_input_cost),
                        mixed(mixed(cut, one.reads_input ? 1 : 0), one.rank)},
                       {one.site}};
       for (const std::size_t at : chosen) {
@@ -219,19 +221,19 @@ void Pairings::add_cuts(const Position& position, const Candidates& candidates, 
 }
 
 /// One side has a tensor with all experts along its first axis, and the other a list of them.
-void Pairings::add_stacks(const Position& position, const Candidates& candidates) {
+void Pairings::add_stacks(const Arrival& arrival, const Candidates& candidates) {
   const auto is_stack = [](const Site* site) {
     return site->main().shape().size() == 3 && site->kind != Operation::Kind::convolution;
   };
   const auto is_open = [](const Site* site) { return site->main().is_free() && is_matrix(*site); };
-  Sides<std::vector<const Site*>> near{{{}, {&position.target}}};
+  Sides<std::vector<const Site*>> near{{{}, {&arrival.target}}};
   for (const Candidate& one : candidates) {
     if (near[0].size() < most_neighbours && is_open(one.site)) near[0].push_back(one.site);
   }
-  if (!is_open(&position.target)) return;
-  const bool is_target_stack = is_stack(&position.target);
+  if (!is_open(&arrival.target)) return;
+  const bool is_target_stack = is_stack(&arrival.target);
   const std::deque<Site>& all = sites_[1]->all();
-  for (std::size_t at = position.target.index + 1;
+  for (std::size_t at = arrival.target.index + 1;
        !is_target_stack && at < all.size() && near[1].size() < 3; ++at) {
     if (is_open(&all[at])) near[1].push_back(&all[at]);
   }
@@ -280,13 +282,13 @@ void Pairings::add_stack(Sides<matching::Part> parts, double cost, std::uint64_t
 }
 
 /// What the match says where it knows more than shapes, and each other layout that it asks about.
-void Pairings::add_matched(const Position& position, double stranger) {
-  const Link* main = matched_link(&position.target.main());
-  if (main == nullptr || !is_special(*main) || position.target.state != nullptr) return;
+void Pairings::add_matched(const Arrival& arrival, double other_input_cost) {
+  const Link* main = matched_link(&arrival.target.main());
+  if (main == nullptr || !is_special(*main) || arrival.target.state != nullptr) return;
   const Site* source = sites_[0]->first_use(main->sources[0]);
   const bool reads_input =
-      source == nullptr || main->stacked > 0 || position.input.has(source->input);
-  Pairing pairing{{reads_input ? -0.4 : stranger + 0.5, as_matched}};
+      source == nullptr || main->stacked > 0 || arrival.input.has(source->input);
+  Pairing pairing{{reads_input ? -0.4 : other_input_cost + 0.5, as_matched}};
   for (const Weight& weight : main->targets[0]->layer->weights) {
     const Link* link = matched_link(&weight);
     if (link == nullptr) continue;
@@ -308,20 +310,20 @@ void Pairings::add_matched(const Position& position, double stranger) {
   }
 }
 
-std::vector<Pairing> Pairings::at(const Position& position) {
+std::vector<Pairing> Pairings::at(const Arrival& arrival) {
   found_.clear();
-  const Site& target = position.target;
-  const Candidates candidates = candidates_at(position);
-  const double stranger = !candidates.empty() && candidates[0].reads_input ? 5 : 0;
-  add_singles(position, candidates, stranger);
+  const Site& target = arrival.target;
+  const Candidates candidates = candidates_at(arrival);
+  const double other_input_cost = !candidates.empty() && candidates[0].reads_input ? 5 : 0;
+  add_singles(arrival, candidates, other_input_cost);
   if (target.mixes() && target.state == nullptr && target.main().is_free()) {
-    add_joins(position, candidates, stranger);
-    add_cuts(position, candidates, stranger);
+    add_joins(arrival, candidates, other_input_cost);
+    add_cuts(arrival, candidates, other_input_cost);
   }
-  add_stacks(position, candidates);
-  add_matched(position, stranger);
+  add_stacks(arrival, candidates);
+  add_matched(arrival, other_input_cost);
   // A buffer is more often a mask or a table of angles than something trained.
-  found_.push_back({{target.is_buffer ? stranger / 5 : 9, as_it_is}});
+  found_.push_back({{target.is_buffer ? other_input_cost / 5 : 9, as_it_is}});
   sort_by_cost(found_);
   return std::move(found_);
 }

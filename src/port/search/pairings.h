@@ -29,10 +29,11 @@ struct Pairing : Option {
   std::optional<matching::Recipe> of_weight{};
 };
 
+/// A transform whose evidence is that the search has run it.
 std::shared_ptr<const matching::Transform> shown_by_running(matching::Recipe recipe);
 
 /// What a trial knows when it comes to a site.
-struct Position {
+struct Arrival {
   const Site& target;
   /// The target's input among the reference's activations.
   const Sighting& input;
@@ -47,7 +48,7 @@ class Pairings {
            const Links& matched);
 
   /// The likeliest first. A source that read the same input is likelier than any other.
-  std::vector<Pairing> at(const Position& position);
+  std::vector<Pairing> at(const Arrival& arrival);
 
   /// The recipe that the shapes of one leaf give, or null.
   const matching::Fit* fit(const Pairing& pairing, Leaf leaf);
@@ -61,14 +62,15 @@ class Pairings {
   };
   using Candidates = std::vector<Candidate>;
 
-  Candidates candidates_at(const Position& position) const;
-  void add_singles(const Position& position, const Candidates& candidates, double stranger);
+  Candidates candidates_at(const Arrival& arrival) const;
+  // `other_input_cost` is added for a source that did not read the target's input.
+  void add_singles(const Arrival& arrival, const Candidates& candidates, double other_input_cost);
   void add_patches(Pairing pairing);
-  void add_joins(const Position& position, const Candidates& candidates, double stranger);
-  void add_cuts(const Position& position, const Candidates& candidates, double stranger);
-  void add_stacks(const Position& position, const Candidates& candidates);
+  void add_joins(const Arrival& arrival, const Candidates& candidates, double other_input_cost);
+  void add_cuts(const Arrival& arrival, const Candidates& candidates, double other_input_cost);
+  void add_stacks(const Arrival& arrival, const Candidates& candidates);
   void add_stack(Sides<matching::Part> parts, double cost, std::uint64_t label);
-  void add_matched(const Position& position, double stranger);
+  void add_matched(const Arrival& arrival, double other_input_cost);
   bool add(Pairing pairing);
   const Link* matched_link(const Weight* target) const;
 

@@ -18,9 +18,9 @@ constexpr double closer = 0.9;
 constexpr double nearer = 0.8;
 constexpr double far = 1;
 
-/// How unlikely each decision is to be the cause of a trial's end. It is likely if it feeds an
+/// For each decision, the cost of blaming it for the end of a trial. That is low if it feeds an
 /// input that the reference lacks, little has been reproduced from it, and its own input was right.
-std::vector<double> alibis_of(const Problem& problem, const Outcome& outcome) {
+std::vector<double> blame_costs(const Problem& problem, const Outcome& outcome) {
   const Trace& trace = *problem.traces[1];
   struct Evidence {
     double right = 0;
@@ -33,14 +33,13 @@ std::vector<double> alibis_of(const Problem& problem, const Outcome& outcome) {
   std::vector<Evidence> nodes(trace.nodes.size());
   for (const auto& [site, is_right] : outcome.visits) {
     if (site->is_unseen) continue;
-
     double& weight =
         is_right && site != outcome.inexact ? nodes[site->input].right : nodes[site->input].wrong;
     weight = std::max(weight, site->mixes() && !site->recurs ? 1 : 0.1);
   }
   for (const std::size_t output : trace.outputs) nodes[output].feeds_fault = outcome.has_outputs;
-  const bool has_first = !outcome.distances.empty() && !outcome.distances[0].first->is_unseen;
-  if (has_first) nodes[outcome.distances[0].first->input].feeds_first_fault = true;
+  const bool has_first = !outcome.distances.empty() && !outcome.distances[0].site->is_unseen;
+  if (has_first) nodes[outcome.distances[0].site->input].feeds_first_fault = true;
   for (std::size_t at = nodes.size(); at-- > 0;) {
     const Evidence& node = nodes[at];
     for (const std::size_t parent : trace.nodes[at].parents) {
@@ -56,33 +55,33 @@ std::vector<double> alibis_of(const Problem& problem, const Outcome& outcome) {
       node.missed_before = std::max(node.missed_before, nodes[parent].missed_before);
     node.missed_before = node.right > 0 ? 0 : node.missed_before + node.wrong;
   }
-  std::vector<double> alibis;
+  std::vector<double> costs;
   for (const Decision& decision : outcome.decisions) {
     const auto& [site, topic] = decision.key;
     const Evidence& output = nodes[site->output];
     if (topic == Topic::horizon || site->is_unseen) {
-      alibis.push_back(0);
+      costs.push_back(0);
     } else if (!output.feeds_fault && output.wrong == 0) {
-      alibis.push_back(highest_cost);
+      costs.push_back(highest_cost);
     } else {
       // The norm of the wrong branch gives an input that the reference has, too.
       const double doubt = topic == Topic::pairing && site->is_vector() ? 0.75 : 0;
       const double aside = has_first && !output.feeds_first_fault ? 0.75 : 0;
-      alibis.push_back(4 * (std::max(output.reproduced_after - doubt, 0.0) +
-                            std::max(nodes[site->input].missed_before, aside)));
+      costs.push_back(4 * (std::max(output.reproduced_after - doubt, 0.0) +
+                           std::max(nodes[site->input].missed_before, aside)));
     }
   }
-  return alibis;
+  return costs;
 }
 
 /// Whether the first input that differs between the two is much nearer to the reference's.
 bool is_nearer(const Outcome& outcome, const Outcome& other) {
   const auto [own, its] =
       std::ranges::mismatch(outcome.distances, other.distances, [](const auto& a, const auto& b) {
-        return a.first == b.first && std::abs(a.second - b.second) <= 1e-3 * b.second;
+        return a.site == b.site && std::abs(a.value - b.value) <= 1e-3 * b.value;
       });
-  return own != outcome.distances.end() && its != other.distances.end() &&
-         own->first == its->first && own->second < nearer * its->second;
+  return own != outcome.distances.end() && its != other.distances.end() && own->site == its->site &&
+         own->value < nearer * its->value;
 }
 
 /// The options of a decision, by their costs in the light of an outcome. A rotary layout changes
@@ -145,14 +144,14 @@ class Frontier {
     /// For each of those, what it costs to change it at all.
     std::vector<double> costs{};
   };
-  struct Entry {
+  struct Change {
     double cost = 0;
     std::size_t age = 0;
     std::shared_ptr<const Parent> parent{};
     std::size_t decision = 0;
     std::size_t option = 0;
 
-    bool operator<(const Entry& other) const {
+    bool operator<(const Change& other) const {
       return std::tie(cost, age) > std::tie(other.cost, other.age);
     }
   };
@@ -160,16 +159,16 @@ class Frontier {
   void add(const Outcome& outcome, std::size_t first, double cost) {
     constexpr double of_any_change = 0.5;
     const auto parent = std::make_shared<Parent>(Parent{outcome.deviations});
-    const std::vector<double> alibis = alibis_of(problem_, outcome);
-    const bool is_near = outcome.distances.empty() || outcome.distances[0].second < far;
-    for (std::size_t at = first; at < alibis.size(); ++at) {
-      if (cost + alibis[at] >= highest_cost) continue;
+    const std::vector<double> costs = blame_costs(problem_, outcome);
+    const bool is_near = outcome.distances.empty() || outcome.distances[0].value < far;
+    for (std::size_t at = first; at < costs.size(); ++at) {
+      if (cost + costs[at] >= highest_cost) continue;
       Decision& decision = parent->decisions.emplace_back(outcome.decisions[at]);
       const std::uint64_t taken = (*decision.options)[decision.taken].label;
       decision.options = options_after(decision, is_near);
       decision.taken =
           std::ranges::find(*decision.options, taken, &Option::label) - decision.options->begin();
-      parent->costs.push_back(cost + alibis[at] + of_any_change);
+      parent->costs.push_back(cost + costs[at] + of_any_change);
       push(parent, parent->decisions.size() - 1, 0);
     }
   }
@@ -183,9 +182,9 @@ class Frontier {
   }
 
   const Problem& problem_;
-  std::priority_queue<Entry> queue_;
+  std::priority_queue<Change> queue_;
   std::size_t pushed_ = 0;
-  Entry last_;
+  Change last_;
 };
 
 class Search {
@@ -249,6 +248,7 @@ class Search {
     return false;
   }
 
+  /// Looks for options under which the best trial's inexact input is closer to the reference's.
   void refine() {
     const std::uint64_t form = best_.inexact_form;
     double work = std::max(most_work / 20, 2 * whole_run_);

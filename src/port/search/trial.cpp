@@ -14,9 +14,10 @@ namespace {
 /// What one operation costs beside its arithmetic, counted in weights.
 constexpr double work_of_operation = 5e5;
 
+/// Stands for the model's outputs among the forms of sites.
 constexpr std::uint64_t form_of_outputs = 1;
 
-/// Whatever their scales.
+/// The error between the two once they have the same length.
 double distance_between(const Activation& wanted, const Activation& got) {
   if (wanted.length == 0 || got.length == 0 || wanted.values.size() != got.values.size())
     return std::numbers::sqrt2;
@@ -27,12 +28,26 @@ Activation first_row(const Activation& all) {
   return {{all.width()}, {all.values.begin(), all.values.begin() + all.width()}};
 }
 
+/// Whether a free site soon after the pairing's targets reads the same input as they do.
+bool has_later_sibling(const Pairing& pairing, const Sites& targets) {
+  constexpr std::size_t farthest = 8;
+  const Site& first = *pairing.targets[0];
+  const std::deque<Site>& all = targets.all();
+  for (std::size_t at = first.index + 1; at < std::min(all.size(), first.index + farthest); ++at) {
+    if (all[at].origin == first.origin && all[at].main().is_free() &&
+        std::ranges::count(pairing.targets, &all[at]) == 0)
+      return true;
+  }
+  return false;
+}
+
 class Trial {
  public:
   Trial(Problem& problem, Deviations deviations, std::size_t wanted_score)
       : problem_(problem),
         wanted_score_(wanted_score),
         outcome_{std::move(deviations)},
+        chooser_(outcome_.deviations),
         is_used_(problem.sources.all().size()) {}
 
   Outcome run() {
@@ -41,6 +56,7 @@ class Trial {
           return visit(operation, input);
         });
     for (const Link& link : outcome_.links) link.mark_taken(false);
+    outcome_.decisions = std::move(chooser_.decisions);
     outcome_.has_outputs = !outputs.empty();
     if (outcome_.has_outputs) {
       const double tolerance = problem_.tolerance.at(visited_.size());
@@ -48,12 +64,13 @@ class Trial {
           compare_outputs(outputs_of(*problem_.traces[0]), outputs, tolerance).error;
       outcome_.agrees = error <= tolerance;
       if (outcome_.agrees && !outcome_.visits.empty())
-        note_error(*outcome_.visits.back().first, form_of_outputs, error);
+        note_error(*outcome_.visits.back().site, form_of_outputs, error);
     }
     return std::move(outcome_);
   }
 
  private:
+  /// Fills the sites of an operation that is about to run. False ends the trial.
   bool visit(const Operation& operation, const Activation& input) {
     const std::vector<const Site*> sites = sites_of(operation, input);
     outcome_.work += work_of_operation;
@@ -64,10 +81,10 @@ class Trial {
         outcome_.work += static_cast<double>(site->elements());
       // The input of a bias that is added on its own is no news.
       if (!visited_.insert(site).second) continue;
-      outcome_.visits.emplace_back(site, static_cast<bool>(seen));
-      find_form(*site);
+      outcome_.visits.push_back({site, static_cast<bool>(seen)});
+      note_form(*site);
       if (!seen && site->mixes() && siblings_ == 0) note_distance(*site, input);
-      if (!(seen ? advance(*site, seen) : go_on(*site))) return false;
+      if (!(seen ? pass_right_input(*site, seen) : pass_wrong_input(*site))) return false;
       const auto is_open = [](const Weight* weight) {
         return weight != nullptr && weight->is_free();
       };
@@ -99,7 +116,7 @@ class Trial {
   }
 
   /// Sites of one form get the same answers, unless the search says otherwise.
-  void find_form(const Site& site) {
+  void note_form(const Site& site) {
     std::uint64_t form =
         matching::mixed(static_cast<int>(site.kind), site.head_sizes.empty() ? 0 : 1);
     for (const std::int64_t size : site.main().shape()) form = matching::mixed(form, size);
@@ -113,7 +130,8 @@ class Trial {
     form_ = form;
   }
 
-  bool advance(const Site& site, const Sighting& seen) {
+  /// For a site whose input the reference has. Returns whether the trial goes on.
+  bool pass_right_input(const Site& site, const Sighting& seen) {
     const auto& [node, agreement] = seen.closest();
     node_ = node;
     if (!nodes_.insert(node).second) return true;
@@ -148,15 +166,16 @@ class Trial {
                                             distance_between(first_row(wanted), first_row(input))));
       if (compared.size() == most_compared) break;
     }
-    if (!compared.empty()) outcome_.distances.emplace_back(&site, least);
+    if (!compared.empty()) outcome_.distances.push_back({&site, least});
   }
 
   /// One input that the reference lacks may be no fault, as when only one model pads it first.
-  bool go_on(const Site& site) {
+  bool pass_wrong_input(const Site& site) {
     return !site.mixes() || site.recurs || siblings_ > 0 || ++misses_ < 2 ||
            choose(site, Topic::horizon, {0, 3}) == 1;
   }
 
+  /// Decides on the sources and the layout of a site, and loads its weights.
   void fill(const Site& site, const Sighting& seen, std::int64_t width) {
     const std::vector<Pairing> pairings = problem_.pairings.at({site, seen, is_used_, cursor_});
     const Pairing& pairing = pairings[choose(
@@ -168,7 +187,8 @@ class Trial {
       if (!links.empty() && links[0].targets[0] == &pairing.targets[0]->main())
         site.mixes() ? arrange_matrix(site, pairing, links) : offset_vector(site, links);
     }
-    if (pairing.links.empty() && !links.empty()) add_second_bias(site, *pairing.sources[0], links);
+    if (pairing.links.empty() && !links.empty())
+      add_second_bias(links, {pairing.sources[0], &site}, {&problem_.sources, &problem_.targets});
     if (!pairing.sources.empty()) follow_input(site, *pairing.sources[0], seen, width, links);
     for (const Site* target :
          pairing.links.empty() ? pairing.targets : std::vector<const Site*>()) {
@@ -211,8 +231,9 @@ class Trial {
     if (!parts || (*parts)[0] < 2 ||
         (site.state != nullptr && pairing.sources[0]->state != nullptr))
       return;
-    LayoutQuestion question{*parts,   site.elements(), site.head_sizes, has_later_sibling(pairing),
-                            pending_, usual_rotation_, site.recurs};
+    LayoutQuestion question{
+        *parts,   site.elements(), site.head_sizes, has_later_sibling(pairing, problem_.targets),
+        pending_, usual_rotation_, site.recurs};
     question.inputs /=
         pairing.targets.size() == 1
             ? std::reduce(parts->begin(), parts->end())
@@ -235,40 +256,6 @@ class Trial {
     rotation_ = layout.rotation;
     pending_ =
         std::popcount(layout.rotating) == 1 && pending_.head_size == 0 ? rotation_ : Rotation();
-  }
-
-  /// torch's recurrent layers have a bias for the input and one for the state, and a cell that is
-  /// written out may have only their sum.
-  void add_second_bias(const Site& site, const Site& source, Links& links) const {
-    if (source.state == nullptr || site.state != nullptr || links.size() != 2 ||
-        !links[1].is_single())
-      return;
-    const auto is_partner = [](const Site& one, const Site& other) {
-      return &one.main() != &other.main() && other.recurs && other.index + 2 >= one.index &&
-             other.index <= one.index + 2;
-    };
-    const bool is_alone = std::ranges::any_of(problem_.targets.all(), [&](const Site& other) {
-      return is_partner(site, other) && other.at(Leaf::bias) == nullptr;
-    });
-    for (const Site& other : problem_.sources.all()) {
-      Weight* second = other.at(Leaf::bias);
-      if (is_alone && other.state == source.state && is_partner(source, other) &&
-          second != nullptr && second->is_free())
-        links[1] = with_second_bias(links[1], *second);
-    }
-  }
-
-  bool has_later_sibling(const Pairing& pairing) const {
-    constexpr std::size_t farthest = 8;
-    const Site& first = *pairing.targets[0];
-    const std::deque<Site>& all = problem_.targets.all();
-    for (std::size_t at = first.index + 1; at < std::min(all.size(), first.index + farthest);
-         ++at) {
-      if (all[at].origin == first.origin && all[at].main().is_free() &&
-          std::ranges::count(pairing.targets, &all[at]) == 0)
-        return true;
-    }
-    return false;
   }
 
   /// Some models multiply by one plus a norm's weight.
@@ -301,32 +288,10 @@ class Trial {
                    });
   }
 
-  /// `variant` keeps apart the precedents of one form and one topic.
   std::size_t choose(const Site& site, Topic topic,
                      std::shared_ptr<const std::vector<Option>> options,
                      std::uint64_t variant = 0) {
-    const DecisionKey key{&site, topic};
-    const std::uint64_t form =
-        matching::mixed(matching::mixed(form_, static_cast<int>(topic)), variant);
-    const auto position_of = [&](const auto& labels, const auto& wanted) {
-      const auto label = labels.find(wanted);
-      if (label == labels.end()) return options->size();
-      return static_cast<std::size_t>(std::ranges::find(*options, label->second, &Option::label) -
-                                      options->begin());
-    };
-    std::size_t taken = position_of(outcome_.deviations, key);
-    // Code that adds one to the weights of its norms does so whatever their size.
-    const std::uint64_t kind =
-        topic == Topic::offset ? static_cast<std::uint64_t>(site.kind) : form;
-    if (taken < options->size()) {
-      precedents_[form] = (*options)[taken].label;
-      precedents_.try_emplace(kind, precedents_[form]);
-    }
-    if (taken == options->size()) taken = position_of(precedents_, form);
-    if (taken == options->size()) taken = position_of(precedents_, kind);
-    if (taken == options->size()) taken = 0;
-    outcome_.decisions.push_back({key, std::move(options), taken});
-    return taken;
+    return chooser_.choose(site, form_, topic, std::move(options), variant);
   }
 
   std::size_t choose(const Site& site, Topic topic, std::initializer_list<double> costs,
@@ -339,8 +304,7 @@ class Trial {
   Problem& problem_;
   std::size_t wanted_score_;
   Outcome outcome_;
-  /// The last deviation for each form and topic.
-  std::unordered_map<std::uint64_t, std::uint64_t> precedents_;
+  Chooser chooser_;
   std::set<const Site*> visited_;
   std::set<const Site*> settled_;
 
@@ -349,7 +313,7 @@ class Trial {
   std::size_t cursor_ = 0;
   std::set<std::size_t> nodes_;
   std::size_t node_ = 0;
-  /// The inputs that it lacks since the last of those.
+  /// How many inputs the reference has lacked since the last of those nodes.
   std::size_t misses_ = 0;
 
   std::uint64_t form_ = 0;

@@ -3,10 +3,9 @@
 #include <map>
 #include <memory>
 #include <set>
-#include <unordered_map>
-#include <utility>
 #include <vector>
 
+#include "port/search/chooser.h"
 #include "port/search/layouts.h"
 #include "port/search/loader.h"
 #include "port/search/pairings.h"
@@ -14,17 +13,6 @@
 // One run of the port, which fills each layer just before it is used.
 
 namespace tensorgraft::porting {
-
-enum class Topic : std::uint8_t { pairing, transposition, layout, inputs, offset, horizon };
-using DecisionKey = std::pair<const Site*, Topic>;
-/// The labels of the options that a trial takes in place of its own first choice.
-using Deviations = std::map<DecisionKey, std::uint64_t>;
-
-struct Decision {
-  DecisionKey key;
-  std::shared_ptr<const std::vector<Option>> options;
-  std::size_t taken;
-};
 
 /// A trace with the same nodes, of which only the standardised inputs of vectors have values.
 Trace standardised_inputs(const Sites& sites, const Trace& trace);
@@ -55,16 +43,27 @@ struct Problem {
 };
 
 struct Outcome {
+  struct Visit {
+    const Site* site;
+    /// Whether the reference has the site's input.
+    bool is_right;
+  };
+  struct Distance {
+    const Site* site;
+    /// Whatever the scale, it is 0 for equal values, and about 1.4 for unrelated ones.
+    double value;
+  };
+
   Deviations deviations;
   std::vector<Decision> decisions{};
   Links links{};
-  /// The sites that it came to, and whether the reference had their inputs.
-  std::vector<std::pair<const Site*, bool>> visits{};
+  /// The sites that the trial came to, in order.
+  std::vector<Visit> visits{};
   /// How many of the reference's activations it has reproduced.
   std::size_t score = 0;
-  /// For the mixing sites whose input the reference lacks: how far that is from the nearest that it
-  /// has, whatever the scale. It is 0 for equal values, and about 1.4 for unrelated ones.
-  std::vector<std::pair<const Site*, double>> distances{};
+  /// For the mixing sites whose input the reference lacks: how far that is from the nearest that
+  /// the reference has.
+  std::vector<Distance> distances{};
   /// In 16 bits, rounding may hide a wrong option from the tolerance. So the search looks for the
   /// closest option at the first inexact input of each form of site. This is that site, or null.
   const Site* inexact = nullptr;
@@ -72,7 +71,7 @@ struct Outcome {
   double error = 0;
   bool has_outputs = false;
   bool agrees = false;
-  /// About as many as the weights that it has used.
+  /// The trial's cost, in about the number of weights that it has multiplied by.
   double work = 0;
 };
 

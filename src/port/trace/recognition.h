@@ -11,6 +11,7 @@
 
 namespace tensorgraft::porting {
 
+/// The reference's nodes that hold the values of one activation of the port.
 struct Sighting {
   /// Several nodes may hold the same values. Empty if none agrees.
   std::map<std::size_t, Agreement> nodes;

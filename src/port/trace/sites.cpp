@@ -113,8 +113,8 @@ Sites::Sites(const matching::Model& model, const Trace& trace, bool merge_ties)
   for (Site& site : sites_) {
     if (site.is_vector()) vectors[trace.nodes[site.output].origin] = &site;
     if (const auto before = vectors.find(site.origin); before != vectors.end() && site.mixes()) {
-      before->second->readers.first += site.elements();
-      before->second->readers.second |= !site.head_sizes.empty();
+      before->second->elements_of_readers += site.elements();
+      before->second->feeds_heads |= !site.head_sizes.empty();
     }
   }
 }
@@ -179,33 +179,52 @@ bool Sites::extend_last(const Operation& operation, Weight* weight, Leaf leaf, s
   return true;
 }
 
+/// `is_first` says that the operation has made no site so far.
+void Sites::add_site(const Operation& operation, const Activation& input, std::size_t origin,
+                     const Use& use, bool is_first) {
+  Weight* weight = use.weight;
+  starts_with_mean_ = use.leaf == Leaf::mean;
+  const bool is_new = first_use(weight) == nullptr;
+  const bool is_matrix = matching::long_axes(weight->shape()) > 1;
+  const bool is_aside = !is_matrix && !is_first && operation.kind != Kind::norm;
+  Site& site =
+      sites_.emplace_back(Site{.index = sites_.size(),
+                               .kind = is_aside ? Kind::other : operation.kind,
+                               .module = is_new ? owner_of(operation, *weight) : operation.module,
+                               .input = operation.input,
+                               .output = operation.output,
+                               .last_operation = operations_ - 1,
+                               .origin = origin,
+                               .is_buffer = use.is_buffer,
+                               .is_unseen = origin == no_origin});
+  place(site, Leaf::weight, weight);
+  describe_layer(site, operation, input);
+  Site& earliest = sites_[first_use(weight)->index];
+  site.recurs =
+      site.kind == Kind::recurrent || (!is_new && site.mixes() && earliest.kind == site.kind);
+  earliest.recurs |= site.recurs;
+  if (weight->layer->has(Leaf::count)) place(site, Leaf::count, &weight->layer->at(Leaf::count));
+}
+
+/// For the sites of one recurrent operation, in which each cell's matrix for its state comes last.
+void Sites::mark_states(std::size_t first, std::size_t end) {
+  Weight* state = nullptr;
+  for (std::size_t i = end; i-- > first;) {
+    const std::string& name = sites_[i].main().entry->name;
+    if (contains(name, "weight_hh") || contains(name, "recurrent_kernel"))
+      state = &sites_[i].main();
+    sites_[i].state = state;
+  }
+}
+
+/// Each weight of the operation starts a site, or extends the last. Its other tensors join those.
 void Sites::add(const Operation& operation, const Activation& input, std::size_t origin) {
   ++operations_;
   const std::size_t first = sites_.size();
-  const auto new_site = [&](Weight* weight, Leaf leaf, bool is_buffer) {
-    starts_with_mean_ = leaf == Leaf::mean;
-    const bool is_new = first_use(weight) == nullptr;
-    const bool is_matrix = matching::long_axes(weight->shape()) > 1;
-    const bool is_aside = !is_matrix && sites_.size() > first && operation.kind != Kind::norm;
-    Site& site =
-        sites_.emplace_back(Site{.index = sites_.size(),
-                                 .kind = is_aside ? Kind::other : operation.kind,
-                                 .module = is_new ? owner_of(operation, *weight) : operation.module,
-                                 .input = operation.input,
-                                 .output = operation.output,
-                                 .last_operation = operations_ - 1,
-                                 .origin = origin,
-                                 .is_buffer = is_buffer,
-                                 .is_unseen = origin == no_origin});
-    place(site, Leaf::weight, weight);
-    describe_layer(site, operation, input);
-    Site& earliest = sites_[first_use(weight)->index];
-    site.recurs =
-        site.kind == Kind::recurrent || (!is_new && site.mixes() && earliest.kind == site.kind);
-    earliest.recurs |= site.recurs;
-    if (weight->layer->has(Leaf::count)) place(site, Leaf::count, &weight->layer->at(Leaf::count));
+  const auto new_site = [&](const Use& use) {
+    add_site(operation, input, origin, use, sites_.size() == first);
   };
-  std::vector<std::tuple<Weight*, Leaf, bool>> others;
+  std::vector<Use> others;
   std::vector<Weight*> lengths;
   for (const auto& [name, stated, is_buffer] : operation.operands) {
     Weight* weight = weight_named(name);
@@ -216,9 +235,9 @@ void Sites::add(const Operation& operation, const Activation& input, std::size_t
     }
     const Leaf leaf = stated.value_or(likely_leaf(operation, *weight, is_buffer));
     if (leaf != Leaf::weight) {
-      others.emplace_back(weight, leaf, is_buffer);
+      others.push_back({weight, leaf, is_buffer});
     } else if (sites_.size() > first || !extend_last(operation, weight, leaf, origin)) {
-      new_site(weight, leaf, is_buffer);
+      new_site({weight, leaf, is_buffer});
     }
   }
   const std::size_t end = sites_.size();
@@ -234,7 +253,7 @@ void Sites::add(const Operation& operation, const Activation& input, std::size_t
     if (home != nullptr) {
       place(*home, leaf, weight);
     } else if (first < end || !extend_last(operation, weight, leaf, origin)) {
-      new_site(weight, leaf, is_buffer);
+      new_site({weight, leaf, is_buffer});
     }
   }
   for (Weight* length : lengths) {
@@ -243,13 +262,7 @@ void Sites::add(const Operation& operation, const Activation& input, std::size_t
         first_uses_.try_emplace(sites_[i].length = length, &sites_[i]);
     }
   }
-  Weight* state = nullptr;
-  for (std::size_t i = end; i-- > first && operation.kind == Kind::recurrent;) {
-    const std::string& name = sites_[i].main().entry->name;
-    if (contains(name, "weight_hh") || contains(name, "recurrent_kernel"))
-      state = &sites_[i].main();
-    sites_[i].state = state;
-  }
+  if (operation.kind == Kind::recurrent) mark_states(first, end);
 }
 
 }  // namespace tensorgraft::porting

@@ -34,9 +34,10 @@ struct Site {
   std::size_t origin = 0;
   /// As in an Operation, for all sites that read its input.
   Shape head_sizes{};
-  /// For a vector: the elements of the mixing sites that read its output, and whether any makes
-  /// heads.
-  std::pair<std::int64_t, bool> readers{};
+  /// For a vector: the elements of the mixing sites that read its output, and whether any of those
+  /// makes the heads of an attention layer.
+  std::int64_t elements_of_readers = 0;
+  bool feeds_heads = false;
   /// In a recurrent layer, the matrix that it applies to its state.
   Weight* state = nullptr;
   /// Under weight norm, the length that goes with the weight.
@@ -80,8 +81,18 @@ class Sites {
   void add_unseen(const Operation& operation, const Activation& input);
 
  private:
+  /// One tensor as an operation uses it.
+  struct Use {
+    Weight* weight;
+    Leaf leaf;
+    bool is_buffer;
+  };
+
   void add(const Operation& operation, const Activation& input, std::size_t origin);
+  void add_site(const Operation& operation, const Activation& input, std::size_t origin,
+                const Use& use, bool is_first);
   bool extend_last(const Operation& operation, Weight* weight, Leaf leaf, std::size_t origin);
+  void mark_states(std::size_t first, std::size_t end);
   void place(Site& site, Leaf leaf, Weight* weight);
 
   const matching::Model& model_;
