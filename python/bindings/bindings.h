@@ -56,6 +56,7 @@ void bind_targets(nb::module_& module);
 void bind_match(nb::module_& module);
 void bind_port(nb::module_& module);
 void bind_selection(nb::module_& module);
+void bind_embedding_reader(nb::module_& module);
 void bind_embeddings(nb::module_& module);
 void bind_inspect(nb::module_& module);
 void bind_compat(nb::module_& module);

@@ -8,8 +8,8 @@
 
 namespace tensorgraft::python {
 
-/// A TaskRunner as Python holds it.
-struct Runner {
+/// A TaskRunner in a class of its own, which nanobind can bind.
+struct BoundTaskRunner {
   TaskRunner run;
 };
 
@@ -22,7 +22,9 @@ void bind_planned_job(nb::module_& module, const char* name, Convert convert) {
           "run",
           [=](const Job& self, const Cluster* cluster) { return convert(self.run(cluster)); },
           nb::arg("cluster").none(), WithoutGil())
-      .def("task_runner", [](const Job& self) { return Runner{self.task_runner()}; }, WithoutGil());
+      .def(
+          "task_runner", [](const Job& self) { return BoundTaskRunner{self.task_runner()}; },
+          WithoutGil());
 }
 
 /// Throws the Error that a tensorgraft.Error stands for, and returns for any other exception.
@@ -47,7 +49,7 @@ auto in_python(const Body& body) {
   }
 }
 
-/// For destructors.
+/// The same for destructors: it drops any error, and does nothing once Python has shut down.
 template <typename Body>
 void in_python_if_possible(const Body& body) noexcept {
   try {

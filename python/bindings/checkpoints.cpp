@@ -9,6 +9,7 @@
 #include "checkpoint/settings.h"
 #include "codec/json.h"
 #include "formats/keras_config.h"
+#include "render/notebook.h"
 #include "tensorgraft/edit.h"
 #include "tensorgraft/files.h"
 #include "tensorgraft/inspect.h"
@@ -35,9 +36,13 @@ Checkpoint from_entries(std::vector<Entry> entries, const std::string& config) {
   return Checkpoint(std::move(entries), {.separator = separator, .settings = settings});
 }
 
+std::vector<Entry> copy_of_entries(const Checkpoint& checkpoint) {
+  return {checkpoint.all_entries().begin(), checkpoint.all_entries().end()};
+}
+
 /// With the facts of `described`, for the entries that it has too.
 Checkpoint with_facts_of(const Checkpoint& checkpoint, const Checkpoint& described) {
-  std::vector<Entry> entries(checkpoint.all_entries().begin(), checkpoint.all_entries().end());
+  std::vector<Entry> entries = copy_of_entries(checkpoint);
   for (Entry& entry : entries) {
     const Entry* other = described.find(entry.name);
     if (other != nullptr && other->tensor.shape() == entry.tensor.shape() &&
@@ -50,7 +55,7 @@ Checkpoint with_facts_of(const Checkpoint& checkpoint, const Checkpoint& describ
 /// `classes` says, for the weights whose layer's class shows it, whether each is a table.
 Checkpoint with_known_tables(const Checkpoint& checkpoint,
                              const std::map<std::string, bool>& classes) {
-  std::vector<Entry> entries(checkpoint.all_entries().begin(), checkpoint.all_entries().end());
+  std::vector<Entry> entries = copy_of_entries(checkpoint);
   for (Entry& entry : entries) {
     if (const auto known = classes.find(entry.name); known != classes.end())
       change_facts(entry, [&](Facts& facts) { facts.is_table = known->second; });
@@ -61,8 +66,7 @@ Checkpoint with_known_tables(const Checkpoint& checkpoint,
 Checkpoint with_metadata(const Checkpoint& checkpoint, Metadata metadata) {
   Traits traits = checkpoint.traits();
   traits.metadata = std::move(metadata);
-  return Checkpoint({checkpoint.all_entries().begin(), checkpoint.all_entries().end()},
-                    std::move(traits));
+  return Checkpoint(copy_of_entries(checkpoint), std::move(traits));
 }
 
 Checkpoint with_automatic_names(const Checkpoint& checkpoint,
@@ -71,8 +75,7 @@ Checkpoint with_automatic_names(const Checkpoint& checkpoint,
   names->stems.insert(stems.begin(), stems.end());
   Traits traits = checkpoint.traits();
   traits.extras = names;
-  return Checkpoint({checkpoint.all_entries().begin(), checkpoint.all_entries().end()},
-                    std::move(traits));
+  return Checkpoint(copy_of_entries(checkpoint), std::move(traits));
 }
 
 /// Each layer has the names of its weights, and the text of its vocabulary if it has one.
@@ -111,7 +114,7 @@ std::vector<std::string> names_of(const Checkpoint& checkpoint) {
 
 nb::dict shapes_of(const Checkpoint& checkpoint) {
   const nb::dict shapes;
-  // Many tensors have few shapes, and every new tuple brings Python's collector nearer.
+  // Equal shapes share a tuple, since each new one counts towards a garbage collection.
   std::map<Shape, nb::object> tuples;
   for (const Entry& entry : checkpoint.entries()) {
     nb::object& tuple = tuples[entry.tensor.shape()];
@@ -184,6 +187,7 @@ void bind_checkpoints(nb::module_& module) {
       .def("with_automatic_names", with_automatic_names)
       .def("with_keras_config", with_live_config)
       .def("__len__", [](const Checkpoint& self) { return self.entries().size(); })
+      .def("html", [](const Checkpoint& self) { return notebook_html(self); })
       .def("names", names_of)
       .def("shapes", shapes_of, nb::sig("def shapes(self) -> dict[str, tuple[int, ...]]"))
       .def("has",

@@ -10,7 +10,8 @@ namespace {
 
 using Finished = std::vector<std::pair<std::size_t, std::string>>;
 
-/// `start` takes the messages, and returns a generator that often yields those just finished.
+/// `start` takes the messages, and returns a generator. That yields at short intervals the numbers
+/// and the answers of the tasks that have finished since.
 Cluster cluster_of(nb::object start, std::string identity) {
   return {std::move(identity), [start = shared(std::move(start))](
                                    const std::vector<ClusterTask>& tasks, const JobOptions& job) {
@@ -43,15 +44,16 @@ int run_command(const std::vector<std::string>& words, const nb::object& connect
 }
 
 void bind_workers(nb::module_& module) {
-  nb::class_<Runner>(module, "Runner")
+  nb::class_<BoundTaskRunner>(module, "TaskRunner")
       .def(
-          "__call__", [](const Runner& self, const std::string& task) { return self.run(task); },
+          "__call__",
+          [](const BoundTaskRunner& self, const std::string& task) { return self.run(task); },
           WithoutGil());
   module.def(
       "plan_tasks",
       [](const std::vector<std::string>& words) {
         auto [runner, identity] = cli::plan_tasks(words);
-        return std::pair(Runner{std::move(runner)}, identity);
+        return std::pair(BoundTaskRunner{std::move(runner)}, identity);
       },
       WithoutGil());
   module.def("with_opened_files", [](const nb::object& call) {

@@ -30,6 +30,4 @@ inline ProvenanceRow provenance_row(const embeddings::Provenance& provenance) {
   return {provenance.source, provenance.step, provenance.metadata};
 }
 
-void bind_embedding_reader(nb::module_& module);
-
 }  // namespace tensorgraft::python

@@ -109,7 +109,6 @@ void bind_versions(nb::module_& module) {
 void bind_embeddings(nb::module_& module) {
   bind_options(module);
   bind_versions(module);
-  bind_embedding_reader(module);
   module.def("find_tables", list_tables, WithoutGil());
   bind_planned_job<ExportResult>(module, "PlannedExport", [](const ExportResult& done) {
     return std::tuple(done.destination, done.version, table_rows(done.tables), done.rows_written,
@@ -120,7 +119,7 @@ void bind_embeddings(nb::module_& module) {
       "verify_tables",
       [](const Checkpoint& checkpoint, const std::string& url, const RedisOptions& redis,
          const std::string& version, const Selection& selection, const JobOptions& job) {
-        const Verification done =
+        const embeddings::Verification done =
             verify(checkpoint, url, {redis, version, selection.tables, job, selection});
         std::vector<std::pair<std::string, std::string>> problems;
         problems.reserve(done.problems.size());

@@ -1,8 +1,36 @@
 #include "tensorgraft/graft.h"
 
 #include "bindings.h"
+#include "render/notebook.h"
+#include "render/report/report.h"
 
 namespace tensorgraft::python {
+namespace {
+
+/// The fields of tensorgraft.GraftedTensor.
+using GraftedRow = std::tuple<std::string, std::string, std::optional<std::string>, std::string>;
+
+std::vector<GraftedRow> tensors_of(const Graft& graft) {
+  std::vector<GraftedRow> rows;
+  for (const GraftedTensor& tensor : graft.tensors())
+    rows.emplace_back(tensor.name, name_of(tensor.status), tensor.source, tensor.detail);
+  return rows;
+}
+
+std::vector<std::string> changed_names(const Graft& graft) {
+  std::vector<std::string> names;
+  for (const GraftedTensor& tensor : graft.tensors()) {
+    if (tensor.is_changed) names.push_back(tensor.name);
+  }
+  return names;
+}
+
+void save_page(const Graft& graft, const Checkpoint& source, const Checkpoint& target,
+               const std::string& path) {
+  GraftPage{graft, source, target}.save(Path(path), /*sync=*/true);
+}
+
+}  // namespace
 
 void bind_graft(nb::module_& module) {
   nb::class_<NamePair>(module, "NamePair").def(nb::init<std::string, std::string>());
@@ -43,31 +71,20 @@ void bind_graft(nb::module_& module) {
             return Graft(source, target, options);
           },
           WithoutGil())
-      .def_prop_ro(
-          "tensors",
-          [](const Graft& self) {
-            std::vector<
-                std::tuple<std::string, std::string, std::optional<std::string>, std::string>>
-                rows;
-            for (const GraftedTensor& tensor : self.tensors()) {
-              rows.emplace_back(tensor.name, name_of(tensor.status), tensor.source, tensor.detail);
-            }
-            return rows;
-          })
-      .def_prop_ro("changed",
-                   [](const Graft& self) {
-                     std::vector<std::string> names;
-                     for (const GraftedTensor& tensor : self.tensors()) {
-                       if (tensor.is_changed) names.push_back(tensor.name);
-                     }
-                     return names;
-                   })
+      .def_prop_ro("tensors", tensors_of)
+      .def_prop_ro("changed", changed_names)
       .def_prop_ro("unused", &Graft::unused)
       .def_prop_ro("left_out", &Graft::left_out)
       .def_prop_ro("warnings", &Graft::warnings)
       .def_prop_ro("coverage", &Graft::coverage)
       .def_prop_ro("objection", &Graft::objection)
       .def("result", &Graft::result)
+      .def("save_page", save_page, WithoutGil())
+      .def("html",
+           [](const Graft& self, const Origins& origins,
+              const std::vector<std::string>& conditions) {
+             return notebook_html(self, origins, conditions);
+           })
       .def("render", [](const Graft& self, bool json) {
         return self.render(json ? Rendering::json : Rendering::text);
       });

@@ -1,5 +1,8 @@
+#include <cmath>
+
 #include "bindings.h"
-#include "io/document.h"
+#include "render/notebook.h"
+#include "render/report/report.h"
 #include "tensorgraft/diff.h"
 #include "tensorgraft/values.h"
 #include "tensorgraft/verify.h"
@@ -7,8 +10,12 @@
 namespace tensorgraft::python {
 namespace {
 
-/// As text, and as JSON.
-using Renderings = std::pair<std::string, std::string>;
+/// As text, as JSON and as HTML.
+using Renderings = std::tuple<std::string, std::string, std::string>;
+/// The fields of tensorgraft.Statistics.
+using StatisticsRow =
+    std::tuple<std::optional<double>, std::optional<double>, std::optional<double>,
+               std::optional<double>, std::uint64_t, std::uint64_t, std::uint64_t>;
 using Problem = std::tuple<std::string, std::optional<std::string>, std::string>;
 
 std::string show(const Checkpoint& checkpoint, const std::string& name, const std::string& slice,
@@ -22,19 +29,31 @@ std::string stats(const Checkpoint& checkpoint, const std::vector<std::string>& 
   return render_statistics(checkpoint, Rendering::json, globs, job);
 }
 
-Renderings compare(const Checkpoint& a, const Checkpoint& b, double atol, double rtol,
+std::string stats_html(const std::vector<std::pair<std::string, StatisticsRow>>& rows) {
+  std::vector<NamedStatistics> statistics;
+  for (const auto& [name, row] : rows) {
+    const auto& [min, max, mean, deviation, nan, inf, zeros] = row;
+    statistics.emplace_back(name,
+                            Statistics{min.value_or(NAN), max.value_or(NAN), mean.value_or(NAN),
+                                       deviation.value_or(NAN), nan, inf, zeros});
+  }
+  return notebook_html(std::move(statistics));
+}
+
+Renderings diff_of(const Checkpoint& a, const Checkpoint& b, double atol, double rtol,
                    const JobOptions& job) {
   const Diff result = diff(a, b, {atol, rtol, job});
-  return {result.render(Rendering::text), result.render(Rendering::json)};
+  return {result.render(Rendering::text), result.render(Rendering::json), notebook_html(result)};
 }
 
 Renderings verify_paths(const std::vector<std::string>& paths, bool values, const JobOptions& job) {
   const std::vector<tensorgraft::Verification> results = verify(paths, {values, job});
   return {render_verifications(results, Rendering::text),
-          render_verifications(results, Rendering::json)};
+          render_verifications(results, Rendering::json), notebook_html(results)};
 }
 
-std::pair<Checkpoint, std::vector<Problem>> rescue(const std::string& path, const JobOptions& job) {
+std::pair<Checkpoint, std::vector<Problem>> salvage_of(const std::string& path,
+                                                       const JobOptions& job) {
   const Salvage result = salvage(path, job);
   std::vector<Problem> problems;
   for (const Error& error : result.problems)
@@ -42,13 +61,13 @@ std::pair<Checkpoint, std::vector<Problem>> rescue(const std::string& path, cons
   return {result.checkpoint, problems};
 }
 
-Checkpoint mean(const std::vector<Checkpoint>& inputs, const std::vector<double>& weights) {
+Checkpoint average_of(const std::vector<Checkpoint>& inputs, const std::vector<double>& weights) {
   return average(inputs, weights);
 }
 
-void report(const Checkpoint& checkpoint, const std::optional<Checkpoint>& other,
-            const std::string& path, bool force, const JobOptions& job) {
-  write_document(Path(path), force, true, [&] { return render_report(checkpoint, other, job); });
+void write_report(const Checkpoint& checkpoint, const std::optional<Checkpoint>& other,
+                  const std::string& path, bool force, const JobOptions& job) {
+  save_report(checkpoint, other, Path(path), force, /*sync=*/true, job);
 }
 
 }  // namespace
@@ -56,12 +75,13 @@ void report(const Checkpoint& checkpoint, const std::optional<Checkpoint>& other
 void bind_inspect(nb::module_& module) {
   module.def("show", show, WithoutGil());
   module.def("stats", stats, WithoutGil());
-  module.def("diff", compare, WithoutGil());
+  module.def("stats_html", stats_html);
+  module.def("diff", diff_of, WithoutGil());
   module.def("verify_paths", verify_paths, WithoutGil());
-  module.def("salvage", rescue, WithoutGil());
-  module.def("average", mean, WithoutGil());
-  module.def("report", report, nb::arg("checkpoint"), nb::arg("other").none(), nb::arg("path"),
-             nb::arg("force"), nb::arg("job"), WithoutGil());
+  module.def("salvage", salvage_of, WithoutGil());
+  module.def("average", average_of, WithoutGil());
+  module.def("report", write_report, nb::arg("checkpoint"), nb::arg("other").none(),
+             nb::arg("path"), nb::arg("force"), nb::arg("job"), WithoutGil());
 }
 
 }  // namespace tensorgraft::python

@@ -2,6 +2,7 @@
 
 #include "bindings.h"
 #include "io/document.h"
+#include "render/notebook.h"
 
 namespace tensorgraft::python {
 namespace {
@@ -38,6 +39,7 @@ void bind_match(nb::module_& module) {
       .def_prop_ro("rules", &Match::rules)
       .def_prop_ro("summary", &Match::summary)
       .def("json", [](const Match& self) { return self.render(Rendering::json); })
+      .def("html", [](const Match& self) { return notebook_html(self); })
       .def("save", save_rules, WithoutGil());
 }
 

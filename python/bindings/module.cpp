@@ -1,4 +1,4 @@
-// The extension tensorgraft._core. The package around it gives it a Python face.
+// The extension tensorgraft._core. The package around it has the public API.
 
 #include <chrono>
 
@@ -56,11 +56,9 @@ std::shared_ptr<const nb::object> shared(nb::object object) {
 }
 
 nb::tuple tuple_of(const Shape& shape) {
-  auto tuple = nb::steal<nb::tuple>(PyTuple_New(std::ssize(shape)));
-  for (std::ptrdiff_t axis = 0; axis < std::ssize(shape); ++axis) {
-    PyTuple_SetItem(tuple.ptr(), axis, PyLong_FromLongLong(shape[axis]));
-  }
-  return tuple;
+  nb::tuple_builder tuple(shape.size());
+  for (const std::int64_t size : shape) tuple.put(size);
+  return tuple.commit();
 }
 
 void bind_jobs(nb::module_& module) {
@@ -81,7 +79,7 @@ void bind_jobs(nb::module_& module) {
 
 NB_MODULE(_core, module) {
   namespace python = tensorgraft::python;
-  // Objects that a program still holds at exit are no news to its user.
+  // A program may well hold objects at exit, and nanobind would report those as leaks.
   nanobind::set_leak_warnings(false);
   module.attr("version") = TENSORGRAFT_VERSION;
   python::bind_jobs(module);
@@ -94,6 +92,7 @@ NB_MODULE(_core, module) {
   python::bind_clusters(module);
   python::bind_selection(module);
   python::bind_embeddings(module);
+  python::bind_embedding_reader(module);
   python::bind_inspect(module);
   python::bind_compat(module);
   python::bind_stores(module);

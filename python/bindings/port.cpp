@@ -1,11 +1,11 @@
 #include "port/port.h"
 
 #include <nanobind/ndarray.h>
-#include <nanobind/stl/map.h>
 
 #include "bindings.h"
 #include "io/document.h"
 #include "port/saved_form.h"
+#include "render/notebook.h"
 #include "render/porting.h"
 
 namespace tensorgraft::python {
@@ -149,6 +149,7 @@ void bind_port(nb::module_& module) {
       .def_ro("first", &Comparison::first)
       .def_prop_ro("layers", layers_of)
       .def("text", render_comparison)
+      .def("html", [](const Comparison& self) { return notebook_html(self); })
       .def(
           "save_page",
           [](const Comparison& self, const std::string& path, bool force) {
@@ -175,6 +176,7 @@ void bind_port(nb::module_& module) {
           WithoutGil())
       .def("rules", render_port_rules)
       .def("text", render_port)
+      .def("html", [](const Port& self) { return notebook_html(self); })
       .def(
           "save",
           [](const Port& self, const std::string& path, bool force) {

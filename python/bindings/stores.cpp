@@ -9,7 +9,7 @@
 namespace tensorgraft::python {
 namespace {
 
-using Held = std::shared_ptr<const nb::object>;
+using SharedObject = std::shared_ptr<const nb::object>;
 
 nb::bytes copy_of(Bytes bytes) { return nb::bytes(bytes.data(), bytes.size()); }
 
@@ -38,7 +38,7 @@ class PythonRequest final : public Request {
     answer_ = &bytes_;
   }
 
-  Held request_;
+  SharedObject request_;
   Bytes bytes_;
   /// Once it is set, reading takes no GIL.
   std::atomic<const Bytes*> answer_ = nullptr;
@@ -65,7 +65,7 @@ class PythonUpload final : public Upload {
   }
 
  private:
-  Held upload_;
+  SharedObject upload_;
   bool is_finished_ = false;
 };
 

@@ -1,4 +1,3 @@
-
 #include <nanobind/ndarray.h>
 
 #include "base/buffers.h"
@@ -154,7 +153,7 @@ std::optional<Scales> quantization_of(const Tensor& tensor) {
   return Scales{scheme, scale, zero_point, channels, axis};
 }
 
-void bind_makers(nb::class_<Tensor>& tensor) {
+void bind_constructors(nb::class_<Tensor>& tensor) {
   tensor
       .def_static("from_memory",
                   [](const std::string& dtype, Shape shape, std::uintptr_t address, Shape strides,
@@ -198,7 +197,7 @@ void bind_makers(nb::class_<Tensor>& tensor) {
 
 void bind_tensors(nb::module_& module) {
   nb::class_<Tensor> tensor(module, "Tensor");
-  bind_makers(tensor);
+  bind_constructors(tensor);
   tensor.def_prop_ro("dtype", [](const Tensor& self) { return std::string(name_of(self.dtype())); })
       .def_prop_ro(
           "shape", [](const Tensor& self) { return tuple_of(self.shape()); },

@@ -12,7 +12,13 @@ from tensorgraft import _arrays, _core, _inputs, errors
 from tensorgraft._audit import Check
 from tensorgraft._cluster import run_job
 from tensorgraft._live_tensorflow import TensorFlowVariables
-from tensorgraft._live_torch import config_of, known_tables, with_looked_up_rows
+from tensorgraft._live_torch import (
+    config_of,
+    is_plain_module,
+    known_tables,
+    state_of,
+    with_looked_up_rows,
+)
 from tensorgraft._options import (
     Framework,
     Globs,
@@ -106,6 +112,9 @@ class Checkpoint(Mapping[str, Tensor]):
     def __repr__(self) -> str:
         where = f" {self.path!r} ({self.format or 'spec'})," if self.path else ""
         return f"<Checkpoint{where} {len(self):,} tensor{'s' * (len(self) != 1)}>"
+
+    def _repr_html_(self) -> str:
+        return self._core.html()
 
     @property
     def path(self) -> str:
@@ -268,11 +277,11 @@ class Checkpoint(Mapping[str, Tensor]):
 
     def lora(self, adapter: PathLike, *, alpha: float | None = None) -> Checkpoint:
         """Merges a PEFT folder or a kohya file. `alpha` stands in for the adapter's own."""
-        return self.edit(*_stating(alpha), ("lora", _absolute(os.fsdecode(adapter))))
+        return self.edit(*_alpha_edits(alpha), ("lora", _absolute(os.fsdecode(adapter))))
 
     def fold(self, *, alpha: float | None = None) -> Checkpoint:
         """Makes plain weights of unmerged adapters, weight norm and pruning masks."""
-        return self.edit(*_stating(alpha), ("fold",))
+        return self.edit(*_alpha_edits(alpha), ("fold",))
 
     def rules(self, path: PathLike) -> Checkpoint:
         """Applies a rules file."""
@@ -322,7 +331,7 @@ class Checkpoint(Mapping[str, Tensor]):
         )
 
 
-def _stating(alpha: float | None) -> Edits:
+def _alpha_edits(alpha: float | None) -> Edits:
     return () if alpha is None else (("lora-alpha", str(alpha)),)
 
 
@@ -361,7 +370,7 @@ def _absolute(path: str) -> str:
     return path if _core.is_url(path) else os.path.abspath(path)
 
 
-def _place_of(core: _core.Checkpoint, given: str) -> str:
+def _reopening_path(core: _core.Checkpoint, given: str) -> str:
     """The path by which another process opens it, with the credentials of the `given` URL."""
     _, login, tail = _core.split_url(given)
     return _absolute(core.path).replace("://", f"://{login}", 1) + tail
@@ -385,7 +394,7 @@ def open(source: Source) -> Checkpoint:
     if _inputs.is_keras_model(source):
         return Checkpoint(TensorFlowVariables(source, None, random_state=False).checkpoint())
     if _inputs.is_torch_module(source):
-        return _of_module(source, _inputs.tensors_in(source.state_dict(keep_vars=True)))
+        return _of_module(source, state_of(source))
     if isinstance(source, Mapping):
         return Checkpoint(_inputs.checkpoint_of(source))
     core, place = _open_path(os.fsdecode(source), _core.Checkpoint.open)
@@ -399,11 +408,9 @@ def _of_module(module: Any, tensors: Mapping[str, Any]) -> Checkpoint:
 
 def open_for_serving(source: Source) -> Checkpoint:
     """Like `open`, but the tables of a live torch module have the rows that its lookups give."""
-    module: Any = source
-    if _inputs.is_keras_model(source) or not _inputs.is_torch_module(source):
+    if not is_plain_module(source):
         return open(source)
-    stored = _inputs.tensors_in(module.state_dict(keep_vars=True))
-    return _of_module(module, with_looked_up_rows(module, stored))
+    return _of_module(source, with_looked_up_rows(source, state_of(source)))
 
 
 def open_target(target: Source, source: Checkpoint) -> Checkpoint:
@@ -422,7 +429,7 @@ def _open_path(
     except errors.NotFoundError as error:
         raise errors._as(errors.MissingFileError, error) from None
     errors._warn(core.notes)
-    return core, _place_of(core, path)
+    return core, _reopening_path(core, path)
 
 
 def load(

@@ -18,14 +18,15 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 # Plans the job in a worker. Returns its task runner, and the job's identity as it is seen there.
-Planner = Callable[[], tuple[_core.Runner, str]]
+Planner = Callable[[], tuple[_core.TaskRunner, str]]
 
 _REPORT_SECONDS = 0.05
 # These options belong to the driver, and are not sent to the workers.
-_UNSENT = ("executor", "progress")
+_DRIVER_OPTIONS = ("executor", "progress")
 
-_planning = threading.Lock()
-_latest = threading.local()
+_planning_lock = threading.Lock()
+# The last job that this thread planned, and its runner, which serves all its tasks.
+_last_job = threading.local()
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,9 @@ class _Job:
 
 
 @contextlib.contextmanager
-def _as_the_driver(directory: str) -> Iterator[None]:
+def _planning_in(directory: str) -> Iterator[None]:
     """Enters the driver's working directory, if this machine has it, and hides repeated notes."""
-    with _planning, warnings.catch_warnings():
+    with _planning_lock, warnings.catch_warnings():
         warnings.simplefilter("ignore", errors.Note)
         own = os.getcwd()
         with contextlib.suppress(OSError):
@@ -53,13 +54,13 @@ def _as_the_driver(directory: str) -> Iterator[None]:
 def _work(job: _Job, message: str) -> str | errors.Error:
     """Runs one task in a worker. An error is returned, so that no executor wraps or retries it."""
     try:
-        if getattr(_latest, "key", None) != job.key:
-            with _as_the_driver(job.directory):
+        if getattr(_last_job, "key", None) != job.key:
+            with _planning_in(job.directory):
                 runner, identity = pickle.loads(job.planner)()
             if identity != job.identity:
                 _core.worker_disagrees()
-            _latest.key, _latest.runner = job.key, runner
-        answer: str = _latest.runner(message)
+            _last_job.key, _last_job.runner = job.key, runner
+        answer: str = _last_job.runner(message)
         return answer
     except errors.Error as error:
         return error.with_traceback(None)
@@ -79,7 +80,7 @@ def _run(
                     cause = _core.without_credentials(str(failure).strip()).rstrip(".")
                     raise errors.InputOutputError(f"a worker failed: {cause}")
                 if isinstance(answer := future.result(), errors.Error):
-                    raise _for_the_core(answer)
+                    raise _without_file_prefix(answer)
                 finished.append((numbers.pop(future), answer))
             yield finished
     finally:
@@ -87,7 +88,7 @@ def _run(
             future.cancel()
 
 
-def _for_the_core(error: errors.Error) -> errors.Error:
+def _without_file_prefix(error: errors.Error) -> errors.Error:
     """Strips the file from the message, since the core will put it before the cause again."""
     error.args = (str(error).removeprefix(f"{error.file}: "),)
     return error
@@ -98,12 +99,12 @@ def cluster_of(executor: Executor, planner: Planner, identity: str) -> _core.Clu
     return _core.cluster(functools.partial(_run, executor, job), identity)
 
 
-def plan_command(words: list[str]) -> tuple[_core.Runner, str]:
+def plan_command(words: list[str]) -> tuple[_core.TaskRunner, str]:
     """A function of the extension cannot be pickled, and this one can."""
     return _core.plan_tasks(words)
 
 
-def _plan_call(request: bytes) -> tuple[_core.Runner, str]:
+def _plan_call(request: bytes) -> tuple[_core.TaskRunner, str]:
     (plan, *arguments), identity = _unpickled(request)
     return plan(*arguments).task_runner(), identity
 
@@ -129,7 +130,7 @@ def run_job(
     sent = portable(options)
     job = plan(checkpoint, destination, {**options, **sent})
     request = pickle.dumps((plan, checkpoint, destination, sent))
-    with _as_the_driver("."):
+    with _planning_in("."):
         identity = _unpickled(request)[1]
     return job.run(cluster_of(executor, functools.partial(_plan_call, request), identity))
 
@@ -137,10 +138,12 @@ def run_job(
 def portable(options: Mapping[str, Any]) -> Any:
     """The options that workers need, in a form that can be pickled and read more than once."""
 
-    def kept(value: object) -> object:
+    def materialized(value: object) -> object:
         if isinstance(value, Mapping):
             return dict(value)
         is_many = isinstance(value, Iterable) and not isinstance(value, str | bytes | tuple)
         return list(value) if is_many else value  # type: ignore[call-overload]
 
-    return {name: kept(value) for name, value in options.items() if name not in _UNSENT}
+    return {
+        name: materialized(value) for name, value in options.items() if name not in _DRIVER_OPTIONS
+    }

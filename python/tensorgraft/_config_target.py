@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tensorgraft import _core
-from tensorgraft._saved_tensors import OTHER_WAY, SavedTensors
+from tensorgraft._saved_tensors import SAVE_IT_HINT, SavedTensors
 from tensorgraft.errors import Error, InvalidArgumentError, UnimplementedError
 
 
@@ -33,7 +33,9 @@ def build(config: bytes, architecture: str) -> tuple[str, list[tuple[_core.Entry
         raise
     except Exception as error:
         cause = f"{type(error).__name__}: {error}".rstrip(". \n")
-        raise InvalidArgumentError(f"transformers cannot build it: {cause}. {OTHER_WAY}") from error
+        raise InvalidArgumentError(
+            f"transformers cannot build it: {cause}. {SAVE_IT_HINT}"
+        ) from error
 
 
 @contextlib.contextmanager
@@ -53,16 +55,22 @@ def _without_implementations(members: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in members.items() if "_implementation" not in key}
 
 
+def _unknown_model(what: str) -> Error:
+    import transformers
+
+    return UnimplementedError(
+        f"transformers {transformers.__version__} has no model of the {what}, and a model's own "
+        f"code is never run. {SAVE_IT_HINT}"
+    )
+
+
 def _meta_model(text: bytes, architecture: str) -> Any:
     import torch
     import transformers
 
     settings = json.loads(text, object_hook=_without_implementations)
     if (kind := settings.get("model_type")) not in transformers.CONFIG_MAPPING:
-        raise UnimplementedError(
-            f"transformers {transformers.__version__} has no model of the type {kind!r}, and a "
-            f"model's own code is never run. {OTHER_WAY}"
-        )
+        raise _unknown_model(f"type {kind!r}")
     if settings.get("quantization_config") or settings.get("compression_config"):
         raise UnimplementedError(
             "the tensors of a quantized model depend on its quantizer. For plain weights, delete "
@@ -76,10 +84,7 @@ def _meta_model(text: bytes, architecture: str) -> Any:
         )
     model_class = getattr(transformers, name, None)
     if not (isinstance(model_class, type) and hasattr(model_class, "_from_config")):
-        raise UnimplementedError(
-            f"transformers {transformers.__version__} has no model of the class {name!r}, and a "
-            f"model's own code is never run. {OTHER_WAY}"
-        )
+        raise _unknown_model(f"class {name!r}")
     with tempfile.TemporaryDirectory() as folder:
         pathlib.Path(folder, "config.json").write_text(json.dumps(settings))
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)

@@ -2,11 +2,12 @@ from __future__ import annotations
 
 import functools
 import json
+import os
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorgraft import _core, errors
 from tensorgraft._audit import Check, Choice, audit_of
-from tensorgraft._checkpoint import Checkpoint, Origin, SaveResult, Source, open, open_target
+from tensorgraft._checkpoint import Checkpoint, SaveResult, Source, open, open_target
 from tensorgraft._cluster import portable
 from tensorgraft._options import GraftOptions, PathLike, SaveOptions, graft_options_of, listed
 
@@ -38,8 +39,10 @@ class GraftedTensor(NamedTuple):
 class Graft:
     """The plan of a warm start. Print it for the report."""
 
-    def __init__(self, core: _core.Graft, origin: Origin, accepted: list[str]) -> None:
-        self._core, self._origin, self._accepted = core, origin, accepted
+    def __init__(
+        self, core: _core.Graft, source: Checkpoint, target: Checkpoint, options: GraftOptions
+    ) -> None:
+        self._core, self._source, self._target, self._options = core, source, target, options
         self.tensors = [GraftedTensor(*row) for row in core.tensors]
 
     @property
@@ -92,14 +95,22 @@ class Graft:
             error.report = self
             error.checks, error.suggestions, error.choices = audit_of(self.to_dict())
             raise error
-        return Checkpoint(self._core.result(), (self._origin, []))
+        origin = functools.partial(_grafted, self._source, self._target, self._options)
+        return Checkpoint(self._core.result(), (origin, []))
 
     def save(
         self, path: PathLike, *, executor: Executor | None = None, **options: Unpack[SaveOptions]
     ) -> SaveResult:
         """`checkpoint().save(path)`. The checks that the graft accepted stay closed."""
-        options["accept"] = self._accepted + listed(options.get("accept"))
+        options["accept"] = listed(self._options.get("accept")) + listed(options.get("accept"))
         return self.checkpoint().save(path, executor=executor, **options)
+
+    def report(self, path: PathLike) -> None:
+        """Writes the plan as an HTML page, also when it is not `ok`.
+
+        It replaces the page of an earlier graft, and raises AlreadyExistsError for any other file.
+        """
+        self._core.save_page(self._source._core, self._target._core, os.fsdecode(path))
 
     def __str__(self) -> str:
         return self._core.render(False).rstrip()
@@ -107,6 +118,11 @@ class Graft:
     def __repr__(self) -> str:
         verdict = self._core.objection or "ok"
         return f"<Graft of {len(self.tensors):,} tensors, coverage {self.coverage:.1%}, {verdict}>"
+
+    def _repr_html_(self) -> str:
+        found = self.to_dict()
+        origins = {tensor["name"]: tensor["origins"] for tensor in found["edited"]}
+        return self._core.html(origins, found["conditions"])
 
 
 def graft(src: Source, into: Source, **options: Unpack[GraftOptions]) -> Graft:
@@ -118,9 +134,7 @@ def graft(src: Source, into: Source, **options: Unpack[GraftOptions]) -> Graft:
     source = open(src)
     target, kept = open_target(into, source), portable(options)
     core = _core.Graft.plan(source._core, target._core, graft_options_of(options | kept))
-    plan = Graft(
-        core, functools.partial(_grafted, source, target, kept), listed(kept.get("accept"))
-    )
+    plan = Graft(core, source, target, kept)
     errors._warn(warning for warning in plan.warnings if warning not in source._core.notes)
     return plan
 

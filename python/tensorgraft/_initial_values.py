@@ -15,19 +15,21 @@ _generating = threading.Lock()
 
 @contextlib.contextmanager
 def _on_meta_device(model: Any) -> Iterator[None]:
-    """Puts the model's tensors out of an initializer's reach for a while."""
+    """Swaps the model's tensors for meta ones meanwhile, so that no initializer changes them."""
     torch = sys.modules["torch"]
-    homes = [home for owner in model.modules() for home in (owner._parameters, owner._buffers)]
-    saved = [dict(home) for home in homes]
+    registries = [
+        registry for owner in model.modules() for registry in (owner._parameters, owner._buffers)
+    ]
+    saved = [dict(registry) for registry in registries]
     try:
-        for home in homes:
-            for key, tensor in home.items():
+        for registry in registries:
+            for key, tensor in registry.items():
                 if tensor is not None and not tensor.is_meta:
-                    home[key] = torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
+                    registry[key] = torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
         yield
     finally:
-        for home, tensors in zip(homes, saved, strict=True):
-            home.update(tensors)
+        for registry, tensors in zip(registries, saved, strict=True):
+            registry.update(tensors)
 
 
 def _initialized(model: Any, name: str, blank: float) -> Any:
@@ -44,17 +46,17 @@ def _initialized(model: Any, name: str, blank: float) -> Any:
             steps.append((initialize, owner))
     if not steps:
         return None
-    home = owner._parameters if key in owner._parameters else owner._buffers
+    registry = owner._parameters if key in owner._parameters else owner._buffers
     with _generating, _on_meta_device(model), torch.random.fork_rng([]), torch.device("cpu"):
         torch.default_generator.manual_seed(zlib.crc32(name.encode()))
-        home[key] = torch.full(home[key].shape, blank, dtype=home[key].dtype)
+        registry[key] = torch.full(registry[key].shape, blank, dtype=registry[key].dtype)
         try:
             with torch.no_grad():
                 for initialize, module in reversed(steps):
                     initialize(module)
         except NotImplementedError:  # It needs the values of a tensor on the meta device.
             return None
-        return home[key].detach()
+        return registry[key].detach()
 
 
 def initial_values(model: Any, name: str) -> Any:

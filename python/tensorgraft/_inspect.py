@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 from collections.abc import Iterable, Sequence
@@ -27,6 +28,20 @@ class Statistics(NamedTuple):
     zeros: int
 
 
+class StatisticsByName(dict[str, Statistics]):
+    """A plain dict, which a notebook shows as a table."""
+
+    def _repr_html_(self) -> str:
+        return _core.stats_html(list(self.items()))
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """IPython stores this text beside the table, so it is about as short."""
+        shown = dict(itertools.islice(self.items(), 40))
+        printer.pretty(shown)
+        if len(shown) < len(self):
+            printer.text(f" and {len(self) - len(shown):,} more")
+
+
 class Change(NamedTuple):
     """How one tensor differs. The numbers are None where no distance can be measured."""
 
@@ -43,9 +58,10 @@ class Problem(NamedTuple):
 
 
 class _Result:
-    def __init__(self, text: str, json_text: str) -> None:
+    def __init__(self, text: str, json_text: str, html: str) -> None:
         self._text = text.rstrip()
         self._json = json.loads(json_text)
+        self._html = html
 
     def to_dict(self) -> Any:
         """What the command prints with `--json`, parsed."""
@@ -57,16 +73,18 @@ class _Result:
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self._text.splitlines()[-1].strip()}>"
 
+    def _repr_html_(self) -> str:
+        return self._html
+
 
 class Diff(_Result):
     """How two checkpoints differ. Print it for the report."""
 
-    def __init__(self, text: str, json_text: str) -> None:
-        super().__init__(text, json_text)
+    def __init__(self, text: str, json_text: str, html: str) -> None:
+        super().__init__(text, json_text, html)
         self.equal: bool = self._json["equal"]
-        self.changed = {
-            row["name"]: _change_of(row) for row in self._json["changes"]
-        }  # Worst first.
+        # Worst first.
+        self.changed = {row["name"]: _change_of(row) for row in self._json["changes"]}
         self.renamed: dict[str, str] = {row["from"]: row["to"] for row in self._json["renamed"]}
         self.only_a: list[str] = self._json["only_a"]
         self.only_b: list[str] = self._json["only_b"]
@@ -78,8 +96,8 @@ class Diff(_Result):
 class Verification(_Result):
     """What is wrong with some checkpoints. True when nothing is. Print it for the report."""
 
-    def __init__(self, text: str, json_text: str) -> None:
-        super().__init__(text, json_text)
+    def __init__(self, text: str, json_text: str, html: str) -> None:
+        super().__init__(text, json_text, html)
         self.ok: bool = self._json["ok"]
         self.problems = [Problem(**row) for row in self._json["problems"]]
 
@@ -115,11 +133,11 @@ def other_values(source: Source) -> dict[str, Any]:
 def stats(source: Source, *globs: str, **options: Unpack[JobOptions]) -> dict[str, Statistics]:
     """The statistics of each numeric tensor that the globs match, or of all."""
     rows = json.loads(_core.stats(open(source)._core, globs, job_of(options)))["tensors"]
-    return {
-        row["name"]: Statistics(*(row[field] for field in Statistics._fields))
+    return StatisticsByName(
+        (row["name"], Statistics(*(row[field] for field in Statistics._fields)))
         for row in rows
         if row["nan"] is not None
-    }
+    )
 
 
 def diff(

@@ -9,10 +9,11 @@ from typing import Any
 from tensorgraft import _arrays, _core, _inputs
 from tensorgraft._checkpoint import Checkpoint
 from tensorgraft._inspect import other_values
+from tensorgraft._live_torch import is_plain_module, state_of
 from tensorgraft.errors import InvalidArgumentError
 
-# These members of a group list its parameters. All others are its settings.
-MEMBERS = ("params", "param_names")
+# These keys of a group list its parameters. All others are its settings.
+PARAMETER_KEYS = ("params", "param_names")
 
 
 def from_json(value: Any, like: Any) -> Any:
@@ -32,16 +33,15 @@ class TorchOptimizers:
         self._module = module
         is_one = not isinstance(optimizers, Mapping)
         self._optimizers = {"optimizer": optimizers} if is_one else dict(optimizers)
-        is_torch = _inputs.is_torch_module(module) and not _inputs.is_keras_model(module)
         for optimizer in self._optimizers.values():
-            if not (is_torch and hasattr(optimizer, "param_groups")):
+            if not (is_plain_module(module) and hasattr(optimizer, "param_groups")):
                 raise TypeError(
                     "optimizer= takes a torch optimizer, or a dict of them, for a torch module"
                 )
-        state = _inputs.tensors_in(module.state_dict(keep_vars=True))
+        state = state_of(module)
         self._names = {id(tensor): name for name, tensor in reversed(state.items())}
 
-    def _described(self, name: str, optimizer: Any) -> _core.LiveOptimizer:
+    def _to_core(self, name: str, optimizer: Any) -> _core.LiveOptimizer:
         groups, parameters = [], []
         for number, group in enumerate(optimizer.param_groups):
             groups.append(
@@ -59,9 +59,9 @@ class TorchOptimizers:
                 parameters.append(_core.LiveParameter(number, self._names[id(parameter)], slots))
         return _core.LiveOptimizer(name, groups, parameters)
 
-    def beside(self, model: _core.Checkpoint) -> _core.Checkpoint:
+    def added_to(self, model: _core.Checkpoint) -> _core.Checkpoint:
         """The model's checkpoint with the optimizers in it."""
-        described = [self._described(*item) for item in self._optimizers.items()]
+        described = [self._to_core(*item) for item in self._optimizers.items()]
         return _core.with_live_optimizers(model, described)
 
     def read(
@@ -76,7 +76,7 @@ class TorchOptimizers:
         ]
 
         def assign() -> None:
-            tensors = _inputs.tensors_in(self._module.state_dict(keep_vars=True))
+            tensors = state_of(self._module)
             for optimizer, state in states:
                 # Parameters that were on the meta device have been replaced.
                 for group in optimizer.param_groups:
@@ -104,7 +104,7 @@ class TorchOptimizers:
         for group, number in zip(groups, handover.groups, strict=True):
             node = f"{handover.source}.param_groups.{number}"
             settings = saved.scalars(node, group) | saved.tensors(node)
-            group |= {key: value for key, value in settings.items() if key not in MEMBERS}
+            group |= {key: value for key, value in settings.items() if key not in PARAMETER_KEYS}
         return own | {"state": states}
 
 

@@ -132,4 +132,4 @@ class TensorFlowVariables:
                     part.assign(value)
 
     def finish(self) -> None:
-        pass
+        """Nothing is pending: each variable was set as it came."""

@@ -12,6 +12,16 @@ from tensorgraft import _core, _inputs
 from tensorgraft._options import Framework
 
 
+def is_plain_module(model: object) -> bool:
+    """Whether it is a torch module other than a Keras model on the torch backend."""
+    return _inputs.is_torch_module(model) and not _inputs.is_keras_model(model)
+
+
+def state_of(module: Any) -> dict[str, Any]:
+    """The module's own tensors, not detached copies, by their names in a torch file."""
+    return _inputs.tensors_in(module.state_dict(keep_vars=True))
+
+
 def replaced(value: Any, name: str, new: Mapping[str, Any]) -> Any:
     """A copy of the state dict `value`, with the tensors that `new` names replaced."""
     if isinstance(value, Mapping):
@@ -92,12 +102,12 @@ class TorchModule:
 
     def __init__(self, module: Any) -> None:
         self._module = module
-        self._tensors = _inputs.tensors_in(module.state_dict(keep_vars=True))
+        self._tensors = state_of(module)
         # Where each parameter and buffer is registered: in several places if it is tied.
-        self._homes: dict[int, list[tuple[Any, str]]] = {}
+        self._owners: dict[int, list[tuple[Any, str]]] = {}
         for owner in module.modules():
             for attribute, tensor in (*owner._parameters.items(), *owner._buffers.items()):
-                self._homes.setdefault(id(tensor), []).append((owner, attribute))
+                self._owners.setdefault(id(tensor), []).append((owner, attribute))
         # Values that only load_state_dict can set, such as packed weights and extra state.
         self._pending: dict[str, Any] = {}
 
@@ -108,13 +118,13 @@ class TorchModule:
         torch = sys.modules["torch"]
         for name, value in values.items():
             tensor = self._tensors[name]
-            if id(tensor) not in self._homes:
+            if id(tensor) not in self._owners:
                 self._pending[name] = value
             elif tensor.is_meta:
                 # A meta tensor has no memory to fill, so it is replaced.
                 is_parameter = isinstance(tensor, torch.nn.Parameter)
                 new = torch.nn.Parameter(value, tensor.requires_grad) if is_parameter else value
-                for owner, attribute in self._homes[id(tensor)]:
+                for owner, attribute in self._owners[id(tensor)]:
                     setattr(owner, attribute, new)
             else:
                 is_sparse = tensor.layout != value.layout

@@ -82,6 +82,9 @@ class Match:
     def __repr__(self) -> str:
         return f"<Match: {self._core.summary}>"
 
+    def _repr_html_(self) -> str:
+        return self._core.html()
+
 
 def match(
     src: Source, target: Source, *, values: bool = True, **options: Unpack[JobOptions]

@@ -65,6 +65,9 @@ class Comparison:
         verdict = "ok" if self.first is None else f"first wrong at {self.first.port!r}"
         return f"<Comparison of {len(self.layers):,} layers, error {self.error:.1e}, {verdict}>"
 
+    def _repr_html_(self) -> str:
+        return self._core.html()
+
 
 class Port:
     """How one model's weights become another's, with the proof. Print it for a summary."""
@@ -130,6 +133,9 @@ class Port:
 
     def __repr__(self) -> str:
         return f"<Port: {self._core.objection or 'ok'}>"
+
+    def _repr_html_(self) -> str:
+        return self._core.html()
 
 
 def runner_of(model: Any, inputs: Any, adapt: Adapter | None, widens: bool) -> Runner:

@@ -3,12 +3,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
-from tensorgraft import _arrays, _core, _inputs, _meta_device, errors
+from tensorgraft import _arrays, _core, _meta_device, errors
 from tensorgraft._checkpoint import Checkpoint, Source, open
 from tensorgraft._graft import Graft, graft
 from tensorgraft._live_optimizer import TorchOptimizers
 from tensorgraft._live_tensorflow import TensorFlowVariables
-from tensorgraft._live_torch import TorchModule
+from tensorgraft._live_torch import TorchModule, is_plain_module
 from tensorgraft._options import Framework, GraftOptions, job_of
 
 if TYPE_CHECKING:
@@ -59,13 +59,13 @@ def restore(
 
     An incomplete graft, a damaged file or a cast that overflows raises before anything is changed.
     """
-    is_torch = _inputs.is_torch_module(model) and not _inputs.is_keras_model(model)
+    is_torch = is_plain_module(model)
     live: LiveModel = TorchModule(model) if is_torch else TensorFlowVariables(model, session)
     source, own = open(src), live.checkpoint()
     optimizers = None if optimizer is None else TorchOptimizers(model, optimizer)
     if optimizers:
         options["resume"] = True
-    plan = graft(source, Checkpoint(optimizers.beside(own) if optimizers else own), **options)
+    plan = graft(source, Checkpoint(optimizers.added_to(own) if optimizers else own), **options)
     result = plan.checkpoint()._core
     tensors = {name: result.at(name).tensor for name in plan._core.changed if own.has(name)}
     job = job_of(options, GraftOptions)

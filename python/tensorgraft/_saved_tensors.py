@@ -14,7 +14,7 @@ from tensorgraft._live_torch import config_of
 from tensorgraft._tensor import dtype_name
 from tensorgraft.errors import UnimplementedError
 
-OTHER_WAY = "Save the new model with save_pretrained(), and give that folder"
+SAVE_IT_HINT = "Save the new model with save_pretrained(), and give that folder"
 
 
 class SavedTensors:
@@ -83,7 +83,7 @@ class SavedTensors:
         for alias in self._names[id(self._state[name])]:
             if (values := self._values(self._model, alias)) is not None:
                 return values
-        raise UnimplementedError(f"transformers has no initial values for {name!r}. {OTHER_WAY}")
+        raise UnimplementedError(f"transformers has no initial values for {name!r}. {SAVE_IT_HINT}")
 
 
 def saved_form(model: Any) -> tuple[_core.Checkpoint, dict[str, str]] | None:

@@ -75,7 +75,7 @@ class Tensor:
 
     @property
     def role(self) -> str:
-        """ "weight", "slot", "optimizer", "step" or "bookkeeping"."""
+        """One of "weight", "slot", "optimizer", "step" or "bookkeeping"."""
         return self._entry.role
 
     @property

@@ -1,12 +1,14 @@
 #include "tensorgraft/graft.h"
 
 #include "base/errors.h"
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/plan.h"
 #include "formats/config_target.h"
 #include "output/save.h"
 #include "render/conversion.h"
+#include "render/report/report.h"
 
 namespace tensorgraft::cli {
 namespace {
@@ -34,36 +36,75 @@ GraftOptions graft_options_of(const Arguments& arguments) {
   }
   for (const std::string& path : arguments.all("map")) {
     const std::vector<NamePair> pairs = read_name_map(path);
-
     options.map.insert(options.map.end(), pairs.begin(), pairs.end());
   }
   return options;
 }
 
+using PlanWrite = std::function<PlannedJob<std::string>()>;
+
+std::optional<Path> page_path_of(const Arguments& arguments) {
+  const std::optional<std::string> given = arguments.one("report");
+  if (!given) return std::nullopt;
+  const Path page(*given);
+  if (const std::optional<std::string> text = arguments.one("output")) {
+    const Path output(*text);
+    if (page.is_same_as(output.sibling(output.name()).text()))
+      throw invalid_argument("--report and -o name the same file").in_file(page.text());
+  }
+  return page;
+}
+
+/// The page comes before the output is even planned, so that it is there whatever stops that.
+PlannedJob<std::string> with_page(const GraftPage& page, const Path& path, bool sync,
+                                  Rendering rendering, const PlanWrite& plan_write) {
+  const auto run = [=](const Cluster* cluster) -> std::string {
+    page.save(path, sync);
+    if (rendering != Rendering::json)
+      print_result(formatted("Wrote the report to {}\n", printable(path.text())));
+    try {
+      return plan_write().run(cluster);
+    } catch (const CheckError& stopped) {
+      GraftPage{page.graft, page.source, page.target, stopped.audit()}.save(path, sync);
+      throw;
+    }
+  };
+  return {run, [=] { return plan_write().task_runner(); }};
+}
+
 CommandPlan graft(const Arguments& arguments) {
-  const std::optional<std::string> target = arguments.one("into");
-  if (!target)
+  const std::optional<std::string> into = arguments.one("into");
+  if (!into)
     throw invalid_argument("--into TARGET is missing: the new model's checkpoint, or its spec");
   const std::optional<std::string> output = arguments.one("output");
+  const std::optional<Path> page_path = page_path_of(arguments);
   const SaveOptions options = save_options_of(arguments);
-  CommandPlan plan;
   const Checkpoint source = open(arguments.operands[0]);
-  const Graft graft(source, open_target(*target, source), graft_options_of(arguments));
-  plan.warnings = graft.warnings();
+  const Checkpoint target = open_target(*into, source);
+  const Graft graft(source, target, graft_options_of(arguments));
+  CommandPlan plan{.warnings = graft.warnings()};
 
   // A person reads the report while the write goes on; a program gets JSON only if all went well.
   const Rendering rendering = rendering_of(arguments);
   const bool writes = output && graft.ok();
-  if (!writes || rendering != Rendering::json) plan.preview = graft.render(rendering);
-  if (writes) {
-    plan.job = with_rendering(plan_save(graft.result(), *output, options), [=](const auto& result) {
-      return rendering == Rendering::json
-                 ? graft.render(rendering)
-                 : summary_of(result, options.dry_run) + "\n" + update_lost_text(result);
+  const bool is_json = rendering == Rendering::json;
+  if (!is_json) plan.preview = graft.render(rendering);
+  const PlanWrite plan_write = [=]() -> PlannedJob<std::string> {
+    if (!writes) {
+      return {[=](const Cluster*) { return is_json ? graft.render(rendering) : ""; },
+              []() -> TaskRunner { throw worker_disagrees(); }};
+    }
+    return with_rendering(plan_save(graft.result(), *output, options), [=](const auto& result) {
+      return is_json ? graft.render(rendering)
+                     : summary_of(result, options.dry_run) + "\n" + update_lost_text(result);
     });
-  }
+  };
+  plan.job = page_path ? with_page({graft, source, target}, *page_path, options.sync, rendering,
+                                   plan_write)
+                       : plan_write();
   if (!graft.ok()) {
-    plan.objection = graft.objection() + (output ? "; nothing was written" : "");
+    const char* unwritten = page_path ? "; only the report was written" : "; nothing was written";
+    plan.objection = graft.objection() + (output ? unwritten : "");
     plan.exit_code = exit_negative;
   }
   return plan;
@@ -85,6 +126,7 @@ Command graft_command() {
           .help = "The new model: a checkpoint, a spec, or a config.json of transformers",
           .required = true},
          {"output", {"DST"}, "Where to write; without it, only the plan is printed", 'o'},
+         {"report", {"PAGE"}, "Write the plan as an HTML page too, even if it is incomplete"},
          {"auto", {}, "Apply the edits that `match` is sure of"},
          {"map", {"FILE"}, "Lines of `target_name source_name`"},
          {"exclude", {"GLOB"}, "These target tensors keep their values"},

@@ -1,11 +1,11 @@
+#include "render/report/report.h"
+
 #include "base/format.h"
 #include "base/json_writer.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/terminal.h"
-#include "io/document.h"
-#include "tensorgraft/values.h"
 
 namespace tensorgraft::cli {
 namespace {
@@ -18,8 +18,8 @@ ExitCode report(const Arguments& arguments) {
   print_notes(checkpoint.traits().notes);
   {
     const DeferredSignals signals;
-    write_document(Path(output), arguments.has("force"), !arguments.has("no-sync"),
-                   [&] { return render_report(checkpoint, other, job_of(arguments)); });
+    save_report(checkpoint, other, Path(output), arguments.has("force"), !arguments.has("no-sync"),
+                job_of(arguments));
   }
   print_result(arguments.has("json")
                    ? JsonWriter().begin_object().key("path").string(output).end().finish()

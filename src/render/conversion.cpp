@@ -1,6 +1,7 @@
 #include "render/conversion.h"
 
 #include <algorithm>
+#include <map>
 #include <unordered_map>
 
 #include "audit/rendering.h"
@@ -18,15 +19,15 @@ namespace {
 
 /// Each entry of `before`, with what became of it, or null. One that was split or copied is there
 /// several times. A new entry has a null before it.
-using Fates = std::vector<std::pair<const Entry*, const Entry*>>;
+using EntryPairs = std::vector<std::pair<const Entry*, const Entry*>>;
 
-Fates fates_of(const Checkpoint& before, const Checkpoint& after) {
-  Fates fates;
-  fates.reserve(before.all_entries().size());
+EntryPairs pair_entries(const Checkpoint& before, const Checkpoint& after) {
+  EntryPairs pairs;
+  pairs.reserve(before.all_entries().size());
   std::vector<bool> is_used(before.all_entries().size());
   for (const Entry& entry : after.entries()) {
     const Entry* source = before.find(entry.origin);
-    fates.emplace_back(source, &entry);
+    pairs.emplace_back(source, &entry);
     if (source != nullptr) is_used[source - before.all_entries().data()] = true;
   }
   std::unordered_map<std::string_view, const Entry*> joined_into;
@@ -38,10 +39,10 @@ Fates fates_of(const Checkpoint& before, const Checkpoint& after) {
   for (const Entry& entry : before.entries()) {
     if (is_used[&entry - before.all_entries().data()]) continue;
     const auto result = joined_into.find(entry.name);
-    fates.emplace_back(&entry, result != joined_into.end() ? result->second : nullptr);
+    pairs.emplace_back(&entry, result != joined_into.end() ? result->second : nullptr);
   }
-  std::ranges::stable_sort(fates, {}, &Fates::value_type::first);
-  return fates;
+  std::ranges::stable_sort(pairs, {}, &EntryPairs::value_type::first);
+  return pairs;
 }
 
 std::vector<std::string> lost_in(std::span<const Error> problems) {
@@ -52,7 +53,7 @@ std::vector<std::string> lost_in(std::span<const Error> problems) {
   return names;
 }
 
-std::string conversion_json(const Fates& fates, const SaveResult& result, bool dry_run,
+std::string conversion_json(const EntryPairs& pairs, const SaveResult& result, bool dry_run,
                             std::span<const Error> problems) {
   JsonWriter json;
   write_audit(json.begin_object(), {result.checks}, problems.empty());
@@ -62,14 +63,14 @@ std::string conversion_json(const Fates& fates, const SaveResult& result, bool d
   if (result.update_lost) json.key("update_lost").literal(formatted("{:.4g}", *result.update_lost));
   std::vector<std::string> dropped;
   json.key("tensors").begin_array();
-  for (const auto& [source, entry] : fates) {
+  for (const auto& [source, entry] : pairs) {
     if (entry == nullptr) {
       dropped.push_back(source->name);
       continue;
     }
     if (source != nullptr && entry->origin != source->name) continue;
     json.begin_object().key("name").string(entry->name).key("source");
-    source != nullptr ? json.string(source->name) : json.literal("null");
+    source != nullptr ? json.string(source->name) : json.null();
     json.key("dtype").string(name_of(entry->tensor.dtype()));
     json.key("shape").integers(entry->tensor.shape()).end();
   }
@@ -78,41 +79,39 @@ std::string conversion_json(const Fates& fates, const SaveResult& result, bool d
   return json.end().end().finish();
 }
 
-std::string conversion_text(const Fates& fates, const SaveResult& result, bool dry_run,
+std::string conversion_text(const EntryPairs& pairs, const SaveResult& result, bool dry_run,
                             std::span<const Error> problems, bool colored) {
   Columns changes({{false, Color::yellow}, {}, {}});
-  std::vector<std::pair<std::string, std::uint64_t>> counts{
-      {"renamed", 0}, {"cast", 0},     {"dropped", 0}, {"reshaped", 0},
-      {"joined", 0},  {"computed", 0}, {"added", 0}};
-  const auto add = [&](std::size_t kind, std::string_view name, std::string_view outcome) {
-    ++counts[kind].second;
-    if (dry_run) changes.add({counts[kind].first, printable(name), printable(outcome)});
+  std::map<std::string_view, std::uint64_t> counts{{"lost", lost_in(problems).size()}};
+  const auto add = [&](const char* kind, std::string_view name, std::string_view outcome) {
+    ++counts[kind];
+    if (dry_run) changes.add({kind, printable(name), printable(outcome)});
   };
-  for (const auto& [source, entry] : fates) {
+  for (const auto& [source, entry] : pairs) {
     if (entry == nullptr) {
-      add(2, source->name, "");
+      add("dropped", source->name, "");
       continue;
     }
     if (source == nullptr) {
-      add(is_computed(*entry) ? 5 : 6, entry->name, to_string(entry->tensor.shape()));
+      add(is_computed(*entry) ? "computed" : "added", entry->name,
+          to_string(entry->tensor.shape()));
       continue;
     }
     if (entry->origin != source->name) {
-      add(4, source->name, "-> " + entry->name);
+      add("joined", source->name, "-> " + entry->name);
       continue;
     }
-    if (is_computed(*entry)) add(5, entry->name, "");
-    if (entry->name != source->name) add(0, source->name, "-> " + entry->name);
+    if (is_computed(*entry)) add("computed", entry->name, "");
+    if (entry->name != source->name) add("renamed", source->name, "-> " + entry->name);
     if (entry->tensor.shape() != source->tensor.shape()) {
-      add(3, entry->name,
+      add("reshaped", entry->name,
           to_string(source->tensor.shape()) + " -> " + to_string(entry->tensor.shape()));
     }
     if (entry->tensor.dtype() != source->tensor.dtype()) {
-      add(1, entry->name,
+      add("cast", entry->name,
           formatted("{} -> {}", name_of(source->tensor.dtype()), name_of(entry->tensor.dtype())));
     }
   }
-  counts.emplace_back("lost", lost_in(problems).size());
   std::string damage;
   for (const Error& problem : problems) {
     damage += formatted("{}  {}\n",
@@ -120,8 +119,9 @@ std::string conversion_text(const Fates& fates, const SaveResult& result, bool d
                         problem.what());
   }
   std::vector<std::string> totals;
-  for (const auto& [kind, count] : counts) {
-    if (count > 0) totals.push_back(with_commas(count) + " " + kind);
+  for (const char* kind :
+       {"renamed", "cast", "dropped", "reshaped", "joined", "computed", "added", "lost"}) {
+    if (counts[kind] > 0) totals.push_back(with_commas(counts[kind]) + " " + kind);
   }
   return formatted("{}{}{}{}{}\n{}", damage, changes.render(colored), summary_of(result, dry_run),
                    totals.empty() ? "" : ": ", joined(totals, ", "), update_lost_text(result));
@@ -147,9 +147,9 @@ std::string update_lost_text(const SaveResult& result) {
 std::string render_conversion(const Checkpoint& before, const Checkpoint& after,
                               const SaveResult& result, bool dry_run, Rendering rendering,
                               std::span<const Error> problems) {
-  const Fates fates = fates_of(before, after);
-  return rendering == Rendering::json ? conversion_json(fates, result, dry_run, problems)
-                                      : conversion_text(fates, result, dry_run, problems,
+  const EntryPairs pairs = pair_entries(before, after);
+  return rendering == Rendering::json ? conversion_json(pairs, result, dry_run, problems)
+                                      : conversion_text(pairs, result, dry_run, problems,
                                                         rendering == Rendering::colored_text);
 }
 

@@ -10,6 +10,8 @@
 #include "checkpoint/lookup.h"
 #include "checkpoint/record.h"
 #include "checkpoint/settings.h"
+#include "render/html.h"
+#include "render/notebook.h"
 #include "render/totals.h"
 #include "tensorgraft/inspect.h"
 
@@ -100,6 +102,18 @@ std::string listing_json(const Listing& listing) {
   return json.end().end().finish();
 }
 
+std::string summary_of(const Listing& listing) {
+  std::string summary =
+      formatted("{}, {}, {}", counted(listing.all.tensors, "tensor"),
+                counted(listing.all.parameters, "parameter"), human_bytes(listing.all.bytes));
+  if (listing.optimizer.tensors > 0) {
+    summary += formatted(", of which {} is optimizer state", human_bytes(listing.optimizer.bytes));
+  }
+  const std::string& description = listing.checkpoint.traits().description;
+  if (!description.empty()) summary += formatted(" ({})", description);
+  return summary;
+}
+
 std::string listing_text(const Listing& listing, bool colored) {
   Columns columns(
       {{}, {false, Color::dim}, {}, {true}, {false, Color::dim}, {false, Color::yellow}});
@@ -110,15 +124,7 @@ std::string listing_text(const Listing& listing, bool colored) {
                  listing.digests.empty() ? "" : listing.digests[i],
                  remarks_on(listing.checkpoint, entry)});
   }
-  std::string summary =
-      formatted("{}, {}, {}", counted(listing.all.tensors, "tensor"),
-                counted(listing.all.parameters, "parameter"), human_bytes(listing.all.bytes));
-  if (listing.optimizer.tensors > 0) {
-    summary += formatted(", of which {} is optimizer state", human_bytes(listing.optimizer.bytes));
-  }
-  const std::string& description = listing.checkpoint.traits().description;
-  if (!description.empty()) summary += formatted(" ({})", description);
-  return columns.render(colored) + painted(summary, Color::bold, colored) + "\n";
+  return columns.render(colored) + painted(summary_of(listing), Color::bold, colored) + "\n";
 }
 
 }  // namespace
@@ -129,6 +135,22 @@ std::string render_list(const Checkpoint& checkpoint, Rendering rendering,
   const Listing listing(listed, options);
   return rendering == Rendering::json ? listing_json(listing)
                                       : listing_text(listing, rendering == Rendering::colored_text);
+}
+
+std::string notebook_html(const Checkpoint& checkpoint) {
+  const Listing listing(checkpoint, {});
+  const std::string& path = checkpoint.traits().path;
+  HtmlFragment html((path.empty() ? "" : path + ": ") + summary_of(listing));
+  html.add_table(
+      {{"name"}, {"dtype"}, {"shape"}, {"size", HtmlFragment::Kind::number}, {"remarks"}},
+      listing.entries.size(), [&](std::size_t i) {
+        const Entry& entry = *listing.entries[i];
+        return HtmlFragment::Row{{entry.name, std::string(name_of(entry.tensor.dtype())),
+                                  to_string(entry.tensor.shape()),
+                                  human_bytes(entry.tensor.bytes()),
+                                  remarks_on(checkpoint, entry)}};
+      });
+  return html.finish();
 }
 
 }  // namespace tensorgraft

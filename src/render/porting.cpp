@@ -9,6 +9,8 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "match/rules/rules_text.h"
+#include "render/html.h"
+#include "render/notebook.h"
 
 namespace tensorgraft {
 namespace {
@@ -37,11 +39,47 @@ std::string fault_of(const Comparison& comparison) {
   return formatted("First wrong: {}. Likely cause: {}.", shown_module(layer.port), layer.cause);
 }
 
-std::string html_of(std::string_view text) {
-  std::string html;
-  for (const char c : text)
-    html += contains("<>&\"", {&c, 1}) ? formatted("&#{};", int{c}) : std::string{c};
-  return html;
+/// The positions of the layers that a table shows: all of a few, or else a sample and those around
+/// the first fault.
+std::vector<std::size_t> sampled_layers(const Comparison& comparison) {
+  constexpr std::size_t sampled = 12;
+  constexpr std::size_t before_fault = 6;
+  constexpr std::size_t after_fault = 3;
+  const std::size_t count = comparison.layers.size();
+  const std::size_t stride = count <= 2 * sampled ? 1 : (count / sampled) + 1;
+  const std::size_t first = comparison.first.value_or(count + before_fault);
+  std::vector<std::size_t> positions;
+  for (std::size_t at = 0; at < count; ++at) {
+    const bool is_near_fault = at + before_fault >= first && at <= first + after_fault;
+    if (at % stride == 0 || at + 1 == count || is_near_fault) positions.push_back(at);
+  }
+  return positions;
+}
+
+/// Empty when the table shows every layer.
+std::string sampling_note(const Comparison& comparison, std::size_t shown) {
+  if (shown == comparison.layers.size()) return "";
+  return formatted("This shows {} of {}; .layers has them all.", shown,
+                   counted(comparison.layers.size(), "layer"));
+}
+
+/// The port's module, the reference's, the error and the status.
+std::vector<std::string> cells_of(const ComparedLayer& layer) {
+  const bool is_unpaired = layer.reference.empty() && !layer.port.empty();
+  return {shown_module(layer.port), is_unpaired ? "" : shown_module(layer.reference),
+          shown_error(layer.error), name_of(layer.status)};
+}
+
+void add_layers(HtmlFragment& html, const Comparison& comparison) {
+  const std::vector<std::size_t> shown = sampled_layers(comparison);
+  html.add_line(fault_of(comparison));
+  html.add_table({{"port"}, {"reference"}, {"error", HtmlFragment::Kind::number}, {"values"}},
+                 shown.size(), [&](std::size_t i) {
+                   return HtmlFragment::Row{
+                       cells_of(comparison.layers[shown[i]]),
+                       shown[i] == comparison.first ? Color::red : Color::none};
+                 });
+  html.add_line(sampling_note(comparison, shown.size()));
 }
 
 /// The errors on a scale of logarithms, with the tolerance as a line.
@@ -67,7 +105,7 @@ std::string chart_of(const Comparison& comparison) {
         R"(<a href="#{}"><circle class="{}" cx="{:.1f}" cy="{:.1f}" r="{}"><title>{} {}</title></circle></a>)",
         at, layer.status == ComparedLayer::Status::differs ? "differs" : "",
         56 + (890 * static_cast<double>(at) / static_cast<double>(comparison.layers.size())),
-        y_of(layer.error), at == comparison.first ? 7 : 3, html_of(shown_module(layer.port)),
+        y_of(layer.error), at == comparison.first ? 7 : 3, html_escaped(shown_module(layer.port)),
         shown_error(layer.error));
   }
   return svg + "</svg>";
@@ -90,6 +128,9 @@ th, td { padding: 2px 8px; border-bottom: 1px solid #8884; text-align: left; ove
 tr.first, tr:target { background: #d42a3c33; }
 </style>
 )";
+
+constexpr std::string_view before_best_trial =
+    "Either the code differs, or the search did not find the layout. In its best trial:";
 
 std::vector<std::string> sentences_of(const porting::Port& port) {
   std::vector<std::string> sentences;
@@ -135,43 +176,37 @@ const char* name_of(ComparedLayer::Status status) {
 }
 
 std::string render_comparison(const Comparison& comparison) {
-  constexpr std::size_t sampled = 12;
-  constexpr std::size_t before_fault = 6;
-  constexpr std::size_t after_fault = 3;
-  const std::size_t count = comparison.layers.size();
-  const std::size_t stride = count <= 2 * sampled ? 1 : (count / sampled) + 1;
-  const std::size_t first = comparison.first.value_or(count + before_fault);
+  const std::vector<std::size_t> shown = sampled_layers(comparison);
   Columns rows({{}, {}, {}, {true}, {}});
   rows.add({"", "port", "reference", "error"});
-  std::size_t shown = 0;
-  for (std::size_t at = 0; at < count; ++at) {
-    if (at % stride != 0 && at + 1 != count &&
-        (at + before_fault < first || at > first + after_fault))
-      continue;
-    const ComparedLayer& layer = comparison.layers[at];
-    const bool is_unknown = layer.reference.empty() && !layer.port.empty();
-    rows.add({at == first ? ">" : " ", shown_module(layer.port),
-              is_unknown ? "" : shown_module(layer.reference), shown_error(layer.error),
-              name_of(layer.status)});
-    ++shown;
+  for (const std::size_t at : shown) {
+    std::vector<std::string> cells = cells_of(comparison.layers[at]);
+    cells.insert(cells.begin(), at == comparison.first ? ">" : " ");
+    rows.add(std::move(cells));
   }
   std::string text = verdict_of(comparison) + "\n" + rows.render(false);
-  if (shown < count)
-    text +=
-        formatted("This shows {} of {}; .layers has them all.\n", shown, counted(count, "layer"));
-  return comparison.ok() ? text : text + fault_of(comparison) + "\n";
+  for (const std::string& line : {sampling_note(comparison, shown.size()), fault_of(comparison)}) {
+    if (!line.empty()) text += line + "\n";
+  }
+  return text;
+}
+
+std::string notebook_html(const Comparison& comparison) {
+  HtmlFragment html(verdict_of(comparison));
+  add_layers(html, comparison);
+  return html.finish();
 }
 
 std::string render_comparison_page(const Comparison& comparison) {
   std::string page(comparison_head);
   page += formatted("<h1>{}</h1>\n<p>{}</p>\n{}\n", verdict_of(comparison),
-                    html_of(fault_of(comparison)), chart_of(comparison));
+                    html_escaped(fault_of(comparison)), chart_of(comparison));
   page += "<table>\n<tr><th>Port<th>Reference<th>Error<th>Values\n";
   for (std::size_t at = 0; at < comparison.layers.size(); ++at) {
     const ComparedLayer& layer = comparison.layers[at];
     page += formatted("<tr id=\"{}\"{}><td>{}<td>{}<td>{}<td>{}\n", at,
                       at == comparison.first ? " class=\"first\"" : "",
-                      html_of(shown_module(layer.port)), html_of(printable(layer.reference)),
+                      html_escaped(shown_module(layer.port)), html_escaped(layer.reference),
                       shown_error(layer.error), name_of(layer.status));
   }
   return page + "</table>\n</html>\n";
@@ -179,11 +214,25 @@ std::string render_comparison_page(const Comparison& comparison) {
 
 std::string render_port(const porting::Port& port) {
   const std::string text = joined(sentences_of(port), "\n") + "\n";
-  return port.comparison ? text +
-                               "Either the code differs, or the search did not find the layout. In "
-                               "its best trial:\n" +
-                               render_comparison(*port.comparison)
-                         : text;
+  if (!port.comparison) return text;
+  return formatted("{}{}\n{}", text, before_best_trial, render_comparison(*port.comparison));
+}
+
+std::string notebook_html(const porting::Port& port) {
+  const std::vector<std::string> sentences = sentences_of(port);
+  HtmlFragment html(sentences[0]);
+  for (const std::string& sentence : std::span(sentences).subspan(1)) html.add_line(sentence);
+  if (port.comparison) {
+    html.add_line(before_best_trial);
+    html.add_line(verdict_of(*port.comparison));
+    add_layers(html, *port.comparison);
+  }
+  std::vector<std::string> rules;
+  for (const std::string_view line : split(port.rules, '\n')) {
+    if (!line.empty() && !line.starts_with('#')) rules.emplace_back(line);
+  }
+  html.add_list({"rule", HtmlFragment::Kind::code}, rules);
+  return html.finish();
 }
 
 std::string render_port_rules(const porting::Port& port) {

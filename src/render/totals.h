@@ -5,7 +5,7 @@
 
 #include "tensorgraft/checkpoint.h"
 
-// What both `ls` and `tree` print about an entry.
+// What `ls`, `tree` and the report page show of an entry.
 
 namespace tensorgraft {
 

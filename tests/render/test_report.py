@@ -1,9 +1,6 @@
 """Headless Chromium is the judge."""
 
-import json
 import re
-import subprocess
-import urllib.parse
 from pathlib import Path
 
 import numpy as np
@@ -11,38 +8,9 @@ from safetensors.numpy import save_file
 
 import tensorgraft as tg
 from support.arrays import counting
+from support.browser import in_browser
 from support.command import error_of, run
 from support.disk import write_spec
-
-WATCH = "<script>window.failures = []; onerror = (message) => failures.push(message)</script>"
-HELPERS = """
-const all = (selector) => [...document.querySelectorAll(selector)];
-const texts = (selector) => all(selector).map((found) => found.textContent);
-const [names, text] = [() => texts(".row .name"), (selector) => texts(selector)[0]];
-const search = (words) => Object.assign(all("#search")[0], {value: words}).oninput();
-const clickAt = (selector, x, y) => {
-  const box = all(selector)[0].getBoundingClientRect();
-  const place = {clientX: box.x + x * box.width, clientY: box.y + y * box.height};
-  all(selector)[0].dispatchEvent(new MouseEvent("click", place));
-};
-"""
-
-
-def in_browser(page, script):
-    """Runs `script` in the loaded page, and returns what it put in `seen`."""
-    probe = f"""<script>{{ {HELPERS} const seen = {{}};
-        try {{ {script} }} catch (error) {{ failures.push(String(error)) }}
-        document.documentElement.innerHTML =
-            "RESULT:" + encodeURIComponent(JSON.stringify([failures, seen])); }}</script>"""
-    html = Path(page).read_text(encoding="utf-8").replace("<title>", WATCH + "<title>", 1)
-    Path("probe.html").write_text(html + probe, encoding="utf-8")
-    flags = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking"]
-    flags += ["--window-size=1300,800", f"--user-data-dir={Path('profile').resolve()}"]
-    command = ["chromium", *flags, "--dump-dom", Path("probe.html").resolve().as_uri()]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True)
-    failures, seen = json.loads(urllib.parse.unquote(re.search("RESULT:([^<]*)", done.stdout)[1]))
-    assert failures == []
-    return seen
 
 
 def test_exploring_and_comparing():
@@ -108,3 +76,11 @@ def test_a_spec_and_the_output_rules():
     run("report", "spec.json", "-o", "new/r.html", "--force")
     assert [path.name for path in Path("new").iterdir()] == ["r.html"]
     assert "-o is missing" in error_of("report", "spec.json")
+
+
+def test_not_even_force_replaces_an_input():
+    for name in "ab":
+        save_file({"w": counting(2)}, name)
+    for name in "ab":
+        assert "its input" in error_of("report", "a", "b", "-o", f"./{name}", "--force")
+    assert tg.diff("a", "b").equal

@@ -10,6 +10,8 @@
 #include "base/json_writer.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "base/url.h"
+#include "graft/report/edited.h"
 #include "graft/report/findings.h"
 
 namespace tensorgraft {
@@ -18,19 +20,8 @@ namespace {
 constexpr std::size_t most_findings = 8;
 constexpr std::size_t most_suggestions = 16;
 
-constexpr std::array<std::pair<GraftStatus, Color>, 5> statuses{{
-    {GraftStatus::restored, Color::green},
-    {GraftStatus::resized, Color::yellow},
-    {GraftStatus::kept, Color::none},
-    {GraftStatus::missing, Color::red},
-    {GraftStatus::mismatch, Color::red},
-}};
-
-/// Shows 0% and 100% only when they are exact.
-std::string percentage(double share) {
-  const double shown = share > 0 && share < 1 ? std::clamp(share, 0.001, 0.999) : share;
-  return formatted("{:.1f}%", 100 * shown);
-}
+constexpr std::array statuses{GraftStatus::restored, GraftStatus::resized, GraftStatus::kept,
+                              GraftStatus::missing, GraftStatus::mismatch};
 
 std::string heading(std::string_view title, std::size_t count, Color color, bool colored) {
   return painted(formatted("{:<9} {}", title, with_commas(count)), color, colored) + "\n";
@@ -74,9 +65,46 @@ std::string section(const Plan& plan, std::span<const Finding> findings, GraftSt
   return text;
 }
 
+/// Messages and flags may quote the user's own words, such as the URL of a vocabulary.
+Audit audit_without_credentials(Audit audit) {
+  const auto clean = [](std::string& text) {
+    if (contains(text, "://")) text = without_credentials(text);
+  };
+  for (Check& check : audit.checks) clean(check.message);
+  std::ranges::for_each(audit.suggestions, clean);
+  for (Choice& choice : audit.choices) {
+    clean(choice.question);
+    for (Choice::Option& option : choice.options) {
+      std::ranges::for_each(option.flags, clean);
+      clean(option.when);
+    }
+  }
+  return audit;
+}
+
+void write_tensors(JsonWriter& json, const Graft& graft) {
+  json.key("tensors").begin_array();
+  for (const GraftedTensor& tensor : graft.tensors()) {
+    json.begin_object().key("name").string(tensor.name);
+    json.key("status").string(name_of(tensor.status)).key("source");
+    tensor.source ? json.string(*tensor.source) : json.null();
+    json.key("detail").string(tensor.detail).key("evidence").string(tensor.evidence).end();
+  }
+  json.end();
+}
+
+void write_edited(JsonWriter& json, const Plan& plan) {
+  json.key("edited").begin_array();
+  for (const auto& [name, origins, change] : edited_tensors(plan)) {
+    json.begin_object().key("name").string(name).key("origins").strings(origins);
+    json.key("change").string(change).end();
+  }
+  json.end();
+}
+
 std::string advice_text(const Graft& graft, const Plan& plan, const Counsel& counsel,
                         bool colored) {
-  Audit audit = graft.audit();
+  Audit audit = audit_without_credentials(graft.audit());
   const std::size_t suggestions = audit.suggestions.size();
   if (suggestions > most_suggestions) {
     audit.suggestions.resize(most_suggestions);
@@ -101,18 +129,32 @@ std::string advice_text(const Graft& graft, const Plan& plan, const Counsel& cou
 
 }  // namespace
 
+Color color_of(GraftStatus status) {
+  constexpr std::array colors{Color::green, Color::yellow, Color::none, Color::red, Color::red};
+  return colors.at(static_cast<std::size_t>(status));
+}
+
+std::string shown_coverage(const Graft& graft) {
+  const double share = graft.coverage();
+  const double shown = share > 0 && share < 1 ? std::clamp(share, 0.001, 0.999) : share;
+  return formatted("{:.1f}%", 100 * shown);
+}
+
+std::string graft_summary(const Graft& graft) {
+  const auto taken = std::ranges::count_if(graft.tensors(), [](const GraftedTensor& tensor) {
+    return tensor.status == GraftStatus::restored || tensor.status == GraftStatus::resized;
+  });
+  return formatted("{} of {} from the source: coverage {} of the weights", with_commas(taken),
+                   counted(graft.tensors().size(), "tensor"), shown_coverage(graft));
+}
+
 std::string text_report(const Graft& graft, const Plan& plan, const Inference* inference,
                         const Counsel& counsel, bool colored) {
   const std::vector<Finding> findings = findings_of(plan, inference);
-  std::string text =
-      painted(formatted("{} of {} from the source: coverage {} of the weights",
-                        with_commas(plan.taken()), counted(plan.listed.size(), "tensor"),
-                        percentage(graft.coverage())),
-              Color::bold, colored) +
-      "\n";
-  for (const auto& [status, color] : statuses) {
+  std::string text = painted(graft_summary(graft), Color::bold, colored) + "\n";
+  for (const GraftStatus status : statuses) {
     if (plan.count(status) == 0) continue;
-    text += heading(name_of(status), plan.count(status), color, colored);
+    text += heading(name_of(status), plan.count(status), color_of(status), colored);
     text += section(plan, findings, status, colored);
   }
   const auto list = [&](std::string_view title, std::span<const std::string> names,
@@ -132,31 +174,15 @@ std::string text_report(const Graft& graft, const Plan& plan, const Inference* i
 
 std::string json_report(const Graft& graft, const Plan& plan, const Counsel& counsel) {
   JsonWriter json;
-  write_audit(json.begin_object(), graft.audit(), graft.ok())
-      .key("coverage")
-      .real(graft.coverage());
-  json.key("counts").begin_object();
-  for (const auto& [status, color] : statuses)
-    json.key(name_of(status)).integer(plan.count(status));
-  json.end().key("tensors").begin_array();
-  for (const GraftedTensor& tensor : graft.tensors()) {
-    json.begin_object()
-        .key("name")
-        .string(tensor.name)
-        .key("status")
-        .string(name_of(tensor.status));
-    json.key("source");
-    tensor.source ? json.string(*tensor.source) : json.null();
-    json.key("detail").string(tensor.detail).key("evidence").string(tensor.evidence).end();
-  }
-  json.end().key("unused").strings(graft.unused()).key("left_out").strings(graft.left_out());
+  write_audit(json.begin_object(), audit_without_credentials(graft.audit()), graft.ok());
+  json.key("coverage").real(graft.coverage()).key("counts").begin_object();
+  for (const GraftStatus status : statuses) json.key(name_of(status)).integer(plan.count(status));
+  write_tensors(json.end(), graft);
+  write_edited(json, plan);
+  json.key("unused").strings(graft.unused()).key("left_out").strings(graft.left_out());
   json.key("notes").strings(plan.notes).key("conditions").strings(counsel.conditions);
-  return json.key("warnings")
-      .strings(graft.warnings())
-      .key("rules")
-      .strings(counsel.rules)
-      .end()
-      .finish();
+  json.key("warnings").strings(graft.warnings()).key("rules").strings(counsel.rules);
+  return json.end().finish();
 }
 
 }  // namespace tensorgraft

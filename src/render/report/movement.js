@@ -3,6 +3,30 @@
 const MOST_PARTS = 16;
 const MOST_COLUMNS = 256;
 
+const changes = new Map(
+  (data.changes ?? []).map(([name, what, relative, largest]) => [
+    name,
+    { what, largest, relative: Number(relative ?? Infinity) },
+  ]),
+);
+
+const briefChange = (relative) => (relative === Infinity ? "differs" : relative.toExponential(1));
+
+/** The least and the greatest relative difference that is neither zero nor infinite. */
+const changeRange = [...changes.values()]
+  .map((change) => change.relative)
+  .filter((relative) => relative > 0 && relative < Infinity)
+  .reduce(([least, most], x) => [Math.min(least, x), Math.max(most, x)], [Infinity, 0]);
+
+/** Background and text colours, on a logarithmic scale over changeRange. */
+function heatOf(relative) {
+  if (relative === 0) return ["#8892a433", "inherit"];
+  if (relative === Infinity) return ["#6d28a8", "#fff"];
+  const [least, most] = changeRange.map(Math.log);
+  const heat = most > least ? (Math.log(relative) - least) / (most - least) : 1;
+  return [`hsl(${50 - 42 * heat} 92% ${84 - 40 * heat}%)`, heat > 0.7 ? "#fff" : "#1d2330"];
+}
+
 /**
  * Rows of `{label, cells, moved}`. The first number in a name is its layer. A name without one
  * fills its row.
@@ -27,10 +51,7 @@ function movementGrid() {
   return { layers, columns, all: parts.size, parts: [...parts.values()].filter((part) => worst.has(part)) };
 }
 
-const movement = isComparison ? movementGrid() : null;
-
-function drawMovement() {
-  const { layers, columns, parts, all } = movement;
+function drawMovement({ layers, columns, parts, all }) {
   const canvas = byId("movement-map");
   const pitch = 14;
   canvas.style.height = `${(parts.length + 1) * pitch}px`;

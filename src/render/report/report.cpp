@@ -1,14 +1,15 @@
+#include "render/report/report.h"
+
 #include <algorithm>
 #include <cmath>
 
+#include "base/errors.h"
 #include "base/format.h"
-#include "base/json_writer.h"
 #include "base/names.h"
 #include "base/text.h"
-#include "checkpoint/lookup.h"
+#include "io/document.h"
 #include "kernels/summary.h"
 #include "render/report/page.h"
-#include "render/totals.h"
 #include "tensor/stripes.h"
 #include "tensorgraft/diff.h"
 #include "tensorgraft/values.h"
@@ -55,7 +56,6 @@ void write_brief(JsonWriter& json, double value) {
   std::isfinite(value) ? json.literal(formatted("{:.6g}", value)) : json.real(value);
 }
 
-/// Each tensor is an array, since keys would be most of a large page. model.js names the fields.
 void write_tensors(JsonWriter& json, const Checkpoint& checkpoint, const JobOptions& job) {
   std::vector<const Entry*> entries;
   for (const Entry& entry : checkpoint.entries()) entries.push_back(&entry);
@@ -67,11 +67,7 @@ void write_tensors(JsonWriter& json, const Checkpoint& checkpoint, const JobOpti
 
   json.key("tensors").begin_array();
   for (std::size_t i = 0; i < entries.size(); ++i) {
-    const Entry& entry = *entries[i];
-    const Totals totals = Totals::of(entry, repeats_a_tie(checkpoint, entry));
-    json.begin_array().string(printable(entry.name)).string(name_of(entry.tensor.dtype()));
-    json.string(to_string(entry.tensor.shape())).integer(totals.parameters).integer(totals.bytes);
-    json.string(remarks_on(checkpoint, entry));
+    report::begin_row(json, checkpoint, *entries[i]);
     if (const std::optional<Statistics>& found = results[i]) {
       for (const double value : {found->min, found->max, found->mean, found->std})
         write_brief(json, value);
@@ -106,24 +102,22 @@ void write_comparison(JsonWriter& json, const Diff& diff) {
 
 std::string render_report(const Checkpoint& checkpoint, const std::optional<Checkpoint>& other,
                           const JobOptions& job) {
-  const Traits& traits = checkpoint.traits();
-  JsonWriter json(0);
-  json.begin_object().key("path").string(printable(traits.path));
-  json.key("format").string(traits.description).key("separator").string({&traits.separator, 1});
+  JsonWriter json = report::begin_data(checkpoint);
   write_tensors(json, checkpoint, job);
   if (other) {
     json.key("other").string(printable(other->traits().path));
     write_comparison(json, diff(checkpoint, *other, {.job = job}));
   }
+  return report::page_with(json.end().finish());
+}
 
-  constexpr std::string_view mark = "@data@";
-  const std::size_t at = report::page.find(mark);
-  std::string html(report::page.substr(0, at));
-  for (const char c : json.end().finish()) {
-    // Escape "<", so that no tensor name can close the script element that holds the data.
-    c == '<' ? html += "\\u003c" : html += c;
-  }
-  return html += report::page.substr(at + mark.size());
+void save_report(const Checkpoint& checkpoint, const std::optional<Checkpoint>& other,
+                 const Path& path, bool force, bool sync, const JobOptions& job) {
+  if (path.is_file() && (path.is_same_as(checkpoint.traits().path) ||
+                         (other && path.is_same_as(other->traits().path))))
+    throw invalid_argument("the page would replace its input. Write it elsewhere")
+        .in_file(path.text());
+  write_document(path, force, sync, [&] { return render_report(checkpoint, other, job); });
 }
 
 }  // namespace tensorgraft

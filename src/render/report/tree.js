@@ -9,14 +9,13 @@ let chosen = root;
  */
 function filterTree() {
   const words = byId("search").value.toLowerCase().split(/[\s*]+/).filter(Boolean);
-  const onlyFlagged = byId("only-flagged").checked;
-  const onlyChanged = byId("only-changed").checked;
-  const filtering = words.length > 0 || onlyFlagged || onlyChanged;
+  const filters = view.filters();
+  const filtering = words.length + filters.length > 0;
   for (const node of nodes) node.shown = false;
   let matches = 0;
   for (const tensor of tensors) {
-    if ((onlyFlagged && !tensor.flagged) || (onlyChanged && !tensor.change)) continue;
-    if (!words.every((word) => tensor.folded.includes(word))) continue;
+    if (!filters.every((passes) => passes(tensor))) continue;
+    if (!words.every((word) => tensor.lowercase.includes(word))) continue;
     ++matches;
     for (let node = tensor.node; node && !node.shown; node = node.parent) {
       node.shown = true;
@@ -41,29 +40,13 @@ function listRows() {
   drawRows();
 }
 
-function flagOf({ tensor, flagged }) {
-  if (!tensor) return `${withCommas(flagged)} not finite`;
-  return [tensor.nan && "NaN", tensor.inf && "Inf"].filter(Boolean).join(", ");
-}
-
 function rowOf(node, index) {
-  const { tensor } = node;
-  const row = element("div", "row", element("span", "name", node.label));
-  if (node.flagged) row.append(element("span", "flag", flagOf(node)));
-  row.append(
-    element("span", "dim", tensor ? `${tensor.dtype} ${tensor.shape}` : `${withCommas(node.count)} tensors`),
-    element("span", "spark", tensor?.histogram ? histogramOf(tensor) : ""),
-    element("span", "size", humanBytes(node.bytes)),
-  );
-  if (isComparison) {
-    const moved = row.appendChild(element("span", "moved", node.moved ? briefChange(node.moved) : "same"));
-    [moved.style.background, moved.style.color] = heatOf(node.moved);
-  }
+  const row = element("div", "row", element("span", "name", node.label), ...view.cellsOf(node));
   row.style.top = `${index * ROW_HEIGHT}px`;
   row.style.paddingLeft = `${6 + 16 * Math.min(node.depth, 16)}px`;
   row.setAttribute("role", "treeitem");
   row.setAttribute("aria-selected", node === chosen);
-  if (!tensor) row.setAttribute("aria-expanded", node.open);
+  if (!node.tensor) row.setAttribute("aria-expanded", node.open);
   row.onclick = () => {
     node.open = !node.open;
     choose(node);
@@ -80,6 +63,13 @@ function drawRows() {
 
 function setAllOpen(open) {
   for (const node of nodes) node.open = open;
+  listRows();
+}
+
+function choose(node) {
+  chosen = node;
+  const details = node === root ? view.overview() : [element("h2", "", nameOf(node)), ...view.detailsOf(node)];
+  byId("detail").replaceChildren(...details);
   listRows();
 }
 

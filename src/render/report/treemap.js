@@ -34,13 +34,6 @@ function squarify(items, { x, y, w, h }) {
   return boxes;
 }
 
-/** Labels that differ only in numbers get the same hue, which is never the red of a warning. */
-function hueOf(node) {
-  let hash = 0;
-  for (const c of node.label.replace(/\d+/g, "")) hash = (hash * 31 + c.codePointAt(0)) % 9973;
-  return 140 + (hash % 130);
-}
-
 function drawTreemap() {
   const canvas = byId("treemap");
   const context = contextOf(canvas);
@@ -48,14 +41,14 @@ function drawTreemap() {
   const draw = (box) => {
     const { node, x, y, w, h } = box;
     const isLeaf = node.tensor || w < 14 || h < 14;
-    const alarming = isLeaf && node.flagged;
+    const [background, ink] = isLeaf ? view.colorsOf(node) : ["#8892a42a", getComputedStyle(canvas).color];
     const heading = !isLeaf && w > 60 && h > 60 ? 15 : 1;
     const gap = Math.min(w, h) > 3 ? 1 : 0;
     boxes.push(box);
-    context.fillStyle = alarming ? "#d42a3c" : isLeaf ? `hsl(${hueOf(node)} 55% 76%)` : "#8892a42a";
+    context.fillStyle = background;
     context.fillRect(x, y, w - gap, h - gap);
     if (isLeaf ? w > 60 && h > 16 : heading > 1) {
-      context.fillStyle = alarming ? "#fff" : isLeaf ? "#1d2330" : getComputedStyle(canvas).color;
+      context.fillStyle = ink;
       context.fillText(fitted(context, node.label, w - 8), x + 3, y + 8);
     }
     if (!isLeaf) drawChildren(node, { x: x + 1, y: y + heading, w: w - 2, h: h - heading - 1 });

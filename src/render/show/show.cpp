@@ -1,4 +1,3 @@
-
 #include "base/columns.h"
 #include "base/errors.h"
 #include "base/json_writer.h"
