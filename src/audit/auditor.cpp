@@ -4,7 +4,7 @@
 
 #include "audit/rendering.h"
 #include "base/errors.h"
-#include "base/names.h"
+#include "base/patterns/glob.h"
 #include "base/text.h"
 
 namespace tensorgraft {
@@ -53,6 +53,10 @@ void Auditor::add(Check check, Advice advice) {
       return glob_matches(*accepted.glob, name);
     };
     if (std::erase_if(check.tensors, matches) > 0 && check.tensors.empty()) return;
+    if (const std::string fault = fault_in_braces(*accepted.glob); !fault.empty()) {
+      check.message +=
+          formatted(". {} does not close this: {}", accept_flag(check.kind, *accepted.glob), fault);
+    }
   }
   for (std::string& flag : advice.suggestions) {
     if (std::ranges::count(audit_.suggestions, flag) == 0)

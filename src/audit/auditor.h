@@ -43,7 +43,8 @@ class Auditor {
   Audit audit_;
 };
 
-/// `--accept KIND[=GLOB]`, quoted for a shell, for an option of a choice.
+/// `--accept KIND[=GLOB]`, quoted for a shell, for an option of a choice. A name needs
+/// escape_glob().
 std::string accept_flag(std::string_view kind, std::string_view glob = {});
 
 }  // namespace tensorgraft

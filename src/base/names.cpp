@@ -3,16 +3,11 @@
 #include <algorithm>
 #include <cstring>
 #include <numeric>
-#include <tuple>
 
 #include "base/text.h"
 
 namespace tensorgraft {
 namespace {
-
-std::size_t character_length(std::string_view text) {
-  return std::max<std::size_t>(utf8_length(text), 1);
-}
 
 /// Takes the digits that `text` starts with, and returns them without leading zeros.
 std::string_view take_number(std::string_view& text) {
@@ -46,26 +41,6 @@ std::size_t edit_distance(std::string_view a, std::string_view b, std::size_t bo
 }
 
 }  // namespace
-
-bool glob_matches(std::string_view glob, std::string_view name) {
-  // On a mismatch, the latest star takes one more character.
-  std::optional<std::pair<std::string_view, std::string_view>> retry;
-  while (!name.empty()) {
-    if (glob.starts_with('*')) {
-      glob.remove_prefix(1);
-      retry.emplace(glob, name);
-    } else if (glob.starts_with('?') || glob.starts_with(name[0])) {
-      name.remove_prefix(glob[0] == '?' ? character_length(name) : 1);
-      glob.remove_prefix(1);
-    } else if (retry) {
-      retry->second.remove_prefix(character_length(retry->second));
-      std::tie(glob, name) = *retry;
-    } else {
-      return false;
-    }
-  }
-  return glob.find_first_not_of('*') == std::string_view::npos;
-}
 
 bool natural_less(std::string_view a, std::string_view b) {
   std::string_view x = a;

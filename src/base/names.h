@@ -8,10 +8,9 @@
 #include <utility>
 #include <vector>
 
-namespace tensorgraft {
+#include "base/patterns/glob.h"
 
-/// `*` matches any text, separators included, and `?` one character. Nothing else is special.
-bool glob_matches(std::string_view glob, std::string_view name);
+namespace tensorgraft {
 
 /// Orders runs of digits by value: layer2 before layer10.
 bool natural_less(std::string_view a, std::string_view b);

@@ -27,12 +27,14 @@ std::string hint_for_name(const Checkpoint& checkpoint, std::string_view wanted)
 
 void require_matches(const Checkpoint& checkpoint, std::span<const std::string> globs,
                      std::string_view flag) {
+  const auto selects_any = [&](std::string_view glob) {
+    return std::ranges::any_of(checkpoint.all_entries(),
+                               [&](const Entry& entry) { return glob_matches(glob, entry); });
+  };
   for (const std::string& glob : globs) {
-    const bool matches = std::ranges::any_of(
-        checkpoint.all_entries(), [&](const Entry& entry) { return glob_matches(glob, entry); });
-    if (!matches) {
-      throw not_found("{} {} matches no tensor", flag, shell_word(glob))
-          .with_hint(hint_for_name(checkpoint, glob));
+    if (const std::optional<std::string> part = unmatched_part(glob, selects_any)) {
+      throw not_found("{} {} matches no tensor", flag, unmatched_text(glob, *part))
+          .with_hint(hint_for_name(checkpoint, *part));
     }
   }
 }

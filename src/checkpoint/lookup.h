@@ -3,7 +3,6 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "tensorgraft/checkpoint.h"
 
@@ -21,7 +20,7 @@ inline bool is_optimizer_state(const Entry& entry) {
 /// the names look like.
 std::string hint_for_name(const Checkpoint& checkpoint, std::string_view wanted);
 
-/// Throws not_found, naming `flag`, unless each glob matches an entry.
+/// Throws not_found, naming `flag`, unless each glob and each of its alternatives matches an entry.
 void require_matches(const Checkpoint& checkpoint, std::span<const std::string> globs,
                      std::string_view flag);
 

@@ -6,9 +6,9 @@
 #include <set>
 
 #include "base/errors.h"
+#include "base/patterns/pattern.h"
 #include "base/text.h"
 #include "checkpoint/naming.h"
-#include "edit/pattern.h"
 #include "edit/substitution.h"
 #include "edit/verbs.h"
 #include "edit/wrappers.h"
@@ -19,7 +19,7 @@ namespace {
 using NewName = std::optional<std::string>;
 
 /// People often type a node with its separator.
-std::string_view node_of(std::string_view text, char separator) {
+std::string_view without_final_separator(std::string_view text, char separator) {
   return text.ends_with(separator) ? text.substr(0, text.size() - 1) : text;
 }
 
@@ -35,7 +35,7 @@ void replace_prefix(Editor& editor, const std::string& old_prefix, const std::st
 
 void root(const EditCall& call) {
   Editor& editor = call.editor;
-  const std::string_view node = node_of(call.arguments[0], editor.separator());
+  const std::string_view node = without_final_separator(call.arguments[0], editor.separator());
   const auto inside = [&](std::string_view name) { return below(name, node, editor.separator()); };
   editor.require_match(
       std::ranges::count_if(editor.entries(),
@@ -61,8 +61,8 @@ void unwrap(const EditCall& call) {
 
 void move(const EditCall& call) {
   const char separator = call.editor.separator();
-  const std::string_view from = node_of(call.arguments[0], separator);
-  const std::string_view to = node_of(call.arguments[1], separator);
+  const std::string_view from = without_final_separator(call.arguments[0], separator);
+  const std::string_view to = without_final_separator(call.arguments[1], separator);
   call.editor.change_extras(
       [&](const Extras& extras) { return extras.moved(call.editor.entries(), from, to); });
   const std::size_t matched = call.editor.rename([&](std::string_view name) -> NewName {

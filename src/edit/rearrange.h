@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "base/patterns/pattern.h"
 #include "edit/editor.h"
-#include "edit/pattern.h"
 
 // What all edits of shapes share: some tensors become others, their slots and moving averages do
 // likewise, and ties hold where they can. A companion that cannot follow raises a concern.

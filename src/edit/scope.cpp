@@ -1,15 +1,14 @@
+// The text that all names which an edit matches start with.
+
 #include <cctype>
 
 #include "base/names.h"
+#include "base/patterns/glob.h"
 #include "base/text.h"
 #include "edit/verbs.h"
 
 namespace tensorgraft {
 namespace {
-
-std::string_view before_wildcards(std::string_view text) {
-  return text.substr(0, text.find_first_of("*?{\\"));
-}
 
 /// Knows only a `^` that is followed by words and escaped dots.
 std::string start_of_matches(std::string_view regex) {
@@ -39,8 +38,8 @@ std::string prefix_of(Scope scope, const EditCall& call) {
   if (scope == Scope::node)
     return text.substr(0, text.size() - (text.ends_with(call.editor.separator()) ? 1 : 0));
   if (scope == Scope::cast)
-    return std::string(contains(text, "=") ? before_wildcards(parent_of(text, '=')) : "");
-  return std::string(before_wildcards(text));
+    return std::string(contains(text, "=") ? literal_prefix(parent_of(text, '=')) : "");
+  return std::string(literal_prefix(text));
 }
 
 }  // namespace tensorgraft

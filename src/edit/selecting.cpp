@@ -19,12 +19,12 @@ namespace tensorgraft::edits {
 
 namespace {
 
-/// Globs by the text before their first wildcard, since there may be one for each of many tensors.
+/// Globs by their literal prefix, since there may be one for each of many tensors.
 class GlobIndex {
  public:
   explicit GlobIndex(std::span<const std::string> globs) {
     for (const std::string& glob : globs) {
-      const std::string_view start = std::string_view(glob).substr(0, glob.find_first_of("*?"));
+      const std::string_view start = literal_prefix(glob);
       by_start_.emplace(start, &glob);
       lengths_.insert(start.size());
     }
@@ -81,21 +81,46 @@ bool describes_tensors(const std::string& key) {
          contains(key, "quant");
 }
 
-/// Leaves out the metadata and the other values that no glob matches, and adds to `matched` the
-/// globs that match one.
-void keep_other_values(Editor& editor, std::span<const std::string> globs,
-                       std::set<std::string>& matched) {
+/// Leaves out the metadata and the other values that no glob matches.
+void keep_other_values(Editor& editor, std::span<const std::string> globs) {
   std::vector<std::string> left_out;
   std::erase_if(editor.traits().metadata, [&](const auto& item) {
-    const std::string* glob = first_match(globs, item.first);
-    if (glob != nullptr) matched.insert(*glob);
-    if (glob != nullptr || describes_tensors(item.first)) return false;
+    if (first_match(globs, item.first) != nullptr || describes_tensors(item.first)) return false;
     left_out.push_back(item.first);
     return true;
   });
   if (!left_out.empty()) editor.note("--keep leaves out the metadata " + some_of(left_out));
+  std::set<std::string> matched;
   editor.change_extras(
       [&](const Extras& extras) { return extras.kept(editor.entries(), globs, matched); });
+}
+
+/// Whether the glob matches an entry in focus that passes `is_eligible`.
+bool matches_an_entry(const Editor& editor, std::string_view glob,
+                      bool (*is_eligible)(const Entry&) = nullptr) {
+  return std::ranges::any_of(editor.entries(), [&](const Entry& entry) {
+    return !is_bookkeeping(entry) && (is_eligible == nullptr || is_eligible(entry)) &&
+           glob_matches(glob, entry);
+  });
+}
+
+bool matches_another_value(Editor& editor, std::string_view glob) {
+  const Traits& traits = editor.traits();
+  std::set<std::string> matched;
+  if (traits.extras) traits.extras->kept(editor.entries(), {{std::string(glob)}}, matched);
+  return !matched.empty() || std::ranges::any_of(traits.metadata, [&](const auto& item) {
+    return glob_matches(glob, item.first);
+  });
+}
+
+/// Throws not_found unless the edit's glob and each of its alternatives selects a `noun`.
+void require_selection(const Editor& editor, std::string_view glob, std::string_view noun,
+                       const SelectsAny& selects_any) {
+  const std::optional<std::string> part = unmatched_part(glob, selects_any);
+  if (!part) return;
+  throw not_found("{} matches no {}", *part == glob ? "it" : "its alternative " + shell_word(*part),
+                  noun)
+      .with_hint(editor.hint_for(*part));
 }
 
 Concern cast_apart_from_scale() {
@@ -120,23 +145,32 @@ void keep(const EditCall& call) {
     if (is_bookkeeping(entry)) continue;
     for (const std::string* glob : index.matches(entry)) matched.insert(*glob);
   }
-  const auto require_match = [&](const std::string& glob) {
-    if (matched.contains(glob)) return;
-    throw not_found("{} matches no tensor", shell_word(glob)).with_hint(editor.hint_for(glob));
+  const auto require_match = [&](const std::string& glob, const SelectsAny& selects_any) {
+    if (const std::optional<std::string> part = unmatched_part(glob, selects_any)) {
+      throw not_found("{} matches no tensor", unmatched_text(glob, *part))
+          .with_hint(editor.hint_for(*part));
+    }
   };
-  if (matched.empty()) require_match(globs[0]);
+  // Other values alone make no checkpoint.
+  if (matched.empty()) require_match(globs[0], [](std::string_view) { return false; });
+  const auto selects_any = [&](std::string_view glob) {
+    return matched.contains(std::string(glob)) || matches_an_entry(editor, glob) ||
+           matches_another_value(editor, glob);
+  };
+  for (const std::string& glob : globs) require_match(glob, selects_any);
   const std::unordered_set<std::string> companions = companions_of_kept(editor.entries(), index);
   editor.drop([&](const Entry& entry) {
     return index.matches(entry).empty() && !companions.contains(entry.name);
   });
-  keep_other_values(editor, globs, matched);
-  std::ranges::for_each(globs, require_match);
+  keep_other_values(editor, globs);
 }
 
 void drop(const EditCall& call) {
   const std::string& glob = call.arguments[0];
-  const auto matches = [&](const Entry& entry) { return glob_matches(glob, entry); };
-  call.editor.require_match(call.editor.drop(matches, Editor::Companions::follow), glob);
+  require_selection(call.editor, glob, "tensor",
+                    [&](std::string_view one) { return matches_an_entry(call.editor, one); });
+  call.editor.drop([&](const Entry& entry) { return glob_matches(glob, entry); },
+                   Editor::Companions::follow);
 }
 
 void drop_optimizer(const EditCall& call) {
@@ -153,6 +187,12 @@ void cast_to(const EditCall& call) {
   const DType dtype = parse_dtype(last_segment(argument, '='));
   if (!is_floating(dtype)) {
     throw invalid_argument("casts are between floating dtypes, and {} is none", name_of(dtype));
+  }
+  if (!bare) {
+    require_selection(call.editor, glob, "floating tensor", [&](std::string_view one) {
+      return matches_an_entry(call.editor, one,
+                              [](const Entry& entry) { return is_floating(entry.tensor.dtype()); });
+    });
   }
   std::unordered_set<std::string> scaled;
   for (const std::string_view name : scaled_weights(call.editor.entries())) scaled.emplace(name);
@@ -172,9 +212,7 @@ void cast_to(const EditCall& call) {
     entry = cast(std::move(entry), dtype, call.overflow);
     return true;
   });
-  if (matched > 0) return;
-  if (!bare) throw not_found("it matches no floating tensor").with_hint(call.editor.hint_for(glob));
-  call.editor.traits().notes.emplace_back("--cast found no floating weights");
+  if (matched == 0) call.editor.traits().notes.emplace_back("--cast found no floating weights");
 }
 
 }  // namespace tensorgraft::edits

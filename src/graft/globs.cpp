@@ -22,8 +22,9 @@ constexpr std::size_t most_wide_globs = 64;
 /// `h.*.w` for `h.12.w`.
 std::string with_stars_for_numbers(std::string_view name) {
   std::string pattern;
-  for (const char c : name) {
-    if (!is_digit(c) || !pattern.ends_with('*')) pattern += is_digit(c) ? '*' : c;
+  for (char previous = 0; const char c : name) {
+    if (!is_digit(c) || !is_digit(previous)) pattern += is_digit(c) ? '*' : c;
+    previous = c;
   }
   return pattern;
 }
@@ -128,20 +129,17 @@ std::vector<GlobGroup> group_by_scope(const Decisions& decisions, const Plan& pl
   }
   const auto name_of = [&](const Decision* decision) {
     const Entry& target = *decision->target;
-    // No glob can spell a star, but a question mark takes little besides it.
-    std::string name =
-        chosen_label(target).empty() || shared_labels.contains(facts_of(target).label)
-            ? target.name
-            : facts_of(target).label;
-    std::ranges::replace(name, '*', '?');
-    return name;
+    return chosen_label(target).empty() || shared_labels.contains(facts_of(target).label)
+               ? target.name
+               : facts_of(target).label;
   };
   const auto scope_of = [&](const Decision* decision) {
-    std::string name = name_of(decision);
+    const std::string name = name_of(decision);
     for (std::size_t end = 0; (end = name.find(separator, end + 1)) != std::string::npos;) {
-      if (!shared_scopes.contains(name.substr(0, end))) return name.substr(0, end + 1) + "*";
+      if (!shared_scopes.contains(name.substr(0, end)))
+        return escape_glob(name.substr(0, end + 1)) + "*";
     }
-    return name;
+    return escape_glob(name);
   };
   const auto series_of = [&](const Decision* one) { return with_stars_for_numbers(scope_of(one)); };
   std::vector<GlobGroup> groups;
@@ -150,7 +148,7 @@ std::vector<GlobGroup> group_by_scope(const Decisions& decisions, const Plan& pl
     std::vector<std::string> scopes;
     for (const Decisions& scope : group_by(series, scope_of)) {
       scopes.push_back(scope_of(scope[0]));
-      globs.push_back(scope.size() > 1 ? scopes.back() : name_of(scope[0]));
+      globs.push_back(scope.size() > 1 ? scopes.back() : escape_glob(name_of(scope[0])));
     }
     if (globs.size() == 1 || groups.size() > most_wide_globs) continue;
     const auto takes_others = [&](const std::string& glob) {

@@ -38,6 +38,7 @@ def numbered(names):
         ("*.*", "*/*", "a.b.c", "a/b.c"),
         ("?.*", "*", "é.x ab.y", "x ab.y"),
         ("{query,key}.{w,b}", "{q,k}/{0,1}", "key.w query.b value.w", "k/0 q/1 value.w"),
+        ("h.{1..2}*", "g.{09..08}*", "h.0 h.1.w h.2 h.12", "h.0 g.09.w g.08 h.12"),
         ("{a,ab}c", "{x,y}", "abc ac", "y x"),
         (r"a\*\{\}\?\,\\", r"b\{0\}", "a*{}?,\\ ax{}y,\\", "b{0} ax{}y,\\"),
         (r"{a\,b,c}", "{x,y}", "a,b", "x"),

@@ -1,16 +1,19 @@
 #include <algorithm>
 #include <cctype>
+#include <cstdlib>
 #include <utility>
 
 #include "base/errors.h"
 #include "base/limits.h"
+#include "base/patterns/pattern.h"
 #include "base/text.h"
-#include "edit/pattern.h"
 
 namespace tensorgraft {
 namespace {
 
 using Kind = PatternToken::Kind;
+
+enum class Syntax : std::uint8_t { glob, pattern, name_template };
 
 constexpr std::string_view special = "{}*?,=\\";
 
@@ -89,23 +92,53 @@ std::optional<PatternToken> number_token(std::string spelled) {
   return token;
 }
 
+/// `N..M` as the list of those numbers. As in a shell, it may count down, and a leading zero at
+/// either end pads them all.
+std::optional<PatternToken> range_token(std::string_view spelled) {
+  std::string_view text = spelled;
+  const std::optional<std::int64_t> first = take_number(text);
+  const std::string_view first_digits = spelled.substr(0, spelled.size() - text.size());
+  if (!first || !take(text, "..")) return std::nullopt;
+  const std::string_view last_digits = text;
+  const std::optional<std::int64_t> last = take_number(text);
+  if (!last || !text.empty()) return std::nullopt;
+  const std::int64_t count = std::abs(*last - *first) + 1;
+  if (std::cmp_greater(count, most_alternatives))
+    throw limit_exceeded("a range may have {}", counted(most_alternatives, "number"));
+  const auto is_padded = [](std::string_view digits) {
+    return digits.size() > 1 && digits[0] == '0';
+  };
+  const std::size_t width = is_padded(first_digits) || is_padded(last_digits)
+                                ? std::max(first_digits.size(), last_digits.size())
+                                : 1;
+  PatternToken range{.kind = Kind::list, .is_range = true};
+  for (std::int64_t i = 0; i < count; ++i)
+    range.items.push_back(formatted("{:0{}}", *first + (*first < *last ? i : -i), width));
+  return range;
+}
+
 /// Takes what follows a `{`.
-PatternToken take_braces(std::string_view& text, bool is_template) {
+PatternToken take_braces(std::string_view& text, Syntax syntax) {
   const std::string_view all = text;
-  PatternToken list{.kind = Kind::list, .items = {""}};
+  PatternToken list{.kind = Kind::list, .items = {""}, .spellings = {""}};
   while (!take(text, "}")) {
     if (text.empty() || text[0] == '{') {
-      throw invalid_argument("a {{ is never closed. For the character itself, write \\{{");
+      throw invalid_argument("a {{ is never closed{}. For the character itself, write \\{{",
+                             text.empty() ? "" : " before the next, and braces do not nest");
     }
     std::string_view rest = text;
-    const auto size = is_template && take(rest, "=") ? take_number(rest) : std::nullopt;
+    const auto size =
+        syntax == Syntax::name_template && take(rest, "=") ? take_number(rest) : std::nullopt;
     if (size && (rest.starts_with(',') || rest.starts_with('}'))) {
       list.sizes.push_back(*size);
       text = rest;
     } else if (take(text, ",")) {
       list.items.emplace_back();
+      list.spellings.emplace_back();
     } else {
+      const char* start = text.data();
       list.items.back() += take_character(text);
+      list.spellings.back().append(start, text.data());
     }
   }
   const std::string written = in_quotes("{" + std::string(all.substr(0, all.size() - text.size())));
@@ -113,11 +146,44 @@ PatternToken take_braces(std::string_view& text, bool is_template) {
     throw invalid_argument("give a size to every item of {}, or to none", written);
   }
   if (list.items.size() > 1 || !list.sizes.empty()) return list;
+  if (std::optional<PatternToken> range = range_token(list.items[0])) return *range;
+  if (syntax == Syntax::glob) {
+    throw invalid_argument(
+        "{} is neither a list such as {{q,k,v}} nor a range such as {{0..5}}. A glob captures "
+        "nothing, so for any number write *",
+        written);
+  }
   if (std::optional<PatternToken> number = number_token(list.items[0])) return *number;
   throw invalid_argument(
       "{} is neither a number such as {{i}}, {{3*i+j+1}} or {{i:2..5}}, nor a list such as "
-      "{{q,k,v}}",
+      "{{q,k,v}} or {{0..5}}",
       written);
+}
+
+std::vector<PatternToken> parse(std::string_view text, Syntax syntax) {
+  const std::size_t length = text.size();
+  std::vector<PatternToken> tokens;
+  while (!text.empty()) {
+    if (take(text, "*")) {
+      tokens.push_back({Kind::star});
+    } else if (take(text, "?")) {
+      tokens.push_back({Kind::character});
+    } else if (take(text, "{")) {
+      const std::size_t start = length - text.size() - 1;
+      PatternToken& token = tokens.emplace_back(take_braces(text, syntax));
+      token.start = start;
+      token.end = length - text.size();
+    } else if (text[0] == '}') {
+      throw invalid_argument("a }} closes nothing. For the character itself, write \\}}");
+    } else {
+      if (tokens.empty() || tokens.back().kind != Kind::literal) tokens.push_back({Kind::literal});
+      tokens.back().text += take_character(text);
+    }
+    if (tokens.size() > limits::nesting) {
+      throw limit_exceeded("a pattern may have {} pieces", limits::nesting);
+    }
+  }
+  return tokens;
 }
 
 }  // namespace
@@ -132,25 +198,9 @@ std::string escape_pattern(std::string_view text) {
 }
 
 std::vector<PatternToken> parse_pattern(std::string_view text, bool is_template) {
-  std::vector<PatternToken> tokens;
-  while (!text.empty()) {
-    if (take(text, "*")) {
-      tokens.push_back({Kind::star});
-    } else if (take(text, "?")) {
-      tokens.push_back({Kind::character});
-    } else if (take(text, "{")) {
-      tokens.push_back(take_braces(text, is_template));
-    } else if (text[0] == '}') {
-      throw invalid_argument("a }} closes nothing. For the character itself, write \\}}");
-    } else {
-      if (tokens.empty() || tokens.back().kind != Kind::literal) tokens.push_back({Kind::literal});
-      tokens.back().text += take_character(text);
-    }
-    if (tokens.size() > limits::nesting) {
-      throw limit_exceeded("a pattern may have {} pieces", limits::nesting);
-    }
-  }
-  return tokens;
+  return parse(text, is_template ? Syntax::name_template : Syntax::pattern);
 }
+
+std::vector<PatternToken> parse_glob(std::string_view text) { return parse(text, Syntax::glob); }
 
 }  // namespace tensorgraft

@@ -1,4 +1,4 @@
-#include "edit/pattern.h"
+#include "base/patterns/pattern.h"
 
 #include <algorithm>
 #include <cstdlib>
@@ -15,14 +15,10 @@ using TokenKind = PatternToken::Kind;
 
 constexpr std::size_t nowhere = std::string_view::npos;
 
-std::size_t character_length(std::string_view text) {
-  return std::max<std::size_t>(utf8_length(text), 1);
-}
-
 }  // namespace
 
-Pattern::Pattern(std::string_view text)
-    : tokens_(parse_pattern(text, false)),
+Pattern::Pattern(std::vector<PatternToken> tokens)
+    : tokens_(std::move(tokens)),
       is_repeated_(tokens_.size()),
       captures_(tokens_.size()),
       fails_from_(tokens_.size()) {
@@ -87,9 +83,11 @@ bool Pattern::match_from(std::size_t token, std::size_t at) {
     case TokenKind::list: break;
   }
   const std::vector<std::string>& items = tokens_[token].items;
-  const auto item = std::ranges::find_if(items, then);
+  const bool is_range = tokens_[token].is_range;
+  const auto item =
+      is_range ? std::ranges::find(items, digits_at(token, at)) : std::ranges::find_if(items, then);
   captures_[token].item = item - items.begin();
-  return item != items.end();
+  return item != items.end() && (!is_range || then(*item));
 }
 
 bool Pattern::match_star(std::size_t token, std::size_t at) {
@@ -106,19 +104,24 @@ bool Pattern::match_star(std::size_t token, std::size_t at) {
   return false;
 }
 
+/// The whole run of digits that a number's token would take. Empty if there is none.
+std::string_view Pattern::digits_at(std::size_t token, std::size_t at) const {
+  // A wildcard does not take the first digits of a number.
+  if (at > 0 && is_digit(name_[at - 1]) && tokens_[token - 1].kind != TokenKind::literal) return {};
+  const std::string_view rest = name_.substr(at);
+  return {rest.begin(), std::ranges::find_if_not(rest, is_digit)};
+}
+
 bool Pattern::match_number(std::size_t token, std::size_t at) {
   const PatternToken& number = tokens_[token];
-  // A wildcard does not take the first digits of a number.
-  if (at > 0 && is_digit(name_[at - 1]) && tokens_[token - 1].kind != TokenKind::literal)
-    return false;
-  std::size_t end = at;
+  const std::string_view digits = digits_at(token, at);
+  if (digits.empty()) return false;
   std::int64_t sum = 0;
-  for (; end < name_.size() && is_digit(name_[end]); ++end) {
+  for (const char digit : digits) {
     constexpr std::int64_t largest_extended = 99'999'999'999'999'999;
-    sum = sum >= 0 && sum <= largest_extended ? (sum * 10) + (name_[end] - '0') : -1;
+    sum = sum >= 0 && sum <= largest_extended ? (sum * 10) + (digit - '0') : -1;
   }
-  if (end == at) return false;
-  captures_[token].text = name_.substr(at, end - at);
+  captures_[token].text = digits;
   if (sum >= 0) {
     if (!solve(token, sum)) return false;
   } else {
@@ -131,7 +134,7 @@ bool Pattern::match_number(std::size_t token, std::size_t at) {
   }
   // What failed with another value may match with this one.
   if (is_repeated_[token]) std::ranges::fill(std::span(fails_from_).subspan(token), nowhere);
-  return match_from(token + 1, end);
+  return match_from(token + 1, at + digits.size());
 }
 
 /// Takes the known numbers off the sum, and divides what is left among the new ones.
@@ -150,6 +153,12 @@ bool Pattern::solve(std::size_t token, std::int64_t sum) {
       return false;
   }
   return rest == 0 && value >= number.least && value <= number.most;
+}
+
+bool Pattern::has_wildcards() const {
+  return std::ranges::any_of(tokens_, [](const PatternToken& token) {
+    return token.kind == TokenKind::star || token.kind == TokenKind::character;
+  });
 }
 
 std::string Pattern::example() const {

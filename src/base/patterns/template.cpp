@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "base/patterns/pattern.h"
 #include "base/text.h"
-#include "edit/pattern.h"
 
 namespace tensorgraft {
 namespace {
