@@ -6,11 +6,9 @@
 #include "base/limits.h"
 #include "base/names.h"
 #include "base/text.h"
-#include "base/url.h"
 #include "checkpoint/describe.h"
-#include "codec/text_file.h"
+#include "edit/rules_file.h"
 #include "edit/verbs.h"
-#include "io/path.h"
 
 namespace tensorgraft {
 namespace {
@@ -31,37 +29,6 @@ const Verb& verb_of(const Edit& edit) {
   throw invalid_argument("unknown edit {}", in_quotes(edit.verb))
       .with_hint(nearest.hint())
       .in_file(edit.location);
-}
-
-/// A line pasted from a command still has its dashes, and perhaps `=` and a final backslash.
-void remove_command_syntax(std::vector<std::string>& words) {
-  if (words.back() == "\\") words.pop_back();
-  const std::string flag = words[0].substr(2);
-  const std::size_t equals = flag.find('=');
-  words[0] = flag.substr(0, equals);
-  if (equals != std::string::npos) words.insert(words.begin() + 1, flag.substr(equals + 1));
-}
-
-std::vector<Edit> read_rules(const Path& path) {
-  if (path.is_directory()) throw invalid_argument("it is a directory").in_file(path.text());
-  std::vector<Edit> edits;
-  const std::string text = read_text(*path.open());
-  for (WordLine& line : split_word_lines(text, path.text())) {
-    if (line.words[0].starts_with("--")) remove_command_syntax(line.words);
-    Edit edit{lowercase(line.words[0]),
-              {line.words.begin() + 1, line.words.end()},
-              std::move(line.location)};
-    if (has_path(edit) && !is_url(edit.arguments[0]))
-      edit.arguments[0] = path.sibling(edit.arguments[0]).text();
-    edits.push_back(std::move(edit));
-  }
-  // `match` and `port` say so when the names agree as they are.
-  const bool needs_none = contains(text, ", with 0 rules.") && !contains(text, "Undecided:");
-  if (edits.empty() && !needs_none) {
-    throw invalid_argument("it holds no edits. Check the step that wrote it, or leave --rules out")
-        .in_file(path.text());
-  }
-  return edits;
 }
 
 struct EditStep {

@@ -1,6 +1,7 @@
 #include "formats/config_target.h"
 
 #include "base/errors.h"
+#include "base/text.h"
 #include "checkpoint/describe.h"
 #include "checkpoint/facts.h"
 #include "checkpoint/outline.h"
@@ -8,6 +9,7 @@
 #include "codec/json.h"
 #include "formats/folder_files.h"
 #include "formats/folder_weights.h"
+#include "formats/hub_cache.h"
 #include "formats/reader.h"
 #include "formats/writer.h"
 #include "tensorgraft/files.h"
@@ -54,7 +56,8 @@ void install_model_builder(ModelBuilder builder) { model_builder() = std::move(b
 
 std::optional<Path> config_alone(const Path& path) {
   const bool is_named = path.name() == model_folder::config_name;
-  Path config = is_named ? path : path.child(model_folder::config_name);
+  // An id whose weights are not cached must not pass for a model that has only initial values.
+  Path config = is_named ? hub_cache::resolved(path) : path.child(model_folder::config_name);
   if (!config.is_file()) return std::nullopt;
   // A spec may have any name.
   const auto is_spec = [&] { return Json::read_file(*config.open()).find("tensors") != nullptr; };
@@ -66,10 +69,15 @@ Checkpoint open_target(const std::string& path, const Checkpoint& source) {
   // In a store, looking for a config first would cost every job some requests.
   try {
     return open(path);
-  } catch (const Error&) {
-    const std::optional<Path> config = config_alone(Path(path));
-    if (!config) throw;
-    return within_file(config->text(), [&] { return open_config(*config, source); });
+  } catch (Error& error) {
+    const Path given(path);
+    if (const std::optional<Path> config = config_alone(given))
+      return within_file(config->text(), [&] { return open_config(*config, source); });
+    if (error.file() != path && config_alone(hub_cache::resolved(given))) {
+      error.with_hint("For a new model of that config, give " +
+                      shell_word(given.child(model_folder::config_name).text()));
+    }
+    throw;
   }
 }
 

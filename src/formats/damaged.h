@@ -1,8 +1,10 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "io/damage.h"
+#include "io/path.h"
 #include "tensorgraft/checkpoint.h"
 
 namespace tensorgraft {
@@ -13,6 +15,9 @@ Checkpoint open_damaged(const std::string& path, Damage& damage);
 
 /// The checkpoint less the lost tensors and the names tied to them.
 Checkpoint without_lost(const Checkpoint& checkpoint, const Damage& damage);
+
+/// The staging directories of unfinished commits that may belong to the checkpoint at `path`.
+std::vector<Path> interrupted_saves(const Path& path);
 
 /// As complete_interrupted_save() for a local path, but puts the old checkpoint back, unless the
 /// new one is in place already.

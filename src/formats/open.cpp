@@ -8,13 +8,14 @@
 #include "checkpoint/describe.h"
 #include "formats/damaged.h"
 #include "formats/diagnosis.h"
+#include "formats/hub_cache.h"
 #include "formats/model_files.h"
 #include "formats/rank_files.h"
 #include "formats/reader.h"
 #include "formats/runs.h"
 #include "formats/shards.h"
 #include "io/opened_files.h"
-#include "io/output.h"
+#include "io/staging.h"
 #include "tensorgraft/files.h"
 
 namespace tensorgraft {
@@ -43,7 +44,7 @@ std::optional<Located> locate(const Candidate& candidate) {
   return std::nullopt;
 }
 
-/// Such a shard opens by itself, and would pass for the whole model. GGUF's name each other.
+/// Such a shard opens by itself, and would pass for the whole model. GGUF's shards need no index.
 bool needs_an_index(std::string_view name) {
   const std::optional<ShardName> shard = ShardName::parse(parent_of(name, '.'));
   return shard && shard->count > 1 && !name.ends_with(".gguf");
@@ -89,6 +90,10 @@ Located only_one_of(const LocatedFiles& found) {
       names.size(), some_of(names, 6));
 }
 
+void note_opened(const Subfolder& subfolder, Contents& model) {
+  model.traits.notes.insert(model.traits.notes.begin(), subfolder.note());
+}
+
 /// `depth` counts the subfolders that were taken on the way here.
 Contents open_candidate(const Candidate& candidate, Damage& damage, int depth = 0) {
   std::optional<Located> located = locate(candidate);
@@ -103,9 +108,7 @@ Contents open_candidate(const Candidate& candidate, Damage& damage, int depth = 
       Contents model = within_file(subfolder->path.text(), [&] {
         return open_candidate(Candidate(subfolder->path), damage, depth + 1);
       });
-      std::vector<std::string>& notes = model.traits.notes;
-      notes.insert(notes.begin(), formatted("opened {}, {}", printable(subfolder->path.text()),
-                                            subfolder->reason));
+      note_opened(*subfolder, model);
       // The Trainer keeps the config beside DeepSpeed's folder.
       if (model.traits.format == ranks_format_name) add_model_files(model, candidate.path, damage);
       return model;
@@ -127,23 +130,7 @@ Contents open_candidate(const Candidate& candidate, Damage& damage, int depth = 
                      [&] { return located->reader->open(Candidate(located->path), damage); });
 }
 
-std::vector<Path> interrupted_saves(const Path& path) {
-  std::vector<Path> found;
-  for (const Path& directory : {path.parent(), path, path.child("variables")}) {
-    for (Path& staging : Staging::interrupted_in(directory)) found.push_back(std::move(staging));
-  }
-  return found;
-}
-
-/// Whether one of interrupted_saves() belongs to another output in the same directory.
-bool is_of_neighbour(const Path& staging, const Path& path) {
-  if (staging.parent().text() != path.parent().text()) return false;
-  const std::string hidden = "." + path.name() + ".";
-  return !hidden.starts_with(std::string(parent_of(staging.name(), '.')) + ".") &&
-         !path.name().ends_with(".index.json");
-}
-
-/// The first fault, and the extent of them all.
+/// The first error, with hints on how much is lost in all.
 Error summary_of(const Damage& damage, std::size_t tensors_left) {
   Error error = damage.errors().front();
   for (const auto& [file, bytes] : damage.missing_bytes()) {
@@ -186,6 +173,14 @@ Checkpoint described(Contents contents) {
   });
 }
 
+Contents open_path_or_id(const Path& given, Damage& damage) {
+  const std::optional<Subfolder> cached = hub_cache::find(given);
+  if (!cached) return open_file(given, damage);
+  Contents model = open_file(cached->path, damage);
+  note_opened(*cached, model);
+  return model;
+}
+
 /// A writer takes the index away before it moves any data. So if every file that was opened is
 /// still in its place afterwards, they are of one version.
 Checkpoint open_one_version(const Path& path, Damage& damage) {
@@ -194,7 +189,7 @@ Checkpoint open_one_version(const Path& path, Damage& damage) {
     const OpenedFiles opened;
     std::optional<Checkpoint> checkpoint;
     try {
-      checkpoint = described(open_file(path, damage));
+      checkpoint = described(open_path_or_id(path, damage));
     } catch (const Error&) {
       if (!opened.replaced()) throw;
     }
@@ -239,6 +234,8 @@ bool holds_checkpoint(const Path& directory) {
   }
 }
 
+bool is_checkpoint_prefix(const Path& path) { return locate(Candidate(path)).has_value(); }
+
 Contents open_file(const Path& path, Damage& damage) {
   const Candidate candidate = within_file(path.text(), [&] {
     Candidate named(path);
@@ -278,8 +275,11 @@ Checkpoint without_lost(const Checkpoint& checkpoint, const Damage& damage) {
 Checkpoint open(const std::string& path) {
   Damage damage;
   Checkpoint checkpoint = open_damaged(path, damage);
-  if (!damage.errors().empty()) throw summary_of(damage, checkpoint.entries().size());
-  return checkpoint;
+  if (damage.errors().empty()) return checkpoint;
+  Error error = summary_of(damage, checkpoint.entries().size());
+  if (error.kind() == ErrorKind::not_found)
+    error.with_hint(hub_cache::hint_for_missing(Path(path)));
+  throw error;
 }
 
 Checkpoint open_damaged(const std::string& path, Damage& damage) {
@@ -290,7 +290,9 @@ Checkpoint open_damaged(const std::string& path, Damage& damage) {
     return without_lost(checkpoint, damage);
   } catch (Error& error) {
     if (error.kind() != ErrorKind::not_found) throw;
-    for (const Path& staging : interrupted_saves(where)) {
+    const std::vector<Path> interrupted = interrupted_saves(where);
+    if (interrupted.empty()) error.with_hint(hub_cache::hint_for_missing(where));
+    for (const Path& staging : interrupted) {
       error.with_hint(
           formatted("A write here is replacing a checkpoint, or was cut short while it did. Both "
                     "versions are kept in {}; wait for that write, or repeat it",
@@ -298,26 +300,6 @@ Checkpoint open_damaged(const std::string& path, Damage& damage) {
     }
     throw;
   }
-}
-
-bool undo_interrupted_save(const std::string& path) {
-  bool undone = false;
-  for (const Path& staging : interrupted_saves(Path(path))) {
-    undone |= Staging::complete(staging, Recovery::undo);
-  }
-  return undone;
-}
-
-bool complete_interrupted_save(const std::string& path) {
-  const Path where(path);
-  const std::vector<Path> interrupted = interrupted_saves(where);
-  bool completed = false;
-  for (const Path& staging : interrupted) {
-    // In a store, the journal of a neighbour may be that of a writer at work.
-    if (!staging.is_remote() || !is_of_neighbour(staging, where))
-      completed |= Output::complete(staging);
-  }
-  return completed;
 }
 
 }  // namespace tensorgraft

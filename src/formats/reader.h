@@ -64,6 +64,9 @@ std::span<const FormatReader> format_readers();
 /// Whether a directory has a checkpoint, or several, or what is left of one.
 bool holds_checkpoint(const Path& directory);
 
+/// Whether a path at which there is no file names a checkpoint all the same, as TensorFlow's do.
+bool is_checkpoint_prefix(const Path& path);
+
 /// Opens one file that some reader recognises, such as a shard that an index names.
 Contents open_file(const Path& path, Damage& damage);
 Contents open_file(const Candidate& candidate, Damage& damage);

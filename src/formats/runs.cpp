@@ -9,6 +9,7 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "codec/text_file.h"
+#include "formats/hub_cache.h"
 #include "formats/orbax/orbax.h"
 
 namespace tensorgraft {
@@ -16,7 +17,8 @@ namespace {
 
 constexpr auto step_words = std::to_array<std::string_view>(
     {"checkpoint", "ckpt", "step", "steps", "global_step", "iter", "iteration", "epoch"});
-/// Those of the Trainer, of accelerate, and of verl, whose critic is a model too.
+/// The subfolders for the model of the Trainer, of accelerate, and of verl, whose critic is a model
+/// too.
 constexpr auto model_folders = std::to_array<std::string_view>(
     {"model", "pytorch_model", "pytorch_model_fsdp_0", "actor", "critic"});
 
@@ -60,12 +62,19 @@ Error unclear(std::span<const std::string> names) {
 
 }  // namespace
 
+std::string Subfolder::note() const {
+  return formatted("opened {}, {}", printable(path.text()), reason);
+}
+
 std::optional<Subfolder> subfolder_with_model(const Path& folder) {
   std::vector<std::string> subfolders = folder.list();
   std::erase_if(subfolders, [&](const std::string& name) {
     return name.starts_with('.') || !folder.child(name).is_directory();
   });
   std::ranges::sort(subfolders, natural_less);
+  if (std::ranges::count(subfolders, "snapshots") > 0) {
+    if (std::optional<Subfolder> snapshot = hub_cache::snapshot_in(folder)) return snapshot;
+  }
   if (std::optional<Subfolder> latest = step_named_as_latest(folder, subfolders)) return latest;
 
   std::vector<std::string> models;

@@ -13,13 +13,16 @@ namespace tensorgraft {
 
 struct Subfolder {
   Path path;
-  /// Why this one was chosen, for a note.
+  /// Why this one was chosen.
   std::string reason;
+
+  /// "opened PATH, REASON"
+  std::string note() const;
 };
 
-/// The subfolder that has the model: the step that a file names as the latest, the one that is
-/// called after the model, or the newest step. Throws invalid_argument, with a list, where several
-/// may be meant.
+/// The subfolder that has the model: the snapshot of a cached model, the step that a file names as
+/// the latest, the one that is called after the model, or the newest step. Throws invalid_argument,
+/// with a list, where several may be meant.
 std::optional<Subfolder> subfolder_with_model(const Path& folder);
 
 /// The files and folders with names such as `checkpoint_500`, with or without `extension`, from
