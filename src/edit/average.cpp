@@ -64,12 +64,12 @@ const Entry& counterpart(const Checkpoint& own, const Entry& entry, const Checkp
 }
 
 /// The same tensor in each input.
-std::vector<const Entry*> column_of(const Entry& entry, std::span<const Checkpoint> inputs) {
-  std::vector<const Entry*> column;
+std::vector<const Entry*> counterparts_of(const Entry& entry, std::span<const Checkpoint> inputs) {
+  std::vector<const Entry*> counterparts;
   for (const Checkpoint& input : inputs) {
-    column.push_back(&counterpart(inputs.back(), entry, input));
-    require_values(input, *column.back());
-    const Tensor& tensor = column.back()->tensor;
+    counterparts.push_back(&counterpart(inputs.back(), entry, input));
+    require_values(input, *counterparts.back());
+    const Tensor& tensor = counterparts.back()->tensor;
     const auto fail = [&](Error error) {
       throw error.in_file(input.traits().path).in_tensor(entry.name);
     };
@@ -85,7 +85,7 @@ std::vector<const Entry*> column_of(const Entry& entry, std::span<const Checkpoi
                             printable(inputs.back().traits().path)));
     }
   }
-  return column;
+  return counterparts;
 }
 
 bool is_averaged(const Entry& entry) {
@@ -114,7 +114,7 @@ bool must_agree(const Entry& entry) {
       [&](const char* word) { return contains(name, word); });
 }
 
-Concern tables_disagree() {
+Concern integers_disagree() {
   return {{"values",
            {},
            "these integers, keys, masks or scales differ between the inputs, so the same position "
@@ -148,10 +148,11 @@ Concern variances_extrapolated() {
           "you will check them, or estimate them anew"};
 }
 
-void check_column(std::span<const Entry* const> column, const JobOptions& job, Concerns& concerns) {
-  const Entry& last = *column.back();
+void check_counterparts(std::span<const Entry* const> counterparts, const JobOptions& job,
+                        Concerns& concerns) {
+  const Entry& last = *counterparts.back();
   const bool compares = must_agree(last);
-  for (const Entry* other : column.first(column.size() - 1)) {
+  for (const Entry* other : counterparts.first(counterparts.size() - 1)) {
     if (axis_of(*other, 0).mod_parts != axis_of(last, 0).mod_parts &&
         axis_of(*other, 0).has_ids() && axis_of(last, 0).has_ids())
       return concerns.raise(parts_disagree(), last.name);
@@ -161,20 +162,21 @@ void check_column(std::span<const Entry* const> column, const JobOptions& job, C
     if (row_parts(*other) != row_parts(last) && (may_be_mod(*other) || may_be_mod(last)))
       return concerns.raise(parts_disagree(), last.name);
     if (compares && !same_values(other->tensor, last.tensor, job))
-      return concerns.raise(tables_disagree(), last.name);
+      return concerns.raise(integers_disagree(), last.name);
   }
 }
 
 /// Rounds once, even where an edit has cast the inputs to a narrower dtype.
-Entry mean_of(Entry entry, std::span<const Entry* const> column,
+Entry mean_of(Entry entry, std::span<const Entry* const> counterparts,
               const std::vector<double>& shares) {
-  Expression sum = in_precision(before_rounding(column[0]->tensor) * shares[0], DType::float64);
-  for (std::size_t i = 1; i < column.size(); ++i)
-    sum = sum + (before_rounding(column[i]->tensor) * shares[i]);
+  Expression sum =
+      in_precision(before_rounding(counterparts[0]->tensor) * shares[0], DType::float64);
+  for (std::size_t i = 1; i < counterparts.size(); ++i)
+    sum = sum + (before_rounding(counterparts[i]->tensor) * shares[i]);
   const double total = std::accumulate(shares.begin(), shares.end(), 0.0);
   const Tensor mean = evaluate(total == 1 ? sum : sum / total, entry.tensor.dtype(),
                                rounding_for(entry, entry.tensor.dtype(), Overflow::fail));
-  return computed(std::move(entry), mean, column);
+  return computed(std::move(entry), mean, counterparts);
 }
 
 bool same_tensor(const Entry* a, const Entry* b) {
@@ -207,21 +209,22 @@ Checkpoint average(std::span<const Checkpoint> checkpoints, std::span<const doub
   for (std::size_t i = 0; i < entries.size(); ++i) {
     const Entry& entry = last.all_entries()[i];
     if (is_bookkeeping(entry)) continue;
-    const std::vector<const Entry*> column = column_of(entry, inputs);
-    check_column(column, job, concerns);
+    const std::vector<const Entry*> counterparts = counterparts_of(entry, inputs);
+    check_counterparts(counterparts, job, concerns);
     if (!is_averaged(entry)) continue;
     if (extrapolates && may_be_variance(entry))
       concerns.raise(variances_extrapolated(), entry.name);
     if (repeats_a_tie(last, entry)) {
       const Entry& first = *last.tied_to(entry).front();
-      if (std::ranges::equal(column, column_of(first, inputs), same_tensor)) {
-        entries[i] = computed(entry, entries[&first - last.all_entries().data()].tensor, column);
+      if (std::ranges::equal(counterparts, counterparts_of(first, inputs), same_tensor)) {
+        entries[i] =
+            computed(entry, entries[&first - last.all_entries().data()].tensor, counterparts);
         continue;
       }
       entries[i].tie = 0;
       untied.push_back(entry.name);
     }
-    entries[i] = mean_of(std::move(entries[i]), column, shares);
+    entries[i] = mean_of(std::move(entries[i]), counterparts, shares);
   }
   Traits traits = last.traits();
   traits.concerns = concerns.list();

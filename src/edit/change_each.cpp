@@ -1,3 +1,5 @@
+// Edits of shapes that keep names, and the tied names that must follow them.
+
 #include <algorithm>
 #include <set>
 

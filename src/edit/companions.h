@@ -17,4 +17,8 @@ inline constexpr std::string_view dropped_weight{"\0dropped", 8};
 
 inline bool is_orphan(const Entry& entry) { return entry.variable == dropped_weight; }
 
+/// For an error about a slot that cannot follow its weight.
+inline constexpr std::string_view hint_to_drop_slots =
+    "--drop-optimizer, given first, leaves slots out";
+
 }  // namespace tensorgraft

@@ -155,8 +155,8 @@ NameCounts& Editor::name_counts() {
   return *name_counts_;
 }
 
-/// An orphan gives way to any other entry, and so does a companion to its own double, which comes
-/// about when a rule copies what has already followed its weight.
+/// An orphan is dropped in favour of any entry of its name, and so is a companion in favour of its
+/// duplicate, which comes about when a rule copies what has already followed its weight.
 void Editor::require_unique_names(const std::map<std::size_t, std::string>* former_names) {
   for (std::size_t i = 0; shelf_ && i < entries_.size(); ++i) {
     if (std::optional<Shelf::Item> holder = shelf_->take_named(entries_[i].name))
@@ -168,24 +168,24 @@ void Editor::require_unique_names(const std::map<std::size_t, std::string>* form
     return found != former_names->end() ? found->second : entry.name;
   };
   std::unordered_map<std::string_view, const Entry*> taken(entries_.size());
-  std::unordered_set<const Entry*> giving_way;
+  std::unordered_set<const Entry*> displaced;
   for (const Entry& entry : entries_) {
     const auto [found, is_free] = taken.emplace(entry.name, &entry);
     if (is_free) continue;
     const Entry& other = *found->second;
-    const bool are_doubles =
+    const bool are_duplicates =
         &entry.tensor.impl() == &other.tensor.impl() && entry.origin.view() == other.origin.view();
-    if (is_orphan(entry) || (!is_orphan(other) && are_doubles && gives_meaning(other))) {
-      giving_way.insert(&entry);
-    } else if (is_orphan(other) || (are_doubles && gives_meaning(entry))) {
-      giving_way.insert(std::exchange(found->second, &entry));
+    if (is_orphan(entry) || (!is_orphan(other) && are_duplicates && gives_meaning(other))) {
+      displaced.insert(&entry);
+    } else if (is_orphan(other) || (are_duplicates && gives_meaning(entry))) {
+      displaced.insert(std::exchange(found->second, &entry));
     } else {
       throw invalid_argument("{} and {} would both be named {}. Drop or rename one of them first",
                              in_quotes(former_name(other)), in_quotes(former_name(entry)),
                              in_quotes(entry.name));
     }
   }
-  remove([&](const Entry& entry) { return giving_way.contains(&entry); });
+  remove([&](const Entry& entry) { return displaced.contains(&entry); });
 }
 
 std::vector<Entry> Editor::remove(const std::function<bool(const Entry&)>& matches) {
@@ -206,7 +206,7 @@ std::vector<Entry> Editor::remove(const std::function<bool(const Entry&)>& match
 
 /// Another tensor may later take the name of a weight that is gone, and must not inherit its
 /// companions.
-void Editor::part_from(std::span<const Entry> gone, Companions companions) {
+void Editor::detach_from(std::span<const Entry> gone, Companions companions) {
   if (!concerns_.empty()) {
     Concerns::Successors successors;
     for (const Entry& entry : gone) successors[entry.name] = {};
@@ -246,7 +246,7 @@ void Editor::part_from(std::span<const Entry> gone, Companions companions) {
 std::size_t Editor::drop(const std::function<bool(const Entry&)>& matches, Companions companions) {
   const std::vector<Entry> gone =
       remove([&](const Entry& entry) { return !is_bookkeeping(entry) && matches(entry); });
-  if (!gone.empty()) part_from(gone, companions);
+  if (!gone.empty()) detach_from(gone, companions);
   return gone.size();
 }
 

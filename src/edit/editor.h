@@ -30,9 +30,9 @@ class Editor {
   /// editor may then show it just those entries and their relatives, as Shelf defines them.
   void focus(std::string_view prefix);
 
-  /// Those in focus.
+  /// The entries in focus.
   std::span<const Entry> entries() const { return entries_; }
-  /// Among all entries.
+  /// Whether any entry, in focus or not, is optimizer state that is kept by position.
   bool has_positional_state() const;
   const LeftBehind& left_behind() const { return left_behind_; }
   Traits& traits() { return traits_; }
@@ -85,7 +85,7 @@ class Editor {
   void unshelve(Shelf::Item item);
   NameCounts& name_counts();
   std::vector<Entry> remove(const std::function<bool(const Entry&)>& matches);
-  void part_from(std::span<const Entry> gone, Companions companions);
+  void detach_from(std::span<const Entry> gone, Companions companions);
   /// `former_names` is for the error, by position. Without it, entries go by their origins.
   void require_unique_names(const std::map<std::size_t, std::string>* former_names = nullptr);
 
@@ -100,7 +100,7 @@ class Editor {
   LeftBehind left_behind_;
   std::multiset<std::string> companions_ahead_;
   std::optional<double> lora_alpha_;
-  /// Of the dropped weights that an optimizer may have trained.
+  /// The shapes of the dropped weights that an optimizer may have trained.
   std::set<Shape> dropped_shapes_;
   /// Made by the first edit that changes a name, and kept up to date from then on.
   std::optional<NameCounts> name_counts_;

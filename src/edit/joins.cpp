@@ -104,11 +104,12 @@ std::vector<Rearrangement> many_to_one(const EditCall& call,
   const PatternToken& parts = result.parts();
   for (auto& [inputs, outputs] : all) {
     std::ranges::stable_sort(inputs, {}, [&](std::size_t input) { return part_of[input]; });
-    const auto twin = std::ranges::adjacent_find(inputs, {}, [&](auto i) { return part_of[i]; });
-    if (twin != inputs.end()) {
+    const auto duplicate =
+        std::ranges::adjacent_find(inputs, {}, [&](auto i) { return part_of[i]; });
+    if (duplicate != inputs.end()) {
       throw invalid_argument("{} and {} would be the same part of {}",
-                             in_quotes(entries[*twin].name), in_quotes(entries[twin[1]].name),
-                             in_quotes(outputs[0]));
+                             in_quotes(entries[*duplicate].name),
+                             in_quotes(entries[duplicate[1]].name), in_quotes(outputs[0]));
     }
     std::int64_t gap = 0;
     while (gap < std::ssize(inputs) && part_of[inputs[gap]] == gap) ++gap;

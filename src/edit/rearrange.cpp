@@ -20,8 +20,6 @@
 namespace tensorgraft {
 namespace {
 
-constexpr const char* without_slots = "--drop-optimizer, given first, leaves slots out";
-
 Concern companion_left_behind() {
   return {{"companion",
            {},
@@ -42,9 +40,10 @@ Concern rows_of_unknown_order() {
           "they are looked up with \"div\", and the command is not convert"};
 }
 
-class Rearranging {
+/// Collects the replacements that one edit's rearrangements make, and hands them to the editor.
+class ShapeEdit {
  public:
-  Rearranging(Editor& editor, std::span<const Rearrangement> all, const Rearranger& make, Rows rows)
+  ShapeEdit(Editor& editor, std::span<const Rearrangement> all, const Rearranger& make, Rows rows)
       : editor_(editor), entries_(editor.entries()), make_(make), rows_(rows) {
     for (const Rearrangement& one : all) {
       for (const std::size_t input : one.inputs) matched_.insert(entries_[input].name);
@@ -176,8 +175,8 @@ class Rearranging {
   }
 
   std::vector<Entry> make_outputs(std::span<const Entry> inputs, const Entry& leader) const {
-    const auto is_spread = [](const Entry& entry) { return axis_of(entry, 0).mod_parts > 0; };
-    if (rows_ == Rows::as_stored || std::ranges::none_of(inputs, is_spread))
+    const auto is_in_mod_order = [](const Entry& entry) { return axis_of(entry, 0).mod_parts > 0; };
+    if (rows_ == Rows::as_stored || std::ranges::none_of(inputs, is_in_mod_order))
       return make_(inputs, leader);
     std::vector<Entry> tables;
     for (const Entry& input : inputs) tables.push_back(in_id_order(input));
@@ -190,8 +189,8 @@ class Rearranging {
     return outputs;
   }
 
-  /// As a copy does.
-  static bool keeps(const Rearrangement& rearrangement, const Entry& input) {
+  /// Whether the input stays beside the other outputs, as the original of a copy does.
+  static bool keeps_input(const Rearrangement& rearrangement, const Entry& input) {
     return rearrangement.outputs.size() > 1 && rearrangement.outputs[0] == input.name;
   }
 
@@ -217,7 +216,8 @@ class Rearranging {
     const Entry& first = entries_[inputs[0]];
     if (inputs.size() != leaders.inputs.size()) {
       throw invalid_argument("{} cannot follow: not every part of {} has such a slot. {}",
-                             in_quotes(first.name), in_quotes(leaders.outputs[0]), without_slots);
+                             in_quotes(first.name), in_quotes(leaders.outputs[0]),
+                             hint_to_drop_slots);
     }
     const std::string& stem = stem_of(first, editor_.left_behind());
     Rearrangement own{inputs, {}};
@@ -226,7 +226,7 @@ class Rearranging {
           output == leader.name ? first.name : companion_name(first.name, stem, output);
       if (!name && leaders.outputs.size() > 1) {
         throw invalid_argument("{} cannot follow {}, as it is not named after it. {}",
-                               in_quotes(first.name), in_quotes(leader.name), without_slots);
+                               in_quotes(first.name), in_quotes(leader.name), hint_to_drop_slots);
       }
       own.outputs.push_back(name.value_or(first.name));
     }
@@ -244,7 +244,7 @@ class Rearranging {
         continue;
       if (tensor.shape().empty()) return {own.outputs.size(), inputs[0]};
       throw invalid_argument("this slot cannot follow {}, as it has another shape, {}. {}",
-                             in_quotes(leader.name), to_string(tensor.shape()), without_slots);
+                             in_quotes(leader.name), to_string(tensor.shape()), hint_to_drop_slots);
     }
     return make_outputs(inputs, leader);
   }
@@ -254,7 +254,7 @@ class Rearranging {
     std::vector<Entry> outputs =
         within_tensor(first.name, [&] { return make(own, leader, leaders); });
     const std::uint32_t tie = new_ties(own);
-    for (std::size_t i = keeps(own, first) && is_same(outputs[0], first) ? 1 : 0;
+    for (std::size_t i = keeps_input(own, first) && is_same(outputs[0], first) ? 1 : 0;
          i < outputs.size(); ++i) {
       Entry& output = outputs[i];
       if (output.name != own.outputs[i]) {
@@ -279,8 +279,8 @@ class Rearranging {
     return &made.tensor.impl() == &entry.tensor.impl();
   }
 
-  /// The tie of the first output, which the others count on from. Rearrangements of the same tied
-  /// inputs get the same.
+  /// The tie of the first output. Each further output has the next number. Rearrangements of the
+  /// same tied inputs get the same.
   std::uint32_t new_ties(const Rearrangement& own) {
     std::vector<std::uint32_t> ties;
     for (const std::size_t input : own.inputs) {
@@ -348,9 +348,9 @@ std::vector<std::size_t> matched_entries(const Editor& editor, Pattern& pattern)
 
 void rearrange(Editor& editor, std::span<const Rearrangement> all, const Rearranger& make,
                Rows rows) {
-  Rearranging rearranging(editor, all, make, rows);
-  for (const Rearrangement& rearrangement : all) rearranging.add(rearrangement);
-  rearranging.finish();
+  ShapeEdit edit(editor, all, make, rows);
+  for (const Rearrangement& rearrangement : all) edit.add(rearrangement);
+  edit.finish();
 }
 
 void require_no_scales(const Tensor& tensor) {

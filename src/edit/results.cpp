@@ -11,6 +11,7 @@
 #include "checkpoint/facts.h"
 #include "checkpoint/naming.h"
 #include "checkpoint/settings.h"
+#include "edit/companions.h"
 #include "edit/positional_state.h"
 
 namespace tensorgraft {
@@ -28,7 +29,7 @@ Concern untied_against_config() {
 }
 
 /// Gives each tensor that the names of a tie now have a tie of its own.
-void part_ties(Editor& editor, const ResultsByName& results) {
+void split_ties(Editor& editor, const ResultsByName& results) {
   struct Parts {
     /// By the new tensor, or by null for the old one.
     std::map<const TensorImpl*, std::uint32_t> ties;
@@ -78,9 +79,8 @@ void require_fitting_slots(Editor& editor, const ResultsByName& results) {
   if (changes.empty()) return;
   for (const Entry& entry : editor.entries()) {
     if (!reshaped.contains(leader_of(entry))) continue;
-    throw invalid_argument(
-        "{} cannot follow {} to another shape. --drop-optimizer, given first, leaves slots out",
-        in_quotes(entry.name), in_quotes(entry.variable));
+    throw invalid_argument("{} cannot follow {} to another shape. {}", in_quotes(entry.name),
+                           in_quotes(entry.variable), hint_to_drop_slots);
   }
   PositionalState(editor).follow(changes);
 }
@@ -94,7 +94,7 @@ void store_results(Editor& editor, std::vector<Entry> results) {
       throw invalid_argument("two results would be named {}", in_quotes(result.name));
   }
   require_fitting_slots(editor, by_name);
-  part_ties(editor, by_name);
+  split_ties(editor, by_name);
   std::vector<Editor::Replacement> replacements;
   for (std::size_t position = 0; position < editor.entries().size(); ++position) {
     if (const auto result = by_name.extract(editor.entries()[position].name))

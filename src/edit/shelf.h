@@ -24,7 +24,7 @@ class Shelf {
   struct Item {
     Entry entry;
     Place place;
-    /// Its value in LeftBehind, if any.
+    /// The former name of its weight, if it is in LeftBehind.
     std::optional<std::string> stem;
   };
 

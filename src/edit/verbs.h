@@ -20,12 +20,12 @@ struct EditCall {
 
 /// How an edit's first argument chooses the entries that it bears on.
 enum class Scope : std::uint8_t {
-  all,     ///< It does not, or the edit also looks at others.
+  all,     ///< The edit may look at every entry.
   node,    ///< It is the start of their names.
   names,   ///< It is a pattern or a glob.
   shapes,  ///< It is a pattern, and torch's optimizer state follows the edit.
   cast,    ///< It may have a glob before `=`.
-  regex,
+  regex,   ///< It is a regular expression.
 };
 
 /// The text that all names or labels that the edit matches start with, for Editor::focus().
@@ -40,7 +40,7 @@ struct Verb {
   bool takes_path = false;
 };
 
-/// Whether that is so of the edit's verb, and the edit has such an argument.
+/// Whether the edit has a first argument, and its verb takes that for a path.
 bool has_path(const Edit& edit);
 
 /// Flags, rules files and help all come from this table.

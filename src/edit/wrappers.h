@@ -10,7 +10,8 @@ namespace tensorgraft {
 
 bool is_wrapper(std::string_view segment);
 
-/// Empty when the name has none. Its last segment names the tensor itself, and stays.
+/// The name without its wrappers, or empty if it has none. Its last segment names the tensor
+/// itself, and stays.
 std::optional<std::string> unwrapped(std::string_view name, char separator);
 
 }  // namespace tensorgraft

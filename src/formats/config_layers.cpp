@@ -101,15 +101,13 @@ std::vector<EditedStack> edited_stacks(const Checkpoint& checkpoint, const Outli
 }
 
 void doubt_stack(ConfigUpdate& update, const EditedStack& stack, std::string_view what) {
-  update.doubt(
-      {},
-      formatted("the layers in {} {}, and it is not clear how config.json would say that. A loader "
-                "fills what it misses at random",
-                in_quotes(parent_of(stack.name, '.')), what));
+  update.doubt({}, formatted("the layers in {} {}, and it is not clear how config.json would say "
+                             "that. A loader fills what it misses at random",
+                             in_quotes(parent_of(stack.name, '.')), what));
 }
 
-/// A key that names no part counts the layers of each that has no key of its own, and an
-/// encoder's.
+/// Whether a key of the config counts this stack's layers. A key that names no part of the model
+/// counts those of the encoder, and of each part that has no key of its own.
 bool describes(const ConfigMember& count, const EditedStack& stack,
                std::span<const ConfigMember> counts) {
   const ModelPart part = part_named_by(stack.name);
@@ -124,8 +122,8 @@ void update_count(ConfigUpdate& update, const ConfigMember& count, const EditedS
                   std::span<const EditedStack* const> all) {
   if (std::ssize(stack.origins) != stack.count()) {
     return update.doubt(
-        {}, formatted("the numbers of the layers in {} now have a gap, which a loader fills "
-                      "at random. Close it, as with --rename '{}{{i:N..}}.*' '{}{{i-1}}.*'",
+        {}, formatted("the numbers of the layers in {} now have a gap, which a loader fills at "
+                      "random. Close it, as with --rename '{}{{i:N..}}.*' '{}{{i-1}}.*'",
                       in_quotes(parent_of(stack.name, '.')), printable(stack.name),
                       printable(stack.name)));
   }
@@ -142,7 +140,7 @@ void update_count(ConfigUpdate& update, const ConfigMember& count, const EditedS
         list.type() == Json::Type::array && std::ssize(list.array()) == stack.old_count &&
         (contains(list.key(), "layer") || contains(list.key(), "block")) &&
         !contains(list.key(), "mlp_only") && !contains(list.key(), "cross_attention");
-    if (is_by_layer) update.picks[&list] = stack.origins;
+    if (is_by_layer) update.kept_items[&list] = stack.origins;
     lists_kinds |= is_by_layer;
   }
   if (!lists_kinds && stack.mixes_kinds())
@@ -165,8 +163,7 @@ void update_layers(ConfigUpdate& update) {
   std::erase_if(counts, [](const ConfigMember& member) {
     return !member.is(
         "num_hidden_layers num_layers n_layer n_layers depth num_blocks encoder_layers "
-        "decoder_layers "
-        "num_encoder_layers num_decoder_layers");
+        "decoder_layers num_encoder_layers num_decoder_layers");
   });
   for (const ConfigMember& count : counts) {
     std::vector<const EditedStack*> own;

@@ -18,9 +18,10 @@ void list_members(const Json& object, const std::string& path, std::vector<Confi
 void write_updated(const ConfigUpdate& update, const Json& value, JsonWriter& json) {
   if (const auto changed = update.values.find(&value); changed != update.values.end()) {
     json.literal(changed->second);
-  } else if (const auto picks = update.picks.find(&value); picks != update.picks.end()) {
+  } else if (const auto kept_items = update.kept_items.find(&value);
+             kept_items != update.kept_items.end()) {
     json.begin_array();
-    for (const auto& [number, origin] : picks->second)
+    for (const auto& [number, origin] : kept_items->second)
       write_updated(update, value.array().at(origin), json);
     json.end();
   } else if (value.type() == Json::Type::array) {
@@ -71,7 +72,7 @@ void ConfigUpdate::doubt(std::vector<std::string> tensors, std::string message) 
 }
 
 std::optional<std::string> ConfigUpdate::text() const {
-  if (values.empty() && picks.empty() && removed.empty() && added.empty()) return std::nullopt;
+  if (values.empty() && kept_items.empty() && removed.empty() && added.empty()) return std::nullopt;
   JsonWriter json(16);
   write_updated(*this, config, json);
   return json.finish();

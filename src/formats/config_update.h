@@ -20,6 +20,7 @@ struct ConfigMember {
   const Json* parent;
   std::string path;
 
+  /// `keys` are separated by spaces.
   bool is(std::string_view keys) const { return is_among(value->key(), split(keys, ' ')); }
   bool equals(std::int64_t number) const {
     return value->type() == Json::Type::integer && value->integer() == number;
@@ -46,9 +47,10 @@ struct ConfigUpdate {
   std::vector<Concern>& concerns;
   std::vector<ConfigMember> members;
 
-  /// The new values as JSON, and for lists by layer, which items stay.
+  /// The new values, as JSON.
   std::map<const Json*, std::string> values;
-  std::map<const Json*, std::map<std::int64_t, std::int64_t>> picks;
+  /// For a list with an item for each layer: the old position of each item, by its new one.
+  std::map<const Json*, std::map<std::int64_t, std::int64_t>> kept_items;
   std::set<const Json*> removed;
   /// New members of the config itself, as JSON.
   std::map<std::string, std::string> added;

@@ -51,10 +51,9 @@ void update_vocabulary(ConfigUpdate& update) {
   const SettingsPtr& settings = update.checkpoint.traits().settings;
   if (!settings || !settings->vocabulary) return;
   if (update.before.has_token_table && !update.after.has_token_table) {
-    update.doubt(
-        {},
-        "the table of tokens is gone, but the config's model has one, which a loader fills at "
-        "random");
+    update.doubt({},
+                 "the table of tokens is gone, but the config's model has one, which a loader "
+                 "fills at random");
   }
   std::map<std::int64_t, std::vector<std::string>> by_size;
   for (const Entry& entry : update.checkpoint.entries()) {
@@ -65,10 +64,9 @@ void update_vocabulary(ConfigUpdate& update) {
   }
   if (by_size.size() > 1) {
     const auto unchanged = by_size.find(*settings->vocabulary);
-    return update.doubt(
-        (unchanged != by_size.end() ? unchanged : by_size.begin())->second,
-        "other tensors now have another number of tokens than these, so no vocab_size "
-        "fits them all. Give these the same edit");
+    return update.doubt((unchanged != by_size.end() ? unchanged : by_size.begin())->second,
+                        "other tensors now have another number of tokens than these, so no "
+                        "vocab_size fits them all. Give these the same edit");
   }
   if (by_size.empty() || by_size.contains(*settings->vocabulary)) return;
   for (const ConfigMember& member : update.members) {
@@ -107,8 +105,7 @@ void update_ties(ConfigUpdate& update) {
       !update.after.has_own_head && !update.after.ties_tokens) {
     update.doubt(
         {},
-        "the output layer is gone, but the config's model has one, which a loader fills at "
-        "random");
+        "the output layer is gone, but the config's model has one, which a loader fills at random");
   }
   if (!update.before.ties_tokens || !update.after.has_own_head) return;
   constexpr auto scaling_types =

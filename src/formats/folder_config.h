@@ -9,9 +9,9 @@
 
 namespace tensorgraft::model_folder {
 
-/// The text of a `config.json` that has the checkpoint's dtype, quantization, vocabulary, layers
-/// and ties, where edits have changed those. Empty when the file is still true, or cannot be read.
-/// Adds a concern for a change that no config can express.
+/// The text of a `config.json` that has the checkpoint's dtype, quantization, vocabulary, classes,
+/// layers, positions and ties, where edits have changed those. Empty when the file is still true,
+/// or cannot be read. Adds a concern for a change that no config can express.
 std::optional<std::string> updated_config(const Path& file, const Checkpoint& checkpoint,
                                           std::vector<Concern>& concerns);
 

@@ -71,13 +71,13 @@ void doubt_old_config(const Checkpoint& checkpoint, const WeightNames& names, co
   } catch (const Error&) {
     return;  // Weights that cannot be read show nothing.
   }
-  plan.concerns.push_back({{"config",
-                            {},
-                            "the folder's config.json is for weights of another dtype or with "
-                            "other layers. With folders as "
-                            "the input and the output, it is updated"},
-                           {},
-                           "you will correct config.json, or it fits the new weights"});
+  plan.concerns.push_back(
+      {{"config",
+        {},
+        "the folder's config.json is for weights of another dtype or with other layers. With "
+        "folders as the input and the output, it is updated"},
+       {},
+       "you will correct config.json, or it fits the new weights"});
 }
 
 void doubt_shadowed(const Destination& destination, WritePlan& plan) {
@@ -90,8 +90,8 @@ void doubt_shadowed(const Destination& destination, WritePlan& plan) {
   plan.concerns.push_back(
       {{"config",
         {},
-        formatted("the folder also holds {}, which its library loads in place of the output. "
-                  "To replace that, give the folder as the output",
+        formatted("the folder also holds {}, which its library loads in place of the output. To "
+                  "replace that, give the folder as the output",
                   in_quotes(preferred.front()))},
        {},
        "you will load this file by its name"});

@@ -6,9 +6,8 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
-#include "codec/json.h"
+#include "formats/folder_json.h"
 #include "formats/shards.h"
-#include "io/damage.h"
 
 namespace tensorgraft::model_folder {
 namespace {
@@ -28,37 +27,29 @@ std::string dotted(std::string_view variant) {
   return variant.empty() ? "" : "." + std::string(variant);
 }
 
-/// What `read` gives for a JSON file. Empty when the file is not there, or is damaged.
-template <typename Read>
-auto from_json_file(const Path& file, const Read& read) -> std::optional<decltype(read(Json()))> {
-  try {
-    if (file.is_file()) return read(Json::read_file(*file.open()));
-  } catch (const Error& error) {
-    if (!is_damage(error)) throw;
-  }
-  return std::nullopt;
-}
-
+/// Empty when the index cannot be read.
 std::optional<std::set<std::string>> files_named_by(const Path& index) {
-  return from_json_file(index, [](const Json& root) {
+  std::optional<std::set<std::string>> named;
+  with_json(index, [&](const Json& root) {
     std::set<std::string> files;
     for (const Json& item : root.at("weight_map").object()) files.insert(item.string());
-    return files;
+    named = std::move(files);
   });
+  return named;
 }
 
 /// transformers' config may name the weights.
 std::optional<Path> weights_named_in(const Path& folder) {
-  const auto name = from_json_file(folder.child(config_name), [](const Json& config) {
-    const Json* member = config.find("transformers_weights");
-    return member != nullptr ? member->string() : "";
+  std::string name;
+  with_json(folder.child(config_name), [&](const Json& config) {
+    if (const Json* member = config.find("transformers_weights")) name = member->string();
   });
-  if (!name || name->empty()) return std::nullopt;
-  if (!std::ranges::all_of(split(*name, '/'), is_plain_file_name)) {
-    throw data_loss("it names the weights {}, which lie outside its folder", in_quotes(*name))
+  if (name.empty()) return std::nullopt;
+  if (!std::ranges::all_of(split(name, '/'), is_plain_file_name)) {
+    throw data_loss("it names the weights {}, which lie outside its folder", in_quotes(name))
         .in_file(folder.child(config_name).text());
   }
-  return folder.child(*name);
+  return folder.child(name);
 }
 
 std::optional<Path> entry_point(const Path& folder, const WeightNames& names) {
@@ -84,7 +75,7 @@ std::optional<Path> entry_point(const Path& folder, const std::string& variant) 
 
 std::optional<Path> adapter_in(const Path& folder) {
   for (const Container container : {Container::safetensors, Container::torch}) {
-    Path file = folder.child(WeightNames{&libraries.back(), container}.single());
+    Path file = folder.child(WeightNames{adapter_library, container}.single());
     if (file.is_file()) return file;
   }
   return std::nullopt;

@@ -28,11 +28,13 @@ struct Library {
   bool prefers_index = false;
 };
 
+/// transformers, diffusers and PEFT.
 inline constexpr auto libraries = std::to_array<Library>({
     {{"model", "pytorch_model", "flax_model"}},
     {{"diffusion_pytorch_model", "diffusion_pytorch_model", "diffusion_flax_model"}, true},
     {{"adapter_model", "adapter_model", "adapter_model"}},
 });
+inline constexpr const Library* adapter_library = &libraries.back();
 
 /// What a library calls one set of weights.
 struct WeightNames {

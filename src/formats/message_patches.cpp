@@ -16,11 +16,13 @@ void ValueFields::add(const protobuf::Field& field) {
   ++count;
 }
 
+void MessagePatches::grow(const NestPtr& message, std::int64_t bytes) {
+  if (message) growth_.try_emplace(message->field.start, message, 0).first->second.second += bytes;
+}
+
 void MessagePatches::add(const NestPtr& message, Patch patch) {
-  if (message && patch.new_size() != patch.size) {
-    growth_.try_emplace(message->field.start, message, 0).first->second.second +=
-        static_cast<std::int64_t>(patch.new_size() - patch.size);
-  }
+  if (patch.new_size() != patch.size)
+    grow(message, static_cast<std::int64_t>(patch.new_size() - patch.size));
   patches_.push_back(std::move(patch));
 }
 
@@ -43,9 +45,7 @@ std::vector<Patch> MessagePatches::finish() {
       throw limit_exceeded("the model would pass protobuf's limit of 2 GiB");
     add(message->outer,
         {field.length_start, field.payload - field.length_start, encoded_varint(size)});
-    if (message->outer)
-      growth_.try_emplace(message->outer->field.start, message->outer, 0).first->second.second +=
-          gained;
+    grow(message->outer, gained);
   }
   return std::move(patches_);
 }

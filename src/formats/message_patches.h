@@ -45,13 +45,15 @@ class MessagePatches {
  public:
   /// `patch` lies in the payload of `message`.
   void add(const NestPtr& message, Patch patch);
-  /// Takes the `old` fields out of a message, and ends that with `literal` and `tensor`.
+  /// Takes the `old` fields out of a message, and puts `values` in the place of the first.
   void replace(const NestPtr& message, const ValueFields& old, Patch values);
 
   /// With the new lengths. Throws limit_exceeded if a message outgrows what protobuf can read.
   std::vector<Patch> finish();
 
  private:
+  void grow(const NestPtr& message, std::int64_t bytes);
+
   std::vector<Patch> patches_;
   /// By the start of a message, the innermost first: how many bytes it has gained.
   std::map<std::uint64_t, std::pair<NestPtr, std::int64_t>, std::greater<>> growth_;

@@ -161,7 +161,7 @@ void doubt_packed_weights(const Checkpoint& checkpoint, WritePlan& plan) {
 /// transformers puts an adapter that lies in a model's folder on top of the model.
 void handle_adapter(const Checkpoint& checkpoint, const WeightNames& names, const Path& folder,
                     WritePlan& plan) {
-  if (names.library == &libraries.back()) return;
+  if (names.library == adapter_library) return;
   const std::shared_ptr<const Path>& source = checkpoint.traits().folder;
   if (plan.has_file(adapter_config_name)) {
     if (const auto weights = source ? adapter_in(*source) : std::nullopt)

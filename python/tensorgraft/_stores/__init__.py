@@ -26,6 +26,7 @@ T = TypeVar("T")
 # A URL, a ticket and the expected version.
 _Rows = list[tuple[str, str, str | None]]
 
+# The answer of a request that is done and has no result, since None means that it is not done.
 _NOTHING = bytearray()
 
 

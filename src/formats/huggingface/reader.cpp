@@ -112,19 +112,19 @@ Contents open_shards(const Candidate& index, Damage& damage) {
     } catch (const Error& error) {
       if (!is_damage(error)) throw;
       if (names.empty()) damage.add(error);
-      for (const std::string& name : names) stale.miss(name, error);
+      for (const std::string& name : names) stale.note_missing(name, error);
       continue;
     }
     std::unordered_set<std::string_view> held;
     for (const Entry& entry : shard.entries) held.insert(entry.name);
     for (const std::string& name : names) {
-      if (!held.contains(name)) stale.miss(name, file);
+      if (!held.contains(name)) stale.note_missing(name, file);
     }
     std::vector<std::string> unlisted;
     for (const Entry& entry : shard.entries) {
       if (entry.implied) continue;
       const auto [listed, added] = shard_of.emplace(entry.name, file);
-      if (listed->second != file) stale.find_astray(entry.name, file, listed->second);
+      if (listed->second != file) stale.note_misplaced(entry.name, file, listed->second);
       if (added) unlisted.push_back(entry.name);
     }
     if (auto original = std::dynamic_pointer_cast<const Original>(shard.traits.extras))

@@ -11,10 +11,10 @@ namespace tensorgraft::huggingface {
 
 std::vector<std::string> StaleIndex::other_shards(
     const std::map<std::string, std::vector<std::string>>& named) {
-  const auto is_there = [&](const auto& shard) {
+  const auto is_present = [&](const auto& shard) {
     return !is_plain_file_name(shard.first) || index_.sibling(shard.first).is_file();
   };
-  if (named.empty() || std::ranges::any_of(named, is_there)) return {};
+  if (named.empty() || std::ranges::any_of(named, is_present)) return {};
   const std::string& first = named.begin()->first;
   const std::optional<ShardName> pattern = ShardName::parse(parent_of(first, '.'));
   if (!pattern) return {};
@@ -31,17 +31,17 @@ std::vector<std::string> StaleIndex::other_shards(
   return sets.begin()->second;
 }
 
-void StaleIndex::miss(const std::string& tensor, const Error& cause) {
-  missed_.emplace_back(tensor, cause);
+void StaleIndex::note_missing(const std::string& tensor, const Error& cause) {
+  missing_.emplace_back(tensor, cause);
 }
 
-void StaleIndex::miss(const std::string& tensor, const std::string& shard) {
-  miss(tensor, disagreement(shard, "it lacks this tensor"));
+void StaleIndex::note_missing(const std::string& tensor, const std::string& shard) {
+  note_missing(tensor, disagreement(shard, "it lacks this tensor"));
 }
 
-void StaleIndex::find_astray(const std::string& tensor, const std::string& shard,
-                             const std::string& listed) {
-  ++strays_[tensor];
+void StaleIndex::note_misplaced(const std::string& tensor, const std::string& shard,
+                                const std::string& listed) {
+  ++misplaced_[tensor];
   if (disagreements_.contains(shard)) return;
   disagreements_.emplace(shard, disagreement(shard, formatted("{} belongs in {}", in_quotes(tensor),
                                                               in_quotes(listed))));
@@ -49,19 +49,19 @@ void StaleIndex::find_astray(const std::string& tensor, const std::string& shard
 
 void StaleIndex::settle(std::vector<Entry>& entries) {
   for (const auto& [shard, error] : disagreements_) damage_.add(error);
-  for (const auto& [tensor, cause] : missed_) {
-    const auto stray = strays_.find(tensor);
-    if (stray == strays_.end()) {
+  for (const auto& [tensor, cause] : missing_) {
+    const auto misplaced = misplaced_.find(tensor);
+    if (misplaced == misplaced_.end()) {
       damage_.lose(tensor, cause);
-    } else if (--stray->second == 0) {
-      strays_.erase(stray);
+    } else if (--misplaced->second == 0) {
+      misplaced_.erase(misplaced);
     }
   }
   // Those that are left have more than one holder, and nothing tells which is the newer.
-  for (const auto& [tensor, count] : strays_)
+  for (const auto& [tensor, count] : misplaced_)
     damage_.lose(tensor, data_loss("more than one shard holds it").in_file(index_.text()));
-  if (!strays_.empty())
-    std::erase_if(entries, [&](const Entry& entry) { return strays_.contains(entry.name); });
+  if (!misplaced_.empty())
+    std::erase_if(entries, [&](const Entry& entry) { return misplaced_.contains(entry.name); });
   if (!disagreements_.empty() && has_all_shards_) damage_.note_all_names_known();
 }
 

@@ -16,16 +16,18 @@ class StaleIndex {
  public:
   StaleIndex(Path index, Damage& damage) : index_(std::move(index)), damage_(damage) {}
 
-  /// When none of the `named` shards is there: those of another count, if all have one count.
+  /// When none of the `named` shards is there: the shards of a save with another number of them,
+  /// if the folder holds just one such save.
   std::vector<std::string> other_shards(
       const std::map<std::string, std::vector<std::string>>& named);
 
   /// The shard that should hold `tensor` cannot be read.
-  void miss(const std::string& tensor, const Error& cause);
-  /// It lacks the tensor.
-  void miss(const std::string& tensor, const std::string& shard);
+  void note_missing(const std::string& tensor, const Error& cause);
+  /// The shard that should hold `tensor` lacks it.
+  void note_missing(const std::string& tensor, const std::string& shard);
   /// `shard` holds a tensor that should be in `listed`.
-  void find_astray(const std::string& tensor, const std::string& shard, const std::string& listed);
+  void note_misplaced(const std::string& tensor, const std::string& shard,
+                      const std::string& listed);
 
   /// Once all shards have been seen: records the losses, and removes the names that repeat.
   void settle(std::vector<Entry>& entries);
@@ -36,10 +38,10 @@ class StaleIndex {
   Path index_;
   Damage& damage_;
   bool has_all_shards_ = true;
-  std::vector<std::pair<std::string, Error>> missed_;
+  std::vector<std::pair<std::string, Error>> missing_;
   /// By tensor, how many shards hold it that should not.
-  std::map<std::string, std::size_t> strays_;
-  /// By shard, for its first stray tensor.
+  std::map<std::string, std::size_t> misplaced_;
+  /// By shard, for its first misplaced tensor.
   std::map<std::string, Error> disagreements_;
 };
 

@@ -35,7 +35,7 @@ class TiedNames {
   bool has(std::string_view name) const {
     return std::ranges::count(entries_, name, &Entry::name) > 0;
   }
-  bool has_below(std::string_view text) const {
+  bool has_name_with(std::string_view text) const {
     return std::ranges::any_of(entries_,
                                [&](const Entry& entry) { return contains(entry.name, text); });
   }
@@ -70,7 +70,7 @@ class TiedNames {
   std::vector<Entry>& entries_;
 };
 
-/// The flag is true by default, also for a model that has no output layer.
+/// `tie_word_embeddings` is true by default, also for a model that has no output layer.
 bool ties_output_layer(const Json& config, bool has_head) {
   const Json* text = config.find("text_config");
   const Json* flag = config.find("tie_word_embeddings");
@@ -96,17 +96,16 @@ void imply_tied_names(std::vector<Entry>& entries, const Json& config) {
   if (table.ends_with("shared.weight")) {
     for (const char* side : {"encoder.", "decoder."}) {
       const std::string node = table.substr(0, table.rfind("shared.")) + side;
-      if (names.has_below(node)) names.tie(node + "embed_tokens.weight", table);
+      if (names.has_name_with(node)) names.tie(node + "embed_tokens.weight", table);
     }
   }
   const Json* type = config.find("model_type");
   // A head of BERT's kind stores its bias, which its `decoder` shares. ESM's has that apart.
   for (const std::string head : {"cls.predictions", "lm_head", "predictions"}) {
-    const bool is_of_berts_kind =
+    const bool is_bert_style =
         names.has(head + ".bias") &&
-        (names.has_below(head + ".dense.") || names.has_below(head + ".transform."));
-    if (!is_of_berts_kind || !ties_output_layer(config, true) || names.has(head + ".weight"))
-      continue;
+        (names.has_name_with(head + ".dense.") || names.has_name_with(head + ".transform."));
+    if (!is_bert_style || !ties_output_layer(config, true) || names.has(head + ".weight")) continue;
     names.tie(head + ".decoder.weight", table);
     if (type == nullptr || type->string() != "esm")
       names.tie(head + ".decoder.bias", head + ".bias");
@@ -126,7 +125,7 @@ void imply_tied_names(std::vector<Entry>& entries, const Json& config) {
     return std::ranges::count(entry.name, '.') < 2 && entry.tie == 0 && entry.name != table &&
            entry.tensor.shape() == shape;
   };
-  if (names.has_below("lm_head.") || names.has_below("predictions.") ||
+  if (names.has_name_with("lm_head.") || names.has_name_with("predictions.") ||
       std::ranges::any_of(entries, is_other_head))
     return;
   // A language model within a larger one is stored whole, with its output layer.
