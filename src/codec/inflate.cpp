@@ -24,12 +24,41 @@ int window_bits_for(Wrapping wrapping) {
 }
 
 Error damaged_stream(const SourceRange& compressed, std::uint64_t offset) {
-  // A file that has been saved again is not damaged.
+  // If another program has replaced the file meanwhile, that is the error to report.
   compressed.source->check_unchanged();
   return data_loss("the compressed data is damaged. Copy or download it again")
       .in_file(compressed.source->name())
       .at_offset(compressed.offset + offset);
 }
+
+class ExactInflater final : public Decoder {
+ public:
+  ExactInflater(const SourceRange& compressed, Wrapping wrapping, std::uint64_t size,
+                std::uint64_t used)
+      : compressed_(compressed),
+        inflater_(compressed, wrapping),
+        left_(used),
+        unused_(size - used) {}
+
+  void next(MutableBytes out) override {
+    inflater_.next(out);
+    left_ -= out.size();
+    if (left_ > 0) return;
+    for (std::string skipped; unused_ > 0; unused_ -= skipped.size()) {
+      skipped.resize(std::min(unused_, step_bytes));
+      inflater_.next(mutable_bytes_of(skipped));
+    }
+    std::byte surplus{};
+    if (inflater_.read({&surplus, 1}) > 0 || !inflater_.has_ended())
+      throw damaged_stream(compressed_, 0);
+  }
+
+ private:
+  SourceRange compressed_;
+  Inflater inflater_;
+  std::uint64_t left_;
+  std::uint64_t unused_;
+};
 
 }  // namespace
 
@@ -117,6 +146,11 @@ void Inflater::note_access_point(AccessPoint& latest) const {
   uInt size = 0;
   inflateGetDictionary(stream_.get(), reinterpret_cast<Bytef*>(latest.window.data()), &size);
   latest.window.resize(size);
+}
+
+std::unique_ptr<Decoder> exact_inflater(const SourceRange& compressed, Wrapping wrapping,
+                                        std::uint64_t size, std::uint64_t used) {
+  return std::make_unique<ExactInflater>(compressed, wrapping, size, used);
 }
 
 }  // namespace tensorgraft

@@ -18,7 +18,7 @@ enum class Wrapping : std::uint8_t { raw, zlib, gzip };
 /// Decodes a deflate stream in order. The members of a gzip file count as one stream.
 class Inflater final : public Decoder {
  public:
-  /// The start of a block, with all that is needed to go on from there.
+  /// The start of a deflate block, with all that is needed to resume there.
   struct AccessPoint {
     /// How many bytes come before it. 0 stands for the start of the stream.
     std::uint64_t decoded = 0;
@@ -57,5 +57,10 @@ class Inflater final : public Decoder {
   bool is_inside_member_;
   bool has_ended_ = false;
 };
+
+/// Decodes the first `used` bytes of a stream that must hold exactly `size`. With the last of them
+/// it inflates the rest, since the stream's checksum comes at its end.
+std::unique_ptr<Decoder> exact_inflater(const SourceRange& compressed, Wrapping wrapping,
+                                        std::uint64_t size, std::uint64_t used);
 
 }  // namespace tensorgraft

@@ -160,3 +160,18 @@ def test_a_graft_keeps_all_else_of_the_file():
     with h5py.File("out.h5") as file:
         assert (file["w"][()].tolist(), file["w"].attrs["unit"]) == (counting(3, 2).tolist(), "m")
     assert "without chunks" in error_of("graft", "old.npz", "--into", "packed.h5", "-o", "x.h5")
+
+
+def test_a_chunk_too_large_for_memory_is_checked_to_its_end():
+    values = np.random.default_rng(0).integers(0, 256, 200_000, dtype="u1")
+    with h5py.File("m.h5", "w") as file:
+        options = {"chunks": (65 << 20,), "maxshape": (None,), "compression": "gzip"}
+        start = file.create_dataset("w", data=values, **options).id.get_chunk_info(0).byte_offset
+    assert_reads_as_h5py()
+    # Deflate stores random bytes as they are, so only the checksum shows the change.
+    with open("m.h5", "r+b") as file:
+        file.seek(start + 1000)
+        byte = file.read(1)[0]
+        file.seek(start + 1000)
+        file.write(bytes([byte ^ 1]))
+    assert "compressed data is damaged" in error_of("convert", "m.h5", "m.safetensors")

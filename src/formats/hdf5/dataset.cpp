@@ -81,7 +81,7 @@ class DatasetReader {
       // The extent ends with the last cell that is used, so that its decoder is then let go.
       extent.range.size = offset_of(last, dense_strides(chunk_shape, width)) + width;
       extent.decoder = std::bind_front(unfiltered, chunk.stored, std::move(filters),
-                                       element_count(chunk_shape) * width);
+                                       element_count(chunk_shape) * width, extent.range.size);
     }
     return tensor_in(std::move(extent), shape, dense_strides(chunk_shape, 1));
   }

@@ -59,12 +59,10 @@ class HeldChunk final : public Decoder {
 
 std::string inflated(const std::string& file, std::string compressed, std::uint64_t size) {
   const std::uint64_t length = compressed.size();
-  Inflater inflater({memory_source(file, std::move(compressed)), 0, length}, Wrapping::zlib);
-  // Asking for a byte too many brings the stream to its checksum.
-  std::string bytes(size + 1, '\0');
-  if (inflater.read(mutable_bytes_of(bytes)) != size || !inflater.has_ended())
-    throw damaged_chunk();
-  bytes.pop_back();
+  std::string bytes(size, '\0');
+  exact_inflater({memory_source(file, std::move(compressed)), 0, length}, Wrapping::zlib, size,
+                 size)
+      ->next(mutable_bytes_of(bytes));
   return bytes;
 }
 
@@ -87,7 +85,7 @@ std::vector<Filter> read_filters(Fields message) {
 }
 
 std::unique_ptr<Decoder> unfiltered(const SourceRange& stored, const std::vector<Filter>& filters,
-                                    std::uint64_t size) {
+                                    std::uint64_t size, std::uint64_t used) {
   for (const Filter& filter : filters) {
     if (filter.id >= deflate && filter.id <= fletcher32) continue;
     throw unimplemented(
@@ -97,7 +95,7 @@ std::unique_ptr<Decoder> unfiltered(const SourceRange& stored, const std::vector
   }
   if (std::max(size, stored.size) > largest_held_chunk) {
     if (filters.size() == 1 && filters[0].id == deflate)
-      return std::make_unique<Inflater>(stored, Wrapping::zlib);
+      return exact_inflater(stored, Wrapping::zlib, size, used);
     throw limit_exceeded("a shuffled or checksummed chunk has more than {}",
                          counted(largest_held_chunk, "byte"));
   }

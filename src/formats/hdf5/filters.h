@@ -18,9 +18,9 @@ struct Filter {
 /// In the order in which they were applied.
 std::vector<Filter> read_filters(Fields message);
 
-/// Undoes the filters of a chunk of `size` bytes. Throws unimplemented for any but deflate, shuffle
-/// and Fletcher's checksum.
+/// Undoes the filters of a chunk of `size` bytes, of which the first `used` will be read. Throws
+/// unimplemented for any but deflate, shuffle and Fletcher's checksum.
 std::unique_ptr<Decoder> unfiltered(const SourceRange& stored, const std::vector<Filter>& filters,
-                                    std::uint64_t size);
+                                    std::uint64_t size, std::uint64_t used);
 
 }  // namespace tensorgraft::hdf5

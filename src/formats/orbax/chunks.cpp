@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/box.h"
 #include "base/errors.h"
 #include "base/text.h"
 #include "codec/inflate.h"
@@ -19,32 +20,13 @@ struct ChunkedArray : ZarrArray {
 
 using ChunkedArrayPtr = std::shared_ptr<const ChunkedArray>;
 
-/// A chunk must end where its size says, and that is also where zlib checks it.
-class GzipChunkDecoder final : public Decoder {
- public:
-  GzipChunkDecoder(const SourceRange& stored, std::uint64_t size)
-      : inflater_(stored, Wrapping::gzip), left_(size) {}
-
-  void next(MutableBytes out) override {
-    inflater_.next(out);
-    left_ -= out.size();
-    std::array<std::byte, 1> more{};
-    if (left_ == 0 && (inflater_.read(more) > 0 || !inflater_.has_ended()))
-      throw data_loss("the gzip data is damaged. Copy or download it again");
-  }
-
- private:
-  Inflater inflater_;
-  std::uint64_t left_;
-};
-
 Tensor chunk_at(const SourceRange& range, const ChunkedArray& array) {
   const std::uint64_t size = element_count(array.chunk) * info(array.dtype).cell_bytes;
   Extent extent{{range.source, range.offset, size}, array.name};
   if (array.compression == Compression::zstd) {
     extent.decoder = [=] { return zstd::exact_decoder(range, size); };
   } else if (array.compression == Compression::gzip) {
-    extent.decoder = [=] { return std::make_unique<GzipChunkDecoder>(range, size); };
+    extent.decoder = [=] { return exact_inflater(range, Wrapping::gzip, size, size); };
   } else if (range.size != size) {
     throw data_loss("a chunk is truncated or damaged: it has {}, and should have {}",
                     counted(range.size, "byte"), size)
@@ -109,7 +91,8 @@ class ChunkGrid final : public TensorImpl {
   std::int64_t chunk_rows_;
 };
 
-/// Its index lies among the arrays' bytes, so only a job that needs the values reads it.
+/// The chunks that zarr 3 keeps under one key. Their index lies beside the values, so it is read
+/// only by a job that needs those.
 class ZarrShard final : public TensorImpl {
  public:
   ZarrShard(SourceRange stored, ChunkedArrayPtr array, const Sharding& sharding)
@@ -172,7 +155,7 @@ class ZarrShard final : public TensorImpl {
 Shape grid_of(const Shape& shape, const Shape& part) {
   Shape counts = shape;
   for (std::size_t axis = 0; axis < shape.size(); ++axis)
-    counts[axis] = (shape[axis] / part[axis]) + (shape[axis] % part[axis] == 0 ? 0 : 1);
+    counts[axis] = divide_up(shape[axis], part[axis]);
   return counts;
 }
 
