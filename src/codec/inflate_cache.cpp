@@ -42,7 +42,7 @@ InflateCache::Chunk InflateCache::chunk(std::uint64_t stream, std::uint64_t numb
 std::uint64_t InflateCache::keep(Bytes bytes) {
   const std::scoped_lock lock(mutex_);
   if (kept_.size() + bytes.size() < kept_in_memory) {
-    kept_.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+    kept_.append(as_text(bytes));
     return kept_.size() - bytes.size();
   }
   if (!file_) {

@@ -21,8 +21,8 @@ class InflateCache {
 
   /// A number that no other stream of this cache has.
   std::uint64_t new_stream() { return streams_++; }
-  /// One of the latest chunks, or else what `inflate` gives. Threads that want one chunk at the
-  /// same time share one call.
+  /// The chunk if it is among the most recently used, or else what `inflate` gives. Threads that
+  /// want one chunk at the same time share one call.
   Chunk chunk(std::uint64_t stream, std::uint64_t number,
               const std::function<std::string()>& inflate);
 
@@ -40,11 +40,11 @@ class InflateCache {
 
   std::atomic<std::uint64_t> streams_ = 0;
   std::mutex mutex_;
-  /// The latest first.
+  /// The most recently used first.
   std::deque<std::shared_ptr<Slot>> slots_;
   std::string kept_;
   std::unique_ptr<Descriptor> file_;
-  /// A child of fork() shares the file, so it must share this too.
+  /// The file's size. It lies in shared memory, since a child of fork() appends to the same file.
   std::shared_ptr<std::atomic<std::uint64_t>> file_bytes_;
 };
 

@@ -5,21 +5,23 @@
 #include <mutex>
 #include <vector>
 
+#include "base/cancellation.h"
 #include "base/errors.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "io/framed_source.h"
-#include "io/remote/store.h"
 
 namespace tensorgraft {
 namespace {
 
 constexpr std::uint64_t chunk_bytes = 1 << 20;
-/// Opening, sampling and copying may each take a pass. A transpose would take many more.
+/// A chunk that has been inflated this often is kept in the cache's file. Opening, sampling and
+/// copying may each take a pass, and a transpose would take many more.
 constexpr std::uint64_t passes_before_keeping = 6;
-/// A block may be of any length. A chunk that lies this deep in one is kept at once.
-constexpr std::uint64_t longest_run_up = 16 * chunk_bytes;
+/// A deflate block may be of any length. A chunk that lies further than this from its access point
+/// is kept at once.
+constexpr std::uint64_t furthest_from_point = 16 * chunk_bytes;
 
 /// A stream as chunks, which can be read in any order once the first pass has reached them.
 class ChunkedStream {
@@ -77,17 +79,17 @@ class ChunkedStream {
   }
 
  private:
-  struct Record {
+  struct ChunkRecord {
     /// Without its window, which the cache keeps.
     Inflater::AccessPoint point;
     std::uint64_t window_place;
     std::size_t window_size;
     std::uint64_t passes = 1;
-    /// The place of the chunk's own bytes.
+    /// Where the cache keeps the inflated chunk, if it does.
     std::optional<std::uint64_t> kept{};
   };
 
-  Record record_of(std::uint64_t number) {
+  ChunkRecord record_of(std::uint64_t number) {
     const std::scoped_lock lock(records_mutex_);
     return records_.at(number);
   }
@@ -120,10 +122,10 @@ class ChunkedStream {
       throw damaged_member(name_);
     }
 
-    Record record{{latest_.decoded, latest_.offset, latest_.bits},
-                  cache_->keep(bytes_of(latest_.window)),
-                  latest_.window.size()};
-    if (start - latest_.decoded > longest_run_up) record.kept = cache_->keep(bytes_of(bytes));
+    ChunkRecord record{{latest_.decoded, latest_.offset, latest_.bits},
+                       cache_->keep(bytes_of(latest_.window)),
+                       latest_.window.size()};
+    if (start - latest_.decoded > furthest_from_point) record.kept = cache_->keep(bytes_of(bytes));
     cache_->chunk(number_, start / chunk_bytes, [&] { return std::move(bytes); });
     const std::scoped_lock lock(records_mutex_);
     records_.push_back(std::move(record));
@@ -131,13 +133,14 @@ class ChunkedStream {
     latest_ = is_last ? Inflater::AccessPoint() : std::move(latest);
     is_done_ = is_last;
     is_truncated_ = is_short && !inflater->has_ended();
-    // An archive may have thousands of members of which only the start is read.
+    // The inflater is not held after a member's first chunk: an archive may have thousands of
+    // members of which only the start is read.
     if (!is_last && (!expected_ || start > 0)) first_pass_ = std::move(inflater);
     reached_ = start + size;
   }
 
   std::string inflate_again(std::uint64_t number) {
-    Record record = record_of(number);
+    ChunkRecord record = record_of(number);
     record.point.window.resize(record.window_size);
     cache_->read_kept(record.window_place, mutable_bytes_of(record.point.window));
     const std::uint64_t start = number * chunk_bytes;
@@ -159,7 +162,7 @@ class ChunkedStream {
   std::uint64_t number_;
 
   std::mutex records_mutex_;
-  std::vector<Record> records_;
+  std::vector<ChunkRecord> records_;
 
   std::mutex first_pass_mutex_;
   std::unique_ptr<Inflater> first_pass_;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -38,7 +39,13 @@ class Json {
   const std::string& string() const;
   /// A number as it is written, or `true`, `false` or `null`.
   std::string literal() const;
+  /// A string, or the literal() of any other scalar.
+  std::string scalar_text() const { return type_ == Type::string ? text_ : literal(); }
   const std::vector<Json>& array() const;
+  /// The items of a list, or else this value alone.
+  std::span<const Json> as_list() const {
+    return type_ == Type::array ? std::span(children_) : std::span(this, 1);
+  }
   /// The members in the order written, repeated keys included.
   const std::vector<Json>& object() const;
   std::vector<std::int64_t> integers() const;

@@ -136,4 +136,17 @@ Value Document::ordered_dict(Value dict) {
   return object;
 }
 
+bool starts_like_pickle(std::string_view head) {
+  if (head.size() < 3) return false;
+  if (head[0] == '\x80') return head[1] >= 2 && head[1] <= 5;
+  // Protocols 0 and 1 have no mark of their own. A tuple starts with "(" and then its first item.
+  const bool has_mark = head[0] == '(';
+  head.remove_prefix(std::min(head.find_first_not_of('('), head.size()));
+  if (head.starts_with("}q") || head.starts_with("]q")) return true;
+  if (has_mark && (head.starts_with("dp") || head.starts_with("lp"))) return true;
+  const std::vector<std::string_view> lines = split(head, '\n');
+  return head.starts_with('c') && lines.size() > 2 &&
+         (lines[1].starts_with("_reconstruct") || lines[0] == "ccollections");
+}
+
 }  // namespace tensorgraft::pickle

@@ -13,9 +13,9 @@ namespace {
 
 /// As in \U0001f600.
 constexpr std::size_t longest_character = 10;
-constexpr std::uint64_t spelled_step_bytes = 64 << 10;
+constexpr std::uint64_t string_step_bytes = 64 << 10;
 
-Error misspelled() { return data_loss("the pickle is damaged: a string has a bad character"); }
+Error bad_character() { return data_loss("the pickle is damaged: a string has a bad character"); }
 
 Error wrong_length() {
   return data_loss("the pickle is damaged: an array's bytes do not fit its shape");
@@ -25,25 +25,25 @@ char32_t take_hex(std::string_view& text, std::size_t most) {
   std::uint32_t value = 0;
   const auto parsed =
       std::from_chars(text.data(), text.data() + std::min(most, text.size()), value, 16);
-  if (parsed.ec != std::errc()) throw misspelled();
+  if (parsed.ec != std::errc()) throw bad_character();
   text.remove_prefix(parsed.ptr - text.data());
   return value & 0x1fffff;
 }
 
 /// Takes the first character of a text that is not empty.
-char32_t take_character(std::string_view& text, Spelling spelling) {
-  if (spelling == Spelling::utf8) {
+char32_t take_character(std::string_view& text, Encoding encoding) {
+  if (encoding == Encoding::utf8) {
     const Utf8Character first = first_character(text);
-    if (first.length == 0) throw misspelled();
+    if (first.length == 0) throw bad_character();
     text.remove_prefix(first.length);
     return first.code_point;
   }
   const bool is_escape = text[0] == '\\' && text.size() > 1 &&
-                         (spelling == Spelling::repr ||
-                          (spelling == Spelling::raw_unicode && (text[1] | 0x20) == 'u'));
+                         (encoding == Encoding::repr ||
+                          (encoding == Encoding::raw_unicode && (text[1] | 0x20) == 'u'));
   const char letter = text[is_escape ? 1 : 0];
   text.remove_prefix(is_escape ? 2 : 1);
-  if (is_escape && spelling == Spelling::raw_unicode) return take_hex(text, letter == 'u' ? 4 : 8);
+  if (is_escape && encoding == Encoding::raw_unicode) return take_hex(text, letter == 'u' ? 4 : 8);
   if (is_escape && letter == 'x') return take_hex(text, 2);
   const std::size_t control = is_escape ? std::string_view("nrt").find(letter) : 3;
   return static_cast<unsigned char>(control < 3 ? "\n\r\t"[control] : letter);
@@ -51,11 +51,12 @@ char32_t take_character(std::string_view& text, Spelling spelling) {
 
 /// Takes a byte for each character while more than `margin` of the text is left, and tells how
 /// many.
-std::size_t take_bytes(std::string_view& text, Spelling spelling, std::size_t margin,
+std::size_t take_bytes(std::string_view& text, Encoding encoding, std::size_t margin,
                        MutableBytes out) {
   std::size_t count = 0;
-  if (spelling == Spelling::utf8) {
-    // Half of a float's bytes take two, at random, so a branch on that would be mispredicted.
+  if (encoding == Encoding::utf8) {
+    // About half of an array's bytes take two in UTF-8, at random, so a branch would be
+    // mispredicted.
     std::size_t at = 0;
     unsigned is_bad = 0;
     for (; count < out.size() && at + std::max<std::size_t>(margin, 1) < text.size(); ++count) {
@@ -68,21 +69,21 @@ std::size_t take_bytes(std::string_view& text, Spelling spelling, std::size_t ma
       is_bad |= (((first & 0xfe) ^ 0xc2) | ((second & 0xc0) ^ 0x80)) & mask;
       at += 1 + is_pair;
     }
-    if (is_bad != 0) throw misspelled();
+    if (is_bad != 0) throw bad_character();
     text.remove_prefix(at);
   }
   for (; count < out.size() && text.size() > margin; ++count) {
-    const char32_t character = take_character(text, spelling);
-    if (character > 0xff) throw misspelled();
+    const char32_t character = take_character(text, encoding);
+    if (character > 0xff) throw bad_character();
     out[count] = static_cast<std::byte>(character);
   }
   return count;
 }
 
-class SpelledDecoder final : public Decoder {
+class StringDecoder final : public Decoder {
  public:
-  SpelledDecoder(SourceRange text, Spelling spelling)
-      : input_(std::move(text)), spelling_(spelling) {}
+  StringDecoder(SourceRange text, Encoding encoding)
+      : input_(std::move(text)), encoding_(encoding) {}
 
   /// Skips `skip` bytes, after which just `size` must be left.
   void expect(std::uint64_t skip, std::uint64_t size) {
@@ -102,16 +103,16 @@ class SpelledDecoder final : public Decoder {
     std::size_t done = 0;
     while (true) {
       const bool is_last = input_.remaining() == 0;
-      done += take_bytes(rest_, spelling_, is_last ? 0 : longest_character, out.subspan(done));
+      done += take_bytes(rest_, encoding_, is_last ? 0 : longest_character, out.subspan(done));
       if (done == out.size() || is_last) return done;
       buffer_.erase(0, buffer_.size() - rest_.size());
-      rest_ = buffer_ += input_.take(std::min(spelled_step_bytes, input_.remaining()));
+      rest_ = buffer_ += input_.take(std::min(string_step_bytes, input_.remaining()));
     }
   }
 
  private:
   Cursor input_;
-  Spelling spelling_;
+  Encoding encoding_;
   std::string buffer_;
   /// The end of `buffer_`.
   std::string_view rest_;
@@ -137,12 +138,12 @@ std::optional<Value> string_of_bytes(Value value) {
 
 }  // namespace
 
-std::string unspelled(std::string_view text, Spelling spelling) {
-  if (spelling == Spelling::plain || spelling == Spelling::utf8) return std::string(text);
+std::string decoded_string(std::string_view text, Encoding encoding) {
+  if (encoding == Encoding::plain || encoding == Encoding::utf8) return std::string(text);
   std::string result;
   while (!text.empty()) {
-    const char32_t character = take_character(text, spelling);
-    if (spelling == Spelling::repr) {
+    const char32_t character = take_character(text, encoding);
+    if (encoding == Encoding::repr) {
       result += static_cast<char>(character);
     } else {
       append_utf8(result, character);
@@ -171,7 +172,7 @@ Payload::Payload(Value value, const SourcePtr& file) {
       string && string->is(Type::unread)) {
     const Unread unread = Unread::of(*string);
     range_ = {file, unread.offset, unread.size};
-    spelling_ = unread.spelling;
+    encoding_ = unread.encoding;
     return;
   }
   std::optional<std::string> bytes = bytes_in(value);
@@ -182,21 +183,21 @@ Payload::Payload(Value value, const SourcePtr& file) {
 
 std::string Payload::head(std::uint64_t size) const {
   std::string bytes(std::min(size, range_.size), '\0');
-  bytes.resize(SpelledDecoder(range_, spelling_).read(mutable_bytes_of(bytes)));
+  bytes.resize(StringDecoder(range_, encoding_).read(mutable_bytes_of(bytes)));
   return bytes;
 }
 
 Extent Payload::extent(std::uint64_t skip, std::uint64_t size) const {
   if (!fits(skip, size, range_.size)) throw wrong_length();
-  if (spelling_ == Spelling::plain) {
+  if (encoding_ == Encoding::plain) {
     if (skip + size != range_.size) throw wrong_length();
     return {{range_.source, range_.offset + skip, size}, {}};
   }
   if (range_.size / longest_character > skip + size) throw wrong_length();
   return {.range = {range_.source, range_.offset, size},
           .tensor = {},
-          .decoder = [text = range_, spelling = spelling_, skip, size] {
-            auto decoder = std::make_unique<SpelledDecoder>(text, spelling);
+          .decoder = [text = range_, encoding = encoding_, skip, size] {
+            auto decoder = std::make_unique<StringDecoder>(text, encoding);
             decoder->expect(skip, size);
             return decoder;
           }};

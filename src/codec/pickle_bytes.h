@@ -8,11 +8,11 @@
 #include "codec/pickle.h"
 #include "engine/extent.h"
 
-// The ways in which a pickle spells strings and bytes, and reading those that stay in the file.
+// The ways in which a pickle encodes strings and bytes, and reading those that stay in the file.
 
 namespace tensorgraft::pickle {
 
-enum class Spelling : std::uint8_t {
+enum class Encoding : std::uint8_t {
   plain,
   utf8,         ///< Text. Protocols 1 and 2 write bytes so, with a character for each.
   repr,         ///< Protocol 0's str, without its quotes.
@@ -25,15 +25,15 @@ struct [[gnu::packed]] Unread {
 
   std::uint64_t offset;
   std::uint64_t size;
-  Spelling spelling;
-  /// What it would be if it had been read.
+  Encoding encoding;
+  /// The type that it would have if it had been read.
   Type type;
 };
 
-/// The text() of a string that is spelled so.
-std::string unspelled(std::string_view text, Spelling spelling);
+/// The text() of a string whose bytes in the file are `text`.
+std::string decoded_string(std::string_view text, Encoding encoding);
 
-/// The content of bytes or a bytearray, however its protocol spells it. Empty for one that is
+/// The content of bytes or a bytearray, however its protocol encodes it. Empty for one that is
 /// unread.
 std::optional<std::string> bytes_in(Value value);
 
@@ -46,12 +46,12 @@ class Payload {
   /// At most `size` bytes from the start.
   std::string head(std::uint64_t size) const;
   /// All but the first `skip` bytes. Throws data_loss unless those are `size` bytes; where the
-  /// spelling hides their number, it is the decoder that throws.
+  /// encoding hides their number, it is the decoder that throws.
   Extent extent(std::uint64_t skip, std::uint64_t size) const;
 
  private:
   SourceRange range_;
-  Spelling spelling_ = Spelling::plain;
+  Encoding encoding_ = Encoding::plain;
 };
 
 }  // namespace tensorgraft::pickle

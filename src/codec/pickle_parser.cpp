@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "codec/pickle.h"
 #include "codec/pickle_bytes.h"
+#include "codec/pickle_joblib.h"
 #include "codec/pickle_opcodes.h"
 
 namespace tensorgraft::pickle {
@@ -40,24 +41,11 @@ std::string from_decimal(std::string_view digits) {
   return bytes;
 }
 
-/// The bytes of one element of a NumPy dtype, or 0 if it holds objects.
-std::uint64_t element_bytes(Value dtype) {
-  constexpr std::int64_t holds_objects = 1;
-  const Value facts = dtype[state];
-  if ((facts[7].integer() & holds_objects) != 0) return 0;
-  if (facts[5].integer() >= 0) return facts[5].integer();
-  const Value code = dtype[arguments][0];
-  const std::optional<std::uint64_t> size = code.is_string() && !code.text().empty()
-                                                ? parse_unsigned(code.text().substr(1))
-                                                : std::nullopt;
-  if (!size) throw unimplemented("joblib has stored an array whose dtype is not known");
-  return *size;
-}
-
 /// The pickle virtual machine. It records each call as a Type::object instead of making it.
 class Parser {
  public:
-  /// `depth` is 0 to read every string, and otherwise counts the pickles that are being parsed.
+  /// With a `depth` of 0, every string is read. Otherwise long ones stay in the file, and `depth`
+  /// counts this pickle and those around it.
   Parser(Cursor& cursor, Document& document, int depth)
       : cursor_(cursor),
         document_(document),
@@ -82,6 +70,8 @@ class Parser {
 
  private:
   using enum Opcode;
+
+  // Each step returns false for an opcode of another group. So the helpers that push return true.
 
   bool step_scalar(Opcode opcode) {
     switch (opcode) {
@@ -190,8 +180,9 @@ class Parser {
       case NEXT_BUFFER:
         throw unimplemented("the pickle's arrays were saved apart from it, with buffer_callback");
       case MARK: marks_.push_back(stack_.size()); return true;
-      case POP:
-      case POP_MARK: opcode == POP&& stack_.size() > floor() ? pop(1) : pop_to_mark(); return true;
+      // With nothing above the last mark, POP takes the mark itself.
+      case POP: stack_.size() > floor() ? pop(1) : pop_to_mark(); return true;
+      case POP_MARK: pop_to_mark(); return true;
       case DUP: return push(top());
       case MEMOIZE: return remember(memo_.size());
       case BINPUT: return remember(cursor_.fixed<std::uint8_t>());
@@ -233,7 +224,7 @@ class Parser {
     document_.parsed_bytes += string.size;
     require_room();
     return document_.text(
-        unspelled(cursor_.source()->read_string(string.offset, string.size), string.spelling),
+        decoded_string(cursor_.source()->read_string(string.offset, string.size), string.encoding),
         string.type);
   }
 
@@ -241,13 +232,13 @@ class Parser {
   bool push_sized(Type type) {
     const auto size = static_cast<std::uint64_t>(cursor_.fixed<Size>());
     if (depth_ == 0 || size <= longest_read) return push_text(cursor_.take(size), type);
-    const Spelling spelling = type == Type::text ? Spelling::utf8 : Spelling::plain;
-    return push(leave_in_file({cursor_.range(size).offset, size, spelling, type}));
+    const Encoding encoding = type == Type::text ? Encoding::utf8 : Encoding::plain;
+    return push(leave_in_file({cursor_.range(size).offset, size, encoding, type}));
   }
 
   /// Protocol 0's strings end with their line, and its str has quotes.
   bool push_line(Type type) {
-    const Spelling spelling = type == Type::text ? Spelling::raw_unicode : Spelling::repr;
+    const Encoding encoding = type == Type::text ? Encoding::raw_unicode : Encoding::repr;
     const std::uint64_t quotes = type == Type::text ? 0 : 1;
     const std::uint64_t start = cursor_.position();
     std::string text;
@@ -258,30 +249,22 @@ class Parser {
     if (text.size() < 2 * quotes) throw malformed("a string has no quotes");
     const std::uint64_t size = cursor_.position() - 1 - start - (2 * quotes);
     if (depth_ > 0 && text.size() > longest_read)
-      return push(leave_in_file({start + quotes, size, spelling, type}));
-    return push_text(unspelled(std::string_view(text).substr(quotes, size), spelling), type);
+      return push(leave_in_file({start + quotes, size, encoding, type}));
+    return push_text(decoded_string(std::string_view(text).substr(quotes, size), encoding), type);
   }
 
-  /// joblib writes an array between the opcodes, just after an object that describes it.
   void take_joblib_array(Value wrapper) {
-    std::uint64_t size = element_bytes(wrapper.at("dtype"));
-    if (size == 0) {
+    const std::optional<std::uint64_t> size = joblib_array_bytes(wrapper);
+    if (!size) {
       if (depth_ == deepest_pickle) throw malformed("joblib's arrays are nested");
       const std::uint64_t start = cursor_.position();
       wrapper.items()[appended] = Parser(cursor_, document_, depth_ + 1).run();
       unread_bytes_ += cursor_.position() - start;
       return;
     }
-    const std::span<const Value> shape = wrapper.at("shape").items();
-    for (const Value length : shape) {
-      if (shape.size() > limits::rank || length.integer() < 0 ||
-          __builtin_mul_overflow(size, length.integer(), &size))
-        throw malformed("an array has an impossible shape");
-    }
-    if (!wrapper.find("numpy_array_alignment_bytes").value_or(Value()).is(Type::none))
-      cursor_.skip(cursor_.fixed<std::uint8_t>());
+    if (has_joblib_padding(wrapper)) cursor_.skip(cursor_.fixed<std::uint8_t>());
     wrapper.items()[appended] =
-        leave_in_file({cursor_.range(size).offset, size, Spelling::plain, Type::bytes});
+        leave_in_file({cursor_.range(*size).offset, *size, Encoding::plain, Type::bytes});
   }
 
   template <typename T>
@@ -449,19 +432,6 @@ Value parse(Cursor& cursor, Document& document) { return Parser(cursor, document
 
 Value parse_in_place(Cursor& cursor, Document& document) {
   return Parser(cursor, document, 1).run();
-}
-
-bool starts_like_pickle(std::string_view head) {
-  if (head.size() < 3) return false;
-  if (head[0] == '\x80') return head[1] >= 2 && head[1] <= 5;
-  // Protocols 0 and 1 have no mark of their own. A tuple starts with "(" and then its first item.
-  const bool has_mark = head[0] == '(';
-  head.remove_prefix(std::min(head.find_first_not_of('('), head.size()));
-  if (head.starts_with("}q") || head.starts_with("]q")) return true;
-  if (has_mark && (head.starts_with("dp") || head.starts_with("lp"))) return true;
-  const std::vector<std::string_view> lines = split(head, '\n');
-  return head.starts_with('c') && lines.size() > 2 &&
-         (lines[1].starts_with("_reconstruct") || lines[0] == "ccollections");
 }
 
 }  // namespace tensorgraft::pickle

@@ -50,15 +50,20 @@ class Serializer {
     return known.has_value();
   }
 
-  /// Memoizes the value on the stack. False if a cycle has already: that copy then replaces it.
+  /// Memoizes the value on the stack. If a cycle has memoized it already, replaces it by
+  /// that copy and returns false.
   bool remember(Value value) {
     const std::size_t known =
         memo_index_.add(hash_of(value.identity()), memo_.size(),
                         [&](std::size_t i) { return memo_[i] == value.identity(); });
-    const bool is_new = known == memo_.size();
-    is_new ? memo_.push_back(value.identity()) : put(POP);
-    is_new ? put_index(BINPUT, LONG_BINPUT, known) : put_index(BINGET, LONG_BINGET, known);
-    return is_new;
+    if (known < memo_.size()) {
+      put(POP);
+      put_index(BINGET, LONG_BINGET, known);
+      return false;
+    }
+    memo_.push_back(value.identity());
+    put_index(BINPUT, LONG_BINPUT, known);
+    return true;
   }
 
   void save(Value value) {

@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "codec/column_titles.h"
 #include "codec/json.h"
 #include "codec/text_file.h"
 #include "codec/vocabulary_table.h"
@@ -115,11 +116,10 @@ Tokens tokens_in_json(const Json& json) {
 /// An object whose keys are numbers may as well lead from each row to its token.
 std::vector<VocabularyReading> readings_of_json(const Json& json) {
   const bool is_object = json.type() == Json::Type::object;
-  const auto has_numbers = [](const Json& item) {
-    return parse_unsigned(item.key()) < std::optional<std::uint64_t>(most_token_rows) &&
-           parse_unsigned(item.key());
+  const auto is_keyed_by_row = [](const Json& item) {
+    return std::cmp_less(parse_unsigned(item.key()).value_or(most_token_rows), most_token_rows);
   };
-  if (!is_object || json.object().empty() || !std::ranges::all_of(json.object(), has_numbers))
+  if (!is_object || json.object().empty() || !std::ranges::all_of(json.object(), is_keyed_by_row))
     return {{tokens_in_json(json), is_object}};
   VocabularyReading by_row{{}, true, "each row before its token"};
   for (const Json& item : json.object()) {

@@ -10,7 +10,7 @@
 
 namespace tensorgraft {
 
-/// The map of rows lies outside the memory budget.
+/// Bounds a map of rows, which lies outside the memory budget.
 inline constexpr std::int64_t most_token_rows = std::int64_t{1} << 31;
 
 struct Token {

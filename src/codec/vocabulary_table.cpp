@@ -1,7 +1,6 @@
 #include "codec/vocabulary_table.h"
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <cmath>
 #include <optional>
@@ -11,164 +10,15 @@
 #include "base/hash_index.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "codec/cell_table.h"
+#include "codec/column_titles.h"
 #include "codec/text_file.h"
 
 namespace tensorgraft {
 namespace {
 
-using Cells = std::vector<std::string>;
-using TextLines = std::vector<std::string_view>;
-
-constexpr auto token_titles = std::to_array<std::string_view>(
-    {"token", "tokens", "word", "words", "piece", "term", "vocab", "vocabulary", "key", "raw_id"});
-constexpr auto row_titles =
-    std::to_array<std::string_view>({"row", "row_id", "row_index", "row_number", "index", "idx",
-                                     "token_id", "vocab_id", "vocab_index"});
-constexpr auto score_titles = std::to_array<std::string_view>(
-    {"score", "count", "counts", "cnt", "freq", "frequency", "weight", "n"});
-
-std::string column_title(std::string_view cell) {
-  std::string title = lowercase(trimmed(cell.starts_with('#') ? cell.substr(1) : cell));
-  std::ranges::replace(title, ' ', '_');
-  return title == "unnamed:_0" ? "" : title;
-}
-
-bool is_title(std::string_view cell) {
-  const std::string title = column_title(cell);
-  return is_token_title(cell) || is_among(title, row_titles) || is_among(title, score_titles);
-}
-
-/// A score may be minus infinity, but NaN and infinity stand for a lost id.
-std::optional<double> number_in_cell(std::string_view cell) {
-  const std::optional<double> number = parse_real(trimmed(cell));
-  return number && (std::isnan(*number) || *number == HUGE_VAL) ? std::nullopt : number;
-}
-
-bool is_number(std::string_view cell) { return number_in_cell(cell).has_value(); }
-
-/// The rows of a file, by column. A short row has empty cells.
-struct CellTable {
-  Cells header;
-  std::vector<StringList> columns;
-  /// For each row: its line, from 1.
-  std::vector<std::size_t> lines;
-
-  void add(Cells cells, std::size_t line) {
-    while (!cells.empty() && trimmed(cells.back()).empty()) cells.pop_back();
-    if (cells.empty()) return;
-    const bool has_number = std::ranges::any_of(cells, is_number);
-    // Above a header there may be a title.
-    if (!has_number && cells.size() > 1 && header.empty() && columns.size() <= 1 &&
-        std::ranges::any_of(cells, is_title)) {
-      *this = {std::move(cells), {}, {}};
-      return;
-    }
-    if (!has_number && cells[0].starts_with("# ")) return;
-    constexpr std::size_t most_columns = 256;
-    if (cells.size() > most_columns)
-      throw limit_exceeded("line {} has more than {} cells", line, most_columns);
-    columns.resize(std::max(columns.size(), cells.size()));
-    cells.resize(columns.size());
-    for (std::size_t i = 0; i < cells.size(); ++i) {
-      while (columns[i].size() < lines.size()) columns[i].add("");
-      columns[i].add(cells[i]);
-    }
-    lines.push_back(line);
-  }
-
-  /// A first row is a header too if it has a word above a column of numbers.
-  void find_untitled_header() {
-    const auto is_titled = [](const StringList& column) {
-      return !is_number(column[0]) && std::ranges::all_of(column.all(1), is_number);
-    };
-    // pandas titles the two columns of a series "" and "0".
-    const bool is_series = columns.size() == 2 && columns[0][0].empty() && columns[1][0] == "0" &&
-                           std::ranges::count(columns[1].all(), std::string_view("0")) > 1;
-    if (!header.empty() || lines.size() < 2 || columns.size() < 2 || columns.back()[0].empty() ||
-        (!is_series && std::ranges::none_of(columns, is_titled)))
-      return;
-    for (StringList& column : columns) {
-      const StringList titled = std::exchange(column, {});
-      header.emplace_back(titled[0]);
-      for (const std::string_view cell : titled.all(1)) column.add(cell);
-    }
-    lines.erase(lines.begin());
-  }
-};
-
-/// As a spreadsheet or a CSV library saves it. Empty when quotes in a file of tabs are part of its
-/// tokens.
-std::optional<CellTable> quoted_table(const TextLines& lines, char separator) {
-  CellTable table;
-  for (std::size_t at = 0; at < lines.size(); ++at) {
-    if (trimmed(lines[at]).empty() || (at == 0 && lines[at].starts_with("sep="))) continue;
-    if (!contains(lines[at], "\"")) {
-      const TextLines cells = split(lines[at], separator);
-      table.add({cells.begin(), cells.end()}, at + 1);
-      continue;
-    }
-    const std::span rest = std::span(lines).subspan(at, separator == '\t' ? 1 : lines.size() - at);
-    TableRow row = first_table_row(rest, separator, Spaces::kept);
-    const bool is_clean = row.line_count > 0 && !row.has_stray_quote;
-    if (separator == '\t' && !is_clean) return std::nullopt;
-    if (row.has_stray_quote) row = first_table_row(rest, separator);
-    if (row.line_count == 0)
-      throw invalid_argument("line {} has a quote \" that is never closed", at + 1);
-    table.add(std::move(row.cells), at + 1);
-    at += row.line_count - 1;
-  }
-  return table;
-}
-
-/// SentencePiece writes the line ends within a token as they are, so a line that starts with its
-/// tab ends a token of the lines before it.
-CellTable unquoted_table(std::string_view text) {
-  const TextLines lines = split(text, contains(text, "\n") ? '\n' : '\r');
-  CellTable table;
-  std::string pending;
-  for (std::size_t at = 0, next_row = 0; at < lines.size(); ++at) {
-    std::string_view line = lines[at];
-    if (line.ends_with('\r') && text.ends_with("\r\n")) line.remove_suffix(1);
-    for (next_row = std::max(next_row, at);
-         next_row < lines.size() && !contains(lines[next_row], "\t");)
-      ++next_row;
-    if (next_row > at && next_row < lines.size() && lines[next_row].starts_with('\t')) {
-      pending.append(line) += '\n';
-    } else if (line.starts_with('\t')) {
-      table.add({std::exchange(pending, {}).append(parent_of(line, '\t')),
-                 std::string(last_segment(line, '\t'))},
-                at + 1);
-    } else {
-      const TextLines cells = split(line, '\t');
-      table.add({cells.begin(), cells.end()}, at + 1);
-    }
-  }
-  return table;
-}
-
-/// Each line is another token and a number, with a space between, as in Kaldi's tables.
-std::optional<CellTable> spaced_table(const TextLines& lines, bool starts_with_number) {
-  CellTable table;
-  for (std::size_t at = 0; at < lines.size(); ++at) {
-    const std::string_view line = lines[at].substr(0, lines[at].find_last_not_of(" \t") + 1);
-    const std::size_t space = starts_with_number ? line.find(' ') : line.rfind(' ');
-    if (line.empty()) continue;
-    if (space == std::string_view::npos) return std::nullopt;
-    Cells cells{std::string(line.substr(0, space)), std::string(line.substr(space + 1))};
-    if (!is_number(cells[starts_with_number ? 0 : 1]) &&
-        (at > 0 || !std::ranges::all_of(cells, is_title)))
-      return std::nullopt;
-    table.add(std::move(cells), at + 1);
-  }
-  if (table.lines.size() < 2) return std::nullopt;
-  StringTable distinct(table.lines.size());
-  const bool are_distinct =
-      std::ranges::all_of(table.columns[starts_with_number ? 1 : 0].all(),
-                          [&](std::string_view token) { return distinct.add(token).second; });
-  return are_distinct ? std::optional(std::move(table)) : std::nullopt;
-}
-
-/// As a column of genres does. The first rows show it.
+/// Whether over a tenth of the first cells are repeats, as in a column of genres. Tokens are
+/// unique.
 bool repeats_often(const StringList& cells) {
   const std::size_t count = std::min<std::size_t>(cells.size(), 1000);
   StringTable distinct;
@@ -176,7 +26,7 @@ bool repeats_often(const StringList& cells) {
   return 10 * distinct.size() < 9 * count;
 }
 
-/// Empty unless each cell is an int64, digit by digit.
+/// Empty unless each cell is an int64. A double would round large keys.
 std::vector<std::int64_t> integers_in(const StringList& cells) {
   std::vector<std::int64_t> integers;
   for (const std::string_view cell : cells.all()) {
@@ -223,9 +73,11 @@ struct NumberColumn {
   /// Empty unless all are whole numbers that an id can be.
   std::vector<std::int64_t> ids;
   std::optional<std::int64_t> repeated;
-  /// As scores and counts do.
+  /// It never rises, as scores and counts mostly do not.
   bool falls;
+  /// Nearly all numbers differ, and they lie below twice their count, as rows do.
   bool is_dense = false;
+  /// It has each number from 0 to its length once.
   bool is_whole_range = false;
   /// It goes up by one with each line, from 0 or 1.
   bool counts_lines = false;
@@ -235,16 +87,16 @@ struct NumberColumn {
 class ColumnReader {
  public:
   ColumnReader(CellTable table, TokenIds ids) : table_(std::move(table)) {
-    table_.find_untitled_header();
+    table_.infer_header();
     for (const std::string& cell : table_.header) titles_.push_back(column_title(cell));
     titles_.resize(table_.columns.size());
     for (std::size_t i = 0; i < table_.columns.size(); ++i) {
       const auto cells = table_.columns[i].all();
-      const std::size_t numbers = std::ranges::count_if(cells, is_number);
+      const std::size_t numbers = std::ranges::count_if(cells, is_number_cell);
       if (numbers == cells.size()) numbers_.emplace_back(table_, i, ids);
       if (numbers < cells.size() &&
           (2 * numbers > cells.size() || is_among(titles_[i], row_titles)))
-        holed_ = i;
+        gapped_ = i;
     }
   }
 
@@ -252,12 +104,12 @@ class ColumnReader {
   /// separator.
   std::vector<VocabularyReading> readings(bool may_have_scores) {
     if (table_.columns.size() < 2 && table_.header.empty()) return {};
-    if (holed_ && (numbers_.empty() || is_among(titles_[*holed_], row_titles))) {
-      const auto cells = table_.columns[*holed_].all();
+    if (gapped_ && (numbers_.empty() || is_among(titles_[*gapped_], row_titles))) {
+      const auto cells = table_.columns[*gapped_].all();
       throw invalid_argument(
           "line {} lacks the number that the other lines have. Put double quotes around a token "
           "that holds the separator",
-          table_.lines[std::ranges::find_if_not(cells, is_number) - cells.begin()]);
+          table_.lines[std::ranges::find_if_not(cells, is_number_cell) - cells.begin()]);
     }
     if (table_.lines.empty() || (numbers_.empty() && table_.header.empty())) return {};
 
@@ -289,14 +141,15 @@ class ColumnReader {
   }
 
  private:
-  /// pandas and R put one in front, without a title. That of a pandas series starts at 0.
+  /// Whether it is the untitled column of line numbers that pandas and R put in front. That of a
+  /// pandas series starts at 0.
   bool is_line_number(const NumberColumn& column) const {
     return column.counts_lines && column.index == 0 && !table_.header.empty() &&
            titles_[0].empty() && (column.ids[0] == 0 || titles_.back() != "0");
   }
 
-  /// A column `id` has the rows only beside tokens that are no numbers, or that have a title of
-  /// theirs.
+  /// The columns whose titles say that they hold the rows. `id` says so only beside a column with
+  /// one of the `token_titles`.
   std::vector<const NumberColumn*> stated_id_columns() const {
     std::vector<const NumberColumn*> stated;
     for (const NumberColumn& column : numbers_) {
@@ -347,7 +200,7 @@ class ColumnReader {
     const auto all = [&](const auto& holds) { return std::ranges::all_of(cells.all(), holds); };
     const bool are_padded = all([](std::string_view cell) { return cell.starts_with(' '); }) ||
                             all([](std::string_view cell) { return cell.ends_with(' '); }) ||
-                            all(is_number);
+                            all(is_number_cell);
     VocabularyReading vocabulary{{}, ids != nullptr, formatted("tokens in column {}", column + 1)};
     vocabulary.reading += ids != nullptr ? formatted(" and their rows in column {}", ids->index + 1)
                                          : ", in the order of their rows";
@@ -359,21 +212,13 @@ class ColumnReader {
   }
 
   CellTable table_;
-  Cells titles_;
+  std::vector<std::string> titles_;
   std::vector<NumberColumn> numbers_;
   /// A column of numbers in which some are missing.
-  std::optional<std::size_t> holed_;
+  std::optional<std::size_t> gapped_;
 };
 
 }  // namespace
-
-bool is_token_title(std::string_view cell) {
-  constexpr auto others = std::to_array<std::string_view>(
-      {"id", "sku", "item", "name", "value", "label", "feature", "category"});
-  const std::string title = column_title(cell);
-  return is_among(title, token_titles) || is_among(title, others) || title.ends_with("_id") ||
-         title.ends_with("_ids") || trimmed(cell).ends_with("Id");
-}
 
 std::vector<VocabularyReading> read_vocabulary_table(std::string_view text, TokenIds ids) {
   const std::string plain = with_plain_line_ends(std::string(text));

@@ -11,7 +11,4 @@ namespace tensorgraft {
 /// when the text is no table. `text` has its line ends as they were saved.
 std::vector<VocabularyReading> read_vocabulary_table(std::string_view text, TokenIds ids);
 
-/// Whether a word is one that people put above a column of tokens.
-bool is_token_title(std::string_view cell);
-
 }  // namespace tensorgraft

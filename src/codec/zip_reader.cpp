@@ -135,7 +135,12 @@ void require_readable(const Member& member) {
       in_quotes(member.name));
 }
 
-bool is_litter(std::string_view name) {
+std::optional<Checksum> checksum_of(const Member& member) {
+  if (member.crc == 0) return std::nullopt;
+  return Checksum{CrcKind::crc32, member.crc};
+}
+
+bool is_ignored(std::string_view name) {
   return name.ends_with('/') || name.starts_with("__MACOSX/") || name == ".DS_Store" ||
          name.ends_with("/.DS_Store");
 }
@@ -183,7 +188,7 @@ Reader::Reader(SourceRange archive, Damage& damage, const SizeOf& size_of)
 }
 
 void Reader::add(Member member) {
-  if (!is_litter(member.name)) members_.push_back(std::move(member));
+  if (!is_ignored(member.name)) members_.push_back(std::move(member));
 }
 
 void Reader::read_directory() {
@@ -240,8 +245,7 @@ SourcePtr Reader::open(const Member& member, std::string name) const {
 Extent Reader::extent(const Member& member) const {
   require_readable(member);
   const SourceRange data = locate(member);
-  Extent extent{{data.source, data.offset, member.size}, {}};
-  if (member.crc != 0) extent.checksum = Checksum{CrcKind::crc32, member.crc};
+  Extent extent{{data.source, data.offset, member.size}, {}, checksum_of(member)};
   if (member.method == deflated)
     extent.decoder = [data] { return std::make_unique<Inflater>(data, Wrapping::raw); };
   return extent;
@@ -255,9 +259,7 @@ Extent Reader::deferred_extent(const Member& member) const {
   frame.size = std::min(member.size + local_header_bytes + member.name.size() + usual_extra_bytes,
                         archive_.size - member.header_offset);
   const auto locate = [archive = archive_, member] { return data_of(archive, member).offset; };
-  Extent extent{{framed_source(frame, member.size, locate), 0, member.size}, {}};
-  if (member.crc != 0) extent.checksum = Checksum{CrcKind::crc32, member.crc};
-  return extent;
+  return {{framed_source(frame, member.size, locate), 0, member.size}, {}, checksum_of(member)};
 }
 
 std::string Reader::read(const Member& member) const {

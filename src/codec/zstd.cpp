@@ -96,9 +96,9 @@ class StreamDecoder final : public Decoder {
   std::uint64_t left_;
 };
 
-class Ends final : public Source {
+class HeadAndTail final : public Source {
  public:
-  Ends(std::string name, std::uint64_t size, std::string head, std::string tail)
+  HeadAndTail(std::string name, std::uint64_t size, std::string head, std::string tail)
       : Source(std::move(name), size), head_(std::move(head)), tail_(std::move(tail)) {}
 
  private:
@@ -146,7 +146,7 @@ SourcePtr ends_of(SourceRange compressed, std::uint64_t limit,
         last = piece;
         progress();
       });
-  return std::make_shared<Ends>(std::move(name), size, std::move(head), before_last + last);
+  return std::make_shared<HeadAndTail>(std::move(name), size, std::move(head), before_last + last);
 }
 
 }  // namespace tensorgraft::zstd
