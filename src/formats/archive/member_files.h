@@ -50,10 +50,10 @@ class MemberFiles final : public FileSystem {
   /// The name in the archive that a path leads to, through any links. Empty if it leads outside.
   std::optional<std::string> resolve(std::string_view path) const;
 
-  /// As the user spelled it, and as an absolute path.
+  /// The archive's path as the user spelled it, and as an absolute path.
   std::vector<std::string> roots_;
   bool is_remote_;
-  /// What the names of further members may take.
+  /// How much more memory the list of members may take.
   std::uint64_t index_bytes_left_;
   std::map<std::string, Member, std::less<>> members_;
 

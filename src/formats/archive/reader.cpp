@@ -112,7 +112,7 @@ Path content_of(Path folder) {
   for (int depth = 0; depth < limits::nesting && folder.is_directory(); ++depth) {
     std::vector<std::string> names = folder.list();
     if (names.size() > 1) {
-      // macOS keeps a file's attributes in another, whose name starts so.
+      // macOS keeps a file's attributes in a second file, `._NAME`.
       std::erase_if(names, [](std::string_view name) {
         return name.starts_with("._") || name == ".DS_Store";
       });

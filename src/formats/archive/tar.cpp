@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::uint64_t block_bytes = 512;
 /// Of a long name, or of pax records, which may hold extended attributes.
-constexpr std::uint64_t longest_amendment = 1 << 20;
+constexpr std::uint64_t longest_extension = 1 << 20;
 
 Error damaged_tar(std::string_view what) {
   return data_loss("the tar archive is damaged: {}. Copy or download it again", what);
@@ -33,8 +33,8 @@ std::optional<std::uint64_t> number_in(std::string_view field) {
                                                                   : std::nullopt;
 }
 
-/// What the headers before a member's own say of it.
-struct Amendments {
+/// What pax records and GNU's long names say of the member that follows them.
+struct ExtendedHeader {
   std::optional<std::string> name;
   std::optional<std::string> target;
   std::optional<std::uint64_t> size;
@@ -77,15 +77,15 @@ Member file_at(const SourceRange& data, bool is_sparse) {
 
 /// Adds what the header at `offset` describes, and returns the offset of the next.
 std::uint64_t add_entry(const SourcePtr& tar, std::uint64_t offset, std::string_view header,
-                        Amendments& pending, MemberFiles& files, Damage& damage) {
+                        ExtendedHeader& pending, MemberFiles& files, Damage& damage) {
   const char type = header[156];
   const std::optional<std::uint64_t> stated = number_in(header.substr(124, 12));
   if (!starts_like_tar(header) || !stated) throw damaged_tar("a header fails its checksum");
-  const bool amends = contains("xgLK", {&type, 1});
-  std::uint64_t size = amends ? *stated : pending.size.value_or(*stated);
+  const bool is_extension = contains("xgLK", {&type, 1});
+  std::uint64_t size = is_extension ? *stated : pending.size.value_or(*stated);
   // Links, devices and folders have no data, whatever their size.
   if (type >= '1' && type <= '6') size = 0;
-  if (size > (amends ? longest_amendment : limits::tensor_bytes))
+  if (size > (is_extension ? longest_extension : limits::tensor_bytes))
     throw damaged_tar("a header has an impossible size");
   std::uint64_t start = offset + block_bytes;
   // An old GNU sparse file may list its holes in further blocks.
@@ -93,14 +93,14 @@ std::uint64_t add_entry(const SourcePtr& tar, std::uint64_t offset, std::string_
     more = tar->read_string(start, block_bytes)[504] != '\0';
   const std::uint64_t next = start + ((size + block_bytes - 1) / block_bytes * block_bytes);
 
-  if (amends) {
+  if (is_extension) {
     const std::string text = tar->read_string(start, size);
     if (type == 'x') pending.add_pax(text);
     if (type == 'L') pending.name = until_nul(text);
     if (type == 'K') pending.target = until_nul(text);
     return next;
   }
-  const Amendments own = std::exchange(pending, {});
+  const ExtendedHeader own = std::exchange(pending, {});
   const std::string name = own.name.value_or(name_in(header));
   const std::string target = own.target.value_or(std::string(until_nul(header.substr(157, 100))));
   if (type == '1') files.add_hard_link(name, target);
@@ -128,7 +128,7 @@ bool starts_like_tar(std::string_view head) {
 }
 
 void add_tar_members(const SourcePtr& tar, MemberFiles& files, Damage& damage) {
-  Amendments pending;
+  ExtendedHeader pending;
   std::uint64_t offset = 0;
   try {
     while (true) {

@@ -12,7 +12,8 @@ namespace {
 
 bool is_flax_file(const Candidate& candidate) {
   if (!pytree::starts_like_msgpack(candidate.head)) return false;
-  // Settings beside a model may be msgpack too. They are short, and have no array.
+  // Settings beside a model may be msgpack too. They are short, and have no array: an extension of
+  // type 1 or 3 around a list of three.
   return candidate.file->size() > candidate.head.size() || contains(candidate.head, "\x01\x93") ||
          contains(candidate.head, "\x03\x93");
 }

@@ -1,4 +1,5 @@
 #pragma once
+
 #include "formats/reader.h"
 
 namespace tensorgraft::gguf {

@@ -93,7 +93,7 @@ class IndexReader {
     for (std::size_t axis = 0; axis < rank(); ++axis) {
       const std::int64_t size =
           std::max({space_.limits[axis], space_.shape[axis], std::int64_t{1}});
-      counts[axis] = ((size - 1) / index_.shape[axis]) + 1;
+      counts[axis] = divide_up(size, index_.shape[axis]);
     }
     return counts;
   }
@@ -113,7 +113,7 @@ class IndexReader {
     return position;
   }
 
-  /// `position` counts chunks. One beyond the dataset is left from before that shrank.
+  /// `position` counts chunks. A chunk beyond the dataset is left from before the dataset shrank.
   void add(Shape position, std::uint64_t address, std::uint64_t size, std::uint64_t skipped) {
     file_.charge(chunk_charge);
     for (std::size_t axis = 0; axis < rank(); ++axis) {

@@ -16,7 +16,7 @@ constexpr std::uint64_t largest_user_block = 1 << 20;
 /// The metadata of a dataset takes a few hundred bytes, and lies between the values of others.
 constexpr std::uint64_t local_page_bytes = 4 << 10;
 constexpr std::uint64_t remote_page_bytes = 16 << 10;
-/// How much smaller than itself a file of metadata alone gets in an archive.
+/// The highest ratio by which an archive compresses a file of metadata alone.
 constexpr std::uint64_t most_compression = 16;
 constexpr std::uint64_t cache_bytes = 8 << 20;
 

@@ -42,7 +42,7 @@ class Object {
   /// The body of the first message of a type, wherever it is stored.
   std::optional<Fields> find(MessageType type) const;
 
-  /// A group's hard links, in the order of their making where the file shows that.
+  /// A group's hard links, in the order of their creation where the file shows that.
   std::vector<Link> links() const;
   Attributes attributes(GlobalHeap& strings) const;
 

@@ -5,10 +5,11 @@
 #include "base/text.h"
 #include "checkpoint/naming.h"
 #include "codec/json.h"
+#include "formats/embedded.h"
 #include "formats/expansion.h"
-#include "formats/hdf5/copy.h"
 #include "formats/hdf5/hdf5.h"
 #include "formats/hdf5/keras/keras.h"
+#include "formats/hdf5/original.h"
 
 namespace tensorgraft::hdf5 {
 namespace {
@@ -25,14 +26,10 @@ Tree tree_of(const Package& package, Damage& damage) {
   for (const SourcePtr& file : package.weights) {
     Tree own(file, damage);
     bound_expansion(own.entries, file->size());
-    const auto ties_before = static_cast<std::uint32_t>(all.entries.size());
-    for (Entry& entry : own.entries) {
-      if (entry.tie != 0) entry.tie += ties_before;
-      all.entries.push_back(std::move(entry));
-    }
-    std::ranges::move(own.others, std::back_inserter(all.others));
     // Without values to read, no job would check the CRC of an archive's member.
     if (own.entries.empty()) read_unchecked_bytes(file);
+    append_entries(std::move(own.entries), all.entries);
+    std::ranges::move(own.others, std::back_inserter(all.others));
     all.ranges.merge(own.ranges);
     // Only the first shard of a layer has its name.
     for (auto& [path, attributes] : own.groups) all.groups[path].merge(attributes);
@@ -67,23 +64,39 @@ void note_what_is_not_read(const Tree& tree, Traits& traits) {
                            some_of(elsewhere));
 }
 
+FileKind kind_of(const Package& package, const Tree& tree) {
+  if (has_layer_names(tree)) return FileKind::keras_2;
+  return package.is_archive || has_numbered_variables(tree) ? FileKind::keras_3 : FileKind::plain;
+}
+
+std::string description_of(const Package& package, FileKind kind) {
+  if (kind == FileKind::plain) return "HDF5";
+  if (kind == FileKind::keras_2) return "Keras 2 HDF5";
+  return package.is_archive ? "Keras archive" : "Keras weights";
+}
+
+/// Adds the stems of the names that Keras 2 has made up for layers, such as `dense` for `dense_3`.
+void add_default_names(std::span<const Entry> entries, AutomaticNames& names) {
+  for (const Entry& entry : entries) {
+    for (const std::string_view segment : split(entry.name, '/')) {
+      if (is_keras_default_name(without_serial(segment)))
+        names.stems.emplace(without_serial(segment));
+    }
+  }
+}
+
 Contents open_package(const Candidate& located, Damage& damage) {
   const Package package(located, damage);
   Tree tree = tree_of(package, damage);
-  const Kind kind = has_layer_names(tree)                                ? Kind::keras_2
-                    : package.is_archive || has_numbered_variables(tree) ? Kind::keras_3
-                                                                         : Kind::plain;
-  Traits traits{.format = std::string(kind == Kind::plain ? plain_format : keras_format),
-                .description = kind == Kind::plain     ? "HDF5"
-                               : kind == Kind::keras_2 ? "Keras 2 HDF5"
-                               : package.is_archive    ? "Keras archive"
-                                                       : "Keras weights",
+  const FileKind kind = kind_of(package, tree);
+  Traits traits{.format = std::string(kind == FileKind::plain ? plain_format : keras_format),
+                .description = description_of(package, kind),
                 .path = located.path.text(),
                 .separator = '/'};
   const std::shared_ptr<const Json> config = config_of(package, tree, traits);
   KerasLayers layers;
-  if (kind == Kind::keras_2) layers = name_by_lists(tree, damage);
-  if (kind == Kind::keras_3) {
+  if (kind == FileKind::keras_2) layers = name_by_lists(tree, damage);
+  if (kind == FileKind::keras_3) {
     layers = label_weights(tree, config.get(), package);
     describe_optimizers(tree, config ? frozen_weights(*config, layers) : std::set<std::string>());
   }
@@ -99,15 +112,10 @@ Contents open_package(const Candidate& located, Damage& damage) {
       }
     };
   }
-  const auto saved = std::make_shared<SavedPackage>(tree.entries, package, kind);
-  saved->ranges = std::move(tree.ranges);
-  for (const Entry& entry : kind == Kind::keras_2 ? tree.entries : std::vector<Entry>()) {
-    for (const std::string_view segment : split(entry.name, '/')) {
-      if (is_keras_default_name(without_serial(segment)))
-        saved->names.stems.emplace(without_serial(segment));
-    }
-  }
-  traits.extras = saved;
+  const auto original = std::make_shared<OriginalPackage>(tree.entries, package, kind);
+  original->ranges = std::move(tree.ranges);
+  if (kind == FileKind::keras_2) add_default_names(tree.entries, original->names);
+  traits.extras = original;
   return {std::move(tree.entries), std::move(traits)};
 }
 

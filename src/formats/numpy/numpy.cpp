@@ -78,7 +78,7 @@ Contents open_npy(const Candidate& located, Damage& damage) {
 std::optional<Path> locate_npz(const Candidate& candidate) {
   if (!zip::starts_like_zip(candidate.head)) return std::nullopt;
   const std::string_view first = zip::first_member_name(candidate.head);
-  // Where a folder or other litter comes first, only the file's name is left to go by.
+  // Where a folder or some other file comes first, only the file's name is left to go by.
   const bool is_npz = first.empty() || first.ends_with(npy_suffix) ||
                       (!first.ends_with("data.pkl") && candidate.path.name().ends_with(".npz"));
   return is_npz ? std::optional(candidate.path) : std::nullopt;

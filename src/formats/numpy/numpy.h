@@ -1,4 +1,5 @@
 #pragma once
+
 #include "formats/reader.h"
 #include "formats/writer.h"
 

@@ -45,13 +45,10 @@ bool counts_positions(std::string_view name) {
 bool names_result(std::string_view name) {
   static const std::vector<std::string_view> operations = split(
       "_to_copy _unsafe_view add alias arange bitwise_and bitwise_not bitwise_or cat clone cos "
-      "cumsum div eq "
-      "expand full full_like ge gt index le linear logical_and logical_not lt masked_fill matmul "
-      "mul ne neg "
-      "new_ones new_zeros ones ones_like permute pow reciprocal repeat reshape scalar_tensor "
-      "select sin slice "
-      "sqrt squeeze stack sub sym_size_int transpose tril triu type_as unsqueeze view where zeros "
-      "zeros_like",
+      "cumsum div eq expand full full_like ge gt index le linear logical_and logical_not lt "
+      "masked_fill matmul mul ne neg new_ones new_zeros ones ones_like permute pow reciprocal "
+      "repeat reshape scalar_tensor select sin slice sqrt squeeze stack sub sym_size_int "
+      "transpose tril triu type_as unsqueeze view where zeros zeros_like",
       ' ');
   return is_generated(name) || is_among(without_serial(name), operations);
 }
@@ -155,7 +152,7 @@ class ExportDescriber {
     }
   }
 
-  /// Drops those that turn out to be a second use of one weight, and ties the others.
+  /// Drops the merged weights that turn out to be a second use of one weight, and ties the others.
   std::vector<MergedWeight> finish() {
     const auto unnumbered = [&](const std::string& name) {
       std::string text;
@@ -254,11 +251,11 @@ class ExportDescriber {
     const std::vector<std::string_view> sources =
         items_of(metadata_of(matrix->name), "folded_from");
     const std::string_view maker = without_serial(matrix->name);
-    const bool is_turned = sources.empty()
-                               ? is_generated(matrix->name)
-                               : sources.size() == 1 && (scope.operation.starts_with("linear") ||
-                                                         maker == "permute" || maker == "t");
-    if (!is_turned) return;
+    const bool is_transposed =
+        sources.empty() ? is_generated(matrix->name)
+                        : sources.size() == 1 && (scope.operation.starts_with("linear") ||
+                                                  maker == "permute" || maker == "t");
+    if (!is_transposed) return;
     set_axis(*matrix, 0, {Axis::Kind::inputs});
     if (!sources.empty() && label(*matrix, std::string(sources[0]))) return;
     // The bias has kept its name, which is surer than that of the node.

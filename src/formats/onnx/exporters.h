@@ -15,7 +15,8 @@ struct MergedWeight {
   std::string name;
   /// The name of the stored one.
   std::string stored;
-  /// The Identity that gives it its name; or else the inputs that have the stored one's instead.
+  /// The Identity node that gives it its name. Without one, `uses` are the inputs of nodes that
+  /// name the stored weight in its place.
   const Node* identity = nullptr;
   std::vector<std::pair<const Node*, const Node::Input*>> uses{};
 };

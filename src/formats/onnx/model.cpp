@@ -8,6 +8,7 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "codec/protobuf.h"
+#include "formats/onnx/fields.h"
 #include "io/framed_source.h"
 
 namespace tensorgraft::onnx {
@@ -16,6 +17,14 @@ namespace {
 using protobuf::Field;
 
 constexpr int deepest_graph = 64;
+
+/// Whether a field of a TensorProto holds the values itself.
+bool holds_values(const Field& field) {
+  using namespace tensor_field;
+  constexpr auto numbers = std::to_array<std::uint64_t>(
+      {float_data, int32_data, string_data, int64_data, raw_data, double_data, uint64_data});
+  return std::ranges::count(numbers, field.number) > 0;
+}
 
 class ModelReader {
  public:
@@ -36,10 +45,10 @@ class ModelReader {
                        .in_file(cursor_.source()->name()));
         field.end = size;
       }
-      if (field.number == 2) model_.producer = text(field);
-      if (field.number == 7) read_graph(nest_of(field, nullptr), 0, model_.values);
-      if (field.number == 25) read_function(nest_of(field, nullptr));
-      has_graph |= field.number == 7;
+      if (field.number == model_field::producer_name) model_.producer = text(field);
+      if (field.number == model_field::graph) read_graph(nest_of(field, nullptr), 0, model_.values);
+      if (field.number == model_field::functions) read_function(nest_of(field, nullptr));
+      has_graph |= field.number == model_field::graph;
       cursor_.skip(field.end - cursor_.position());
     }
     if (!has_graph) throw data_loss("truncated or damaged: the ONNX model has no graph");
@@ -57,8 +66,8 @@ class ModelReader {
   }
 
   std::string text(const Field& field) {
-    require_room_in_memory(*cursor_.source(), text_bytes_ += std::min<std::uint64_t>(
-                                                  field.size(), limits::name_bytes));
+    text_bytes_ += std::min<std::uint64_t>(field.size(), limits::name_bytes);
+    require_room_in_memory(*cursor_.source(), text_bytes_);
     return read_payload(cursor_, field, limits::name_bytes);
   }
 
@@ -77,27 +86,28 @@ class ModelReader {
     std::string key;
     each(pair, [&](const Field& field) {
       if (field.size() > limits::name_bytes) return;
-      if (field.number == 1) key = last_segment(text(field), '.');
-      if (field.number == 2 && is_among(key, wanted)) metadata[key] = text(field);
+      if (field.number == pair_field::key) key = last_segment(text(field), '.');
+      if (field.number == pair_field::value && is_among(key, wanted)) metadata[key] = text(field);
     });
   }
 
   const TensorMessage& read_tensor(const NestPtr& message) {
-    constexpr auto value_fields = std::to_array<std::uint64_t>({4, 5, 6, 7, 9, 10, 11, 13, 14});
     TensorMessage& tensor = model_.tensors.emplace_back(TensorMessage{message});
     each(message->field, [&](const Field& field) {
-      if (std::ranges::count(value_fields, field.number) > 0) {
+      if (holds_values(field)) tensor.data = field;
+      if (holds_values(field) || field.number == tensor_field::external_data ||
+          field.number == tensor_field::data_location)
         tensor.values.add(field);
-        if (field.number < 13) tensor.data = field;
-      }
-      if (field.number == 1) add_sizes(field, tensor.shape);
-      if (field.number == 2) tensor.type = static_cast<std::int64_t>(field.integer);
-      if (field.number == 8) tensor.name = text(field);
-      if (field.number == 14) tensor.is_external = field.integer == 1;
-      if (field.number == 13) {
+      if (field.number == tensor_field::dims) add_sizes(field, tensor.shape);
+      if (field.number == tensor_field::data_type)
+        tensor.type = static_cast<std::int64_t>(field.integer);
+      if (field.number == tensor_field::name) tensor.name = text(field);
+      if (field.number == tensor_field::data_location)
+        tensor.is_external = field.integer == external_location;
+      if (field.number == tensor_field::external_data) {
         const std::string pair = text(field);
-        tensor.external[std::string(protobuf::bytes_field(pair, 1))] =
-            protobuf::bytes_field(pair, 2);
+        tensor.external[std::string(protobuf::bytes_field(pair, pair_field::key))] =
+            protobuf::bytes_field(pair, pair_field::value);
       }
     });
     return tensor;
@@ -106,9 +116,11 @@ class ModelReader {
   Value read_sparse(const NestPtr& message, const NestPtr& graph) {
     Value value{"", nullptr, graph};
     each(message->field, [&](const Field& field) {
-      if (field.number == 1) value.tensor = &read_tensor(nest_of(field, message));
-      if (field.number == 2) value.indices = &read_tensor(nest_of(field, message));
-      if (field.number == 3) add_sizes(field, value.dense_shape);
+      if (field.number == sparse_field::values)
+        value.tensor = &read_tensor(nest_of(field, message));
+      if (field.number == sparse_field::indices)
+        value.indices = &read_tensor(nest_of(field, message));
+      if (field.number == sparse_field::dims) add_sizes(field, value.dense_shape);
     });
     if (value.tensor == nullptr || value.indices == nullptr)
       throw data_loss("a sparse tensor lacks its values or its indices")
@@ -123,11 +135,14 @@ class ModelReader {
     std::string name;
     const TensorMessage* tensor = nullptr;
     each(message->field, [&](const Field& field) {
-      if (field.number == 1) name = text(field);
-      if (field.number == 5 || field.number == 10) tensor = &read_tensor(nest_of(field, message));
-      if (field.number == 6 || field.number == 11)
+      if (field.number == attribute_field::name) name = text(field);
+      if (field.number == attribute_field::t || field.number == attribute_field::tensors)
+        tensor = &read_tensor(nest_of(field, message));
+      if (field.number == attribute_field::g || field.number == attribute_field::graphs)
         read_graph(nest_of(field, message), depth + 1, values);
-      if (field.number == 22 || field.number == 23) read_sparse(nest_of(field, message), nullptr);
+      if (field.number == attribute_field::sparse_tensor ||
+          field.number == attribute_field::sparse_tensors)
+        read_sparse(nest_of(field, message), nullptr);
     });
     return name == "value" ? tensor : nullptr;
   }
@@ -136,12 +151,12 @@ class ModelReader {
     Node node{message};
     const TensorMessage* value = nullptr;
     each(message->field, [&](const Field& field) {
-      if (field.number == 1) node.inputs.push_back({text(field), field});
-      if (field.number == 2 && node.output.empty()) node.output = text(field);
-      if (field.number == 3) node.name = text(field);
-      if (field.number == 4) node.op = text(field);
-      if (field.number == 9) add_metadata(field, node.metadata);
-      if (field.number != 5) return;
+      if (field.number == node_field::input) node.inputs.push_back({text(field), field});
+      if (field.number == node_field::output && node.output.empty()) node.output = text(field);
+      if (field.number == node_field::name) node.name = text(field);
+      if (field.number == node_field::op_type) node.op = text(field);
+      if (field.number == node_field::metadata_props) add_metadata(field, node.metadata);
+      if (field.number != node_field::attribute) return;
       if (const TensorMessage* own = read_attribute(nest_of(field, message), depth, values))
         value = own;
     });
@@ -154,8 +169,8 @@ class ModelReader {
     std::string name;
     Metadata metadata;
     each(message, [&](const Field& field) {
-      if (field.number == 1) name = text(field);
-      if (field.number == 4) add_metadata(field, metadata);
+      if (field.number == value_info_field::name) name = text(field);
+      if (field.number == value_info_field::metadata_props) add_metadata(field, metadata);
     });
     if (!metadata.empty()) model_.metadata.emplace(std::move(name), std::move(metadata));
   }
@@ -165,22 +180,23 @@ class ModelReader {
       throw limit_exceeded("its graphs are nested more than {} deep", deepest_graph);
     std::vector<Value> of_nodes;
     each(graph->field, [&](const Field& field) {
-      if (field.number == 1)
+      if (field.number == graph_field::node)
         model_.nodes.push_back(read_node(nest_of(field, graph), depth, of_nodes));
-      if (field.number == 13) read_value_info(field);
-      if (field.number == 15) values.push_back(read_sparse(nest_of(field, graph), graph));
-      if (field.number != 5) return;
+      if (field.number == graph_field::value_info) read_value_info(field);
+      if (field.number == graph_field::sparse_initializer)
+        values.push_back(read_sparse(nest_of(field, graph), graph));
+      if (field.number != graph_field::initializer) return;
       const TensorMessage& tensor = read_tensor(nest_of(field, graph));
       values.push_back({tensor.name, &tensor, graph});
     });
     std::ranges::move(of_nodes, std::back_inserter(values));
   }
 
-  /// Its tensors are no weights, but a copy must keep those that are external.
+  /// A function's tensors are no weights, but a copy must keep those that are external.
   void read_function(const NestPtr& function) {
     std::vector<Value> ignored;
     each(function->field, [&](const Field& field) {
-      if (field.number == 7) read_node(nest_of(field, function), 0, ignored);
+      if (field.number == function_field::node) read_node(nest_of(field, function), 0, ignored);
     });
   }
 
@@ -208,14 +224,15 @@ bool starts_model(const std::string& head) {
   try {
     Cursor cursor({memory_source("", head), 0, head.size()});
     const Field version = protobuf::read_field(cursor, head.size());
-    if (version.number != 1 || version.integer == 0 || version.integer > newest_version)
+    if (version.number != model_field::ir_version || version.integer == 0 ||
+        version.integer > newest_version)
       return false;
     for (;;) {
       const Field field = protobuf::read_field(cursor, limits::tensor_bytes);
-      if (field.number < 2 || field.number > 8 ||
-          (field.wire == protobuf::delimited) == (field.number == 5))
+      if (field.number < model_field::producer_name || field.number > model_field::opset_import ||
+          (field.wire == protobuf::delimited) == (field.number == model_field::model_version))
         return false;
-      if (field.number >= 6) return true;
+      if (field.number >= model_field::doc_string) return true;
       const std::string_view words = cursor.take(field.size());
       if (printable(words) != words) return false;
     }

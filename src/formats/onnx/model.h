@@ -18,9 +18,9 @@ struct TensorMessage {
   std::string name{};
   Shape shape{};
   std::int64_t type = 0;
-  /// With those that point to external data.
+  /// The fields that hold its values, or that point to external data.
   ValueFields values{};
-  /// The last of those that holds values itself.
+  /// The last field that holds values itself.
   protobuf::Field data{};
   bool is_external = false;
   /// `location`, and perhaps `offset` and `length`.
@@ -52,7 +52,7 @@ struct Node {
   std::string name{};
   std::string op{};
   std::vector<Input> inputs{};
-  /// The first one.
+  /// Its first output.
   std::string output{};
   Metadata metadata{};
 };

@@ -1,8 +1,8 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "checkpoint/facts.h"
-#include "formats/onnx/copy.h"
 #include "formats/onnx/onnx.h"
+#include "formats/onnx/original.h"
 #include "formats/onnx/values.h"
 
 namespace tensorgraft::onnx {
@@ -44,18 +44,19 @@ Contents open_model(const Candidate& located, Damage& damage) {
   }
   std::vector<MergedWeight> merged = describe_export(*model, values, entries);
 
-  const auto saved = std::make_shared<SavedModel>(entries);
-  for (std::size_t i = 0; i < values.size(); ++i) saved->values.emplace(entries[i].name, values[i]);
+  const auto original = std::make_shared<OriginalModel>(entries);
+  for (std::size_t i = 0; i < values.size(); ++i)
+    original->values.emplace(entries[i].name, values[i]);
   for (const TensorMessage& tensor : model->tensors) {
     if (tensor.is_external)
       damage.attempt(path, tensor.name,
-                     [&] { saved->external.emplace(&tensor, store.external_range(tensor)); });
+                     [&] { original->external.emplace(&tensor, store.external_range(tensor)); });
   }
-  saved->file = located.file;
-  saved->model = std::move(model);
-  saved->merged = std::move(merged);
+  original->file = located.file;
+  original->model = std::move(model);
+  original->merged = std::move(merged);
   Traits traits{
-      .format = std::string(format_name), .description = "ONNX", .path = path, .extras = saved};
+      .format = std::string(format_name), .description = "ONNX", .path = path, .extras = original};
   if (!strings.empty())
     traits.notes.push_back("left out, as they hold no numbers: " + some_of(strings, 10));
   note_folded_norms(entries, traits);

@@ -7,6 +7,7 @@
 #include "base/errors.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "formats/onnx/fields.h"
 #include "formats/onnx/sparse.h"
 #include "tensor/kinds.h"
 
@@ -31,10 +32,14 @@ bool has_nibbles(DType dtype) {
 }
 
 protobuf::NumberField typed_field(DType dtype) {
-  if (dtype == DType::float32 || dtype == DType::complex64) return {4, protobuf::fixed32};
-  if (dtype == DType::float64 || dtype == DType::complex128) return {10, protobuf::fixed64};
-  if (dtype == DType::uint32 || dtype == DType::uint64) return {11, protobuf::varint};
-  return {dtype == DType::int64 ? 7U : 5U, protobuf::varint};
+  if (dtype == DType::float32 || dtype == DType::complex64)
+    return {tensor_field::float_data, protobuf::fixed32};
+  if (dtype == DType::float64 || dtype == DType::complex128)
+    return {tensor_field::double_data, protobuf::fixed64};
+  if (dtype == DType::uint32 || dtype == DType::uint64)
+    return {tensor_field::uint64_data, protobuf::varint};
+  return {dtype == DType::int64 ? tensor_field::int64_data : tensor_field::int32_data,
+          protobuf::varint};
 }
 
 /// Empty for a dtype that is not known.
@@ -108,7 +113,7 @@ Extent ValueStore::extent_of(const TensorMessage& tensor, const std::string& nam
       tensor.is_external ? external_range(tensor) : SourceRange{file_, data.payload, data.size()},
       name};
   const bool is_range =
-      tensor.is_external || data.number == raw_data_field ||
+      tensor.is_external || data.number == tensor_field::raw_data ||
       (typed.wire != protobuf::varint && data.number == typed.number && data.size() == bytes);
   const protobuf::Field& message = tensor.message->field;
   // Each value of a list takes at least a byte.

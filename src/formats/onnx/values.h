@@ -10,8 +10,6 @@
 
 namespace tensorgraft::onnx {
 
-inline constexpr std::uint64_t raw_data_field = 9;
-
 /// Finds the bytes of a model's tensors, in its own file or in those that it names.
 class ValueStore {
  public:

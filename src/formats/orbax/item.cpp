@@ -42,10 +42,8 @@ bool is_set(const Json& object, std::string_view key) {
 /// One entry of `_METADATA`.
 struct ListedLeaf {
   explicit ListedLeaf(const Json& entry) {
-    for (const Json& item : entry.at("key_metadata").array()) {
-      const Json& key = item.at("key");
-      keys.push_back(key.type() == Json::Type::string ? key.string() : key.literal());
-    }
+    for (const Json& item : entry.at("key_metadata").array())
+      keys.push_back(item.at("key").scalar_text());
     const Json& value = entry.at("value_metadata");
     type = value.at("value_type").string();
     is_in_zarr = type != "string" && !is_set(value, "skip_deserialize");

@@ -18,8 +18,8 @@ constexpr std::string_view step_metadata_name = "_CHECKPOINT_METADATA";
 constexpr std::string_view success_name = "commit_success.txt";
 constexpr std::string_view temporary_mark = ".orbax-checkpoint-tmp";
 
-/// Steps were once only folders of items. A run has numbered folders, and a user's own folder has
-/// other files, or checkpoints that are marked as whole.
+/// Old versions of Orbax wrote no metadata for a step, so it is only a folder of items. A run
+/// differs by its numbered folders, and a user's own folder by other files or by marked steps.
 bool is_unmarked_step(const Path& folder) {
   std::vector<std::string> names = folder.list();
   std::erase_if(names,
@@ -80,7 +80,7 @@ struct StepRecord {
   std::set<std::string> trees;
 };
 
-/// The names of the items lead only if several hold arrays.
+/// A tensor's name starts with that of its item only if several items hold arrays.
 Items read_step(const Path& folder, const StepRecord& record, Damage& damage) {
   std::set<std::string> names = record.trees;
   for (const std::string& name : folder.list()) {

@@ -19,7 +19,7 @@ namespace {
 constexpr std::string_view rank_pattern = "shard-#-model-#-of-#.safetensors";
 constexpr const char* sharding_key = "DCP_SHARDING_INFO";
 
-struct CutTensor {
+struct ShardedTensor {
   std::string name;
   std::int64_t group;
   /// As far as the pieces reach.
@@ -33,30 +33,32 @@ std::string rank_file_name(std::int64_t rank, std::int64_t group, std::int64_t g
 
 /// No file records the whole shapes or the number of ranks. But the input of one layer is mostly
 /// as wide as the output of another, and that fails to hold if the last ranks are missing.
-bool lacks_last_ranks(std::span<const CutTensor> tensors) {
+bool lacks_last_ranks(std::span<const ShardedTensor> tensors) {
   std::set<std::int64_t> widths;
   std::set<std::int64_t> lengths;
-  // The rows of each piece, and the pieces, of the tensors that more ranks could make longer.
-  std::set<std::pair<std::int64_t, std::int64_t>> even;
-  for (const CutTensor& tensor : tensors) {
+  // For each tensor that is split evenly, and so could lack ranks: the rows of a piece, and the
+  // number of pieces.
+  std::set<std::pair<std::int64_t, std::int64_t>> even_splits;
+  for (const ShardedTensor& tensor : tensors) {
     if (tensor.shape.empty() || tensor.pieces.empty()) continue;
     const Shape& first = tensor.pieces[0].second.shape();
     if (tensor.shape.size() == 2 && first[1] == tensor.shape[1]) widths.insert(first[1]);
     lengths.insert(tensor.shape[0]);
     if (first[0] > 0 && tensor.shape[0] % first[0] == 0)
-      even.emplace(first[0], tensor.shape[0] / first[0]);
+      even_splits.emplace(first[0], tensor.shape[0] / first[0]);
   }
   std::int64_t ranks = 0;
-  for (const auto& [rows, count] : even) ranks = std::max(ranks, count);
-  const auto met =
+  for (const auto& [rows, count] : even_splits) ranks = std::max(ranks, count);
+  const auto matched =
       std::ranges::count_if(widths, [&](auto width) { return lengths.contains(width); });
-  if (widths.size() < 2 || 2 * met > std::ssize(widths)) return false;
+  if (widths.size() < 2 || 2 * matched > std::ssize(widths)) return false;
+  // Looks for a larger number of ranks with which more of the widths would be matched.
   constexpr std::int64_t most_nodes = 64;
   for (std::int64_t more = ranks + 1; more <= most_nodes * std::min(ranks, limits::ranks); ++more) {
     const auto fitting = std::ranges::count_if(widths, [&](std::int64_t width) {
-      return even.contains({((width - 1) / more) + 1, ranks});
+      return even_splits.contains({((width - 1) / more) + 1, ranks});
     });
-    if (fitting > met && 2 * fitting >= std::ssize(widths)) return true;
+    if (fitting > matched && 2 * fitting >= std::ssize(widths)) return true;
   }
   return false;
 }
@@ -78,20 +80,21 @@ class RankFolder {
       const Path path = folder_.child(name);
       within_file(path.text(), [&] { add_file(path, (*numbers)[0], (*numbers)[1]); });
     }
-    const std::vector<std::string> doubted = note_missing_files();
+    const std::vector<std::string> maybe_missing = note_missing_files();
     Pieces pieces;
-    for (const CutTensor& tensor : tensors_) {
+    for (const ShardedTensor& tensor : tensors_) {
       for (const auto& [start, piece] : tensor.pieces)
         pieces.add(tensor.name, tensor.shape, start, piece);
     }
     Contents model =
         joined_model(pieces, folder_, "safetensors by rank", std::ssize(ranks_), damage_);
-    if (!doubted.empty() || lacks_last_ranks(tensors_)) {
+    if (!maybe_missing.empty() || lacks_last_ranks(tensors_)) {
       const std::string message = formatted(
           "the tensors seem to lack their last pieces, though the files do not record their whole "
           "shapes. Look for {}",
-          some_of(doubted.empty() ? std::vector{rank_file_name(*ranks_.rbegin() + 1, 1, groups_)}
-                                  : doubted));
+          some_of(maybe_missing.empty()
+                      ? std::vector{rank_file_name(*ranks_.rbegin() + 1, 1, groups_)}
+                      : maybe_missing));
       model.traits.notes.push_back(message);
       model.traits.concerns.push_back(
           {{"piece", {}, message},
@@ -115,7 +118,7 @@ class RankFolder {
       const Shape start = starts.at(entry.name).at("saved_offsets").integers();
       const auto [position, is_new] = positions_.try_emplace(entry.name, tensors_.size());
       if (is_new) tensors_.push_back({entry.name, group, Shape(size.size())});
-      CutTensor& tensor = tensors_[position->second];
+      ShardedTensor& tensor = tensors_[position->second];
       if (start.size() != size.size() || size.size() != tensor.shape.size())
         throw data_loss("its pieces differ in their number of axes").in_tensor(entry.name);
       for (std::size_t axis = 0; axis < size.size(); ++axis) {
@@ -129,7 +132,7 @@ class RankFolder {
   }
 
   bool has_hole(std::int64_t group) const {
-    return std::ranges::any_of(tensors_, [&](const CutTensor& tensor) {
+    return std::ranges::any_of(tensors_, [&](const ShardedTensor& tensor) {
       double covered = 0;
       for (const auto& [start, piece] : tensor.pieces)
         covered += static_cast<double>(piece.elements());
@@ -146,7 +149,7 @@ class RankFolder {
     if (last > limits::ranks || groups_ > limits::ranks || last * groups_ > limits::ranks * 16)
       throw limit_exceeded("a run of {} ranks is outside the limit of {}", last, limits::ranks);
     std::vector<std::string> missing;
-    std::vector<std::string> doubted;
+    std::vector<std::string> maybe_missing;
     for (std::int64_t group = 1; group <= groups_; ++group) {
       const std::set<std::int64_t>& ranks = files_[group];
       const bool is_short = ranks.empty() || has_hole(group);
@@ -156,19 +159,19 @@ class RankFolder {
         if (is_short || !ranks_.contains(rank)) {
           missing.push_back(name);
         } else if (rank > *ranks.rbegin()) {
-          doubted.push_back(name);
+          maybe_missing.push_back(name);
         }
       }
       // With a hole and no gap, the ranks that are gone are the last ones.
       if (is_short && missing.empty()) missing.push_back(rank_file_name(last + 1, group, groups_));
-      if (is_short && !ranks.empty()) doubted.push_back(missing.back());
+      if (is_short && !ranks.empty()) maybe_missing.push_back(missing.back());
     }
     if (!missing.empty()) {
       damage_.add(
           not_found("these are missing: {}. Gather the files of all ranks", some_of(missing))
               .in_file(folder_.text()));
     }
-    return doubted;
+    return maybe_missing;
   }
 
   Path folder_;
@@ -177,7 +180,7 @@ class RankFolder {
   std::set<std::int64_t> ranks_;
   /// For each group, the ranks that have a file of it.
   std::map<std::int64_t, std::set<std::int64_t>> files_;
-  std::vector<CutTensor> tensors_;
+  std::vector<ShardedTensor> tensors_;
   std::map<std::string, std::size_t> positions_;
 };
 

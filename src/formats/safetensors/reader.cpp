@@ -17,12 +17,12 @@ constexpr std::uint64_t length_bytes = 8;
 /// `"":{"dtype":"U8","shape":[],"data_offsets":[0,1]},`
 constexpr std::uint64_t shortest_entry_bytes = 50;
 
-struct Placed {
+struct DataRange {
   std::uint64_t begin;
   std::uint64_t end;
   std::size_t entry;
 
-  auto operator<=>(const Placed&) const = default;
+  auto operator<=>(const DataRange&) const = default;
 };
 
 /// What has been read so far of one member of the header: a tensor, or the metadata.
@@ -75,7 +75,7 @@ class Header final : private JsonVisitor {
     const bool in_order = std::ranges::is_sorted(places_);
     if (!in_order) std::ranges::sort(places_);
     std::uint64_t end = data_start_;
-    for (const Placed& place : places_) {
+    for (const DataRange& place : places_) {
       within_tensor(entries_[place.entry].name, [&] {
         if (place.begin != end) {
           throw data_loss("the header is damaged: the data should start at byte {}, not {}", end,
@@ -90,7 +90,7 @@ class Header final : private JsonVisitor {
     if (in_order) return std::move(entries_);
     std::vector<Entry> ordered;
     reserve_large(ordered, entries_.size());
-    for (const Placed& place : places_) ordered.push_back(std::move(entries_[place.entry]));
+    for (const DataRange& place : places_) ordered.push_back(std::move(entries_[place.entry]));
     return ordered;
   }
 
@@ -160,7 +160,7 @@ class Header final : private JsonVisitor {
     if (offsets_.size() != 2 || offsets_[0] < 0 || offsets_[1] < offsets_[0]) {
       throw data_loss("the header is damaged: its offsets are {}", to_string(offsets_));
     }
-    const Placed place{data_start_ + offsets_[0], data_start_ + offsets_[1], entries_.size()};
+    const DataRange place{data_start_ + offsets_[0], data_start_ + offsets_[1], entries_.size()};
     const std::uint64_t size = place.end - place.begin;
     SharedText origin = memory_.name(name);
     ExtentPtr extent = memory_.extent({{file_, place.begin, size}, origin});
@@ -179,7 +179,7 @@ class Header final : private JsonVisitor {
   std::uint64_t data_start_ = 0;
   std::uint64_t data_end_ = 0;
   std::vector<Entry> entries_;
-  std::vector<Placed> places_;
+  std::vector<DataRange> places_;
   IndexMemory memory_;
   HeaderMember member_;
   /// That of the last tensor, which the next is likely to share.

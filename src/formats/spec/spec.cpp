@@ -40,7 +40,7 @@ std::vector<Partition> parse_partitions(const Json& list, const Tensor& tensor) 
   return partitions;
 }
 
-class Reading {
+class SpecReader {
  public:
   void add(const Json& item) {
     const std::size_t position = items_++;
@@ -100,12 +100,12 @@ std::optional<Path> locate(const Candidate& candidate) {
 }
 
 Contents open(const Candidate& located, Damage& /*damage*/) {
-  Reading reading;
+  SpecReader spec;
   const Json root =
       Json::read_file(*located.file, [&](const Json& value, const Json& parent, std::size_t depth) {
         const bool is_tensor =
             depth == 2 && parent.key() == "tensors" && parent.type() == Json::Type::array;
-        if (is_tensor) reading.add(value);
+        if (is_tensor) spec.add(value);
         return is_tensor;
       });
   const Json* tensors = root.find("tensors");
@@ -117,7 +117,7 @@ Contents open(const Candidate& located, Damage& /*damage*/) {
     throw unimplemented("the spec has version {}; upgrade tensorgraft to read it",
                         stated->integer());
   }
-  Contents contents = reading.finish();
+  Contents contents = spec.finish();
   const std::string separator = string_or_empty(root, "separator");
   Traits& traits = contents.traits;
   traits = {.format = string_or_empty(root, "format"),

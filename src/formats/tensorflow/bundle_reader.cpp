@@ -58,7 +58,7 @@ class MissingSource final : public Source {
   }
 };
 
-/// Raw bytes have no place in a shape.
+/// Joins the slices of an unknown dtype, whose raw bytes cannot be placed in the tensor's shape.
 Tensor end_to_end(std::span<const Piece> pieces) {
   std::vector<Tensor> parts;
   for (const Piece& piece : pieces)

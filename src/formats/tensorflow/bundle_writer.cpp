@@ -26,7 +26,7 @@ struct IndexRecord {
   std::shared_ptr<const PendingCrc> crc;
 };
 
-std::string describe(const Tensor& tensor) {
+std::string entry_message_of(const Tensor& tensor) {
   std::string message;
   protobuf::Writer writer(message);
   writer.add_int32(entry_field::dtype, number_of(tensor.dtype()).value_or(0));
@@ -84,7 +84,7 @@ class BundleLayout {
       add_data(entry.name, entry.tensor, entry.name);
       return;
     }
-    std::string message = describe(entry.tensor);
+    std::string message = entry_message_of(entry.tensor);
     for (const Partition& partition : entry.partitions) {
       if (element_count(partition.box.size) == 0) continue;
       protobuf::Writer(message).add_message(entry_field::slices, encode_slice(partition));
@@ -123,7 +123,7 @@ class BundleLayout {
     const bool links = stored != nullptr && linkable_.contains(*stored->range.source);
     if (stored != nullptr && !links) copied_bytes_ += stored->range.size;
     Location location = links ? link(*stored) : write(tensor, name);
-    std::string message = describe(tensor);
+    std::string message = entry_message_of(tensor);
     protobuf::Writer writer(message);
     if (location.shard > 0) writer.add_uint64(entry_field::shard, location.shard);
     if (location.offset > 0) writer.add_uint64(entry_field::offset, location.offset);
@@ -171,11 +171,10 @@ class BundleLayout {
     std::uint64_t bytes = 0;
     for (const auto& [file, shard] : linked_) bytes += file->size();
     if (bytes <= linked_bytes_) return;
-    notes.push_back(
-        formatted("the linked data files still hold {} that the output does not use, such as "
-                  "optimizer state, "
-                  "or a tensor as it was before a cast. Convert without --link to be rid of that",
-                  human_bytes(bytes - linked_bytes_)));
+    notes.push_back(formatted(
+        "the linked data files still hold {} that the output does not use, such as optimizer "
+        "state, or a tensor as it was before a cast. Convert without --link to be rid of that",
+        human_bytes(bytes - linked_bytes_)));
   }
 
   const SaveOptions& options_;

@@ -12,7 +12,7 @@
 namespace tensorgraft {
 namespace {
 
-/// People list an index whose data files they have not downloaded.
+/// Also opens a bundle whose data files are missing, since people list an index alone.
 Checkpoint open_at_least_index(const std::string& path) {
   try {
     return open(path);

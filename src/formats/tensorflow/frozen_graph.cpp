@@ -11,10 +11,10 @@
 #include "checkpoint/facts.h"
 #include "formats/expansion.h"
 #include "formats/message_patches.h"
+#include "formats/tensorflow/constant.h"
 #include "formats/tensorflow/protos.h"
 #include "formats/tensorflow/tensorflow.h"
 #include "io/framed_source.h"
-#include "tensor/kinds.h"
 
 namespace tensorgraft::tensorflow {
 namespace {
@@ -23,68 +23,6 @@ using protobuf::Field;
 using protobuf::for_each_field;
 
 constexpr std::string_view frozen_format = "graphdef";
-constexpr std::uint64_t content_field = 4;
-
-/// A TensorProto.
-struct Constant {
-  NestPtr message{};
-  DType dtype = DType::unknown;
-  Shape shape{};
-  ValueFields values{};
-};
-
-Constant read_constant(Cursor& cursor, NestPtr message) {
-  Constant constant{std::move(message)};
-  for_each_field(cursor, constant.message->field, [&](const Field& field) {
-    if (field.number == 1)
-      constant.dtype = dtype_from_number(static_cast<std::int64_t>(field.integer));
-    if (field.number == 2)
-      constant.shape = parse_shape(read_payload(cursor, field, limits::name_bytes));
-    if (field.number >= content_field &&
-        field.end > field.length_start + (field.wire == protobuf::delimited ? 1 : 0))
-      constant.values.add(field);
-  });
-  return constant;
-}
-
-/// The values in a typed field. If there are too few, the last one repeats; none means zeros.
-Tensor listed_values(const Constant& constant, const SourcePtr& file, const std::string& name) {
-  const Tensor spec = Tensor::spec(constant.dtype, constant.shape);
-  const std::size_t width = info(constant.dtype).cell_bytes;
-  const SourceRange message{file, constant.message->field.payload, constant.message->field.size()};
-  const auto decoder = [message, width, field = value_field(constant.dtype)] {
-    return std::make_unique<protobuf::NumberDecoder>(Cursor(message), field, width);
-  };
-  std::int64_t count = 0;
-  std::string last(width, '\0');
-  for (const auto values = decoder(); values->read(mutable_bytes_of(last)) == width;) ++count;
-  if (count > spec.elements()) throw data_loss("it holds more values than its shape says");
-
-  const auto values = std::make_shared<Extent>(Extent{{file, message.offset, count * width}, name});
-  values->decoder = decoder;
-  const SourceRange copy{copied_source(file, last), 0, width};
-  const Tensor listed = stored(constant.dtype, {count}, values);
-  const Tensor repeated =
-      stored(constant.dtype, {spec.elements() - count},
-             std::make_shared<const Extent>(Extent{copy, name}), {.strides = {0}});
-  return reshape(concatenate(std::array{listed, repeated}, 0), constant.shape);
-}
-
-Tensor values_of(const Constant& constant, const SourcePtr& file, const std::string& name) {
-  const Tensor spec = Tensor::spec(constant.dtype, constant.shape);
-  const Field& last = constant.values.last;
-  if (constant.values.count == 0) return zeros(constant.dtype, constant.shape);
-  const auto extent =
-      std::make_shared<const Extent>(Extent{{file, last.payload, last.size()}, name});
-  if (constant.dtype == DType::unknown) return raw_bytes(constant.shape, extent);
-  const bool is_range =
-      last.number == content_field || value_field(constant.dtype).wire != protobuf::varint;
-  if (constant.values.count == 1 && is_range && last.size() == spec.bytes())
-    return stored(constant.dtype, constant.shape, extent);
-  if (last.number == content_field)
-    throw data_loss("damaged: it has {} bytes, and its shape needs {}", last.size(), spec.bytes());
-  return listed_values(constant, file, name);
-}
 
 class FrozenGraph final : public Original {
  public:
@@ -120,7 +58,7 @@ class FrozenGraph final : public Original {
 struct FrozenNode {
   std::string name{};
   std::string op{};
-  /// The first one.
+  /// Its first input.
   std::string input{};
   std::optional<Constant> value{};
 };
@@ -210,8 +148,7 @@ Contents open_frozen(const Candidate& located, Damage& damage) {
     if (field.number != 1) return;
     FrozenNode node = read_frozen_node(cursor, field);
     require_room_in_memory(*file, index_bytes += node.name.size() + node.input.size() + 1);
-    variables +=
-        node.op == "VariableV2" || node.op == "Variable" || node.op == "VarHandleOp" ? 1 : 0;
+    if (is_variable_op(node.op)) ++variables;
     if (node.op == "Identity" &&
         (node.name.ends_with("/read") || contains(node.name, "ReadVariableOp")))
       reads.insert(node.input);

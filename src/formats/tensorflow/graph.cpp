@@ -5,10 +5,10 @@
 #include <unordered_set>
 
 #include "base/bytes.h"
-#include "base/errors.h"
 #include "base/names.h"
 #include "base/text.h"
 #include "codec/protobuf.h"
+#include "formats/tensorflow/protos.h"
 #include "io/cursor.h"
 
 namespace tensorgraft::tensorflow {
@@ -22,20 +22,9 @@ using protobuf::repeated_field;
 constexpr std::uint64_t most_node_bytes = 256 << 10;
 constexpr std::size_t most_upstream_nodes = 400;
 
-/// Calls `visit` with the size of each message in field `number`, and the cursor at its start.
-template <typename Visit>
-void for_each_message(Cursor& cursor, std::uint32_t number, const Visit& visit) {
-  while (cursor.remaining() > 0) {
-    const std::uint64_t tag = cursor.varint();
-    if (tag % 8 != 0 && tag % 8 != 2) throw data_loss("it is no TensorFlow graph");
-    const std::uint64_t size = cursor.varint();
-    if (tag == (number * 8) + 2) {
-      visit(size);
-    } else if (tag % 8 == 2) {
-      cursor.skip(size);
-    }
-  }
-}
+// Field numbers of MetaGraphDef and GraphDef.
+constexpr std::uint64_t graph_def_field = 2;
+constexpr std::uint64_t node_def_field = 1;
 
 /// Of a TensorProto whose elements are all one number.
 std::optional<double> number_in(std::string_view tensor) {
@@ -51,14 +40,12 @@ std::optional<double> number_in(std::string_view tensor) {
   return std::nullopt;
 }
 
-// TensorFlow's numbers for dtypes.
-constexpr std::int64_t int32_type = 3;
-constexpr std::int64_t string_type = 7;
-constexpr std::int64_t int64_type = 9;
+DType dtype_in(std::string_view tensor) { return dtype_from_number(integer_field(tensor, 1)); }
 
+/// Whether a TensorProto is a vector of integers or of strings.
 bool is_list(std::string_view tensor) {
-  const std::int64_t type = integer_field(tensor, 1);
-  return (type == int32_type || type == string_type || type == int64_type) &&
+  const DType dtype = dtype_in(tensor);
+  return (dtype == DType::int32 || dtype == DType::int64 || dtype == DType::string) &&
          repeated_field(bytes_field(tensor, 2), 2).size() == 1;
 }
 
@@ -139,11 +126,12 @@ Graph::Graph(const SourcePtr& meta_graph) {
       read_attribute(pair[0], pair[1], node);
     }
   };
-  Cursor file({meta_graph, 0, meta_graph->size()});
-  for_each_message(file, 2, [&](std::uint64_t graph_bytes) {
-    Cursor graph(file.range(graph_bytes));
-    for_each_message(graph, 1, [&](std::uint64_t size) {
-      size > most_node_bytes ? graph.skip(size) : add_node(graph.take(size));
+  Cursor cursor({meta_graph, 0, meta_graph->size()});
+  protobuf::for_each_field(cursor, meta_graph->size(), [&](const protobuf::Field& graph) {
+    if (graph.number != graph_def_field) return;
+    protobuf::for_each_field(cursor, graph, [&](const protobuf::Field& node) {
+      if (node.number == node_def_field && node.size() <= most_node_bytes)
+        add_node(cursor.take(node.size()));
     });
   });
 
@@ -167,8 +155,8 @@ std::vector<std::string> elements_of(const Graph::Node* node) {
   if (node == nullptr) return {};
   const std::string_view content = bytes_field(node->list, 4);
   std::vector<std::int64_t> integers;
-  if (integer_field(node->list, 1) == int64_type) integers = unpacked<std::int64_t>(content);
-  if (integer_field(node->list, 1) == int32_type)
+  if (dtype_in(node->list) == DType::int64) integers = unpacked<std::int64_t>(content);
+  if (dtype_in(node->list) == DType::int32)
     std::ranges::copy(unpacked<std::int32_t>(content), std::back_inserter(integers));
   std::vector<std::string> elements;
   for (protobuf::Reader field(node->list); field.next();) {

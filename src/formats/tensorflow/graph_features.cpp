@@ -29,8 +29,8 @@ bool keeps_last_axis(std::string_view op) {
       "Abs Add AddN AddV2 AssignSub AssignSubVariableOp BiasAdd Elu Erf Exp ExpandDims "
       "FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3 If LeakyRelu Log Log1p Max Maximum Mean "
       "Merge Minimum Mul Neg Pack Pow RealDiv Relu Relu6 Reshape Rsqrt Select SelectV2 Selu "
-      "Sigmoid "
-      "Softplus Sqrt Square SquaredDifference Squeeze StatelessIf StopGradient Sub Sum Tanh",
+      "Sigmoid Softplus Sqrt Square SquaredDifference Squeeze StatelessIf StopGradient Sub Sum "
+      "Tanh",
       ' ');
   return is_among(op, ops) || is_passing_op(op);
 }

@@ -112,16 +112,15 @@ void add_graph_files(const Checkpoint& checkpoint, const Path& prefix, bool whol
               ? "only the SavedModel's variables are written. For a whole SavedModel, end the "
                 "output with a slash"
               : "the output is a checkpoint and no SavedModel, since saved_model.pb has the old "
-                "keys, dtypes "
-                "and shapes baked in. Restore it into the model's code, and export that again");
+                "keys, dtypes and shapes baked in. Restore it into the model's code, and export "
+                "that again");
     }
   } else if (is_stale(reader(), prefix, checkpoint)) {
     plan.concerns.push_back({{"graph",
                               {},
                               "this would break the SavedModel there: its saved_model.pb has other "
-                              "keys, dtypes or shapes "
-                              "baked in. Write a checkpoint elsewhere, restore it into the model's "
-                              "code, and export that again"},
+                              "keys, dtypes or shapes baked in. Write a checkpoint elsewhere, "
+                              "restore it into the model's code, and export that again"},
                              {},
                              "you will replace saved_model.pb yourself"});
   }

@@ -7,8 +7,6 @@
 
 namespace tensorgraft::tensorflow {
 
-inline constexpr std::string_view saved_model_variables = "variables/variables";
-
 /// Whether the checkpoint is a SavedModel whose graph still fits its tensors.
 bool is_whole_saved_model(const Checkpoint& checkpoint);
 

@@ -7,6 +7,7 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "checkpoint/naming.h"
+#include "formats/tensorflow/protos.h"
 
 namespace tensorgraft::tensorflow {
 namespace {
@@ -50,7 +51,7 @@ GraphIndex::GraphIndex(const Graph& graph, std::span<Entry> entries) {
 Entry* GraphIndex::variable_at(const Graph::Node* node) const {
   bool joins_parts = false;
   for (int step = 0; node != nullptr && step < most_passing_ops; ++step, node = node->input(0)) {
-    if (node->op == "VariableV2" || node->op == "Variable" || node->op == "VarHandleOp") {
+    if (is_variable_op(node->op)) {
       auto found = variables_.find(node->name);
       if (found == variables_.end()) found = variables_.find(without_part_segments(node->name));
       const bool is_saved =

@@ -66,7 +66,7 @@ void find_harmless_ranges(const Checkpoint& stored, DataFiles& files) {
 LinkableFiles::LinkableFiles(std::span<const Entry> output) {
   DataFiles files;
   for (const Entry& entry : output) {
-    // Padding or a join can hide a cut, and a mean does not show its terms.
+    // Only a plain copy counts: padding or a join can hide a cut, and a mean hides its terms.
     const std::vector<Region> regions = regions_of(entry);
     if (regions.size() != 1 || regions[0].kind != Region::Kind::copied) continue;
     for_each_stored_range(entry.tensor, [&](const SourceRange& range) {

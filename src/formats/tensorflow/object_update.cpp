@@ -102,7 +102,7 @@ class Mover {
     std::size_t depth = 0;
     NodeId parent = 0;
     std::string edge{};
-    /// Where the tensors below it would have it.
+    /// The paths that the new names of the tensors below it imply for it.
     std::set<ObjectPath> votes{};
     std::optional<ObjectPath> path{};
   };

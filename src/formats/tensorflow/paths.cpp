@@ -103,7 +103,7 @@ Path follow_state_file(const Path& state_file) {
 }
 
 std::optional<Path> locate_in_directory(const Path& directory) {
-  if (is_saved_model(directory)) return directory.child("variables/variables");
+  if (is_saved_model(directory)) return directory.child(saved_model_variables);
   if (const Path state = directory.child(state_file_name); state.is_file()) {
     if (!is_table(Candidate(state))) return follow_state_file(state);
   }
@@ -136,7 +136,7 @@ bool is_bundle(const Path& prefix) {
 
 std::optional<Path> locate_prefix(const Candidate& candidate) {
   const Path& path = candidate.path;
-  // What is there under the very name is not hidden by some other program's index.
+  // A file or a folder of this very name wins over a PATH.index that is another program's.
   if (candidate.type == FileType::missing ? path.plus(index_suffix).is_file() : is_bundle(path))
     return path;
   if (candidate.type == FileType::directory) return locate_in_directory(path);
@@ -212,7 +212,8 @@ bool is_saved_model_prefix(const Path& prefix) {
 
 Path output_prefix(const Path& path, const std::string& name_in_directory) {
   if (path.means_directory() && !is_bundle(path)) {
-    return path.child(is_saved_model(path) ? "variables/variables" : name_in_directory);
+    return path.child(is_saved_model(path) ? saved_model_variables
+                                           : std::string_view(name_in_directory));
   }
   if (const auto prefix = without_suffix(path.name(), index_suffix)) return path.sibling(*prefix);
   if (const auto prefix = prefix_of_data_file(path.name())) return path.sibling(*prefix);

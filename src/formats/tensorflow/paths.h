@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "formats/reader.h"
@@ -9,6 +10,9 @@
 // From what a user types to a checkpoint's prefix, and from a prefix to its files.
 
 namespace tensorgraft::tensorflow {
+
+/// The prefix of a SavedModel's variables, within its folder.
+inline constexpr std::string_view saved_model_variables = "variables/variables";
 
 std::optional<Path> locate_prefix(const Candidate& candidate);
 

@@ -31,6 +31,11 @@ std::string encode_slice(const Partition& partition);
 /// The table key under which a slice is stored. It starts with a NUL, so it sorts before names.
 std::string slice_key(std::string_view name, const Partition& partition);
 
+/// Whether the op of a NodeDef is that of a variable.
+inline bool is_variable_op(std::string_view op) {
+  return op == "VariableV2" || op == "Variable" || op == "VarHandleOp";
+}
+
 /// VersionDef. Throws unimplemented when it asks for a newer reader.
 void check_version(std::string_view message);
 

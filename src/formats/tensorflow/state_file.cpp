@@ -101,6 +101,11 @@ class Parser {
   std::string_view rest_;
 };
 
+/// The last component of a path, which may come from Windows.
+std::string base_name_of(const std::string& path) {
+  return path.substr(path.find_last_of("/\\") + 1);
+}
+
 std::string string_literal(std::string_view text) {
   std::string literal = "\"";
   for (const char c : text) {
@@ -142,9 +147,8 @@ StateFile StateFile::read(const Source& source) {
 }
 
 std::vector<std::string> StateFile::names() const {
-  std::vector<std::string> names{latest};
-  names.insert(names.end(), all.begin(), all.end());
-  for (std::string& name : names) name.erase(0, name.find_last_of("/\\") + 1);
+  std::vector<std::string> names{base_name_of(latest)};
+  for (const std::string& path : all) names.push_back(base_name_of(path));
   return names;
 }
 
@@ -154,7 +158,7 @@ void StateFile::record(const std::string& name) {
   if (!timestamps.empty()) timestamps.push_back(timestamps.back());
   for (std::size_t i = all.size(); i-- > 0;) {
     // Another spelling of the same files would make a CheckpointManager delete them as old.
-    if (all[i].substr(all[i].find_last_of("/\\") + 1) != name) continue;
+    if (base_name_of(all[i]) != name) continue;
     all.erase(all.begin() + static_cast<std::ptrdiff_t>(i));
     if (!timestamps.empty()) timestamps.erase(timestamps.begin() + static_cast<std::ptrdiff_t>(i));
   }

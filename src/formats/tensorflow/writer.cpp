@@ -12,6 +12,7 @@
 #include "formats/tensorflow/protos.h"
 #include "formats/tensorflow/side_tables.h"
 #include "formats/tensorflow/state_file.h"
+#include "formats/tensorflow/state_update.h"
 #include "formats/tensorflow/tensorflow.h"
 
 namespace tensorgraft::tensorflow {
@@ -66,80 +67,17 @@ Checkpoint with_current_object_graph(const Checkpoint& checkpoint, const TensorF
   if (!had_graph)
     notes.emplace_back("made an object graph from the names, for tf.train.Checkpoint");
   if (!update.unreachable.empty()) {
-    plan.concerns.push_back({{"graph", update.unreachable,
-                              "tf.train.Checkpoint would not restore these, as their names have "
-                              "lost the ending that it gave them. "
-                              "--move renames an object with all its tensors"},
-                             {},
-                             "you will read them by name"});
+    plan.concerns.push_back(
+        {{"graph", update.unreachable,
+          "tf.train.Checkpoint would not restore these, as their names have lost the ending that "
+          "it gave them. --move renames an object with all its tensors"},
+         {},
+         "you will read them by name"});
   }
   entries.push_back({.name = std::string(object_graph_name),
                      .tensor = Tensor::from_strings({}, {graph.serialize()}),
                      .role = Role::bookkeeping});
   return Checkpoint(std::move(entries));
-}
-
-/// A state file that names other checkpoints is their run's. With the output in it, training would
-/// resume from the output, and a CheckpointManager would later delete it.
-class StateUpdate {
- public:
-  StateUpdate(const Path& prefix, bool takes_over) : name_(prefix.name()) {
-    const Path path = prefix.sibling(state_file_name);
-    const SourcePtr file = path.is_file() ? path.open() : nullptr;
-    if (!file && path.exists()) throw invalid_argument("it is no file").in_file(path.text());
-    if (!file || file->size() == 0) return;
-    state_ = within_file(path.text(), [&] { return StateFile::read(*file); });
-    is_anothers_ = !takes_over &&
-                   std::ranges::any_of(state_.names(),
-                                       [&](const std::string& other) { return other != name_; });
-  }
-
-  bool is_anothers() const { return is_anothers_; }
-  /// The checkpoint that is the latest now. It needs is_anothers().
-  std::string latest() const { return state_.names().front(); }
-
-  std::string text() {
-    if (!is_anothers_) state_.record(name_);
-    return state_.text();
-  }
-
- private:
-  std::string name_;
-  StateFile state_;
-  bool is_anothers_ = false;
-};
-
-/// `must_open` is for an output that the user expects training or the directory to lead to.
-void add_state_file(const Path& prefix, bool takes_over, bool must_open, WritePlan& plan) {
-  const std::string file_name = in_quotes(prefix.sibling(state_file_name).text());
-  std::optional<StateUpdate> now;
-  try {
-    now.emplace(prefix, takes_over);
-  } catch (const Error&) {
-    plan.notes.push_back(
-        file_name +
-        " is no state file, and is left alone; so latest_checkpoint will not find the output");
-    return;
-  }
-  if (!now->is_anothers()) {
-    plan.files.push_back({.name = std::string(state_file_name),
-                          .stage = Stage::pointer,
-                          .updated = [=] { return StateUpdate(prefix, takes_over).text(); }});
-    plan.files.back().segments.add_literal(now->text());
-  } else if (now->latest() != prefix.name() && must_open) {
-    plan.concerns.push_back(
-        {{"run",
-          {},
-          formatted("{} names {} as the latest checkpoint, so training would start from that and "
-                    "not from the output",
-                    file_name, in_quotes(now->latest()))},
-         {{{"--latest"},
-           "the run should go on from the output, which it may then delete as any old checkpoint"}},
-         "you will restore the output by its path"});
-  } else if (now->latest() != prefix.name()) {
-    plan.notes.push_back(formatted("{} is left alone, so {} stays the latest checkpoint", file_name,
-                                   in_quotes(now->latest())));
-  }
 }
 
 /// TensorFlow can neither merge nor cut these dtypes when it restores.

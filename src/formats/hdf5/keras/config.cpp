@@ -9,12 +9,11 @@
 #include "formats/hdf5/keras/features.h"
 #include "formats/hdf5/keras/ids.h"
 #include "formats/hdf5/keras/origins.h"
-#include "tensor/impl.h"
 
 namespace tensorgraft::hdf5 {
 namespace {
 
-/// Those that change what a layer's weights compute, though not their shapes.
+/// The settings that change what a layer's weights compute, though not their shapes.
 std::string settings_of(const Call& call) {
   const Call& owner =
       call.type == "Embedding" && !call.inputs.empty() ? maker_of_ids(*call.inputs[0]) : call;
@@ -23,9 +22,7 @@ std::string settings_of(const Call& call) {
     const Json* value = owner.type == "Discretization" ? nullptr : owner.setting(name);
     if (value == nullptr || value->type() == JsonType::object) continue;
     text.append(text.empty() ? "" : ", ").append(name);
-    for (const Json& item :
-         value->type() == JsonType::array ? std::span(value->array()) : std::span(value, 1))
-      text.append(" ").append(item.type() == JsonType::string ? item.string() : item.literal());
+    for (const Json& item : value->as_list()) text.append(" ").append(item.scalar_text());
   }
   return text;
 }
@@ -50,6 +47,7 @@ void describe_hidden_vocabularies(const KerasLayers& layers, std::span<Entry> en
 
 /// Adds what tells one use of a layer from another, and what its weights were trained for.
 void describe_use(const Call& call, const CallWeights& weights) {
+  // Layers of one type on the way from one input are told apart by a `+` for each earlier one.
   std::string input = input_name_of(call);
   for (const Call* before = &call; !input.empty() && !before->inputs.empty();
        before = before->inputs[0]) {
@@ -72,36 +70,6 @@ void describe_use(const Call& call, const CallWeights& weights) {
 }
 
 }  // namespace
-
-CallWeights::CallWeights(const KerasLayers& layers, std::span<Entry> entries) : layers_(layers) {
-  for (Entry& entry : entries) by_name_.emplace(entry.name, &entry);
-}
-
-std::vector<Entry*> CallWeights::of(const Call& call) const {
-  std::vector<Entry*> weights;
-  const auto add = [&](const KerasLayer& layer) {
-    for (const std::string& name : layer.weights) {
-      if (const auto found = by_name_.find(name); found != by_name_.end())
-        weights.push_back(found->second);
-    }
-  };
-  if (const auto own = layers_.find(call.path); own != layers_.end()) add(own->second);
-  for (auto held = layers_.lower_bound(call.path + "/");
-       held != layers_.end() && below(held->first, call.path, '/'); ++held)
-    add(held->second);
-  return weights;
-}
-
-Entry* CallWeights::maker_of(const Call& part) const {
-  const Call* call = &part;
-  for (int step = 0; step < longest_chain; ++step, call = call->inputs[0]) {
-    for (Entry* weight : of(*call)) {
-      if (weight->tensor.shape().size() > 1 && is_floating(weight->tensor.dtype())) return weight;
-    }
-    if (call->inputs.size() != 1) break;
-  }
-  return nullptr;
-}
 
 void describe_by_config(const Json& config, const KerasLayers& layers, std::span<Entry> entries) {
   const std::deque<Call> calls = calls_of(config);

@@ -138,8 +138,8 @@ class FeatureFinder {
   }
 
   std::vector<Feature> features_of_parts(const Call& join, bool is_flattened, std::int64_t left) {
-    std::map<std::string, int> namesakes;
-    for (const Call* part : join.inputs) ++namesakes[derivation_of(*part, false)];
+    std::map<std::string, int> name_counts;
+    for (const Call* part : join.inputs) ++name_counts[derivation_of(*part, false)];
     std::vector<Feature> features;
     for (const Call* part : join.inputs) {
       std::int64_t width = join.type == "Stack" && !is_flattened ? 1 : part->width();
@@ -154,7 +154,7 @@ class FeatureFinder {
         features.insert(features.end(), inner->second.begin(), inner->second.end());
         continue;
       }
-      features.push_back(feature_of(*part, width, namesakes[derivation_of(*part, false)] > 1));
+      features.push_back(feature_of(*part, width, name_counts[derivation_of(*part, false)] > 1));
       features.back().meets_others = has_other_use(*part) || (is_flattened && has_other_use(join));
     }
     return left == 0 ? features : std::vector<Feature>();

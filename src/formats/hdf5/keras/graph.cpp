@@ -6,12 +6,13 @@
 #include "base/errors.h"
 #include "base/limits.h"
 #include "base/names.h"
+#include "formats/hdf5/keras/call_weights.h"
 #include "formats/hdf5/keras/keras.h"
 
 namespace tensorgraft::hdf5 {
 namespace {
 
-/// A model that is used several times counts each time.
+/// The calls of a model that is used several times count each time.
 constexpr std::size_t most_calls = 200'000;
 
 using Calls = std::vector<Call*>;
@@ -39,9 +40,7 @@ void scan(const Json& value, const std::function<void(const Json&)>& take, std::
     for (const Json& item : value.array()) scan(item, take, others);
   } else {
     others.append(others.empty() ? "" : ":")
-        .append(value.type() == JsonType::string ? value.string()
-                : value.type() == JsonType::null ? "_"
-                                                 : value.literal());
+        .append(value.type() == JsonType::null ? "_" : value.scalar_text());
   }
 }
 
@@ -141,8 +140,9 @@ class GraphReader {
                                    ? Calls{inputs[i]}
                                    : add(*input->second.layer, scope, {})};
     }
-    for (std::size_t before = 0; before != in_order.size() + calls.size();) {
-      before = in_order.size() + calls.size();
+    // A use must wait for its inputs, so this goes on until a round adds no call.
+    for (std::size_t before = SIZE_MAX; before != calls.size();) {
+      before = calls.size();
       for (Uses* uses : in_order) {
         while (add_next_use(*uses, layers, scope)) {
         }
@@ -184,11 +184,7 @@ std::set<std::string> frozen_weights(const Json& config, const KerasLayers& laye
   }
   std::set<std::string> weights;
   for (const std::string& path : frozen) {
-    for (auto layer = layers.lower_bound(path);
-         layer != layers.end() && layer->first.starts_with(path); ++layer) {
-      if (layer->first == path || below(layer->first, path, '/'))
-        weights.insert(layer->second.weights.begin(), layer->second.weights.end());
-    }
+    for (const std::string_view name : weights_within(layers, path)) weights.emplace(name);
   }
   return weights;
 }

@@ -10,11 +10,7 @@
 namespace tensorgraft::hdf5 {
 namespace {
 
-std::string token_of(const Json& value) {
-  return value.type() == JsonType::string ? value.string() : value.literal();
-}
-
-/// Those that the program gave are in the config, and those that `adapt` found are an asset.
+/// Tokens that the program gave are in the config, and those that `adapt` found are an asset.
 std::vector<std::string> listed_tokens(const Call& lookup, const KerasLayers& layers) {
   std::vector<std::string> tokens;
   const auto layer = layers.find(lookup.path);
@@ -30,7 +26,7 @@ std::vector<std::string> listed_tokens(const Call& lookup, const KerasLayers& la
   // An array is wrapped, as is a list in some versions.
   if (list != nullptr && list->type() == JsonType::object) list = list->at("config").find("value");
   if (list == nullptr || list->type() != JsonType::array) return {};
-  for (const Json& token : list->array()) tokens.push_back(token_of(token));
+  for (const Json& token : list->array()) tokens.push_back(token.scalar_text());
   return tokens;
 }
 
@@ -53,11 +49,11 @@ void add_tokens(Axis& axis, const Call& lookup, std::int64_t count, const KerasL
     if (next != listed.end() && *next == token) ++next;
   };
   if ((is_text || mask != nullptr) && (mode == nullptr || mode->string() == "int"))
-    add_special("(mask)", tokens.mask.emplace(mask != nullptr ? token_of(*mask) : ""));
+    add_special("(mask)", tokens.mask.emplace(mask != nullptr ? mask->scalar_text() : ""));
   if (bucket_count == 1) tokens.unknown_id = std::ssize(keys);
   for (std::int64_t i = 1; i <= bucket_count; ++i)
     add_special(formatted("(unknown {} of {})", i, bucket_count),
-                unknown != nullptr ? token_of(*unknown) : "[UNK]");
+                unknown != nullptr ? unknown->scalar_text() : "[UNK]");
   tokens.first = std::ssize(keys);
   tokens.count = listed.end() - next;
   keys.insert(keys.end(), std::make_move_iterator(next), std::make_move_iterator(listed.end()));

@@ -12,13 +12,6 @@ namespace {
 
 using Variables = std::span<Entry* const>;
 
-/// One spelling for a class, its default name and its group: `Conv2D` and `conv2d_1` are `conv2d`.
-std::string class_key(std::string_view name) {
-  std::string key = lowercase(without_serial(name));
-  std::erase(key, '_');
-  return key;
-}
-
 /// What the variables of a built-in layer are called, if their number tells that.
 std::string_view leaves_of_class(std::string_view key, std::size_t count) {
   if (key.ends_with("embedding") && count == 1) return "embeddings";
@@ -73,7 +66,7 @@ class LayerNames {
   LayerNames(const Tree& tree, const Json* config) {
     for (const auto& [group, attributes] : tree.groups) {
       const std::vector<std::string>* name = tree.attribute(group, "name");
-      if (name != nullptr && name->size() == 1 && last_segment(group, '/') == "vars")
+      if (name != nullptr && name->size() == 1 && last_segment(group, '/') == variables_group)
         stated_.emplace(parent_of(group, '/'), name->front());
     }
     if (config != nullptr) add_listed(*config, "");
@@ -139,12 +132,18 @@ class LayerNames {
 std::optional<std::string> owner_of(const std::string& name) {
   const std::string path = modern_path(name);
   const std::string_view list = parent_of(path, '/');
-  if (last_segment(list, '/') != "vars" || !parse_unsigned(last_segment(path, '/')))
+  if (last_segment(list, '/') != variables_group || !parse_unsigned(last_segment(path, '/')))
     return std::nullopt;
   return std::string(parent_of(list, '/'));
 }
 
 }  // namespace
+
+std::string class_key(std::string_view name) {
+  std::string key = lowercase(without_serial(name));
+  std::erase(key, '_');
+  return key;
+}
 
 bool has_numbered_variables(const Tree& tree) {
   return std::ranges::any_of(tree.entries,
@@ -171,8 +170,8 @@ KerasLayers label_weights(Tree& tree, const Json* config, const Package& package
   }
   for (const auto& [owner, variables] : variables_by_owner(tree)) {
     if (is_training_state(owner)) continue;
-    // A layer in the model's list is called after its class. Elsewhere only a default name shows
-    // it.
+    // The group of a layer in the model's list is named after its class. For any other layer, only
+    // a default name shows the class.
     const bool is_listed = last_segment(parent_of(owner, '/'), '/') == "layers";
     const std::string own(last_segment(owner, '/'));
     const std::string name = names.name_of(owner);

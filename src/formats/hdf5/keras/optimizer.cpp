@@ -154,7 +154,8 @@ class TrainableWeights {
     const auto [own, others] = std::ranges::mismatch(one, other);
     if (own == one.end() || others == other.end() || own->empty()) return true;
     const std::string_view holder = layer_of(a).substr(0, own->data() - layer_of(a).data());
-    return (!holder.empty() && !tree_.groups.contains(std::string(holder) + "vars")) ||
+    return (!holder.empty() &&
+            !tree_.groups.contains(std::string(holder).append(variables_group))) ||
            std::max(rank_in_layer(*own), rank_in_layer(*others)) < made_in_order.size();
   }
 
@@ -180,7 +181,7 @@ bool assign_slots(std::span<Entry* const> slots, std::string_view optimizer,
     for (const Shape& shape : shapes) ++counts[shape];
     const std::vector<const Entry*> weights = trainable.identify(shapes);
     for (std::size_t i = 0; i < weights.size(); ++i) {
-      // A kind without a weight says that all weights of that shape have such a slot.
+      // A slot whose weight is not known still gets its kind, if every weight of its shape has one.
       if (weights[i] == nullptr && counts[shapes[i]] < trainable.count(shapes[i])) continue;
       auto slot = by_weight[i].begin();
       for (const auto& round : rounds) {
@@ -197,10 +198,10 @@ bool assign_slots(std::span<Entry* const> slots, std::string_view optimizer,
 
 void describe_optimizer(const Tree& tree, const std::set<std::string>& frozen,
                         const std::string& owner, std::span<Entry* const> variables) {
-  const std::vector<std::string>* name = tree.attribute(owner + "/vars", "name");
-  std::string optimizer =
-      name != nullptr && name->size() == 1 ? lowercase(without_serial(name->front())) : "";
-  std::erase(optimizer, '_');
+  const std::vector<std::string>* name =
+      tree.attribute(child_of(owner, variables_group, '/'), "name");
+  const std::string optimizer =
+      name != nullptr && name->size() == 1 ? class_key(name->front()) : "";
   const auto is_scalar = [](const Entry* one) { return one->tensor.shape().empty(); };
   // A layer may have been frozen after the optimizer was built.
   const std::array trainable{TrainableWeights(tree, frozen), TrainableWeights(tree, {})};

@@ -17,7 +17,7 @@ void append_values(const Json& value, std::string& text) {
     for (const Json& item : value.type() == JsonType::object ? value.object() : value.array())
       append_values(item, text);
   } else {
-    text.append(value.type() == JsonType::string ? value.string() : value.literal()).append(" ");
+    text.append(value.scalar_text()).append(" ");
   }
 }
 
@@ -37,7 +37,7 @@ std::string derivation_within(const Call& call, bool in_full, int& steps) {
     operation += formatted("@{:x}", hash_of(settings) & 0xffffff);
   }
   if (inputs.size() == 1) return child_of(inputs[0], operation, '.');
-  // What someone has named stays itself when it gains an input.
+  // A layer that its author has named goes by that name, which stays when it gains an input.
   std::string stem(without_serial(last_segment(call.path, '/')));
   std::erase(stem, '_');
   if (stem != lowercase(call.type)) return std::string(last_segment(call.path, '/'));

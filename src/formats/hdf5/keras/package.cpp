@@ -40,8 +40,7 @@ std::vector<std::string> shards_in(const Source& index) {
   std::set<std::string> names;
   for (const Json& files : json.at("weight_map").object()) {
     // Before Keras 3.10 a group had one file.
-    for (const Json& file :
-         files.type() == JsonType::array ? std::span(files.array()) : std::span(&files, 1)) {
+    for (const Json& file : files.as_list()) {
       if (!is_plain_file_name(file.string()))
         throw data_loss("its shard {} is not a file beside it", in_quotes(file.string()));
       names.insert(file.string());
@@ -91,7 +90,7 @@ std::optional<Path> Package::locate(const Candidate& candidate) {
   if (is_keras_archive(candidate) ||
       (name.ends_with(index_extension) && contains(candidate.head, weights_extension)))
     return path;
-  // Only a telling name is worth the reads that look behind a user's own first block.
+  // The superblock may follow a user block. That search costs reads, so it needs a likely name.
   const bool looks_further =
       name.ends_with(".h5") || name.ends_with(".hdf5") || name.ends_with(".mat");
   const SourcePtr searched = looks_further ? candidate.file : memory_source("", candidate.head);
@@ -106,9 +105,11 @@ Package::Package(const Candidate& located, Damage& damage)
     const zip::Reader archive({located.file, 0, located.file->size()}, damage);
     for (const zip::Member& member : archive.members()) {
       const SourcePtr file = archive.open(member);
-      if (member.name == own_weights) weights = {file};
-      if (member.name != own_weights)
+      if (member.name == own_weights) {
+        weights = {file};
+      } else {
         others.emplace(member.name, [file] { return SourcePtr(file); });
+      }
     }
     if (weights.empty()) throw data_loss("the archive has no {}", own_weights);
     return;

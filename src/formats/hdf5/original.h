@@ -10,17 +10,17 @@
 namespace tensorgraft::hdf5 {
 
 /// What an HDF5 file is to its loader, which Keras tells by the ending of its name.
-enum class Kind : std::uint8_t { plain, keras_2, keras_3 };
+enum class FileKind : std::uint8_t { plain, keras_2, keras_3 };
 
 /// A package as it was opened.
-class SavedPackage final : public Original {
+class OriginalPackage final : public Original {
  public:
-  SavedPackage(std::span<const Entry> entries, Package files, Kind kind)
+  OriginalPackage(std::span<const Entry> entries, Package files, FileKind kind)
       : Original(entries), package_(std::move(files)), kind_(kind) {}
 
   std::vector<std::string> contents() const override;
   const AutomaticNames* automatic_names() const override {
-    return kind_ == Kind::keras_2 ? &names : nullptr;
+    return kind_ == FileKind::keras_2 ? &names : nullptr;
   }
   std::optional<TrainingState> training_state(const Checkpoint& /*checkpoint*/) const override {
     return std::nullopt;
@@ -41,7 +41,7 @@ class SavedPackage final : public Original {
                   WritePlan& plan) const;
 
   Package package_;
-  Kind kind_;
+  FileKind kind_;
 };
 
 }  // namespace tensorgraft::hdf5

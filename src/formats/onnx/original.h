@@ -11,7 +11,7 @@
 namespace tensorgraft::onnx {
 
 /// A model as it was opened.
-class SavedModel final : public Original {
+class OriginalModel final : public Original {
  public:
   using Original::Original;
 

@@ -1,4 +1,4 @@
-#include "formats/hdf5/copy.h"
+#include "formats/hdf5/original.h"
 
 #include <algorithm>
 #include <ranges>
@@ -11,20 +11,20 @@
 
 namespace tensorgraft::hdf5 {
 
-std::vector<std::string> SavedPackage::contents() const {
+std::vector<std::string> OriginalPackage::contents() const {
   if (package_.others.empty()) return {};
   return {"the Keras model's config and assets"};
 }
 
-std::string SavedPackage::extension() const {
-  if (kind_ != Kind::keras_3) return ".h5";
+std::string OriginalPackage::extension() const {
+  if (kind_ != FileKind::keras_3) return ".h5";
   return std::string(package_.is_archive ? archive_extension
                      : package_.index    ? index_extension
                                          : weights_extension);
 }
 
-std::vector<Patch> SavedPackage::patches_for(const SourcePtr& file,
-                                             std::span<const Entry* const> changed) const {
+std::vector<Patch> OriginalPackage::patches_for(const SourcePtr& file,
+                                                std::span<const Entry* const> changed) const {
   std::map<std::uint64_t, const Entry*> by_offset;
   std::vector<Patch> patches;
   for (const Entry* entry : changed) {
@@ -47,7 +47,7 @@ std::vector<Patch> SavedPackage::patches_for(const SourcePtr& file,
 }
 
 /// A file under the ending of another kind would be loaded as that kind, or not at all.
-void SavedPackage::require_loadable(const std::string& name) const {
+void OriginalPackage::require_loadable(const std::string& name) const {
   const std::string lower = lowercase(name);
   bool fits = true;
   if (lower.ends_with(archive_extension)) {
@@ -55,19 +55,19 @@ void SavedPackage::require_loadable(const std::string& name) const {
   } else if (lower.ends_with(index_extension) || package_.index) {
     fits = package_.index && lower.ends_with(index_extension);
   } else if (lower.ends_with(weights_extension)) {
-    fits = kind_ != Kind::keras_2 || package_.weights[0]->name().ends_with(weights_extension);
+    fits = kind_ != FileKind::keras_2 || package_.weights[0]->name().ends_with(weights_extension);
   } else if (lower.ends_with(".h5") || lower.ends_with(".hdf5")) {
-    fits = kind_ != Kind::keras_3;
+    fits = kind_ != FileKind::keras_3;
   }
   if (fits) return;
   throw invalid_argument(
       "Keras chooses its loader by the end of a name, and could not load this copy as {}. End the "
       "name with {}{}",
-      in_quotes(name), extension(), kind_ == Kind::keras_2 ? ", and not .weights.h5" : "");
+      in_quotes(name), extension(), kind_ == FileKind::keras_2 ? ", and not .weights.h5" : "");
 }
 
-void SavedPackage::add_shards(std::span<const Entry* const> changed, const Destination& destination,
-                              WritePlan& plan) const {
+void OriginalPackage::add_shards(std::span<const Entry* const> changed,
+                                 const Destination& destination, WritePlan& plan) const {
   const std::string stem =
       destination.name.substr(0, destination.name.size() - index_extension.size());
   std::map<std::string, std::string> renamed;
@@ -96,8 +96,8 @@ void SavedPackage::add_shards(std::span<const Entry* const> changed, const Desti
   plan.files.back().segments.add_literal(json.end().end().finish());
 }
 
-WritePlan SavedPackage::copy_with(std::span<const Entry* const> changed,
-                                  const Destination& destination) const {
+WritePlan OriginalPackage::copy_with(std::span<const Entry* const> changed,
+                                     const Destination& destination) const {
   require_loadable(destination.name);
   WritePlan plan;
   const std::string name = lowercase(destination.name);
@@ -105,7 +105,8 @@ WritePlan SavedPackage::copy_with(std::span<const Entry* const> changed,
                           : name.ends_with(archive_extension)) {
     Segments& out = plan.files.emplace_back(OutputFile{destination.name, Stage::index}).segments;
     zip::Writer archive(out, 1);
-    // Keras puts its metadata first, and so we know its archives by that.
+    // In reverse order metadata.json comes first, as in Keras' own archives, which are known by
+    // that.
     for (const auto& [path, open] : std::views::reverse(package_.others))
       add_patched(archive, out, path, open(), {});
     add_patched(archive, out, "model" + std::string(weights_extension), package_.weights[0],

@@ -1,6 +1,7 @@
-#include "formats/onnx/copy.h"
+#include "formats/onnx/original.h"
 
 #include "base/errors.h"
+#include "formats/onnx/fields.h"
 #include "formats/onnx/onnx.h"
 #include "formats/onnx/values.h"
 #include "tensor/kinds.h"
@@ -28,12 +29,15 @@ class ModelCopy {
     }
     for (const auto& [node, input] : weight.uses)
       patches_.add(node->message, {input->field.start, input->field.end - input->field.start,
-                                   field_of(1, weight.name)});
+                                   field_of(node_field::input, weight.name)});
     std::string head;
-    for (const std::int64_t size : equal.tensor->shape) head += integer_field(1, size);
-    head += integer_field(2, equal.tensor->type) + field_of(8, weight.name);
+    for (const std::int64_t size : equal.tensor->shape)
+      head += integer_field(tensor_field::dims, size);
+    head += integer_field(tensor_field::data_type, equal.tensor->type) +
+            field_of(tensor_field::name, weight.name);
     Patch initializer = values_for(*equal.tensor, bytes, weight.name);
-    initializer.literal.insert(0, field_head(5, head.size() + initializer.new_size()) + head);
+    initializer.literal.insert(
+        0, field_head(graph_field::initializer, head.size() + initializer.new_size()) + head);
     initializer.offset = equal.graph->field.end;
     patches_.add(equal.graph, std::move(initializer));
   }
@@ -49,17 +53,20 @@ class ModelCopy {
  private:
   /// The fields that hold `bytes`, or that point to them if `like` is external.
   Patch values_for(const TensorMessage& like, const Tensor& bytes, std::string_view name) {
-    if (!like.is_external) return {0, 0, field_head(raw_data_field, bytes.bytes()), bytes, name};
+    if (!like.is_external)
+      return {0, 0, field_head(tensor_field::raw_data, bytes.bytes()), bytes, name};
     // A runtime can map a tensor that starts a page.
     const std::uint64_t alignment = bytes.bytes() >= 1 << 20 ? 1 << 16 : 64;
     Segments& out = data_.segments;
     out.add_literal(std::string(-out.size() % alignment, '\0'));
     const auto pair = [](const char* key, const std::string& value) {
-      return field_of(13, field_of(1, key) + field_of(2, value));
+      return field_of(tensor_field::external_data,
+                      field_of(pair_field::key, key) + field_of(pair_field::value, value));
     };
     Patch fields{0, 0,
                  pair("location", data_.name) + pair("offset", std::to_string(out.size())) +
-                     pair("length", std::to_string(bytes.bytes())) + integer_field(14, 1)};
+                     pair("length", std::to_string(bytes.bytes())) +
+                     integer_field(tensor_field::data_location, external_location)};
     out.add_tensor(bytes, name);
     has_data_ = true;
     return fields;
@@ -72,8 +79,8 @@ class ModelCopy {
 
 }  // namespace
 
-WritePlan SavedModel::copy_with(std::span<const Entry* const> changed,
-                                const Destination& destination) const {
+WritePlan OriginalModel::copy_with(std::span<const Entry* const> changed,
+                                   const Destination& destination) const {
   std::map<std::string_view, const Entry*> by_name;
   std::map<const TensorMessage*, const Entry*> by_message;
   for (const Entry* entry : changed) {
