@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "base/patterns/glob.h"
 #include "base/text.h"
 #include "checkpoint/settings.h"
 #include "edit/adapters/adapter.h"
@@ -58,7 +59,7 @@ GraftOptions for_saved_adapter(const Checkpoint& source, const Checkpoint& targe
     if (is_saved) options.map.push_back({entry.name, std::string(found->second)});
     const bool is_trained =
         AdapterKey::parse(entry.name) || contains(entry.name, ".modules_to_save.");
-    if (!is_selected && (is_saved || is_trained)) options.only.push_back(entry.name);
+    if (!is_selected && (is_saved || is_trained)) options.only.push_back(escape_glob(entry.name));
   }
   return options;
 }

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "base/format.h"
+#include "base/patterns/pattern.h"
 #include "base/text.h"
 #include "checkpoint/lineage.h"
 #include "graft/globs.h"
@@ -87,7 +88,7 @@ void doubt_square_matrices(Plan& plan) {
   if (transposed.empty()) return;
   Flags flags;
   for (const Decision* weight : transposed)
-    flags.push_back("--transpose " + shell_word(weight->source->name));
+    flags.push_back("--transpose " + shell_word(escape_pattern(weight->source->name)));
   plan.doubts.push_back(
       {"layout",
        transposed,

@@ -8,6 +8,7 @@ import pytest
 
 import tensorgraft as tg
 from support.command import run_json
+from support.grafting import follow_advice, option
 from support.matching import match, write_spec
 
 COMMAND = ["graft", "old.npz", "--into", "new.npz"]
@@ -196,3 +197,21 @@ def test_a_table_of_an_old_shape_is_new_only_if_named_for_another_feature(name, 
     write_spec("new", kept | {f"{name}_emb.weight": [7, 4]})
     report = run_json("graft", "old", "--into", "new", code=1)
     assert (report["suggestions"] == [f"--zero {name}_emb.weight"]) == is_new
+
+
+@pytest.mark.parametrize("scope", ["tables", "tables*", "tables{a,b}"])
+def test_the_advice_on_shifted_tables_spells_their_names_as_they_are(scope):
+    tables = [np.full((rows, 4), rows, np.float32) for rows in (5, 7, 9)]
+    # A star in the scope would select these as well.
+    others = {f"tables_other.{i}.embedding": np.full((3, 4), i, np.float32) for i in range(3)}
+
+    def named(tables):
+        return {f"{scope}.{i}.embedding": table for i, table in enumerate(tables)} | others
+
+    wanted = named(tables[::-1])
+    np.savez("old.npz", **named(tables))
+    np.savez("new.npz", **{name: np.zeros_like(table) for name, table in wanted.items()})
+    follow_advice("old.npz", "new.npz", "out.npz", choose=option("moved in their list"))
+    with np.load("out.npz") as result:
+        for name, table in wanted.items():
+            np.testing.assert_array_equal(result[name], table)

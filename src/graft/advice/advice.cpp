@@ -7,6 +7,7 @@
 
 #include "base/format.h"
 #include "base/names.h"
+#include "base/patterns/glob.h"
 #include "base/text.h"
 #include "checkpoint/extras.h"
 #include "checkpoint/facts.h"
@@ -121,7 +122,7 @@ Choice choice_of_tied_source(const Plan& plan, const Decision& decision) {
     Choice::Option& option = choice.options.emplace_back(
         Choice::Option{{}, formatted("{} should serve for all", in_quotes(kept))});
     for (const std::string& other : sources) {
-      if (other != kept) option.flags.push_back("--drop " + shell_word(other));
+      if (other != kept) option.flags.push_back("--drop " + shell_word(escape_glob(other)));
     }
   }
   return choice;

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "base/patterns/glob.h"
 #include "graft/advice/advice.h"
 #include "graft/new_columns.h"
 
@@ -135,7 +136,7 @@ std::optional<GraftOptions> with_new_features_kept(const Plan& plan, GraftOption
     if (facts_of(target).scales_others ||
         (!makers.contains(layers.layer_of(target)) && !inputs.contains(facts_of(target).input)))
       return std::nullopt;
-    (summands.has(target) ? options.zero : options.exclude).push_back(target.name);
+    (summands.has(target) ? options.zero : options.exclude).push_back(escape_glob(target.name));
   }
   return options;
 }

@@ -2,6 +2,8 @@
 #include <map>
 
 #include "base/format.h"
+#include "base/patterns/glob.h"
+#include "base/patterns/pattern.h"
 #include "base/text.h"
 #include "graft/advice/advice.h"
 #include "match/model/numbered.h"
@@ -41,14 +43,15 @@ std::optional<Choice> choice_for_shifted_tables(const Plan& plan) {
   for (const auto& [shape, table] : from) {
     const auto same = to.find(shape);
     if (same == to.end()) {
-      flags.push_back("--drop " + shell_word(table->name));
+      flags.push_back("--drop " + shell_word(escape_glob(table->name)));
       continue;
     }
     if (from.count(shape) > 1 || to.count(shape) > 1) return std::nullopt;
     ++found;
     if (same->second->name != table->name) {
-      flags.push_back(formatted("--rename {} {}", shell_word(table->name),
-                                shell_word(std::string(prefix) + same->second->name)));
+      flags.push_back(
+          formatted("--rename {} {}", shell_word(escape_pattern(table->name)),
+                    shell_word(std::string(prefix) + escape_pattern(same->second->name))));
     }
   }
   if (flags.empty() || found < std::min(from.size(), to.size())) return std::nullopt;

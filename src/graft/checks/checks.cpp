@@ -7,6 +7,7 @@
 #include "audit/rules.h"
 #include "base/format.h"
 #include "base/names.h"
+#include "base/patterns/glob.h"
 #include "base/text.h"
 #include "checkpoint/lineage.h"
 #include "checkpoint/settings.h"
@@ -26,7 +27,7 @@ std::vector<std::string> with_labels_resolved(std::vector<std::string> accept,
     for (const Entry& entry : target.entries()) {
       const std::string& label = facts_of(entry).label;
       if (!label.empty() && glob_matches(item.substr(equals + 1), label))
-        accept.push_back(item.substr(0, equals + 1) + entry.name);
+        accept.push_back(item.substr(0, equals + 1) + escape_glob(entry.name));
     }
   }
   return accept;

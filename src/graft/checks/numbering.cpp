@@ -6,6 +6,7 @@
 #include "base/format.h"
 #include "base/hash_index.h"
 #include "base/names.h"
+#include "base/patterns/glob.h"
 #include "base/text.h"
 #include "checkpoint/labels.h"
 #include "checkpoint/naming.h"
@@ -212,8 +213,8 @@ class NumberingCheck {
     Choice::Option option{{}, formatted("one layer in {} stays, from the first on", step)};
     for (std::size_t i = 0; i < layers.size(); ++i) {
       if (i % step != 0)
-        option.flags.push_back(
-            "--drop " + shell_word(child_of(layers[i], "*", plan_.source.traits().separator)));
+        option.flags.push_back("--drop " + shell_word(child_of(escape_glob(layers[i]), "*",
+                                                               plan_.source.traits().separator)));
     }
     for (std::size_t i = 1; i < kept; ++i)
       option.flags.push_back(

@@ -9,8 +9,8 @@
 
 #include "base/errors.h"
 #include "base/names.h"
+#include "base/patterns/pattern.h"
 #include "checkpoint/lookup.h"
-#include "edit/pattern.h"
 #include "match/model/lexicon.h"
 #include "match/model/numbered.h"
 #include "match/model/step.h"

@@ -4,9 +4,9 @@
 #include <map>
 #include <unordered_map>
 
+#include "base/patterns/pattern.h"
 #include "base/text.h"
 #include "checkpoint/naming.h"
-#include "edit/pattern.h"
 #include "edit/wrappers.h"
 #include "match/model/lexicon.h"
 

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "base/format.h"
-#include "edit/pattern.h"
+#include "base/patterns/pattern.h"
 #include "match/model/lexicon.h"
 #include "match/model/numbered.h"
 
