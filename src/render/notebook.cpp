@@ -24,7 +24,7 @@ void add_audit(HtmlFragment& html, const Audit& audit, std::span<const std::stri
     return HtmlRow{{check.kind, check.message, some_of(check.tensors)}, Color::red};
   });
   html.add_list({"to settle this, add", code}, audit.suggestions);
-  html.add_list({"provided that"}, conditions);
+  for (const std::string& condition : conditions) html.add_line(condition);
 
   std::vector<HtmlRow> options;
   for (const Choice& choice : audit.choices) {

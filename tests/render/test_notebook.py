@@ -62,13 +62,8 @@ def test_a_plan_starts_with_what_is_open():
     plan = tg.graft(ROOT / "examples/recsys/old", ROOT / "examples/recsys/new")
     lines, tables = shown(plan)
     assert lines[0] == str(plan).splitlines()[0] and lines[1].startswith("Not ready to save")
-    assert list(tables)[-5:] == [
-        "to settle this, add",
-        "provided that",
-        "choose",
-        "tensor",
-        "unused in the source",
-    ]
+    assert lines[2:] == plan.to_dict()["conditions"] != []
+    assert list(tables) == ["to settle this, add", "choose", "tensor", "unused in the source"]
     assert tables["to settle this, add"] == [[flag] for flag in plan.suggestions]
     options = [option for choice in plan.choices for option in choice.options]
     assert [row[2:] for row in tables["choose"]] == [[" ".join(o.flags), o.when] for o in options]

@@ -177,6 +177,7 @@ function graftView() {
     first:
       tensors.find((tensor) => tensor.checks) ??
       tensors.find(({ plan }) => plan.detail && plan.status === worstStatusOf(root)),
+    startsOpen: (node) => node.depth < 2 || worstStatusOf(node) !== "restored",
     filters: () => {
       const wanted = boxes.filter((box) => box.checked).map((box) => box.value);
       return wanted.length > 0 ? [({ plan }) => wanted.includes(plan.status)] : [];

@@ -21,6 +21,7 @@ byId("scroller").onkeydown = onTreeKey;
 
 // Open the tree level by level while it has at most 60 rows.
 for (let level = root.children, count = level.length; level.length > 0; ) {
+  level = level.filter(view.startsOpen);
   const below = level.flatMap((node) => node.children);
   if ((count += below.length) > 60) break;
   for (const node of level) node.open = true;

@@ -78,6 +78,7 @@ function valuesView() {
       ["only in the other", onlyOther.length && withCommas(onlyOther.length)],
     ],
     first: tensors.find((tensor) => tensor.node.flagged),
+    startsOpen: () => true,
     filters: () =>
       [
         byId("only-flagged").checked && ((tensor) => tensor.node.flagged),
