@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(tensorgraft VERSION 0.1.0 LANGUAGES CXX)
 
 option(TENSORGRAFT_PYTHON "Build the Python extension" OFF)
+option(TENSORGRAFT_PORTABLE "Build that extension for any Python and any libstdc++" OFF)
 option(TENSORGRAFT_TESTS "Build the C++ tests" OFF)
 option(TENSORGRAFT_SANITIZERS "Build the C++ tests and the fuzzer under sanitizers" OFF)
 option(TENSORGRAFT_UNITY "Compile the files of each folder as one" ON)

@@ -1,6 +1,8 @@
 BUILD ?= build/release
 VENV ?= build/venv
 PYTHON ?= python3
+WHEEL_BUILD ?= build/wheel
+DIST ?= dist
 # A newer compiler's new warning should not stop a user's build.
 WERROR ?= $(if $(CI),ON,OFF)
 
@@ -8,7 +10,7 @@ export TENSORGRAFT := $(abspath $(BUILD))/tensorgraft
 
 export PYTHONPATH := $(abspath python)
 
-.PHONY: build demo test test-slow test-remote test-sanitizers fuzz lint format stubs bench clean
+.PHONY: build demo wheel test test-slow test-remote test-sanitizers fuzz lint format stubs docs bench clean
 
 build:
 	@scripts/install-packages.sh build
@@ -18,6 +20,10 @@ build:
 
 demo: build
 	@examples/recsys/demo.sh $(BUILD)/demo
+
+wheel:
+	@scripts/install-packages.sh build python
+	@PYTHON=$(PYTHON) scripts/build-wheel.sh $(abspath $(WHEEL_BUILD)) $(DIST)
 
 # The frameworks that judge the tests, and the linters. DeepSpeed lies apart, or transformers would
 # import it in every process, and so does JAX, which TensorFlow would. Keras 2 asks for the GPU
@@ -94,6 +100,9 @@ bench-remote: developer-build seaweedfs
 stubs: developer-build
 	$(VENV)/bin/python -m nanobind.stubgen --quiet --module tensorgraft._core \
 	  --output-file python/tensorgraft/_core.pyi
+
+docs: build
+	$(PYTHON) scripts/flag_reference.py $(TENSORGRAFT) >docs/reference/flags.md
 
 # clang-tidy needs a command for each file, which a build by folders does not have.
 lint: $(VENV)/.installed

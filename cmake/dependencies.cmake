@@ -11,6 +11,9 @@ macro(require_package package header)
     find_library(${ARGV2}_LIBRARY NAMES lib${ARGV2}.a ${ARGV2})
     set(found ${${ARGV2}_LIBRARY})
     target_link_libraries(tensorgraft_dependencies INTERFACE ${found})
+    # Debian's archives link into a shared object only if it exports none of their symbols. That
+    # also keeps them apart from the copies that its host may have.
+    target_link_options(tensorgraft_dependencies INTERFACE LINKER:--exclude-libs,lib${ARGV2}.a)
   endif()
   if(found)
     target_include_directories(tensorgraft_dependencies SYSTEM INTERFACE ${${package}_INCLUDE_DIR})
@@ -46,4 +49,4 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
 endif()
 
 find_package(Threads REQUIRED)
-target_link_libraries(tensorgraft_dependencies INTERFACE Threads::Threads)
+target_link_libraries(tensorgraft_dependencies INTERFACE Threads::Threads ${CMAKE_DL_LIBS})

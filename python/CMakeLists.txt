@@ -8,7 +8,14 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VA
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
-nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN tensorgraft ${binding_sources})
+if(TENSORGRAFT_PORTABLE)
+  nanobind_add_module(_core BACKEND_MODULE nanobind_backend NB_SUPPRESS_WARNINGS NB_DOMAIN tensorgraft
+                      ${binding_sources})
+  include(../cmake/private_libstdcxx.cmake)
+  link_private_libstdcxx(_core)
+else()
+  nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN tensorgraft ${binding_sources})
+endif()
 compile_by_folder(_core)
 target_include_directories(_core PRIVATE ../src)
 target_compile_definitions(_core PRIVATE TENSORGRAFT_VERSION="${PROJECT_VERSION}")

@@ -3,7 +3,7 @@
 # sanitize, qemu, aarch64, bochs.
 set -eu
 
-build="g++ cmake ninja-build libcli11-dev libfmt-dev libprotozero-dev rapidjson-dev libcsv-dev
+build="g++ cmake make ninja-build libcli11-dev libfmt-dev libprotozero-dev rapidjson-dev libcsv-dev
        libutf8proc-dev libdeflate-dev zlib1g-dev libpcre2-dev libsnappy-dev libssl-dev
        libzstd-dev libhiredis-dev libxxhash-dev"
 python="python3-dev python3-venv"

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import shutil
-import subprocess
+import sys
 import tarfile
 import zipfile
 from pathlib import Path
@@ -20,16 +20,14 @@ import torch.distributed.checkpoint as dcp
 from safetensors.torch import save_file
 
 import tensorgraft as tg
-from support import jax_samples, tf_judge
-from support.command import PROGRAM, ROOT, error_of, run
-from support.manual import BLOCK, PAGES, blocks_in, commands_in, help_texts
+from support import jax_samples, manual, tf_judge
+from support.command import PROGRAM, ROOT, error_of, output_of, run
+from support.manual import BLOCK, NEEDS_HUB, NEEDS_STORE, PAGES, help_texts
 from support.servers import Server
 from support.tiny_models import llama
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
-# These need a store or a published model. tests/slow/test_real_ports.py runs those of ports.
-NOT_RUN = re.compile(r"://(?!localhost)|timm|distilgpt2|MyLlama|my-llama|\(reference, model")
 # What a name stands for in an example that holds these words.
 STAND_INS = {
     "--rename-prefix dnn/": {"old": "examples/recsys/old", "new": "examples/recsys/new"},
@@ -37,6 +35,7 @@ STAND_INS = {
     "--into model": {"old": "model"},
     "convert base/": {"base": "old"},
     " model.safetensors '": {"model.safetensors": "base.safetensors"},
+    "match timm": {"timm.safetensors": "base.safetensors", "hf-model": "old"},
     "tree model.safetensors": {"model.safetensors": "base.safetensors"},
     "diff model.pt": {"model.safetensors": "base.safetensors"},
 }
@@ -133,53 +132,45 @@ def server(inputs):
         yield started
 
 
-def run_example(language, text, inputs, server):
+def run_example(block, inputs, server):
     shutil.rmtree("example", ignore_errors=True)
     shutil.copytree(inputs, "example")
     for words, stand_ins in STAND_INS.items():
-        for name, source in stand_ins.items() if words in text else ():
+        for name, source in stand_ins.items() if words in block.text else ():
             shutil.rmtree(Path("example", name), ignore_errors=True)
             Path("example", name).unlink(missing_ok=True)
             Path("example", name).symlink_to(source)
-    text = re.sub(r"redis://localhost(:6379)?", server.url, text)
-    text = text.replace('"localhost", 6379', f'"127.0.0.1", {server.port}')
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir("example")
-        patch.setenv("PATH", str(Path(PROGRAM).parent), prepend=os.pathsep)
-        if language == "python":
-            exec(text, {"tg": tg, "model": network(), "array": np.ones(2)})
-        for command in commands_in(text):
-            done = subprocess.run(["bash", "-c", command.line], capture_output=True, text=True)
-            is_refusal = "To settle this" in (command.shown or "")
-            assert done.returncode == is_refusal, f"{command.line}\n{done.stdout}{done.stderr}"
-            assert command.agrees_with(done.stdout), f"{command.line}\n{done.stdout}"
+    with contextlib.chdir("example"):
+        manual.follow([block], {"tg": tg, "model": network(), "array": np.ones(2)}, server)
 
 
 @pytest.mark.filterwarnings("ignore::tensorgraft.Note")
-def test_the_examples_of_the_pages_run(inputs, server):
-    examples = [
-        (language, text)
-        for page in PAGES
-        for language, text in blocks_in(page)
-        if (language == "python" or commands_in(text)) and not NOT_RUN.search(text)
-    ]
-    assert len(examples) >= 15
-    for language, text in examples:
-        run_example(language, text, inputs, server)
+def test_the_separate_examples_run(inputs, server):
+    examples = manual.separate_examples()
+    assert len(examples) >= 40
+    for block in examples:
+        if not NEEDS_HUB.search(block.text) and not NEEDS_STORE.search(block.text):
+            run_example(block, inputs, server)
 
 
-def test_the_examples_of_help_run(inputs, server):
+@pytest.mark.parametrize(
+    "guide",
+    [guide for guide in manual.GUIDES if not NEEDS_HUB.search(guide.read_text())],
+    ids=lambda guide: guide.stem,
+)
+def test_a_guide_works_as_written(guide):
+    Path("examples").symlink_to(ROOT / "examples")
+    with Server() as server:
+        manual.follow(manual.blocks_in(guide), server=server)
+
+
+def test_the_reference_has_the_flags_and_the_examples_of_help():
+    """`make docs` mends it."""
+    generated = output_of(sys.executable, ROOT / "scripts/flag_reference.py", PROGRAM)
+    assert (ROOT / "docs/reference/flags.md").read_text() == generated
     for text in help_texts().values():
-        example = text.partition("\nExample:\n")[2].strip()
-        assert example
-        if not NOT_RUN.search(example):
-            run_example("sh", example, inputs, server)
-
-
-def test_the_docs_have_every_flag_of_help():
-    documented = set(re.findall(r"--[\w-]+", " ".join(page.read_text() for page in PAGES)))
-    flags = set(re.findall(r"^  (?:-., )?(--[\w-]+)", "".join(help_texts().values()), re.M))
-    assert flags - documented == {"--candidates"}
+        for flag in re.findall(r"^  (?:-., )?(--[\w-]+)", text, re.M):
+            assert flag in generated
 
 
 def test_help_has_every_flag_of_the_docs():

@@ -7,3 +7,6 @@ target_link_libraries(warm_start PRIVATE tensorgraft::tensorgraft)
 
 add_executable(serve serve.cpp)
 target_link_libraries(serve PRIVATE tensorgraft::tensorgraft)
+
+add_library(plugin SHARED plugin.cpp)
+target_link_libraries(plugin PRIVATE tensorgraft::tensorgraft)

@@ -1,4 +1,4 @@
-"""A Llama as someone might write it for themselves. docs/port.md ports trained weights into it.
+"""A Llama as someone might write it for themselves. The guide to porting fills it with weights.
 
 Unlike that of transformers, it fuses its projections, has the gate after the values that it gates,
 and rotates neighbouring pairs.

@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import tensorgraft as tg
-from support import distributed
+from support import distributed, manual
 from support.command import PROGRAM, error_of, run, run_json
 from support.disk import flip_bit, snapshot
 from support.exports import USERS, manifest_of, read_table, save_users
@@ -279,3 +279,20 @@ def test_an_export_of_parts_is_resumed(strategy):
             done = tg.embeddings.export("model", server.url, executor=pool, resume=True, **options)
         assert present > 0 and done.rows_written == 100_001 - present
         assert tg.embeddings.verify("model", server.url, table=USERS).ok
+
+
+def test_the_examples_of_the_manual_run(s3, ray, server, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", ray.address)
+    distributed.save({"w": torch.rand(3, 4)}, "dcp")
+    save_users("run7", 100)
+    s3.put("dcp")
+    s3.put("run7")
+    examples = [
+        block._replace(text=block.text.replace("s3://models/", s3 / ""))
+        for block in manual.separate_examples()
+        if manual.NEEDS_STORE.search(block.text)
+    ]
+    manual.follow(examples, {"tg": tg}, server)
+    assert tg.diff("dcp", s3 / "hf/").equal
+    assert tg.open(s3 / "bf16/")["w"].dtype == "bfloat16"
+    assert tg.embeddings.verify("run7", server.url).ok

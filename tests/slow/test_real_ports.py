@@ -1,8 +1,5 @@
 """Downloads SmolLM2-135M and MiniLM from huggingface.co."""
 
-import re
-import sys
-
 import onnxruntime
 import pytest
 import torch
@@ -12,8 +9,7 @@ from port.implementations import FastLlama, MetaLlama, TorchBert
 from port.small_models import difference
 
 import tensorgraft as tg
-from support.command import ROOT, run
-from support.manual import blocks_in, commands_in
+from support.command import run
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MINI = "sentence-transformers/all-MiniLM-L6-v2"
@@ -38,27 +34,6 @@ def test_minilm_goes_into_torch_s_encoder():
     inputs = hf.AutoTokenizer.from_pretrained(MINI)(texts, padding=True, return_tensors="pt")
     assert tg.port(reference, model, inputs)
     assert difference(reference, model.eval(), inputs.input_ids.flip(1)) < 1e-4
-
-
-def without_errors(text):
-    """Those depend on the processor."""
-    return re.sub(r"\d\.\de[-+]\d\d", "?", text)
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/port.md"])
-def test_the_pages_port_smollm2_as_they_say(page, capsys, monkeypatch):
-    monkeypatch.setattr(sys, "path", [str(ROOT / "examples/python"), *sys.path])
-    names = {}
-    for language, text in blocks_in(ROOT / page):
-        if language == "python" and (page != "README.md" or "tg.port" in text):
-            exec(text, names)
-        elif language == "text":
-            shown = re.escape(without_errors(text)).replace(re.escape("...\n"), ".*")
-            assert re.fullmatch(shown, without_errors(capsys.readouterr().out), re.S)
-        elif "my-llama" in text:
-            names["reference"].save_pretrained("my-fine-tune")
-            run(*commands_in(text)[0].line.split()[1:])
-    assert names["found"].ok
 
 
 @pytest.mark.parametrize("flags", [[], ["--auto"]])

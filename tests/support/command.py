@@ -24,6 +24,13 @@ def run(*words, code=0, **options):
     return done
 
 
+def output_of(*command, **options):
+    """What any other program prints, which must succeed."""
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
 def run_json(*words, code=0):
     return json.loads(run(*words, "--json", code=code).stdout)
 
