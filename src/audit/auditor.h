@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/patterns/glob.h"
 #include "tensorgraft/audit.h"
 
 namespace tensorgraft {

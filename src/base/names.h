@@ -8,8 +8,6 @@
 #include <utility>
 #include <vector>
 
-#include "base/patterns/glob.h"
-
 namespace tensorgraft {
 
 /// Orders runs of digits by value: layer2 before layer10.

@@ -78,7 +78,8 @@ struct Axis {
   std::int64_t unknown_buckets = 0;
   /// For ids: the name of the graph's input that they come from.
   std::string input{};
-  /// For ids with keys: set when they are those of a vocabulary, and the table has no other.
+  /// For ids: set when they come from a vocabulary, and the table has no other. `keys` is empty if
+  /// that vocabulary cannot be read.
   std::optional<TokenLookup> lookup{};
 
   /// Takes account of another use of the same table.

@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "base/names.h"
+#include "base/patterns/glob.h"
 #include "base/text.h"
 #include "checkpoint/facts.h"
 

@@ -7,6 +7,7 @@
 #include "base/box.h"
 #include "base/errors.h"
 #include "base/names.h"
+#include "base/patterns/glob.h"
 #include "base/text.h"
 #include "checkpoint/describe.h"
 #include "checkpoint/facts.h"

@@ -14,7 +14,10 @@ namespace {
 ExitCode match(const Arguments& arguments) {
   const std::optional<std::string> output = arguments.one("output");
   const Checkpoint source = open(arguments.operands[0]);
-  const Match match(source, open_target(arguments.operands[1], source),
+  const Checkpoint target = open_target(arguments.operands[1], source);
+  print_notes(source.traits().notes);
+  print_notes(target.traits().notes);
+  const Match match(source, target,
                     {edits_of(arguments), !arguments.has("no-values"), job_of(arguments)});
   const Rendering rendering = rendering_of(arguments);
   const bool writes = output && !match.empty();

@@ -16,6 +16,7 @@ ExitCode report(const Arguments& arguments) {
   std::optional<Checkpoint> other;
   if (arguments.operands.size() > 1) other = open(arguments.operands[1]);
   print_notes(checkpoint.traits().notes);
+  if (other) print_notes(other->traits().notes);
   {
     const DeferredSignals signals;
     save_report(checkpoint, other, Path(output), arguments.has("force"), !arguments.has("no-sync"),

@@ -14,8 +14,10 @@ namespace {
 ExitCode show(const Arguments& arguments) {
   const ShowOptions options{arguments.one("slice").value_or(""), arguments.has("all")};
   const std::string name = arguments.operands.size() > 1 ? arguments.operands[1] : "";
-  print_result(render_values(open(arguments.operands[0]), name, rendering_of(arguments), options,
-                             job_of(arguments)));
+  const Checkpoint checkpoint = open(arguments.operands[0]);
+  print_notes(checkpoint.traits().notes);
+  print_result(
+      render_values(checkpoint, name, rendering_of(arguments), options, job_of(arguments)));
   return exit_done;
 }
 
@@ -46,7 +48,11 @@ CommandPlan average(const Arguments& arguments) {
                        rendering = rendering_of(arguments)](const SaveResult& result) {
     return render_conversion(last, mean, result, options.dry_run, rendering);
   };
-  return {.notes = mean.traits().notes,
+  std::vector<std::string> notes;
+  for (const Checkpoint& other : std::span(opened).first(opened.size() - 1))
+    std::ranges::copy(other.traits().notes, std::back_inserter(notes));
+  std::ranges::copy(mean.traits().notes, std::back_inserter(notes));
+  return {.notes = std::move(notes),
           .job = with_rendering(plan_save(mean, output, options), render)};
 }
 

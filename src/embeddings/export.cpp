@@ -14,6 +14,7 @@
 #include "embeddings/publish/cluster_work.h"
 #include "embeddings/publish/publish.h"
 #include "embeddings/survey.h"
+#include "formats/hub_cache.h"
 #include "io/output.h"
 #include "redis/url.h"
 
@@ -66,6 +67,7 @@ class IdsFile {
 ExportResult run_export(std::span<const SourceTable> tables, const Provenance& provenance,
                         const std::string& destination, const ExportOptions& options,
                         const Cluster* cluster) {
+  if (!redis::looks_like_server(destination)) hub_cache::require_outside(Path(destination));
   std::optional<IdsFile> ids_file;
   if (!options.ids_file.empty() && !options.dry_run)
     ids_file.emplace(Path(options.ids_file), tables, options);

@@ -8,6 +8,7 @@
 #include "base/errors.h"
 #include "base/format.h"
 #include "base/json_writer.h"
+#include "base/patterns/glob.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "kernels/summary.h"
@@ -146,7 +147,7 @@ void check_values(const StoredTable& table, const Survey& found, Auditor& audito
                          table.role == TableRole::table ? "table" : "tensor",
                          with_commas(found.non_finite_rows), counted(table.rows, "row"))},
               {.question = "should those rows be served?",
-               .options = {{{accept_flag("values", table.name)},
+               .options = {{{accept_flag("values", escape_glob(table.name))},
                             "they are marks that the readers expect, or are never looked up"}}});
 }
 

@@ -6,6 +6,7 @@
 #include "audit/auditor.h"
 #include "base/format.h"
 #include "base/names.h"
+#include "base/patterns/glob.h"
 #include "base/text.h"
 #include "checkpoint/labels.h"
 #include "checkpoint/lookup.h"

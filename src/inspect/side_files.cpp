@@ -8,6 +8,7 @@
 
 #include "base/errors.h"
 #include "base/names.h"
+#include "base/patterns/glob.h"
 #include "base/text.h"
 #include "checkpoint/attachments.h"
 #include "checkpoint/naming.h"

@@ -10,6 +10,7 @@
 #include "checkpoint/lookup.h"
 #include "codec/json.h"
 #include "formats/damaged.h"
+#include "formats/hub_cache.h"
 #include "formats/reader.h"
 #include "inspect/side_files.h"
 #include "io/cursor.h"
@@ -172,7 +173,11 @@ Verification verify_one(const std::string& path, const VerifyOptions& options) {
     result.has_checksums = !damage.has_unchecked_values();
     result.problems = problems_in(damage);
     std::ranges::move(side_table_problems(intact), std::back_inserter(result.problems));
-    const Path given(path);
+    const Path named = hub_cache::resolved(Path(path));
+    const std::optional<Subfolder> snapshot =
+        named.is_remote() ? std::nullopt : hub_cache::snapshot_in(named);
+    const Path given = snapshot ? snapshot->path : named;
+    result.path = given.text();
     examine(files_beside(given, intact, damage), options, result.problems);
   } catch (Error& error) {
     if (error.kind() == ErrorKind::cancelled) throw;

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/errors.h"
+#include "base/patterns/glob.h"
 #include "base/text.h"
 #include "checkpoint/facts.h"
 #include "checkpoint/lineage.h"
@@ -41,7 +42,7 @@ void require_dtypes(const Checkpoint& checkpoint, const FormatWriter& writer) {
   if (refused.empty()) return;
   std::string message = formatted("the {} format cannot hold these tensors:", writer.name);
   for (const auto& [dtype, names] : refused) {
-    const std::string glob = names.size() == 1 ? shell_word(names[0]) : "GLOB";
+    const std::string glob = names.size() == 1 ? shell_word(escape_glob(names[0])) : "GLOB";
     std::string remedy = "--drop " + glob;
     if (is_floating(dtype)) remedy = formatted("--cast {}=float32, or {}", glob, remedy);
     for (const FormatWriter& other : format_writers()) {

@@ -12,6 +12,7 @@
 #include "checkpoint/outline.h"
 #include "formats/folder_config.h"
 #include "formats/folder_weights.h"
+#include "formats/hub_cache.h"
 #include "output/attached_files.h"
 #include "output/file_tasks.h"
 #include "output/fit.h"
@@ -213,6 +214,7 @@ class Save {
 PlannedJob<SaveResult> plan_save(const Checkpoint& checkpoint, const std::string& path,
                                  const SaveOptions& options) {
   const Path where(path);
+  hub_cache::require_outside(where);
   const FormatWriter& writer = choose_writer(checkpoint, where, options.format);
   require_usable(writer, checkpoint, where, options);
 

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/format.h"
+#include "base/patterns/glob.h"
 #include "base/text.h"
 #include "checkpoint/lookup.h"
 #include "match/inference.h"
@@ -23,11 +24,11 @@ std::vector<std::string> globs_for(const std::vector<std::string>& names, const 
   std::vector<std::string> globs;
   for (const std::string& name : names) {
     if (first_match(globs, name) != nullptr) continue;
-    const std::string ending = "*" + name.substr(name.find_last_of("0123456789") + 1);
+    const std::string ending = "*" + escape_glob(name.substr(name.find_last_of("0123456789") + 1));
     const bool is_exact = std::ranges::all_of(model.entries(), [&](const Entry& entry) {
       return wanted.contains(entry.name) || !glob_matches(ending, entry);
     });
-    globs.push_back(is_exact ? ending : name);
+    globs.push_back(is_exact ? ending : escape_glob(name));
   }
   return globs;
 }

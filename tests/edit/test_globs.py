@@ -147,3 +147,11 @@ def test_advice_selects_just_the_name_that_it_means(new):
         **dict.fromkeys(shared, 1),
         new: 2,
     }
+
+
+@pytest.mark.parametrize("flag", ["--table", "--dense"])
+def test_the_globs_of_an_export(flag):
+    save_file({name: np.ones((4, 2), np.float32) for name in ("a", "b", "c", "embedding")}, "m")
+    words = ["embeddings", "export", "m", "out/", "--table", "embedding", flag]
+    assert f"{flag} x matches no" in error_of(*words, "{a,x}")
+    run(*words, "{a,b}")

@@ -70,6 +70,39 @@ def test_a_keras_lookup_travels_with_its_table(serve, mask, adapted):
         assert list(found) == [token in [*CITIES, mask] for token in tokens]
 
 
+def test_a_given_token_may_have_a_line_break(serve):
+    tokens = ["paris", "new\nyork", "oslo"]
+    model = lookup_model(keras.layers.StringLookup(vocabulary=tokens))
+    model.save("model.keras")
+    for source in ["model.keras", model]:
+        rows, found = serve(source)[0].lookup("city/embeddings", tokens)
+        np.testing.assert_array_equal(rows, model(tf.constant(tokens)))
+        assert found.all()
+
+
+@pytest.mark.parametrize("spare_rows", [0, 2])
+def test_an_adapted_token_with_a_line_break_stops_the_export(serve, spare_rows):
+    tokens = ["paris", "new\nyork", "oslo"]
+    word, lookup = keras.Input((), dtype="string"), keras.layers.StringLookup(name="lookup")
+    lookup.adapt(tokens)
+    table = keras.layers.Embedding(lookup.vocabulary_size() + spare_rows, 3, name="city")
+    model = keras.Model(word, table(lookup(word)))
+    model.save("model.keras")
+    # The file has lost the vocabulary, for Keras too.
+    reloaded = keras.saving.load_model("model.keras").get_layer("lookup")
+    assert reloaded.get_vocabulary() != lookup.get_vocabulary()
+
+    Path("tokens.json").write_text(json.dumps(lookup.get_vocabulary()))
+    reader, _ = serve("model.keras", vocab={"city/embeddings": "tokens.json"}, vocab_offset=0)
+    np.testing.assert_array_equal(
+        reader.lookup("city/embeddings", tokens).rows, model(tf.constant(tokens))
+    )
+    assert not serve("model.keras", accept="vocabulary")[0].tables[0].has_vocabulary
+    for source in ["model.keras", model]:
+        with pytest.raises(tg.CheckError, match="line break"):
+            serve(source)
+
+
 def test_unknown_integers_in_several_buckets_have_no_row(serve):
     lookup = keras.layers.IntegerLookup(vocabulary=[40, -2], num_oov_indices=2, mask_token=0)
     model = lookup_model(lookup, dtype="int64")

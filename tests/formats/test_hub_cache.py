@@ -247,3 +247,26 @@ def test_a_cache_that_cannot_be_read_has_no_models():
     Path("hub").symlink_to("hub")
     for given in ("missing", f"{ID}@refs/pr/3"):
         assert run_json("ls", given, code=2)["error"]["kind"] == "not_found"
+
+
+def test_nothing_is_written_into_the_cache(cached):
+    Path("link").symlink_to(cached)
+    for output in (FOLDER, cached, "link", f"{cached}/model.safetensors", f"{cached}/new/m.npz"):
+        assert "lies in the Hugging Face cache" in error_of("convert", ID, output, "--force")
+
+
+@pytest.mark.parametrize(
+    "words", ["show ID w", "verify ID", "match m ID", "average ID m -o out", "report m ID -o out"]
+)
+def test_every_command_says_which_snapshot_it_opened(cached, words):
+    Path("m").write_bytes(weights(1))
+    done = run(*words.replace("ID", ID).split())
+    assert commit_of("main") in done.stdout + done.stderr
+
+
+def test_a_vocabulary_in_a_cached_model(download):
+    table = save({"w": np.float32([[1, 1], [2, 2]])})
+    download({"model.safetensors": table, "vocab.txt": b"a\nb\n"})
+    Path("new.txt").write_text("b\na\n")
+    run("graft", ID, "--into", ID, "--vocab", "w", f"{ID}/vocab.txt", "new.txt", "-o", "out")
+    assert value_of("out") == 2

@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "edit/adapters/merge.h"
+#include "formats/hub_cache.h"
 #include "formats/neighbours.h"
 #include "tensorgraft/files.h"
 
@@ -15,7 +16,7 @@ namespace {
 
 /// A folder that has a whole model beside the adapter would open as that model.
 Checkpoint open_adapter(const std::string& given) {
-  const Path path(given);
+  const Path path = hub_cache::resolved(Path(given));
   if (path.is_remote()) return open(given);
   const Path folder = path.name() == adapter_config_name ? path.parent() : path;
   const std::optional<Path> weights =
@@ -28,6 +29,8 @@ Checkpoint open_adapter(const std::string& given) {
 
 void lora(const EditCall& call) {
   const Checkpoint file = open_adapter(call.arguments[0]);
+  if (const std::optional<Subfolder> cached = hub_cache::find(Path(call.arguments[0])))
+    call.editor.note(cached->note());
   const auto is_kohya = [](const Entry& entry) { return contains(entry.name, ".lora_down."); };
   // A kohya file has no config, and one beside it is another adapter's.
   const bool has_config = std::ranges::none_of(file.entries(), is_kohya);

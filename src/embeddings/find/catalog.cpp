@@ -6,6 +6,7 @@
 
 #include "base/format.h"
 #include "base/names.h"
+#include "base/patterns/glob.h"
 #include "base/text.h"
 #include "checkpoint/facts.h"
 #include "checkpoint/naming.h"
@@ -153,7 +154,7 @@ std::string_view Variable::label() const {
 
 bool Variable::is_named_by(std::string_view glob) const {
   const auto matches = [&](std::string_view text) {
-    return kind == Kind::training_state ? glob == text : glob_matches(glob, text);
+    return kind == Kind::training_state ? glob_spells_out(glob, text) : glob_matches(glob, text);
   };
   return matches(name) || matches(stem) || std::ranges::any_of(parts, [&](const auto& numbered) {
            return numbered.second.values != nullptr && matches(numbered.second.values->name);

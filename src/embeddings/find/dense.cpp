@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "base/names.h"
+#include "base/patterns/glob.h"
 #include "base/text.h"
 #include "checkpoint/extras.h"
 #include "checkpoint/facts.h"
@@ -69,7 +70,15 @@ std::vector<DenseTensor> DenseWeights::select(std::span<const std::string> globs
                                               EntryNames& exported,
                                               std::vector<Concern>& concerns) const {
   std::map<std::string_view, const Entry*> taken;
-  for (const std::string& glob : globs) {
+  const auto selects_any = [&](std::string_view glob) {
+    return std::ranges::any_of(checkpoint_.all_entries(),
+                               [&](const Entry& entry) { return glob_matches(glob, entry); });
+  };
+  // Each alternative counts as a glob of its own.
+  std::vector<std::string> all(globs.begin(), globs.end());
+  for (const std::string& glob : globs)
+    std::ranges::move(alternatives_of(glob, selects_any), std::back_inserter(all));
+  for (const std::string& glob : all) {
     std::map<std::string_view, const Entry*> needed;
     std::map<std::string_view, const Entry*> optional;
     for (const auto& [name, entry] : by_name_) {

@@ -5,6 +5,7 @@
 #include "base/box.h"
 #include "base/errors.h"
 #include "base/names.h"
+#include "base/patterns/glob.h"
 #include "base/text.h"
 #include "checkpoint/tfra_files.h"
 #include "embeddings/find/join.h"
@@ -243,11 +244,14 @@ class SideTableReader {
 void check_formats(std::span<const SideTableFormat> formats, std::span<const Variable> variables) {
   for (const SideTableFormat& format : formats) {
     RowFormat().set(format.fields);
-    if (std::ranges::none_of(variables, [&](const Variable& one) {
-          return one.side != nullptr && one.is_named_by(format.glob);
-        })) {
+    const auto selects_any = [&](std::string_view glob) {
+      return std::ranges::any_of(variables, [&](const Variable& one) {
+        return one.side != nullptr && one.is_named_by(glob);
+      });
+    };
+    if (const auto part = unmatched_part(format.glob, selects_any)) {
       throw not_found("--side-table {} matches no table that lies beside the checkpoint",
-                      shell_word(format.glob));
+                      shell_word(*part));
     }
   }
 }

@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "base/names.h"
+#include "base/patterns/glob.h"
 #include "base/text.h"
 #include "checkpoint/describe.h"
 #include "checkpoint/facts.h"
@@ -111,7 +112,7 @@ void TableFinder::add_concerns_of_search(std::vector<Concern>& concerns) const {
     const bool is_possible = variable.kind == Variable::Kind::possible_layer;
     const std::string name = is_possible ? std::string(label_or_name(variable, variables_))
                                          : selected_name(variable).value_or("");
-    if (!name.empty()) flags.push_back("--table " + shell_word(name));
+    if (!name.empty()) flags.push_back("--table " + shell_word(escape_glob(name)));
     if (is_possible) possible.push_back(name);
     if (variable.kind == Variable::Kind::layer &&
         !is_floating(variable.first_values()->tensor.dtype()))
@@ -148,16 +149,22 @@ void TableFinder::add_concerns_of_search(std::vector<Concern>& concerns) const {
 }
 
 void TableFinder::require_globs_match() const {
+  const auto selects_any = [&](std::string_view glob) {
+    return std::ranges::any_of(variables_,
+                               [&](const Variable& one) { return one.is_matched_by(glob); });
+  };
+  const auto selects_exported = [&](std::string_view glob) {
+    return std::ranges::any_of(variables_, [&](const Variable& one) {
+      return one.is_matched_by(glob) && selected_name(one);
+    });
+  };
   for (const std::string& glob : selection_.tables) {
-    if (std::ranges::none_of(variables_,
-                             [&](const Variable& one) { return one.is_matched_by(glob); }))
-      throw no_match(checkpoint_, variables_, glob);
+    if (const auto part = unmatched_part(glob, selects_any))
+      throw no_match(checkpoint_, variables_, *part);
   }
   for (const VocabularySource& vocabulary : selection_.vocabularies) {
-    if (std::ranges::none_of(variables_, [&](const Variable& one) {
-          return one.is_matched_by(vocabulary.glob) && selected_name(one);
-        }))
-      throw not_found("--vocab {} matches no table of this export", shell_word(vocabulary.glob));
+    if (const auto part = unmatched_part(vocabulary.glob, selects_exported))
+      throw not_found("--vocab {} matches no table of this export", shell_word(*part));
   }
 }
 

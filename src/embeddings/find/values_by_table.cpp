@@ -5,21 +5,25 @@
 
 #include "base/errors.h"
 #include "base/names.h"
+#include "base/patterns/glob.h"
 #include "base/text.h"
 
 namespace tensorgraft::embeddings {
 
 ValuesByTable::ValuesByTable(std::span<const std::string> items,
                              std::span<const Variable> variables, std::string_view flag) {
+  const auto selects_any = [&](std::string_view glob) {
+    return std::ranges::any_of(variables,
+                               [&](const Variable& one) { return one.is_matched_by(glob); });
+  };
   for (const std::string& item : items) {
     const std::string_view glob = parent_of(item, '=');
-    const auto matches = [&](const Variable& one) { return one.is_matched_by(glob); };
     if (glob.empty()) {
       bare_ = last_segment(item, '=');
-    } else if (std::ranges::any_of(variables, matches)) {
-      by_glob_.emplace_back(glob, last_segment(item, '='));
+    } else if (const auto part = unmatched_part(glob, selects_any)) {
+      throw not_found("{} {} matches no table", flag, shell_word(*part + item.substr(glob.size())));
     } else {
-      throw not_found("{} {} matches no table", flag, shell_word(item));
+      by_glob_.emplace_back(glob, last_segment(item, '='));
     }
   }
 }

@@ -5,9 +5,11 @@
 
 #include "base/errors.h"
 #include "base/hash_index.h"
+#include "base/patterns/glob.h"
 #include "base/text.h"
 #include "checkpoint/facts.h"
 #include "checkpoint/token_rows.h"
+#include "formats/hub_cache.h"
 
 namespace tensorgraft::embeddings {
 namespace {
@@ -40,7 +42,7 @@ Concern unreadable_tokens_concern(const Table& table) {
        {table.name},
        "the export would lack the vocabulary of this table. Keras lists one token on each line, "
        "and some token has a line break in it, so the list does not show which row is whose"},
-      {{{formatted("--vocab {} FILE", shell_word(table.name))},
+      {{{formatted("--vocab {} FILE", shell_word(escape_glob(table.name)))},
         "FILE is a JSON list of what get_vocabulary() gave before the model was saved"}},
       "the readers ask by id, and not by token"};
 }
@@ -66,7 +68,7 @@ std::optional<Vocabulary> vocabulary_in_model(const Table& table, const Variable
 }
 
 std::vector<VocabularyReading> readings_of(const VocabularySource& source, TokenIds kind) {
-  if (!source.path.empty()) return read_vocabulary(Path(source.path), kind);
+  if (!source.path.empty()) return read_vocabulary(hub_cache::resolved(Path(source.path)), kind);
   std::vector<VocabularyReading> readings{{{}, !source.ids.empty()}};
   VocabularyReading& reading = readings[0];
   if (reading.has_ids && source.ids.size() != source.tokens.size())

@@ -2,6 +2,7 @@
 
 #include "base/errors.h"
 #include "base/names.h"
+#include "base/patterns/glob.h"
 #include "base/text.h"
 #include "checkpoint/lookup.h"
 #include "embeddings/find/tables.h"
@@ -19,10 +20,13 @@ std::string shape_of(const StoredTable& table) {
 }
 
 void require_matches(const Manifest& manifest, const std::vector<std::string>& globs) {
+  const auto selects_any = [&](std::string_view glob) {
+    return std::ranges::any_of(manifest.tables,
+                               [&](const auto& table) { return glob_matches(glob, table.name); });
+  };
   for (const std::string& glob : globs) {
-    if (std::ranges::none_of(manifest.tables,
-                             [&](const auto& table) { return glob_matches(glob, table.name); })) {
-      throw not_found("--table {} matches no table of version {}", shell_word(glob),
+    if (const auto part = unmatched_part(glob, selects_any)) {
+      throw not_found("--table {} matches no table of version {}", shell_word(*part),
                       in_quotes(manifest.version));
     }
   }

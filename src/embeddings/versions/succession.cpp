@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/format.h"
+#include "base/patterns/glob.h"
 #include "base/text.h"
 #include "embeddings/find/strategy.h"
 
@@ -14,7 +15,7 @@ void check_tables(const Manifest& manifest, const Manifest& live, Auditor& audit
     if (names.empty()) return;
     std::vector<std::string> flags;
     flags.reserve(names.size());
-    for (const std::string& name : names) flags.push_back(accept_flag("tables", name));
+    for (const std::string& name : names) flags.push_back(accept_flag("tables", escape_glob(name)));
     auditor.add({"tables", std::move(names),
                  formatted("the live version {} {}", in_quotes(live.version), what)},
                 {.question = "are its readers ready for that? Another model needs its own --prefix",

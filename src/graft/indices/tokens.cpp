@@ -11,6 +11,7 @@
 #include "checkpoint/lookup.h"
 #include "checkpoint/token_rows.h"
 #include "formats/folder_files.h"
+#include "formats/hub_cache.h"
 #include "formats/neighbours.h"
 #include "graft/globs.h"
 #include "graft/indices/indices.h"
@@ -48,8 +49,8 @@ class TokenMover {
     for (const VocabularyChange& change : std::views::reverse(changes)) {
       require_matches(plan_.target, {&change.glob, 1}, "--vocab");
       VocabularyPair& pair = pairs_.emplace_back(VocabularyPair::Both<VocabularyPair::Side>{
-          {{change.old_path, read_vocabulary(Path(change.old_path))},
-           {change.new_path, read_vocabulary(Path(change.new_path))}}});
+          {{change.old_path, read_vocabulary(hub_cache::resolved(Path(change.old_path)))},
+           {change.new_path, read_vocabulary(hub_cache::resolved(Path(change.new_path)))}}});
       for (Decision* weight : plan_.weights) {
         if (selecting({&change.glob, 1}, plan_.target, *weight->target) == nullptr ||
             !selected.insert(weight).second)

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "edit/verbs.h"
+#include "formats/hub_cache.h"
 #include "io/path.h"
 #include "match/model/numbered.h"
 
@@ -98,7 +99,8 @@ std::string sure_rules_text(std::span<const Edit> given, std::span<const Rule> r
   std::string text = given.empty() ? "" : "\n# Before matching.\n";
   for (Edit edit : given) {
     // A rules file finds other files beside itself, and may be saved anywhere.
-    if (has_path(edit)) edit.arguments[0] = Path(edit.arguments[0]).absolute().text();
+    if (has_path(edit))
+      edit.arguments[0] = hub_cache::resolved(Path(edit.arguments[0])).absolute().text();
     text += line_of(edit) + "\n";
   }
   return text.append(between) + section(rules, "Evidence", "");

@@ -10,18 +10,21 @@
 namespace tensorgraft::hdf5 {
 namespace {
 
-/// Tokens that the program gave are in the config, and those that `adapt` found are an asset.
-std::vector<std::string> listed_tokens(const Call& lookup, const KerasLayers& layers) {
-  std::vector<std::string> tokens;
+/// The tokens that `adapt` found, or those that a live layer has.
+std::vector<std::string> tokens_in_asset(const Call& lookup, const KerasLayers& layers) {
   const auto layer = layers.find(lookup.path);
   const SourcePtr file =
       layer != layers.end() && layer->second.vocabulary ? layer->second.vocabulary() : nullptr;
-  if (file) {
-    // Keras writes and reads it as text, so its lines end as the system's do.
-    const std::string text = decode_text(file->read_string(0, file->size()));
-    for (const std::string_view line : split(text, '\n')) tokens.emplace_back(line);
-    return tokens;
-  }
+  if (!file) return {};
+  // Keras writes and reads it as text, so its lines end as the system's do.
+  const std::string text = decode_text(file->read_string(0, file->size()));
+  const std::vector<std::string_view> lines = split(text, '\n');
+  return {lines.begin(), lines.end()};
+}
+
+/// The tokens that the program gave.
+std::vector<std::string> tokens_in_config(const Call& lookup) {
+  std::vector<std::string> tokens;
   const Json* list = lookup.setting("vocabulary");
   // An array is wrapped, as is a list in some versions.
   if (list != nullptr && list->type() == JsonType::object) list = list->at("config").find("value");
@@ -31,14 +34,14 @@ std::vector<std::string> listed_tokens(const Call& lookup, const KerasLayers& la
 }
 
 /// The first ids are for the mask and for unknown tokens, whether or not the list has them.
-void add_tokens(Axis& axis, const Call& lookup, std::int64_t count, const KerasLayers& layers) {
+void add_tokens(Axis& axis, const Call& lookup, std::int64_t count,
+                std::vector<std::string> listed) {
   const bool is_text = lookup.type == "TextVectorization";
   const Json* mode = lookup.setting("output_mode");
   const Json* mask = lookup.setting("mask_token");
   const Json* unknown = lookup.setting("oov_token");
   const Json* buckets = lookup.setting("num_oov_indices");
   const std::int64_t bucket_count = buckets != nullptr ? buckets->integer() : 1;
-  std::vector<std::string> listed = listed_tokens(lookup, layers);
   if (listed.empty() || bucket_count > count) return;
 
   std::vector<std::string>& keys = axis.keys;
@@ -57,9 +60,14 @@ void add_tokens(Axis& axis, const Call& lookup, std::int64_t count, const KerasL
   tokens.first = std::ssize(keys);
   tokens.count = listed.end() - next;
   keys.insert(keys.end(), std::make_move_iterator(next), std::make_move_iterator(listed.end()));
-  // A token with a line end in it reads as two, and shifts all that follow.
-  const Json* size = lookup.setting("vocabulary_size");
-  if (size == nullptr || size->integer() == std::ssize(keys)) axis.lookup = std::move(tokens);
+  const Json* stated = lookup.setting("vocabulary_size");
+  const std::int64_t size = stated != nullptr ? stated->integer() : std::ssize(keys);
+  // `pad_to_max_tokens` makes the size larger. A list that stands in for an unreadable one must
+  // fit.
+  if (std::ssize(keys) < size && !axis.lookup) return;
+  // A token with a line break in it reads as two, and would shift all that follow.
+  if (std::ssize(keys) != size) keys.clear();
+  axis.lookup = std::move(tokens);
 }
 
 }  // namespace
@@ -80,7 +88,8 @@ Axis ids_of(const Call& call, std::int64_t count, const KerasLayers& layers) {
   if (maker->type == "Hashing" || maker->type == "HashedCrossing") {
     axis.kind = Axis::Kind::hashed_ids;
   } else if (maker->type.ends_with("Lookup") || maker->type == "TextVectorization") {
-    add_tokens(axis, *maker, count, layers);
+    add_tokens(axis, *maker, count, tokens_in_asset(*maker, layers));
+    if (axis.keys.empty()) add_tokens(axis, *maker, count, tokens_in_config(*maker));
   } else if (const Json* list =
                  maker->type == "Discretization" ? maker->setting("bin_boundaries") : nullptr) {
     std::vector<float> boundaries;
@@ -89,6 +98,7 @@ Axis ids_of(const Call& call, std::int64_t count, const KerasLayers& layers) {
     axis.kind = Axis::Kind::intervals;
     axis.keys = intervals_between(boundaries);
   }
+  if (axis.keys.empty()) return axis;
   // A table often has some rows to spare.
   constexpr std::int64_t most_spare_rows = 1 << 20;
   if (std::ssize(axis.keys) > count || count - std::ssize(axis.keys) > most_spare_rows) {
