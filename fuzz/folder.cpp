@@ -93,7 +93,7 @@ Folder::Folder(std::string_view input)
     const std::string_view name = take(input);
     const std::string_view content = take(input);
     const std::string_view file = name.substr(0, name.find(':'));
-    if (!std::ranges::all_of(split(file, '/'), is_plain_file_name) || file.size() > 200) continue;
+    if (!is_plain_relative_path(file) || file.size() > 200) continue;
     if (is_first) first_ = path_of(file);
     if (file == name) {
       write(file, with_ocdbt_checksums(std::string(content)));

@@ -63,7 +63,9 @@ def table(flags: Flags) -> str:
     def cell(text: str) -> str:
         return re.sub(r"([|*\\\[])", r"\\\1", text)
 
-    rows = ["| `" + flag.replace("|", r"\|") + f"` | {cell(text)} |\n" for flag, text in flags.items()]
+    rows = [
+        "| `" + flag.replace("|", r"\|") + f"` | {cell(text)} |\n" for flag, text in flags.items()
+    ]
     return "| Flag | Meaning |\n|---|---|\n" + "".join(rows)
 
 

@@ -13,8 +13,9 @@
 #include "tensorgraft/embedding_tables.h"
 #include "tensorgraft/job.h"
 
-/// Exporting embedding tables, and looking after their versions in Redis. docs/redis-layout.md
-/// gives the keys. An empty version means the live one, unless said otherwise.
+/// Exporting embedding tables, and looking after their versions in Redis.
+/// docs/reference/redis-layout.md gives the keys. An empty version means the live one, unless said
+/// otherwise.
 namespace tensorgraft::embeddings {
 
 enum class KeyLayout : std::uint8_t {

@@ -12,7 +12,7 @@ enum class ErrorKind : std::uint8_t {
   invalid_argument,  ///< The request makes no sense for this checkpoint.
   data_loss,         ///< A file is truncated, damaged or not a checkpoint.
   unimplemented,     ///< A valid file or request that tensorgraft does not support.
-  limit_exceeded,    ///< Past one of the limits in docs/reliability.md.
+  limit_exceeded,    ///< Past one of the limits in docs/reference/reliability.md.
   already_exists,    ///< The output exists, or another process is writing it.
   io,                ///< The operating system refused.
   cancelled,

@@ -4,7 +4,7 @@
 
 namespace tensorgraft {
 
-/// Text escapes the control characters in names. JSON is described in docs/commands.md.
+/// Text escapes the control characters in names. JSON is described in docs/reference/commands.md.
 enum class Rendering : std::uint8_t { text, colored_text, json };
 
 }  // namespace tensorgraft

@@ -115,6 +115,7 @@ class Tensor:
         saved again in place, and the process dies if it is truncated. Raises InvalidArgumentError
         when the values do not lie in a file as they are.
         """
+        self._checkpoint.audit_read(self.name, [])
         data, strides = self._tensor.view(job_of({}))
         if (dtype := _arrays.numpy_dtype(self.dtype)) is None:
             return _arrays.as_numpy(data, self._tensor)
@@ -129,6 +130,7 @@ class Tensor:
         dtype = _arrays.numpy_dtype(self.dtype)
         if dtype is None or dtype.hasobject:
             return self.numpy()[key]
+        self._checkpoint.audit_read(self.name, [])
         return read_index(self._tensor, dtype, key, job_of({}))
 
     def __len__(self) -> int:

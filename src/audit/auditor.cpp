@@ -10,7 +10,7 @@
 namespace tensorgraft {
 namespace {
 
-/// Every kind of check, for all jobs. docs/commands.md explains each.
+/// Every kind of check, for all jobs. docs/reference/commands.md explains each.
 const std::vector<std::string>& check_kinds() {
   static const std::vector<std::string> kinds{
       "cast",   "config",  "eviction", "gap",        "graph",     "replicas",   "run",

@@ -4,7 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
-/// Bounds on what lies outside the memory budget. docs/reliability.md lists them for users.
+/// Bounds on what lies outside the memory budget. docs/reference/reliability.md lists them for
+/// users.
 namespace tensorgraft::limits {
 
 inline constexpr std::size_t rank = 64;

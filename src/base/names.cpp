@@ -107,6 +107,11 @@ std::string_view without_serial(std::string_view name) {
   return !number.empty() && stem.ends_with('_') ? stem.substr(0, stem.size() - 1) : name;
 }
 
+std::string UniqueNames::take(std::string name) {
+  for (std::size_t count = 0; (count = ++uses_[name]) > 1;) name += "#" + std::to_string(count);
+  return name;
+}
+
 Nearest::Nearest(std::string_view wanted, std::size_t most) : wanted_(wanted), most_(most) {}
 
 void Nearest::consider(std::string_view candidate) {

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -14,6 +15,14 @@ namespace tensorgraft {
 bool natural_less(std::string_view a, std::string_view b);
 
 std::string_view last_segment(std::string_view name, char separator);
+/// Where the last segment starts, in a name whose separator may be `.` or `/`.
+inline std::size_t leaf_start(std::string_view name) {
+  std::size_t start = name.size();
+  while (start > 0 && name[start - 1] != '.' && name[start - 1] != '/') --start;
+  return start;
+}
+/// The last segment of such a name: `w` for `h.3.w`.
+inline std::string_view leaf_of(std::string_view name) { return name.substr(leaf_start(name)); }
 /// All before the last separator; empty when there is none.
 std::string_view parent_of(std::string_view name, char separator);
 /// The rest of `name` after `node` and a separator, if it lies below that node.
@@ -36,6 +45,15 @@ inline bool is_among(std::string_view word, std::span<const std::string_view> wo
     return other.size() == word.size() && other[0] == word[0] && other == word;
   });
 }
+
+/// Gives out each name once. One that comes again gets `#2`, and then `#3`.
+class UniqueNames {
+ public:
+  std::string take(std::string name);
+
+ private:
+  std::unordered_map<std::string, std::size_t> uses_;
+};
 
 /// Finds the few names most like one that was not found.
 class Nearest {

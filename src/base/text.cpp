@@ -130,6 +130,14 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
   }
 }
 
+std::string replaced(std::string_view text, std::string_view old, std::string_view replacement) {
+  std::string result(text);
+  for (std::size_t at = 0; (at = result.find(old, at)) != std::string::npos;
+       at += replacement.size())
+    result.replace(at, old.size(), replacement);
+  return result;
+}
+
 std::string joined(std::span<const std::string> items, std::string_view separator) {
   std::string text;
   for (std::size_t i = 0; i < items.size(); ++i) {

@@ -37,10 +37,19 @@ std::size_t display_width(std::string_view text);
 std::string lowercase(std::string_view text);
 std::string_view trimmed(std::string_view text);
 std::vector<std::string_view> split(std::string_view text, char separator);
+/// `text` with `replacement` in the place of each `old`, which must not be empty.
+std::string replaced(std::string_view text, std::string_view old, std::string_view replacement);
 std::string joined(std::span<const std::string> items, std::string_view separator);
 
 inline bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
+}
+
+/// Removes `suffix` if `text` ends with it, and returns whether it did.
+inline bool cut_suffix(std::string_view& text, std::string_view suffix) {
+  if (!text.ends_with(suffix)) return false;
+  text.remove_suffix(suffix.size());
+  return true;
 }
 
 inline bool is_digit(char c) { return c >= '0' && c <= '9'; }

@@ -18,13 +18,6 @@ inline constexpr std::string_view object_graph_name = "_CHECKPOINTABLE_OBJECT_GR
 inline constexpr std::string_view slot_mark = "/.OPTIMIZER_SLOT/";
 inline constexpr std::string_view variable_suffix = "/.ATTRIBUTES/VARIABLE_VALUE";
 
-/// Removes `suffix` if `text` ends with it, and returns whether it did.
-inline bool cut_suffix(std::string_view& text, std::string_view suffix) {
-  if (!text.ends_with(suffix)) return false;
-  text.remove_suffix(suffix.size());
-  return true;
-}
-
 /// The name without variable_suffix.
 std::string_view variable_path(std::string_view name);
 

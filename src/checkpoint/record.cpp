@@ -104,15 +104,15 @@ Facts read_object(const Json& object) {
   Facts facts{text_or_empty(object, "label"), text_or_empty(object, "place")};
   if (const Json* name = object.find("relation"))
     facts.relation = parse_name<Relation>(*name, relation_names);
-  if (const Json* flag = object.find("length_is_data")) facts.length_is_data = flag->boolean();
-  if (const Json* flag = object.find("is_piece")) facts.is_piece = flag->boolean();
-  if (const Json* flag = object.find("is_literal")) facts.is_literal = flag->boolean();
-  if (const Json* flag = object.find("may_be_literal")) facts.may_be_literal = flag->boolean();
-  if (const Json* flag = object.find("is_derived")) facts.is_derived = flag->boolean();
+  facts.length_is_data = object.is_set("length_is_data");
+  facts.is_piece = object.is_set("is_piece");
+  facts.is_literal = object.is_set("is_literal");
+  facts.may_be_literal = object.is_set("may_be_literal");
+  facts.is_derived = object.is_set("is_derived");
   facts.input = text_or_empty(object, "input");
   facts.layer_settings = text_or_empty(object, "layer_settings");
-  if (const Json* flag = object.find("scales_others")) facts.scales_others = flag->boolean();
-  if (const Json* flag = object.find("has_folded_norm")) facts.has_folded_norm = flag->boolean();
+  facts.scales_others = object.is_set("scales_others");
+  facts.has_folded_norm = object.is_set("has_folded_norm");
   if (const Json* axes = object.find("axes")) {
     for (const Json& axis : axes->array()) facts.axes.push_back(read_axis(axis));
   }

@@ -24,8 +24,8 @@ ExitCode verify(const Arguments& arguments) {
 }
 
 ExitCode diff(const Arguments& arguments) {
-  const DiffOptions options{parse_real(arguments.one("atol").value_or("0"), "atol"),
-                            parse_real(arguments.one("rtol").value_or("0"), "rtol"),
+  const DiffOptions options{real_value_of(arguments.one("atol").value_or("0"), "atol"),
+                            real_value_of(arguments.one("rtol").value_or("0"), "rtol"),
                             job_of(arguments)};
   const Checkpoint a =
       apply_edits(with_stored_values(open(arguments.operands[0])), edits_of(arguments));

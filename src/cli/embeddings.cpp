@@ -36,17 +36,10 @@ std::optional<std::chrono::seconds> duration_of(const Arguments& arguments, std:
   return std::chrono::seconds(count * unit->second);
 }
 
-std::optional<std::int64_t> parse_integer(const std::string& text) {
-  std::int64_t id = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), id);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return id;
-}
-
 std::vector<std::int64_t> parse_ids(std::span<const std::string> words, const TableInfo& table) {
   std::vector<std::int64_t> ids;
   for (const std::string& word : words) {
-    const std::optional<std::int64_t> id = parse_integer(word);
+    const std::optional<std::int64_t> id = parse_signed(word);
     if (!id) {
       throw invalid_argument("an id is a signed 64-bit number, not {}", in_quotes(word))
           .with_hint(table.has_vocabulary ? "Add --tokens to use the table's vocabulary" : "");
@@ -59,7 +52,7 @@ std::vector<std::int64_t> parse_ids(std::span<const std::string> words, const Ta
 std::optional<std::int64_t> step_of(const Arguments& arguments) {
   const std::optional<std::string> text = arguments.one("step");
   if (!text) return std::nullopt;
-  if (const std::optional<std::int64_t> step = parse_integer(*text)) return step;
+  if (const std::optional<std::int64_t> step = parse_signed(*text)) return step;
   throw invalid_argument("--step takes a whole number, not {}", in_quotes(*text));
 }
 

@@ -1,4 +1,3 @@
-
 #include "checkpoint/extras.h"
 #include "cli/commands.h"
 #include "cli/options.h"

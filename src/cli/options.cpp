@@ -1,7 +1,6 @@
 #include "cli/options.h"
 
 #include <algorithm>
-#include <charconv>
 #include <limits>
 
 #include "base/errors.h"
@@ -23,14 +22,9 @@ std::optional<unsigned> number_of(const Arguments& arguments, std::string_view f
   return static_cast<unsigned>(*number);
 }
 
-double parse_real(std::string_view text, std::string_view flag) {
-  text = trimmed(text);
-  double number = 0;
-  const auto [end, failure] = std::from_chars(text.begin(), text.end(), number);
-  if (failure != std::errc() || end != text.end()) {
-    throw invalid_argument("--{} takes numbers, not {}", flag, in_quotes(text));
-  }
-  return number;
+double real_value_of(std::string_view text, std::string_view flag) {
+  if (const std::optional<double> number = parse_real(trimmed(text))) return *number;
+  throw invalid_argument("--{} takes numbers, not {}", flag, in_quotes(text));
 }
 
 std::string required_output(const Arguments& arguments) {

@@ -31,7 +31,7 @@ SaveOptions save_options_of(const Arguments& arguments);
 std::string required_output(const Arguments& arguments);
 
 /// A value of `flag` that is a real number.
-double parse_real(std::string_view text, std::string_view flag);
+double real_value_of(std::string_view text, std::string_view flag);
 
 /// The value of a flag that takes a whole number from `least` on.
 std::optional<unsigned> number_of(const Arguments& arguments, std::string_view flag,

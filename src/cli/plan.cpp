@@ -14,7 +14,7 @@ namespace tensorgraft::cli {
 namespace {
 
 /// These flags change no byte of the output, so a rerun with other values is still the same job.
-constexpr std::array incidental_flags{"ray", "threads", "max-memory", "force", "json"};
+constexpr std::array incidental_flags{"ray", "threads", "max-memory", "force", "json", "report"};
 
 /// The checkpoint that the command saves, if any: its last operand DST, or the value of -o.
 std::optional<std::string> saved_path(const Command& command, const Arguments& arguments) {

@@ -35,7 +35,7 @@ CommandPlan average(const Arguments& arguments) {
   std::vector<double> weights;
   if (const auto list = arguments.one("weights")) {
     for (const std::string_view word : split(*list, ','))
-      weights.push_back(parse_real(word, "weights"));
+      weights.push_back(real_value_of(word, "weights"));
   }
   std::vector<Checkpoint> opened;
   std::vector<Checkpoint> inputs;

@@ -53,6 +53,11 @@ class Json {
   /// An object's member, or null when it is absent or is JSON's null.
   const Json* find(std::string_view key) const;
   const Json& at(std::string_view key) const;
+  /// Whether an object has this member, and that is true. Throws if it is no boolean.
+  bool is_set(std::string_view key) const {
+    const Json* member = find(key);
+    return member != nullptr && member->boolean();
+  }
 
  private:
   class Builder;

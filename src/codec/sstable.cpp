@@ -144,8 +144,7 @@ SourceRange Reader::open_block(BlockHandle handle) const {
   } else if (trailer[0] != raw) {
     throw unimplemented("a block of the table has the unknown compression {}", trailer[0] & 0xff);
   }
-  const std::uint64_t size = bytes.size();
-  return {memory_source(source_->name(), std::move(bytes)), 0, size};
+  return memory_range(source_->name(), std::move(bytes));
 }
 
 void Writer::Block::add(std::string_view key, std::string_view value) {

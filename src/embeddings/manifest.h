@@ -93,7 +93,7 @@ struct StoredTable : TableInfo {
   }
 };
 
-/// What an export holds. docs/redis-layout.md describes it as JSON.
+/// What an export holds. docs/reference/redis-layout.md describes it as JSON.
 struct Manifest {
   /// Empty for an export to a folder, which uses only `tables` and `provenance`.
   std::string version{};

@@ -35,11 +35,6 @@ std::string string_if_any(const Json& json, std::string_view key) {
   return member != nullptr ? member->string() : "";
 }
 
-bool is_set(const Json& json, std::string_view key) {
-  const Json* member = json.find(key);
-  return member != nullptr && member->boolean();
-}
-
 /// Whether it is small enough for sums and products of counts not to overflow.
 bool is_count(std::int64_t number) { return number >= 0 && number <= std::int64_t{1} << 56; }
 
@@ -58,13 +53,13 @@ Layer parse_layer(const Json& json) {
           json.at("rows_per_key").integer(),
           json.at("rows").integer(),
           integer_if_any(json, "digests"),
-          is_set(json, "contiguous")};
+          json.is_set("contiguous")};
 }
 
 StoredTable parse_table(const Json& json, TableRole role) {
   StoredTable table{{json.at("name").string(), parse_dtype(json.at("dtype").string()),
                      json.at("rows").integer(), json.at("dim").integer(), std::nullopt,
-                     is_set(json, "string_keys"), is_set(json, "vocabulary")},
+                     json.is_set("string_keys"), json.is_set("vocabulary")},
                     role};
   if (const Json* strategy = json.find("partition_strategy"))
     table.strategy = parse_strategy(strategy->string());
@@ -116,8 +111,8 @@ Manifest parse_known_format(const Json& json, std::int64_t format) {
     manifest.started = integer_if_any(json, "started").value_or(0);
     manifest.created += std::chrono::seconds(json.at("created").integer());
     if (const Json* ttl = json.find("ttl")) manifest.ttl.emplace(ttl->integer());
-    manifest.keeps_rows = is_set(json, "keeps_rows");
-    manifest.was_staged = is_set(json, "was_staged");
+    manifest.keeps_rows = json.is_set("keeps_rows");
+    manifest.was_staged = json.is_set("was_staged");
     manifest.layout = parse_layout(json.at("layout").string());
     manifest.servers = string_if_any(json, "servers");
   }

@@ -94,7 +94,7 @@ Error not_read(std::string_view name, std::string_view advice) {
 /// Those of varints are negative.
 std::vector<std::int64_t> first_fields(const Candidate& file) {
   std::vector<std::int64_t> numbers;
-  Cursor head({memory_source("", file.head), 0, file.head.size()});
+  Cursor head(memory_range("", file.head));
   try {
     while (numbers.size() < 8) {
       const protobuf::Field field = protobuf::read_field(head, file.file->size());

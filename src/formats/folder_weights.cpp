@@ -45,7 +45,7 @@ std::optional<Path> weights_named_in(const Path& folder) {
     if (const Json* member = config.find("transformers_weights")) name = member->string();
   });
   if (name.empty()) return std::nullopt;
-  if (!std::ranges::all_of(split(name, '/'), is_plain_file_name)) {
+  if (!is_plain_relative_path(name)) {
     throw data_loss("it names the weights {}, which lie outside its folder", in_quotes(name))
         .in_file(folder.child(config_name).text());
   }

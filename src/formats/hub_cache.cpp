@@ -22,12 +22,6 @@ bool is_word_character(char c) {
   return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_';
 }
 
-std::string replaced(std::string text, std::string_view old, std::string_view replacement) {
-  for (std::size_t at = 0; (at = text.find(old, at)) != std::string::npos; at += replacement.size())
-    text.replace(at, old.size(), replacement);
-  return text;
-}
-
 std::optional<std::string> variable(const std::string& name) {
   const char* value = std::getenv(name.c_str());
   return value != nullptr ? std::optional<std::string>(value) : std::nullopt;
@@ -101,8 +95,7 @@ std::optional<ModelId> ModelId::parse(const Path& given) {
     return std::nullopt;
   if (end == text.size()) return id;
   id.file = replaced(text.substr(end + 1), "%2F", "/");
-  if (id.file.empty() || !std::ranges::all_of(split(id.file, '/'), is_plain_file_name))
-    return std::nullopt;
+  if (id.file.empty() || !is_plain_relative_path(id.file)) return std::nullopt;
   if (text[end] == '/') return id;
   const std::optional<Path> folder = id.folder();
   // A revision may hold slashes, as refs/pr/1 does.

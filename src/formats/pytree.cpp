@@ -36,12 +36,11 @@ DType dtype_named(std::string_view name) {
 
 std::vector<Entry> entries_of(std::span<Leaf> leaves) {
   std::vector<Entry> entries;
-  std::unordered_map<std::string, std::size_t> uses;
+  UniqueNames names;
   for (Leaf& leaf : leaves) {
     const Tensor* tensor = std::get_if<Tensor>(&leaf.value);
     if (tensor == nullptr) continue;
-    for (std::size_t count = 0; (count = ++uses[leaf.name]) > 1;)
-      leaf.name += formatted("#{}", count);
+    leaf.name = names.take(std::move(leaf.name));
     entries.push_back({.name = leaf.name, .tensor = *tensor, .origin = leaf.name});
   }
   describe_training(entries);

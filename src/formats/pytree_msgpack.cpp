@@ -233,7 +233,7 @@ class MsgpackWalker {
 }  // namespace
 
 bool starts_like_msgpack(std::string_view head) {
-  Cursor cursor({memory_source("", std::string(head)), 0, head.size()});
+  Cursor cursor(memory_range("", std::string(head)));
   try {
     for (bool is_root = true;; is_root = false) {
       const Header header = read_header(cursor);

@@ -51,7 +51,7 @@ bool is_transposed_convolution(const Layer& layer) {
   if (shape.size() < 3) return false;
   if (layer.has(Leaf::bias) && shape[0] != shape[1])
     return layer.at(Leaf::bias).shape() == Shape{shape[1]};
-  const std::string own = lowercase(matching::leaf_of(layer.path));
+  const std::string own = lowercase(leaf_of(layer.path));
   return contains(own, "deconv") || contains(own, "trans") || contains(own, "convt") ||
          contains(own, "tconv");
 }
@@ -105,7 +105,7 @@ bool Layers::is_buffer(const Entry& entry) const {
   const Layer* layer = layer_of(entry);
   if (layer == nullptr || !is_floating(entry.tensor.dtype()) || is(entry, is::buffer)) return true;
   // A causal mask, or a table of sines.
-  const std::string_view leaf = matching::leaf_of(entry.name);
+  const std::string_view leaf = leaf_of(entry.name);
   return (leaf == "bias" && entry.tensor.shape().size() == 4) || leaf == "pe" || leaf == "mask" ||
          leaf == "causal_mask" || leaf == "_float_tensor";
 }

@@ -74,4 +74,9 @@ SourcePtr memory_source(std::string name, std::string bytes) {
   return std::make_shared<MemorySource>(std::move(name), std::move(bytes));
 }
 
+SourceRange memory_range(std::string name, std::string bytes) {
+  const std::uint64_t size = bytes.size();
+  return {memory_source(std::move(name), std::move(bytes)), 0, size};
+}
+
 }  // namespace tensorgraft

@@ -84,6 +84,8 @@ SourceRange in_outermost(SourceRange range);
 bool has_unchecked_bytes(const Source& source);
 
 SourcePtr memory_source(std::string name, std::string bytes);
+/// All of such a source.
+SourceRange memory_range(std::string name, std::string bytes);
 
 /// A new file of known size, whose parts any thread may write in any order.
 class Sink {

@@ -3,8 +3,11 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <cstring>
 #include <new>
 
@@ -24,6 +27,20 @@ std::string take_reason() {
 
 void require_loaded(int result, std::string_view what, const std::string& file) {
   if (result != 1) throw invalid_argument("cannot load {}: {}", what, take_reason()).in_file(file);
+}
+
+/// OpenSSL is linked in, with the paths of the system that built it. Another system keeps its
+/// authorities in one of these bundles: those of Debian and Alpine, of Red Hat, and of SUSE.
+int load_system_authorities(SSL_CTX* context) {
+  constexpr std::array bundles{"/etc/ssl/certs/ca-certificates.crt",
+                               "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"};
+  const auto exists = [](const char* path) { return ::access(path, R_OK) == 0; };
+  const auto* bundle = std::ranges::find_if(bundles, exists);
+  const bool user_names_them = std::getenv(X509_get_default_cert_file_env()) != nullptr ||
+                               std::getenv(X509_get_default_cert_dir_env()) != nullptr;
+  if (user_names_them || exists(X509_get_default_cert_dir()) || bundle == bundles.end())
+    return SSL_CTX_set_default_verify_paths(context);
+  return SSL_CTX_load_verify_file(context, *bundle);
 }
 
 bool is_ip_address(const std::string& host) {
@@ -48,7 +65,7 @@ TlsContext::TlsContext(const std::string& ca_file, const std::string& cert_file,
   SSL_CTX_set_verify(context, SSL_VERIFY_PEER, nullptr);
   // A library must not ask for a pass phrase at the terminal.
   SSL_CTX_set_default_passwd_cb(context, [](char*, int, int, void*) { return 0; });
-  require_loaded(ca_file.empty() ? SSL_CTX_set_default_verify_paths(context)
+  require_loaded(ca_file.empty() ? load_system_authorities(context)
                                  : SSL_CTX_load_verify_file(context, ca_file.c_str()),
                  "the trusted certificates", ca_file);
   if (cert_file.empty()) {

@@ -1,4 +1,4 @@
-"""The drop-in and real TensorFlow, side by side. docs/drop-ins.md lists where they differ."""
+"""The drop-in and real TensorFlow, side by side. docs/reference/drop-ins.md lists where they differ."""
 
 import os
 import shutil

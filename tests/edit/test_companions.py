@@ -108,7 +108,9 @@ def test_a_cast_does_not_part_a_weight_from_its_scale(scale):
     assert open_checks("convert", "m", "out", "--cast", "bf16") == {"cast": ["l.weight"]}
     run("convert", "m", "out", "--cast", "norm.*=bf16")
     cast = tg.open("m").cast("float32")
-    for use in (cast.load, cast["l.weight"].numpy, lambda: cast.save("x")):
+    weight = cast["l.weight"]
+    reads = (weight.numpy, weight.view, lambda: weight[0], lambda: list(weight))
+    for use in (cast.load, *reads, lambda: cast.save("x")):
         with pytest.raises(tg.CheckError):
             use()
     np.testing.assert_equal(cast.load(accept="cast")["l.weight"], A)

@@ -1,4 +1,4 @@
-"""Names and shapes of many architectures, with their mappings. See docs/match.md."""
+"""Names and shapes of many architectures, with their mappings. See docs/reference/match.md."""
 
 import json
 import lzma

@@ -103,11 +103,15 @@ def test_auditwheel_accepts_the_wheel_for_an_old_glibc(work, wheel):
 def test_the_wheel_installs_without_a_compiler(work, wheel, python):
     interpreter = {"oldest": work / "toolchain/bin/python3.10", "ours": sys.executable}[python]
     output_of(interpreter, "-m", "venv", "venv")
-    output_of("venv/bin/pip", "install", "--only-binary=:all:", wheel, env=os.environ | {"PATH": ""})
+    output_of(
+        "venv/bin/pip", "install", "--only-binary=:all:", wheel, env=os.environ | {"PATH": ""}
+    )
     assert_runs_the_warm_start()
 
 
-@pytest.mark.parametrize("imports", ["tensorgraft,torch,tensorflow", "tensorflow,torch,tensorgraft"])
+@pytest.mark.parametrize(
+    "imports", ["tensorgraft,torch,tensorflow", "tensorflow,torch,tensorgraft"]
+)
 def test_the_wheel_works_beside_the_frameworks(site, imports):
     script = f"import {imports}{BESIDE_THE_FRAMEWORKS}"
     output_of(sys.executable, "-c", script, env=os.environ | {"PYTHONPATH": str(site)})

@@ -1,4 +1,4 @@
-"""TensorFlow's checkpoint reader without TensorFlow. docs/drop-ins.md lists the differences.
+"""TensorFlow's checkpoint reader without TensorFlow. docs/reference/drop-ins.md lists the differences.
 
 >>> from tensorgraft.compat.tensorflow import list_variables, load_variable
 """

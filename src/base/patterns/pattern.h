@@ -11,7 +11,7 @@
 #include "base/text.h"
 
 // Patterns, which match whole names and capture parts of them, and templates, which make new names
-// of those. docs/edits.md has the syntax.
+// of those. docs/reference/edits.md has the syntax.
 
 namespace tensorgraft {
 

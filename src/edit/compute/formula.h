@@ -12,8 +12,8 @@
 
 namespace tensorgraft {
 
-/// The text of a `compute` edit's expression, parsed. docs/computing.md has the syntax. Each error
-/// is an invalid_argument that gives its position in the text.
+/// The text of a `compute` edit's expression, parsed. docs/reference/computing.md has the syntax.
+/// Each error is an invalid_argument that gives its position in the text.
 class Formula {
  public:
   explicit Formula(std::string text);

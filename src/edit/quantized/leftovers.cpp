@@ -29,8 +29,6 @@ constexpr auto cache_scales =
     std::to_array<std::string_view>({"q_scale", "k_scale", "v_scale", "kv_scale", "prob_scale",
                                      "q_zero_point", "k_zero_point", "v_zero_point"});
 
-std::string_view leaf_of(std::string_view name) { return name.substr(name.find_last_of("./") + 1); }
-
 std::string_view layer_of(std::string_view name) {
   const std::size_t packed = name.find("._packed_params.");
   return packed != std::string_view::npos ? name.substr(0, packed) : node_of(name);

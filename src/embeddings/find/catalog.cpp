@@ -177,12 +177,8 @@ std::string Variable::part_name(std::int64_t part) const {
 std::string tfra_name(const Variable& variable) {
   if (variable.numbering == Numbering::plain) return "";
   const std::string_view flat = last_segment(variable.stem, '/');
-  if (variable.numbering == Numbering::tfra_object) {
-    std::string name(flat.substr(std::string_view("tables_of_").size()));
-    for (std::size_t at = 0; (at = name.find(".S", at)) != std::string::npos;)
-      name.replace(at, 2, "/");
-    return name;
-  }
+  if (variable.numbering == Numbering::tfra_object)
+    return replaced(flat.substr(std::string_view("tables_of_").size()), ".S", "/");
   const std::string_view scope = parent_of(variable.stem, '/');
   const std::string_view tail = scope.substr(scope.size() - std::min(scope.size(), flat.size()));
   const auto same = [](char a, char b) { return a == b || (a == '/' && b == '_'); };

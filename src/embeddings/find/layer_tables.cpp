@@ -21,9 +21,9 @@ using Kind = Variable::Kind;
 struct LayerName {
   explicit LayerName(std::string_view path) {
     if (path.ends_with(".base_layer")) path = node_of(path);
-    own = path.substr(matching::leaf_start(path));
+    own = path.substr(leaf_start(path));
     collection_path = node_of(path);
-    collection = collection_path.substr(matching::leaf_start(collection_path));
+    collection = collection_path.substr(leaf_start(collection_path));
   }
 
   bool is_numbered() const { return parse_unsigned(own).has_value(); }

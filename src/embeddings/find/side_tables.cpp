@@ -15,10 +15,7 @@ namespace {
 
 /// `a/b` for `embed-a__b:0`.
 std::string easyrec_variable_of(std::string_view name) {
-  std::string variable(without_output_number(name.substr(name.find('-') + 1)));
-  for (std::size_t at = 0; (at = variable.find("__", at)) != std::string::npos;)
-    variable.replace(at, 2, "/");
-  return variable;
+  return replaced(without_output_number(name.substr(name.find('-') + 1)), "__", "/");
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ std::string normal_name(std::string_view name) {
   name.remove_prefix(std::min(name.find_first_not_of('/'), name.size()));
   if (name.size() > limits::name_bytes) return {};
   std::string normal = std::filesystem::path(name).lexically_normal();
-  const bool is_inside = std::ranges::all_of(split(normal, '/'), is_plain_file_name);
+  const bool is_inside = is_plain_relative_path(normal);
   return is_inside && !below(normal, "__MACOSX", '/') ? normal : "";
 }
 

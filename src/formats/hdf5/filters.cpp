@@ -58,10 +58,8 @@ class HeldChunk final : public Decoder {
 };
 
 std::string inflated(const std::string& file, std::string compressed, std::uint64_t size) {
-  const std::uint64_t length = compressed.size();
   std::string bytes(size, '\0');
-  exact_inflater({memory_source(file, std::move(compressed)), 0, length}, Wrapping::zlib, size,
-                 size)
+  exact_inflater(memory_range(file, std::move(compressed)), Wrapping::zlib, size, size)
       ->next(mutable_bytes_of(bytes));
   return bytes;
 }

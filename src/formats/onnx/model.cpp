@@ -222,7 +222,7 @@ Model::Model(const SourcePtr& file, Damage& damage) {
 bool starts_model(const std::string& head) {
   constexpr std::uint64_t newest_version = 31;
   try {
-    Cursor cursor({memory_source("", head), 0, head.size()});
+    Cursor cursor(memory_range("", head));
     const Field version = protobuf::read_field(cursor, head.size());
     if (version.number != model_field::ir_version || version.integer == 0 ||
         version.integer > newest_version)

@@ -1,4 +1,5 @@
 #include "base/errors.h"
+#include "base/names.h"
 #include "base/text.h"
 #include "checkpoint/facts.h"
 #include "formats/onnx/onnx.h"
@@ -30,11 +31,10 @@ Contents open_model(const Candidate& located, Damage& damage) {
   std::vector<Entry> entries;
   std::vector<const Value*> values;
   std::vector<std::string> strings;
-  std::map<std::string, int> uses;
+  UniqueNames names;
   for (const Value& value : model->values) {
     // The branches of an If may use the same names.
-    std::string name = value.name;
-    while (++uses[name] > 1) name = formatted("{}#{}", name, uses[name]);
+    const std::string name = names.take(value.name);
     damage.attempt(path, name, [&] {
       const std::optional<Tensor> tensor = store.tensor_of(value);
       if (!tensor) return strings.push_back(name);

@@ -34,11 +34,6 @@ constexpr auto empty_types =
 /// way.
 constexpr auto array_types = std::to_array<std::string_view>({"jax.Array", "np.ndarray", "scalar"});
 
-bool is_set(const Json& object, std::string_view key) {
-  const Json* flag = object.find(key);
-  return flag != nullptr && flag->boolean();
-}
-
 /// One entry of `_METADATA`.
 struct ListedLeaf {
   explicit ListedLeaf(const Json& entry) {
@@ -46,7 +41,7 @@ struct ListedLeaf {
       keys.push_back(item.at("key").scalar_text());
     const Json& value = entry.at("value_metadata");
     type = value.at("value_type").string();
-    is_in_zarr = type != "string" && !is_set(value, "skip_deserialize");
+    is_in_zarr = type != "string" && !value.is_set("skip_deserialize");
   }
 
   bool is_empty() const { return is_among(type, empty_types); }
@@ -62,9 +57,9 @@ struct TreeMetadata {
     within_file(file.text(), [&] {
       const Json root = Json::read_file(*file.open());
       for (const Json& entry : root.at("tree_metadata").object()) leaves.emplace_back(entry);
-      stores_all_chunks = is_set(root, "store_array_data_equal_to_fill_value");
-      uses_ocdbt = is_set(root, "use_ocdbt");
-      uses_zarr3 = is_set(root, "use_zarr3");
+      stores_all_chunks = root.is_set("store_array_data_equal_to_fill_value");
+      uses_ocdbt = root.is_set("use_ocdbt");
+      uses_zarr3 = root.is_set("use_zarr3");
     });
   }
 

@@ -17,7 +17,7 @@ KeyValueStore files_in(const Path& folder) {
 }
 
 Path file_within(const Path& folder, std::string_view path) {
-  if (!std::ranges::all_of(split(path, '/'), is_plain_file_name))
+  if (!is_plain_relative_path(path))
     throw data_loss("it names the file {}, which is not within its folder", in_quotes(path));
   return folder.child(path);
 }

@@ -116,8 +116,7 @@ class Database {
 
     bytes.erase(0, envelope.position() - range.offset);
     const auto in_memory = [&](std::string text) {
-      const std::uint64_t size = text.size();
-      return SourceRange{memory_source(range.source->name(), std::move(text)), 0, size};
+      return memory_range(range.source->name(), std::move(text));
     };
     budget_ += tree_ratio * range.size;
     SourceRange body = in_memory(std::move(bytes));

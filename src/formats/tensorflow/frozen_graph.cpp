@@ -117,7 +117,7 @@ void describe_constants(std::span<Entry> entries, const std::unordered_set<std::
 std::optional<Path> locate_frozen(const Candidate& candidate) {
   if (!candidate.head.starts_with('\x0a')) return std::nullopt;
   try {
-    Cursor head({memory_source("", candidate.head), 0, candidate.head.size()});
+    Cursor head(memory_range("", candidate.head));
     const Field node = protobuf::read_field(head, limits::document_bytes);
     std::string text;
     for (const std::uint64_t number : {1, 2}) {

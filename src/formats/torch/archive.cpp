@@ -60,7 +60,7 @@ const zip::Member& find_pickle(const zip::Reader& reader) {
 
 Value parse_pickle(const zip::Reader& reader, const zip::Member& member, const std::string& file,
                    pickle::Document& document) {
-  Cursor cursor({memory_source(file, reader.read(member)), 0, member.size});
+  Cursor cursor(memory_range(file, reader.read(member)));
   return pickle::parse(cursor, document);
 }
 
@@ -238,7 +238,7 @@ Storage Archive::pickled_storage(Value call) const {
   const auto malformed = [] { return data_loss("the pickle is damaged: a storage is malformed"); };
   if (zip::starts_like_zip(bytes)) throw malformed();
   Damage beyond_head;
-  const Archive stream({memory_source(file, bytes), 0, bytes.size()}, beyond_head);
+  const Archive stream(memory_range(file, bytes), beyond_head);
   if (stream.extents.size() != 1 || !stream.root.is(pickle::Type::persistent)) throw malformed();
   const SourceRange& data = stream.extents.front()->range;
   return pickled_storages_[call.identity()] = {

@@ -21,7 +21,7 @@ std::string short_name(const Entry& entry, const Layers& layers) {
   if (name.empty()) {
     std::string_view path = layers.path_of(entry);
     if (path.ends_with("/embedding")) path = parent_of(path, '/');
-    name = matching::leaf_of(path);
+    name = leaf_of(path);
   }
   for (const std::string_view ending : {"_embeddings", "_embedding", "_emb", "_table"}) {
     if (name.ends_with(ending) && name != ending)

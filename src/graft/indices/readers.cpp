@@ -12,7 +12,7 @@ namespace {
 /// `dnn/layer_0`, or `mlp.2` after `mlp.0`. `dense_1` may as well run beside `dense`.
 bool follows_in_stack(std::string_view earlier, std::string_view later) {
   const auto [stem, number] = split_trailing_number(later);
-  const std::string_view word = matching::leaf_of(stem);
+  const std::string_view word = leaf_of(stem);
   const bool is_stack = (word.empty() && !stem.ends_with("_operations/")) ||
                         contains(word, "layer") || contains(word, "hidden") ||
                         word.starts_with("fc");

@@ -38,6 +38,12 @@ std::optional<std::size_t> token_axis(const Decision& decision) {
   return std::nullopt;
 }
 
+/// Messages and advice quote the side's path, so that is the text without credentials.
+VocabularyPair::Side side_in(const std::string& given) {
+  const Path path(given);
+  return {path.text(), read_vocabulary(hub_cache::resolved(path))};
+}
+
 class TokenMover {
  public:
   TokenMover(Plan& plan, const GraftOptions& options)
@@ -49,8 +55,7 @@ class TokenMover {
     for (const VocabularyChange& change : std::views::reverse(changes)) {
       require_matches(plan_.target, {&change.glob, 1}, "--vocab");
       VocabularyPair& pair = pairs_.emplace_back(VocabularyPair::Both<VocabularyPair::Side>{
-          {{change.old_path, read_vocabulary(hub_cache::resolved(Path(change.old_path)))},
-           {change.new_path, read_vocabulary(hub_cache::resolved(Path(change.new_path)))}}});
+          side_in(change.old_path), side_in(change.new_path)});
       for (Decision* weight : plan_.weights) {
         if (selecting({&change.glob, 1}, plan_.target, *weight->target) == nullptr ||
             !selected.insert(weight).second)

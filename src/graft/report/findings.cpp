@@ -8,7 +8,6 @@
 #include "base/box.h"
 #include "base/format.h"
 #include "base/text.h"
-#include "base/url.h"
 #include "checkpoint/lineage.h"
 #include "graft/globs.h"
 
@@ -127,8 +126,7 @@ std::string detail_of(const Decision& decision, const Inference* inference) {
       return "tied in the target, but their sources differ; --drop one from the source";
     case Cause::vocabulary:
       if (decision.from().impl().has_scales()) return "it is quantized, so its rows cannot move";
-      return formatted("{} does not fit vocabularies of {}", shape_change(decision),
-                       without_credentials(decision.flag));
+      return formatted("{} does not fit vocabularies of {}", shape_change(decision), decision.flag);
     case Cause::none: break;
   }
   if (decision.derivation == Derivation::variable)

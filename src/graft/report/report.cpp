@@ -10,7 +10,6 @@
 #include "base/json_writer.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "base/url.h"
 #include "graft/report/edited.h"
 #include "graft/report/findings.h"
 
@@ -65,23 +64,6 @@ std::string section(const Plan& plan, std::span<const Finding> findings, GraftSt
   return text;
 }
 
-/// Messages and flags may quote the user's own words, such as the URL of a vocabulary.
-Audit audit_without_credentials(Audit audit) {
-  const auto clean = [](std::string& text) {
-    if (contains(text, "://")) text = without_credentials(text);
-  };
-  for (Check& check : audit.checks) clean(check.message);
-  std::ranges::for_each(audit.suggestions, clean);
-  for (Choice& choice : audit.choices) {
-    clean(choice.question);
-    for (Choice::Option& option : choice.options) {
-      std::ranges::for_each(option.flags, clean);
-      clean(option.when);
-    }
-  }
-  return audit;
-}
-
 void write_tensors(JsonWriter& json, const Graft& graft) {
   json.key("tensors").begin_array();
   for (const GraftedTensor& tensor : graft.tensors()) {
@@ -104,7 +86,7 @@ void write_edited(JsonWriter& json, const Plan& plan) {
 
 std::string advice_text(const Graft& graft, const Plan& plan, const Counsel& counsel,
                         bool colored) {
-  Audit audit = audit_without_credentials(graft.audit());
+  Audit audit = graft.audit();
   const std::size_t suggestions = audit.suggestions.size();
   if (suggestions > most_suggestions) {
     audit.suggestions.resize(most_suggestions);
@@ -174,7 +156,7 @@ std::string text_report(const Graft& graft, const Plan& plan, const Inference* i
 
 std::string json_report(const Graft& graft, const Plan& plan, const Counsel& counsel) {
   JsonWriter json;
-  write_audit(json.begin_object(), audit_without_credentials(graft.audit()), graft.ok());
+  write_audit(json.begin_object(), graft.audit(), graft.ok());
   json.key("coverage").real(graft.coverage()).key("counts").begin_object();
   for (const GraftStatus status : statuses) json.key(name_of(status)).integer(plan.count(status));
   write_tensors(json.end(), graft);

@@ -14,7 +14,7 @@ namespace tensorgraft::matching {
 Links links_for(const Checkpoint& source, const Checkpoint& target, const Pairs& pairs);
 
 /// The recipe with the square side of a link transposed once more.
-Recipe turned(const Link& link);
+Recipe with_square_transposed(const Link& link);
 
 /// The links between one recurrent layer of torch and one of Keras, given that of their two state
 /// matrices. None for a kind that is not known.

@@ -162,7 +162,7 @@ void orient_square_matrices(Links& links) {
     } else if (seen.contains(true) != link->recipe().has(Step::Kind::permute)) {
       std::shared_ptr<const Transform>& known = changed[link->transform];
       if (known == nullptr) {
-        const Recipe recipe = turned(*link);
+        const Recipe recipe = with_square_transposed(*link);
         link->own_transform().recipe = recipe;
         known = link->transform;
       }
@@ -173,7 +173,7 @@ void orient_square_matrices(Links& links) {
 
 }  // namespace
 
-Recipe turned(const Link& link) {
+Recipe with_square_transposed(const Link& link) {
   Recipe recipe = link.recipe();
   const bool is_source = recipe.before.size() == 1 && is_square(link, link.sources);
   if (!is_source && (recipe.after.size() > 1 || !is_square(link, link.targets))) return recipe;

@@ -8,6 +8,8 @@
 
 // What the words in tensor names mean, in any model.
 
+#include "base/names.h"
+
 namespace tensorgraft::matching {
 
 /// A set of the bits below.
@@ -96,15 +98,5 @@ inline bool is_letter(char c) {
 /// Names from either framework may hold either separator.
 inline constexpr std::string_view separators = "./";
 inline bool is_separator(char c) { return c == separators[0] || c == separators[1]; }
-
-/// Where the last segment starts.
-inline std::size_t leaf_start(std::string_view path) {
-  std::size_t start = path.size();
-  while (start > 0 && !is_separator(path[start - 1])) --start;
-  return start;
-}
-
-/// The last segment: `w` for `h.3.w`.
-inline std::string_view leaf_of(std::string_view path) { return path.substr(leaf_start(path)); }
 
 }  // namespace tensorgraft::matching

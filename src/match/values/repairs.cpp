@@ -249,7 +249,7 @@ Diagnosis diagnose(const Link& link) {
       std::reduce(sizes.begin(), sizes.end(), sizes.empty() ? 1 : sizes[0],
                   [](std::int64_t a, std::int64_t b) { return std::gcd(a, b); });
   Link other_way = link;
-  other_way.own_transform().recipe = turned(link);
+  other_way.own_transform().recipe = with_square_transposed(link);
   for (const Link* tried : {&link, &std::as_const(other_way)}) {
     if (tried != &link && tried->recipe() == link.recipe()) break;
     for (const std::int64_t groups : divisors_of(common)) {
@@ -257,7 +257,7 @@ Diagnosis diagnose(const Link& link) {
           groups <= most_heads ? repair_parts(*tried, groups, diagnosis) : Repair();
       if (!repair) continue;
       diagnosis.repair = [repair, turns = tried != &link](Recipe& recipe, const Link& own) {
-        if (turns && own.targets[0]->leaf == Leaf::weight) recipe = turned(own);
+        if (turns && own.targets[0]->leaf == Leaf::weight) recipe = with_square_transposed(own);
         repair(recipe, own);
       };
       return diagnosis;

@@ -51,9 +51,8 @@ class Rows {
       std::vector<std::string> names;
       for (const Site* reader : alignment_.readers_of(site)) {
         // The others are shown by the last part of their names.
-        names.push_back(names.empty()
-                            ? reader->module
-                            : reader->module.substr(matching::leaf_start(reader->module)));
+        names.push_back(names.empty() ? reader->module
+                                      : reader->module.substr(leaf_start(reader->module)));
       }
       return {{call.name, joined(names, ", "), std::nan(""), Status::other_layout}};
     }

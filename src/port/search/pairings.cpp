@@ -275,7 +275,7 @@ void Pairings::add_stack(Sides<matching::Part> parts, double cost, std::uint64_t
   for (matching::Layer* layer : parts[1].layers)
     link.targets.push_back(models_[1]->weight_of(*layer->at(Leaf::weight).entry));
   found_.push_back({{cost, label}, {}, {}, {link}});
-  if (matching::Recipe turned = matching::turned(link); turned != link.recipe()) {
+  if (matching::Recipe turned = matching::with_square_transposed(link); turned != link.recipe()) {
     link.own_transform().recipe = std::move(turned);
     found_.push_back({{cost + 0.7, mixed(label, 1)}, {}, {}, {link}});
   }

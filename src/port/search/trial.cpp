@@ -223,7 +223,7 @@ class Trial {
       return std::ranges::all_of(sites, &Site::is_orientation_known);
     };
     const double doubt = is_known(pairing.sources) && is_known(pairing.targets) ? 6 : 1;
-    if (const matching::Recipe turned = matching::turned(links[0]);
+    if (const matching::Recipe turned = matching::with_square_transposed(links[0]);
         turned != links[0].recipe() && choose(site, Topic::transposition, {0, doubt}) == 1)
       links[0].own_transform().recipe = turned;
 

@@ -53,12 +53,8 @@ std::vector<std::string> leaves_of(std::string_view key, Variables variables) {
 }
 
 /// Keras 2.13 called the list of layers otherwise, and joined paths as the system does.
-std::string modern_path(std::string path) {
-  constexpr std::string_view old_list = "_layer_checkpoint_dependencies";
-  std::ranges::replace(path, '\\', '/');
-  for (std::size_t at = 0; (at = path.find(old_list, at)) != std::string::npos;)
-    path.replace(at, old_list.size(), "layers");
-  return path;
+std::string modern_path(std::string_view path) {
+  return replaced(replaced(path, "\\", "/"), "_layer_checkpoint_dependencies", "layers");
 }
 
 class LayerNames {
