@@ -37,9 +37,16 @@ fi
 
 "$python" -m venv --clear "$work/venv"
 export PATH="$work/venv/bin:$PATH"
-pip install --quiet auditwheel patchelf
-rm -rf "$work/built"
+pip install --quiet auditwheel patchelf wheel
+built=$work/built
+rm -rf "$built"
 echo "Compiling, which takes several minutes."
-TENSORGRAFT_PORTABLE=1 pip wheel --quiet --no-deps --wheel-dir "$work/built" .
+TENSORGRAFT_PORTABLE=1 pip wheel --quiet --no-deps --wheel-dir "$built" .
+
+# The linker has recorded folders of this machine, in which the user's would look for libraries.
+wheel unpack --dest "$built" "$built"/*.whl >/dev/null
+patchelf --remove-rpath "$built"/*/tensorgraft/*.so "$built"/*/*.data/scripts/tensorgraft
+wheel pack --dest-dir "$built" "$built"/*/ >/dev/null
+
 rm -f "$output"/tensorgraft-*.whl
-auditwheel repair --wheel-dir "$output" "$work"/built/*.whl
+auditwheel repair --wheel-dir "$output" "$built"/*.whl

@@ -112,8 +112,19 @@ std::vector<std::string> names_of(const Checkpoint& checkpoint) {
   return names;
 }
 
+/// Growing a large dict step by step takes a third of the time that filling it does. The call that
+/// spares this is not in the stable ABI, and is not promised for later Pythons.
+nb::dict dict_with_room([[maybe_unused]] Py_ssize_t size) {
+#if !defined(Py_LIMITED_API) && PY_VERSION_HEX < 0x030e0000
+  if (PyObject* dict = _PyDict_NewPresized(size)) return nb::steal<nb::dict>(dict);
+  throw nb::python_error();
+#else
+  return {};
+#endif
+}
+
 nb::dict shapes_of(const Checkpoint& checkpoint) {
-  const nb::dict shapes;
+  const nb::dict shapes = dict_with_room(std::ssize(checkpoint.entries()));
   // Equal shapes share a tuple, since each new one counts towards a garbage collection.
   std::map<Shape, nb::object> tuples;
   for (const Entry& entry : checkpoint.entries()) {

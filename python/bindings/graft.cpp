@@ -81,9 +81,9 @@ void bind_graft(nb::module_& module) {
       .def("result", &Graft::result)
       .def("save_page", save_page, WithoutGil())
       .def("html",
-           [](const Graft& self, const Origins& origins,
-              const std::vector<std::string>& conditions) {
-             return notebook_html(self, origins, conditions);
+           [](const Graft& self, const Origins& origins, const std::vector<std::string>& conditions,
+              const std::vector<std::string>& notes) {
+             return notebook_html(self, origins, conditions, notes);
            })
       .def("render", [](const Graft& self, bool json) {
         return self.render(json ? Rendering::json : Rendering::text);

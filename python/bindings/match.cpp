@@ -1,7 +1,7 @@
 #include "tensorgraft/match.h"
 
 #include "bindings.h"
-#include "io/document.h"
+#include "output/document.h"
 #include "render/notebook.h"
 
 namespace tensorgraft::python {

@@ -3,7 +3,7 @@
 #include <nanobind/ndarray.h>
 
 #include "bindings.h"
-#include "io/document.h"
+#include "output/document.h"
 #include "port/saved_form.h"
 #include "render/notebook.h"
 #include "render/porting.h"

@@ -122,7 +122,7 @@ class Graft:
     def _repr_html_(self) -> str:
         found = self.to_dict()
         origins = {tensor["name"]: tensor["origins"] for tensor in found["edited"]}
-        return self._core.html(origins, found["conditions"])
+        return self._core.html(origins, found["conditions"], found["notes"])
 
 
 def graft(src: Source, into: Source, **options: Unpack[GraftOptions]) -> Graft:

@@ -46,7 +46,7 @@ std::vector<Partition> even_partitions(const Shape& shape, std::uint64_t parts) 
   std::vector<Partition> partitions;
   Box box = whole(shape);
   for (std::int64_t i = 0; i < count; ++i) {
-    box.size[0] = (shape[0] - i + count - 1) / count;
+    box.size[0] = divide_up(shape[0] - i, count);
     partitions.push_back({box});
     box.start[0] += box.size[0];
   }

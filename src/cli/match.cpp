@@ -6,7 +6,7 @@
 #include "cli/options.h"
 #include "cli/terminal.h"
 #include "formats/config_target.h"
-#include "io/document.h"
+#include "output/document.h"
 
 namespace tensorgraft::cli {
 namespace {
@@ -28,7 +28,7 @@ ExitCode match(const Arguments& arguments) {
   }
   if (writes && rendering != Rendering::json) {
     print_notes(match.warnings(), "warning");
-    print_result(formatted("{}\nWrote {}\n", match.summary(), printable(*output)));
+    print_result(formatted("{}\nWrote {}\n", match.summary(), printable(Path(*output).text())));
   } else {
     print_result(match.render(rendering));
   }

@@ -11,7 +11,7 @@ namespace tensorgraft::cli {
 namespace {
 
 ExitCode report(const Arguments& arguments) {
-  const std::string output = required_output(arguments);
+  const Path output(required_output(arguments));
   const Checkpoint checkpoint = open(arguments.operands[0]);
   std::optional<Checkpoint> other;
   if (arguments.operands.size() > 1) other = open(arguments.operands[1]);
@@ -19,12 +19,12 @@ ExitCode report(const Arguments& arguments) {
   if (other) print_notes(other->traits().notes);
   {
     const DeferredSignals signals;
-    save_report(checkpoint, other, Path(output), arguments.has("force"), !arguments.has("no-sync"),
+    save_report(checkpoint, other, output, arguments.has("force"), !arguments.has("no-sync"),
                 job_of(arguments));
   }
   print_result(arguments.has("json")
-                   ? JsonWriter().begin_object().key("path").string(output).end().finish()
-                   : formatted("Wrote {}\n", printable(output)));
+                   ? JsonWriter().begin_object().key("path").string(output.text()).end().finish()
+                   : formatted("Wrote {}\n", printable(output.text())));
   return exit_done;
 }
 

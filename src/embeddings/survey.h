@@ -21,7 +21,7 @@ Manifest survey(std::span<const SourceTable> tables, const ExportOptions& option
                 const Cluster* cluster, const DigestSink& sink = {});
 
 /// A worker's part in that, for a task of this step.
-inline constexpr std::string_view survey_step = "survey";
+inline constexpr std::string_view survey_step = "describe";
 std::string survey_range(const Json& task, std::span<const SourceTable> tables, KeyLayout layout,
                          const JobOptions& job);
 

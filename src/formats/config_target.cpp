@@ -74,8 +74,10 @@ Checkpoint open_target(const std::string& path, const Checkpoint& source) {
     if (const std::optional<Path> config = config_alone(given))
       return within_file(config->text(), [&] { return open_config(*config, source); });
     if (error.file() != path && config_alone(hub_cache::resolved(given))) {
-      error.with_hint("For a new model of that config, give " +
-                      shell_word(given.child(model_folder::config_name).text()));
+      // After a bare name, the file would be taken for the model of an organisation.
+      const bool is_bare = path.find_first_of("/@") == std::string::npos;
+      const Path config = Path(is_bare ? path + "@main" : path).child(model_folder::config_name);
+      error.with_hint("For a new model of that config, give " + shell_word(config.text()));
     }
     throw;
   }

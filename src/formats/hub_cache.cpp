@@ -210,7 +210,7 @@ std::optional<Subfolder> find(const Path& given) {
         .in_file(given.text());
   }
   const Path path = id->file.empty() ? *snapshot : snapshot->child(id->file);
-  if (!path.exists()) {
+  if (!path.exists() && !is_checkpoint_prefix(path)) {
     throw not_found("the cached snapshot {} has no such file", printable(snapshot->text()))
         .in_file(given.text());
   }

@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "formats/damaged.h"
-#include "io/document.h"
+#include "output/document.h"
 #include "output/file_tasks.h"
 
 namespace tensorgraft {

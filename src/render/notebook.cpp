@@ -54,7 +54,8 @@ int urgency_rank(const GraftedTensor* tensor) {
 }  // namespace
 
 std::string notebook_html(const Graft& graft, const Origins& origins,
-                          std::span<const std::string> conditions) {
+                          std::span<const std::string> conditions,
+                          std::span<const std::string> notes) {
   HtmlFragment html(graft_summary(graft));
   if (!graft.ok()) {
     html.add_line("Not ready to save: " + graft.objection());
@@ -62,7 +63,7 @@ std::string notebook_html(const Graft& graft, const Origins& origins,
   }
   const auto stored_as = [&](const std::string& source) {
     const auto edited = origins.find(source);
-    if (edited == origins.end()) return source;
+    if (edited == origins.end() || edited->second.empty()) return source;
     return edited->second.size() == 1 ? edited->second[0] : some_of(edited->second);
   };
   std::vector<const GraftedTensor*> tensors;
@@ -75,9 +76,13 @@ std::string notebook_html(const Graft& graft, const Origins& origins,
                                    tensor.source ? stored_as(*tensor.source) : "", tensor.detail},
                                   color_of(tensor.status)};
                  });
-  html.add_table({{"unused in the source"}}, graft.unused().size(),
-                 [&](std::size_t i) { return HtmlRow{{stored_as(graft.unused()[i])}}; });
+  html.add_table({{"unused in the source"}, {"made from"}}, graft.unused().size(),
+                 [&](std::size_t i) {
+                   const std::string& name = graft.unused()[i];
+                   return HtmlRow{{name, stored_as(name) == name ? "" : stored_as(name)}};
+                 });
   html.add_list({"left out"}, graft.left_out());
+  html.add_list({"note"}, notes);
   return html.finish();
 }
 

@@ -23,9 +23,10 @@ using Origins = std::map<std::string, std::vector<std::string>>;
 using NamedStatistics = std::pair<std::string, Statistics>;
 
 std::string notebook_html(const Checkpoint& checkpoint);
-/// `origins` and `conditions` are those of the graft's JSON.
+/// `origins`, `conditions` and `notes` are those of the graft's JSON.
 std::string notebook_html(const Graft& graft, const Origins& origins,
-                          std::span<const std::string> conditions);
+                          std::span<const std::string> conditions,
+                          std::span<const std::string> notes);
 std::string notebook_html(const Match& match);
 std::string notebook_html(const Diff& diff);
 std::string notebook_html(std::span<const Verification> results);

@@ -209,6 +209,13 @@ def test_a_snapshot_without_weights(download):
     assert "has no such file" in error_of("ls", f"{ID}/model.safetensors")
     Path("m").write_bytes(weights(1))
     assert f"give {ID}/config.json" in error_of("graft", "m", "--into", ID)
+    download({"config.json": b'{"model_type": "gpt2"}'}, "tiny")
+    assert "give tiny@main/config.json" in error_of("graft", "m", "--into", "tiny")
+
+
+def test_a_tensorflow_prefix_in_a_snapshot(cached):
+    tf_judge.save(f"{cached}/model.ckpt", {"w": np.full((2, 2), 7, np.float32)})
+    assert value_of(f"{ID}/model.ckpt") == 7
 
 
 def test_a_snapshot_that_lacks_a_shard(download):
@@ -253,6 +260,8 @@ def test_nothing_is_written_into_the_cache(cached):
     Path("link").symlink_to(cached)
     for output in (FOLDER, cached, "link", f"{cached}/model.safetensors", f"{cached}/new/m.npz"):
         assert "lies in the Hugging Face cache" in error_of("convert", ID, output, "--force")
+    for words in (["report", ID], ["match", ID, ID]):
+        assert "lies in the Hugging Face cache" in error_of(*words, "-o", f"{cached}/a.html")
 
 
 @pytest.mark.parametrize(

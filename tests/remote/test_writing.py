@@ -197,3 +197,11 @@ def test_ctrl_c_ends_the_wait_that_a_server_asks_for(s3, proxy, kept):
 def test_a_web_address_is_refused_as_an_output():
     with web_server() as port:
         assert "can only be read" in error_of("convert", "other.pt", f"http://{HOST}:{port}/out.pt")
+
+
+@pytest.mark.parametrize("words", [["report", "m.pt"], ["match", "m.pt", "m.pt"]])
+def test_the_path_of_a_document_is_printed_without_credentials(words):
+    tg.save({"w": np.ones(2)}, "m.pt")
+    done = run(*words, "-o", "memory://me:secret@out/page.html", code=(0, 2))
+    assert "out/page.html" in done.stdout + done.stderr
+    assert "secret" not in done.stdout + done.stderr

@@ -73,6 +73,18 @@ def test_a_plan_starts_with_what_is_open():
     assert next(iter(shown(plan)[1].values())) == [[check.kind, check.message, "'bias'"]]
 
 
+def test_an_unused_part_does_not_pass_for_the_tensor_that_it_came_from():
+    edits = [("split", "qk", "0", "{q,k}")]
+    plan = tg.graft({"qk": counting(4, 3)}, {"q": counting(2, 3)}, edits=edits, accept="unused")
+    assert shown(plan)[1]["unused in the source"] == [["k", "qk"]]
+
+
+def test_a_plan_has_its_notes():
+    models = [ROOT / "examples/recsys" / name for name in ("old", "with-city")]
+    plan = tg.graft(*models, exclude="*city*")
+    assert shown(plan)[1]["note"] == [[note] for note in plan.to_dict()["notes"]] != []
+
+
 def test_restore_and_match_name_the_sources():
     model = torch.nn.Linear(3, 2, bias=False)
     save_file({"fc.weight": counting(2, 3)}, "old")

@@ -82,5 +82,10 @@ def test_not_even_force_replaces_an_input():
     for name in "ab":
         save_file({"w": counting(2)}, name)
     for name in "ab":
-        assert "its input" in error_of("report", "a", "b", "-o", f"./{name}", "--force")
+        assert "no HTML page" in error_of("report", "a", "b", "-o", f"./{name}", "--force")
+    run("convert", "a", "tf/m", "--to", "tf")
+    for file in Path("tf").iterdir():
+        assert "no HTML page" in error_of("report", "tf/m", "-o", file, "--force")
+    for _ in range(2):
+        run("report", "tf/m", "-o", "page", "--force")
     assert tg.diff("a", "b").equal

@@ -82,7 +82,9 @@ def assert_runs_the_warm_start():
     assert {"py.typed", "_core.pyi"} <= set(os.listdir(package))
     [extension] = package.glob("*.so")
     for binary in ("venv/bin/tensorgraft", extension):
-        needed = re.findall(r"NEEDED.*\[([^.]+)\.so", output_of("readelf", "--dynamic", binary))
+        dynamic = output_of("readelf", "--dynamic", binary)
+        assert "PATH)" not in dynamic
+        needed = re.findall(r"NEEDED.*\[([^.]+)\.so", dynamic)
         assert needed and set(needed) <= SYSTEM_LIBRARIES
 
 

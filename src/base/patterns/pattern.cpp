@@ -84,6 +84,7 @@ bool Pattern::match_from(std::size_t token, std::size_t at) {
   }
   const std::vector<std::string>& items = tokens_[token].items;
   const bool is_range = tokens_[token].is_range;
+  if (is_range && digits_at(token, at).empty()) return false;
   const auto item =
       is_range ? std::ranges::find(items, digits_at(token, at)) : std::ranges::find_if(items, then);
   captures_[token].item = item - items.begin();

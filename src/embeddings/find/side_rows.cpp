@@ -218,7 +218,8 @@ class SideTableReader {
   }
 
   Choice::Option option(std::string_view fields, std::string when) const {
-    return {{formatted("--side-table {} {}", shell_word(name_), fields)}, std::move(when)};
+    return {{formatted("--side-table {} {}", shell_word(escape_glob(name_)), fields)},
+            std::move(when)};
   }
 
   std::nullopt_t ask_for_format(std::string_view lacking,

@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "base/names.h"
+#include "base/patterns/glob.h"
 #include "base/text.h"
 #include "checkpoint/facts.h"
 #include "checkpoint/naming.h"
@@ -28,7 +29,7 @@ std::vector<std::string> strategy_flags(std::span<const std::string> tables, Str
   std::vector<std::string> flags;
   for (const std::string& table : tables) {
     flags.push_back("--partition-strategy " +
-                    shell_word(formatted("{}={}", table, name_of(strategy))));
+                    shell_word(formatted("{}={}", escape_glob(table), name_of(strategy))));
   }
   return flags;
 }

@@ -122,7 +122,8 @@ PlacedTokens place_among_keys(const VocabularySource& source,
 
 Concern offset_concern(const Table& table) {
   const auto offset_flag = [&](int rows) {
-    return std::vector{"--vocab-offset " + shell_word(formatted("{}={}", table.name, rows))};
+    return std::vector{"--vocab-offset " +
+                       shell_word(formatted("{}={}", escape_glob(table.name), rows))};
   };
   if (!table.ids) {
     return {{"vocabulary", {table.name}, std::string(unplaced_tokens_message)},

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <set>
 
+#include "base/box.h"
 #include "base/errors.h"
 #include "base/limits.h"
 #include "base/text.h"
@@ -56,7 +57,7 @@ bool lacks_last_ranks(std::span<const ShardedTensor> tensors) {
   constexpr std::int64_t most_nodes = 64;
   for (std::int64_t more = ranks + 1; more <= most_nodes * std::min(ranks, limits::ranks); ++more) {
     const auto fitting = std::ranges::count_if(widths, [&](std::int64_t width) {
-      return even_splits.contains({((width - 1) / more) + 1, ranks});
+      return even_splits.contains({divide_up(width, more), ranks});
     });
     if (fitting > matched && 2 * fitting >= std::ssize(widths)) return true;
   }

@@ -249,8 +249,9 @@ class ContentSearch {
       if (named == by_target.end() || !is_open(named->second->sources[0]) ||
           (!named->second->transform->has_same_name && link.original == nullptr))
         return false;
-      named->second->own_transform().questions.push_back(
-          {"the target holds the values of other tensors of the source; names were followed"});
+      const Question question{
+          "the target holds the values of other tensors of the source; names were followed"};
+      named->second->own_transform().questions.push_back(question);
       layers_.erase(link.targets[0]->layer);
       alike_.insert(link.targets[0]);
       return true;

@@ -6,7 +6,7 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "graft/report/report.h"
-#include "io/document.h"
+#include "output/document.h"
 #include "render/report/page.h"
 #include "render/report/report.h"
 
@@ -36,13 +36,6 @@ void write_target(JsonWriter& json, const Graft& graft, const Checkpoint& target
   json.end();
 }
 
-bool is_replaceable(const Path& path) {
-  if (!path.is_file()) return !path.exists();
-  const SourcePtr file = path.open();
-  const std::uint64_t size = std::min<std::uint64_t>(file->size(), graft_page_start.size());
-  return size == 0 || file->read_string(0, size) == graft_page_start;
-}
-
 }  // namespace
 
 std::string GraftPage::html() const {
@@ -57,7 +50,7 @@ std::string GraftPage::html() const {
 
 void GraftPage::save(const Path& path, bool sync) const {
   write_document(path, /*force=*/true, sync, [&] {
-    if (is_replaceable(path)) return html();
+    if (report::is_free_or_starts_with(path, graft_page_start)) return html();
     throw already_exists(
         "this is not the report on an earlier graft, so it is never replaced. Give the page "
         "another name")

@@ -46,6 +46,8 @@ function someOf(items, most, contentOf = (item) => item) {
 
 /** What the source's file calls the tensor that has this name after the edits. */
 const storedAs = (source) => someOf(edited.get(source)?.origins ?? [source], 4).join("") || source;
+/** Other parts or copies of the stored tensor may be in use, so the edited name leads. */
+const withOrigins = (name) => (storedAs(name) === name ? name : `${name} (from ${storedAs(name)})`);
 
 /** A name that leads to its row, if the target has it. */
 function linkTo(name) {
@@ -156,7 +158,7 @@ function graftView() {
   const panels = [
     statusPanel("unsettled", "Without a fitting source", ["mismatch", "missing"]),
     statusPanel("changed", "New or changed", ["resized", "kept", "restored"]),
-    listPanel("unused", "Unused in the source", graft.unused, storedAs),
+    listPanel("unused", "Unused in the source", graft.unused, withOrigins),
     listPanel("left-out", "Left out, as the target has no values", graft.left_out, linkTo),
     listPanel("notes", "Notes", [...graft.warnings, ...graft.notes]),
   ];

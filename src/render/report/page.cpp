@@ -33,4 +33,11 @@ std::string page_with(std::string_view data) {
   return html += page.substr(at + mark.size());
 }
 
+bool is_free_or_starts_with(const Path& path, std::string_view start) {
+  if (!path.is_file()) return !path.exists();
+  const SourcePtr file = path.open();
+  const std::uint64_t size = std::min<std::uint64_t>(file->size(), start.size());
+  return size == 0 || file->read_string(0, size) == start;
+}
+
 }  // namespace tensorgraft::report

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "base/json_writer.h"
+#include "io/path.h"
 #include "tensorgraft/checkpoint.h"
 
 // What the page of a checkpoint and the page of a graft have in common.
@@ -21,5 +22,8 @@ JsonWriter begin_data(const Checkpoint& checkpoint);
 void begin_row(JsonWriter& json, const Checkpoint& checkpoint, const Entry& entry);
 
 std::string page_with(std::string_view data);
+
+/// Whether nothing is at `path`, or an empty file, or one that starts with `start`.
+bool is_free_or_starts_with(const Path& path, std::string_view start);
 
 }  // namespace tensorgraft::report

@@ -7,8 +7,8 @@
 #include "base/format.h"
 #include "base/names.h"
 #include "base/text.h"
-#include "io/document.h"
 #include "kernels/summary.h"
+#include "output/document.h"
 #include "render/report/page.h"
 #include "tensor/stripes.h"
 #include "tensorgraft/diff.h"
@@ -113,10 +113,13 @@ std::string render_report(const Checkpoint& checkpoint, const std::optional<Chec
 
 void save_report(const Checkpoint& checkpoint, const std::optional<Checkpoint>& other,
                  const Path& path, bool force, bool sync, const JobOptions& job) {
-  if (path.is_file() && (path.is_same_as(checkpoint.traits().path) ||
-                         (other && path.is_same_as(other->traits().path))))
-    throw invalid_argument("the page would replace its input. Write it elsewhere")
+  const bool is_named_as_page = path.name().ends_with(".html") || path.name().ends_with(".htm");
+  if (path.is_file() && !is_named_as_page &&
+      !report::is_free_or_starts_with(path, "<!doctype html>")) {
+    throw already_exists(
+        "this file is no HTML page, so it is never replaced. Give the page another name")
         .in_file(path.text());
+  }
   write_document(path, force, sync, [&] { return render_report(checkpoint, other, job); });
 }
 

@@ -8,7 +8,7 @@
 
 namespace tensorgraft {
 
-/// Writes what render_report() returns. Not even `force` replaces a checkpoint that it shows.
+/// Writes what render_report() returns. Even `force` replaces only a page, and so no input.
 void save_report(const Checkpoint& checkpoint, const std::optional<Checkpoint>& other,
                  const Path& path, bool force, bool sync, const JobOptions& job);
 

@@ -1,6 +1,7 @@
-#include "io/document.h"
+#include "output/document.h"
 
 #include "base/errors.h"
+#include "formats/hub_cache.h"
 #include "io/output.h"
 
 namespace tensorgraft {
@@ -16,6 +17,7 @@ void write_document(const Path& path, bool force, bool sync,
   if (path.means_directory()) {
     throw invalid_argument("this is a directory; give the name of a file").in_file(path.text());
   }
+  hub_cache::require_outside(path);
   const std::unique_ptr<Output> output = Output::begin(path.parent(), path.name(), {sync});
   std::vector<std::string> old_files;
   if (path.exists()) old_files.push_back(path.name());
