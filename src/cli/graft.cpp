@@ -82,7 +82,7 @@ CommandPlan graft(const Arguments& arguments) {
   const Checkpoint source = open(arguments.operands[0]);
   const Checkpoint target = open_target(*into, source);
   const Graft graft(source, target, graft_options_of(arguments));
-  CommandPlan plan{.warnings = graft.warnings()};
+  CommandPlan plan{.notes = graft.warnings()};
 
   // A person reads the report while the write goes on; a program gets JSON only if all went well.
   const Rendering rendering = rendering_of(arguments);

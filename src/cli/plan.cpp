@@ -41,7 +41,6 @@ void recover(const std::string& output, const SaveOptions& options) {
 ExitCode carry_out(const CommandPlan& plan, const Cluster* cluster) {
   print_result(plan.preview);
   print_notes(plan.notes);
-  print_notes(plan.warnings, "warning");
   if (plan.job.run) {
     const DeferredSignals signals;
     print_result(plan.job.run(cluster));

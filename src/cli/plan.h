@@ -16,7 +16,6 @@ struct CommandPlan {
   std::string preview{};
   /// For stderr, before the write.
   std::vector<std::string> notes{};
-  std::vector<std::string> warnings{};
   /// The write, whose result is the text for stdout. Its functions are null when there is none.
   PlannedJob<std::string> job{};
   /// An error to print at the end. May be empty.
