@@ -309,8 +309,8 @@ OptimizerLink::Membership OptimizerLink::membership() const {
 Error OptimizerLink::uncertain(const std::string& why) const {
   return invalid_argument(
              "--resume cannot tell which weight each parameter of {} is: {}. An optimizer that is "
-             "made from named_parameters() records that. Without --resume the optimizer starts "
-             "afresh",
+             "made from named_parameters() records that. Without --resume the optimizer keeps "
+             "the target's state",
              in_quotes(optimizer_.name), why)
       .in_file(checkpoint_.traits().path);
 }

@@ -24,6 +24,9 @@ Declared declare(CLI::App& app, const Command& command) {
           flag.values.empty()
               ? app.add_flag(names)->disable_flag_override()
               : app.add_option(names)->type_size(static_cast<int>(flag.values.size()));
+      if (!flag.values.empty())
+        option->type_name(
+            joined(std::vector<std::string>(flag.values.begin(), flag.values.end()), " "));
       declared[option->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)] = &flag;
     }
   }

@@ -238,6 +238,11 @@ std::optional<Subfolder> snapshot_in(const Path& folder) {
 }
 
 std::string hint_for_missing(const Path& given) {
+  if (std::string_view bare = given.text(); cut_suffix(bare, "/")) {
+    const std::optional<ModelId> id = id_in(given.with_text(std::string(bare)));
+    return id && id->folder() ? "For the model in the Hugging Face cache, leave out the last /"
+                              : "";
+  }
   const std::optional<ModelId> id = id_in(given);
   if (!id) return "";
   const std::string advice = formatted(

@@ -32,7 +32,7 @@ std::string verdict_on(const Verification& result) {
   if (!result.examined) return "not checked";
   std::string verdict = counted(result.tensors, "tensor");
   if (!is_sound(result)) {
-    verdict = formatted("{}, {} without any", counted(result.problems.size(), "problem"), verdict);
+    verdict = formatted("{}, {} intact", counted(result.problems.size(), "problem"), verdict);
   }
   if (result.has_checksums) return is_sound(result) ? verdict + ", checksums match" : verdict;
   if (result.tensors == 0) return verdict;

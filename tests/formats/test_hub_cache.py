@@ -111,6 +111,10 @@ def test_spellings(cached, given, value):
     assert value_of(given) == value
 
 
+def test_a_final_slash_makes_a_path_and_gets_a_hint(cached):
+    assert "leave out the last /" in error_of("ls", f"{ID}/")
+
+
 def test_an_id_without_an_organisation(download):
     download({"model.safetensors": weights(1)}, "tiny")
     assert "which is tiny in the Hugging Face cache" in run("ls", "tiny").stderr

@@ -221,6 +221,14 @@ def test_an_uncertain_link_is_refused(old, new, message):
     assert not Path("out.pt").exists()
 
 
+def test_the_remains_of_a_state_are_refused():
+    Run(Net()).save("new.pt").train(2).save("old.pt")
+    saved = torch.load("old.pt")
+    saved["optimizer"]["state"] = {0: {"step": saved["optimizer"]["state"][0]["step"]}}
+    torch.save(saved, "old.pt")
+    assert "has only its step" in error_of(*words(""))
+
+
 def test_a_target_without_an_optimizer_is_refused():
     Run(Net()).train(1).save("old.pt")
     torch.save({"model": Net().state_dict()}, "new.pt")

@@ -179,8 +179,9 @@ class AdapterMerge {
     if (!alpha && update.has_default_alpha) alpha = divisor;
     if (!alpha) {
       throw not_found(
-          "the update's strength is not known, as there is no {} beside the file. Put it there, or "
-          "first give --lora-alpha with the run's lora_alpha",
+          "the update's strength is not known, as there is no {} beside the file. Put it there. If "
+          "the run used neither use_rslora nor alpha_pattern, you may instead first give "
+          "--lora-alpha with its lora_alpha",
           adapter_config_name);
     }
     return *alpha / (config_.flag("use_rslora", module) ? std::sqrt(divisor) : divisor);

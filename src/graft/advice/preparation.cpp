@@ -42,8 +42,8 @@ Choice choice_of_alpha(const Checkpoint& source) {
       "the run's lora_alpha? Give any other in the same way",
       {}};
   for (const std::int64_t alpha : {rank, 2 * rank}) {
-    choice.options.push_back(
-        {flags_of(fold_with_alpha({}, alpha)), formatted("it was {}, without rsLoRA", alpha)});
+    choice.options.push_back({flags_of(fold_with_alpha({}, alpha)),
+                              formatted("it was {}, without use_rslora or alpha_pattern", alpha)});
   }
   choice.options.push_back({{accept_flag("companion")}, "you want the base model without it"});
   return choice;

@@ -32,6 +32,32 @@ void move_reader(const Plan& plan, Decision& decision, std::size_t axis, const I
                      is_permutation || !plan.target_layers().is_layer_norm(*decision.target));
 }
 
+/// The norms and cross layers on the concatenation that the layers `reading` read. Any other layer
+/// may read the same features in another order. Beside one, it is not known which of the two a norm
+/// serves, so that waits for its own flag too.
+void move_followers(const Plan& plan, const Readers& readers,
+                    const std::set<const matching::Layer*>& reading, const IndexMapPtr& map) {
+  const bool resizes = map->from_size() != map->to_size();
+  const auto is_named = [&](const PairedAxis& axis) {
+    return reading.contains(plan.target_layers().layer_of(axis.target()));
+  };
+  const auto is_other_reader = [&](const PairedAxis& axis) {
+    // A cross layer has the features on both of its axes.
+    const auto count = std::ranges::count(readers.sure, axis.decision, &PairedAxis::decision);
+    return axis.use == AxisUse::input && !is_named(axis) &&
+           (count == 1 || (count == 0 && axis.decision->is_proven(axis.index)));
+  };
+  const bool is_only_reader =
+      !resizes ||
+      std::ranges::none_of(plan.axes().with(map->from_size(), map->to_size()), is_other_reader);
+  for (const PairedAxis& axis : readers.sure) {
+    const bool follows =
+        (is_only_reader || is_named(axis)) && (resizes || axis.use != AxisUse::input);
+    if (follows && !axis.decision->is_proven(axis.index))
+      move_reader(plan, *axis.decision, axis.index, map);
+  }
+}
+
 void move_by_lists(Plan& plan, const FeatureChange& change) {
   require_matches(plan.target, {&change.glob, 1}, "--features");
   const Layers old_layers(plan.unedited);
@@ -46,6 +72,11 @@ void move_by_lists(Plan& plan, const FeatureChange& change) {
     return selecting({&change.glob, 1}, plan.target, axis.target()) != nullptr;
   };
   if (std::ranges::none_of(axes, is_selected)) {
+    // Tensors without a source are the plan's to explain, as by a prefix that the source has.
+    if (std::ranges::none_of(plan.weights, [&](const Decision* weight) {
+          return selecting({&change.glob, 1}, plan.target, *weight->target) != nullptr;
+        }))
+      return;
     throw invalid_argument(
         "--features: the lists add up to {} and {}, but no tensor that {} matches has an axis of "
         "those sizes",
@@ -63,15 +94,7 @@ void move_by_lists(Plan& plan, const FeatureChange& change) {
         axis.use != AxisUse::input && reading.contains(layers.layer_of(axis.target()));
     if (is_selected(axis) && !is_output) axis.decision->move_axis(axis.index, map);
   }
-  if (reading.empty()) return;
-
-  // The norms on that axis follow. Another layer of that size may read other features, unless the
-  // size changes.
-  for (const PairedAxis& axis : readers.sure) {
-    const bool follows = axis.use != AxisUse::input || map->from_size() != map->to_size();
-    if (follows && !axis.decision->is_proven(axis.index))
-      move_reader(plan, *axis.decision, axis.index, map);
-  }
+  if (!reading.empty()) move_followers(plan, readers, reading, map);
 }
 
 void doubt_order(Plan& plan, std::span<const PairedAxis> axes, const Concatenation& likely,

@@ -40,6 +40,17 @@ std::vector<Entry> entries_outside(const Checkpoint& checkpoint,
   return entries;
 }
 
+/// No optimizer counts a parameter's steps and keeps nothing else for it, but a salvage may.
+void require_whole_state(const OptimizerState& optimizer) {
+  for (const Parameter& parameter : optimizer.parameters) {
+    if (parameter.slots.size() == 1 && parameter.slots[0].key == "step") {
+      throw invalid_argument(
+          "--resume needs the whole state of {}, but {} has only its step. Leave --resume out",
+          in_quotes(optimizer.name), in_quotes(parameter.state_name));
+    }
+  }
+}
+
 /// Pairs the optimizers of two runs, and hands the state of each parameter over to the target.
 class Resumption {
  public:
@@ -55,6 +66,7 @@ class Resumption {
   Checkpoint linked_source(const GraftOptions& options) {
     std::vector<Entry> entries = entries_outside(source_.checkpoint, taken_);
     for (Pair& pair : pairs_) {
+      require_whole_state(pair.from.optimizer());
       if (!pair.from.link_by_names() && pair.from.has_state()) {
         if (target_.state.is_live) {
           link_by_live_target(pair, options);
