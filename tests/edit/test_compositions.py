@@ -33,6 +33,8 @@ def test_any_box_of_any_composition(store):
             lazy, array = step(rng, lazy, array)
         memory = rng.choice(["8KiB", "64KiB", "64MiB"])
         assert_same(lazy.load(max_memory=memory, accept="partitions"), {"t": array})
+        # A new checkpoint has the lazy tensor without its open check.
+        tensor = tg.open({"t": lazy["t"]})["t"]
         for _ in range(3):
             index = some_index(rng, array.shape, [1])
-            np.testing.assert_array_equal(lazy["t"][index], array[index], f"seed {seed}")
+            np.testing.assert_array_equal(tensor[index], array[index], f"seed {seed}")

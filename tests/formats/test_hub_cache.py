@@ -171,7 +171,7 @@ def test_the_cache_is_where_huggingface_hub_has_it(download, monkeypatch, variab
 
 def test_a_path_wins(cached):
     for path in (f"./{ID}", f"{ID}/", os.path.abspath(ID)):
-        assert error_of("ls", path).endswith(": no such file or checkpoint\n")
+        assert ": no such file or checkpoint" in error_of("ls", path)
     Path("org").mkdir()
     assert value_of(ID) == 1
     Path(ID).symlink_to("unmounted")

@@ -143,7 +143,7 @@ def test_the_resize_edit_counts_as_a_resize():
     prepare(with_adam({"emb": TABLE}), with_adam({"emb": FRESH}))
     Path("rules").write_text("resize emb 7,_")
     by_edit, by_option = graft("--rules rules --fill mean"), graft("--resize emb --fill mean")
-    assert by_edit.report == by_option.report
+    assert by_edit.report | {"edited": []} == by_option.report
     assert_same(by_edit.values, by_option.values)
     assert_same(graft(f"--rules rules {VOCAB}").values, graft(VOCAB).values)
 

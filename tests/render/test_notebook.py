@@ -63,7 +63,13 @@ def test_a_plan_starts_with_what_is_open():
     lines, tables = shown(plan)
     assert lines[0] == str(plan).splitlines()[0] and lines[1].startswith("Not ready to save")
     assert lines[2:] == plan.to_dict()["conditions"] != []
-    assert list(tables) == ["to settle this, add", "choose", "tensor", "unused in the source"]
+    assert list(tables) == [
+        "to settle this, add",
+        "choose",
+        "tensor",
+        "unused in the source",
+        "note",
+    ]
     assert tables["to settle this, add"] == [[flag] for flag in plan.suggestions]
     options = [option for choice in plan.choices for option in choice.options]
     assert [row[2:] for row in tables["choose"]] == [[" ".join(o.flags), o.when] for o in options]

@@ -10,6 +10,7 @@
 #include "base/json_writer.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "checkpoint/extras.h"
 #include "graft/report/edited.h"
 #include "graft/report/findings.h"
 
@@ -99,6 +100,8 @@ std::string advice_text(const Graft& graft, const Plan& plan, const Counsel& cou
     text += painted(condition, Color::dim, colored) + "\n";
   text += audit_text(choices, colored);
   if (text.empty()) {
+    if (const std::string node = weights_node_of(plan.source); !node.empty())
+      return formatted("Nothing would be restored: in the source {}.\n", root_hint(node));
     return "Nothing would be restored. Make the names match with edits such as --rename-prefix, "
            "or with --map;\n`tensorgraft tree` shows the names of each side.\n";
   }
