@@ -13,8 +13,9 @@ from typing import NamedTuple
 INTRODUCTION = """\
 # Flags
 
-This page lists every command with its flags, as `tensorgraft COMMAND --help` does. `make docs` writes it from the
-program. A flag that takes a glob may be repeated. [Commands](commands.md) explains the paths, globs and exit codes.
+This page lists every command with its flags, as `tensorgraft COMMAND --help` does. `make docs`
+writes it from the program. A flag that takes a glob may be repeated.
+[Commands](commands.md) explains the paths, globs and exit codes.
 """
 
 Flags = dict[str, str]

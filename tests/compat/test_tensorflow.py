@@ -1,4 +1,4 @@
-"""The drop-in and real TensorFlow, side by side. docs/reference/drop-ins.md lists where they differ."""
+"""The drop-in and real TensorFlow, side by side. See docs/reference/drop-ins.md."""
 
 import os
 import shutil

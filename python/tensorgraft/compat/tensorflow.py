@@ -1,4 +1,6 @@
-"""TensorFlow's checkpoint reader without TensorFlow. docs/reference/drop-ins.md lists the differences.
+"""TensorFlow's checkpoint reader without TensorFlow.
+
+docs/reference/drop-ins.md lists the differences.
 
 >>> from tensorgraft.compat.tensorflow import list_variables, load_variable
 """
