@@ -46,7 +46,7 @@ using PlanWrite = std::function<PlannedJob<std::string>()>;
 std::optional<Path> page_path_of(const Arguments& arguments) {
   const std::optional<std::string> given = arguments.one("report");
   if (!given) return std::nullopt;
-  const Path page(*given);
+  Path page(*given);
   if (const std::optional<std::string> text = arguments.one("output")) {
     const Path output(*text);
     if (page.is_same_as(output.sibling(output.name()).text()))
