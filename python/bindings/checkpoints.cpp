@@ -8,6 +8,7 @@
 #include "checkpoint/naming.h"
 #include "checkpoint/settings.h"
 #include "codec/json.h"
+#include "formats/hub_cache.h"
 #include "formats/keras_config.h"
 #include "render/notebook.h"
 #include "tensorgraft/edit.h"
@@ -235,6 +236,8 @@ void bind_checkpoints(nb::module_& module) {
             return render_tree(self, Rendering::text, {depth, fold});
           },
           nb::arg("depth").none(), nb::arg("fold"));
+  module.def("is_cached_model",
+             [](const std::string& text) { return hub_cache::find(Path(text)).has_value(); });
 }
 
 }  // namespace tensorgraft::python

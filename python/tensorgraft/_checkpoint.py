@@ -367,7 +367,7 @@ def _plan_save(checkpoint: Checkpoint, path: str, options: SaveOptions) -> _core
 
 
 def _absolute(path: str) -> str:
-    return path if _core.is_url(path) else os.path.abspath(path)
+    return path if _core.is_url(path) or _core.is_cached_model(path) else os.path.abspath(path)
 
 
 def _reopening_path(core: _core.Checkpoint, given: str) -> str:

@@ -134,6 +134,7 @@ def test_every_input_takes_an_id(cached, download):
     Path("job/rules").write_text("with org/other other.")
     run("convert", ID, "both.safetensors", "--rules", "job/rules")
     assert load_file("both.safetensors")["other.w"][0, 0] == 5
+    assert tg.open(ID).with_("org/other", "other.")["other.w"][0, 0] == 5
 
 
 def test_an_adapter_by_its_id(download):
@@ -143,6 +144,7 @@ def test_an_adapter_by_its_id(download):
     config = json.dumps({"peft_type": "LORA", "r": 1, "lora_alpha": 2}).encode()
     download({"adapter_model.safetensors": save(factors), "adapter_config.json": config}, "org/a")
     run("convert", ID, "out.safetensors", "--lora", "org/a")
+    assert tg.diff(tg.open(ID).lora("org/a"), "out.safetensors").equal
     assert load_file("out.safetensors")["q.weight"].tolist() == [[3, 3], [3, 3]]
 
 
