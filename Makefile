@@ -27,11 +27,12 @@ wheel:
 
 # The frameworks that judge the tests, and the linters. DeepSpeed lies apart, or transformers would
 # import it in every process, and so does JAX, which TensorFlow would. Keras 2 asks for the GPU
-# build of TensorFlow.
+# build of TensorFlow. The GPU build of torch brings Triton, whose LLVM crashes beside TensorFlow's.
 $(VENV)/.installed: requirements-dev.txt requirements-jax.txt
 	@scripts/install-packages.sh build test
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --requirement requirements-dev.txt
+	$(VENV)/bin/pip uninstall --quiet --yes triton
 	$(VENV)/bin/pip install --quiet --upgrade --no-deps --target $(VENV)/deepspeed deepspeed==0.20.3
 	$(VENV)/bin/pip install --quiet --upgrade --no-deps --target $(VENV)/tf_keras \
 	  'tf_keras==2.19.0; python_version < "3.13" and platform_machine == "x86_64"' \

@@ -36,7 +36,7 @@ std::string diff_json(const Diff& diff) {
 
 std::string verdict_of(const Diff& diff) {
   if (diff.equal()) {
-    const std::string verdict = "Equal: " + counted(diff.same, "tensor");
+    std::string verdict = "Equal: " + counted(diff.same, "tensor");
     if (diff.without_values == 0) return verdict;
     return formatted("{}, {} of them by dtype and shape alone", verdict,
                      with_commas(diff.without_values));

@@ -213,7 +213,7 @@ std::string render_comparison_page(const Comparison& comparison) {
 }
 
 std::string render_port(const porting::Port& port) {
-  const std::string text = joined(sentences_of(port), "\n") + "\n";
+  std::string text = joined(sentences_of(port), "\n") + "\n";
   if (!port.comparison) return text;
   return formatted("{}{}\n{}", text, before_best_trial, render_comparison(*port.comparison));
 }
