@@ -284,7 +284,7 @@ def test_an_export_of_parts_is_resumed(strategy):
 def test_the_examples_of_the_manual_run(s3, ray, server, monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", ray.address)
     distributed.save({"w": torch.rand(3, 4)}, "dcp")
-    save_users("run7", 100)
+    save_users("run7/model", 100)
     s3.put("dcp")
     s3.put("run7")
     examples = [
