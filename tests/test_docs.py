@@ -120,7 +120,9 @@ def inputs(tmp_path_factory):
         write_tensorflow_inputs()
         write_torch_inputs()
         write_framework_inputs()
-    shutil.copytree(ROOT / "examples/recsys", folder / "examples/recsys")
+    # Whoever has followed the README has its output there.
+    without_output = shutil.ignore_patterns("warm")
+    shutil.copytree(ROOT / "examples/recsys", folder / "examples/recsys", ignore=without_output)
     return folder
 
 

@@ -79,6 +79,7 @@ def run_commands(text):
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
+            timeout=300,
         )
         assert bool(done.returncode) == bool(REFUSAL.search(shown)), f"{line}\n{done.stdout}"
         if shown:

@@ -61,6 +61,20 @@ void refuse_other_parallelism(std::span<const std::string> names) {
   }
 }
 
+/// The stage is a number or a ZeroStageEnum. Python pickles an enum as a call on its number, but
+/// the first releases of 3.11 and 3.12 as `getattr(ZeroStageEnum, name)`.
+std::int64_t stage_in(Value value) {
+  if (!value.is(Type::object)) return value.integer();
+  const Value arguments = value[pickle::arguments];
+  if (arguments.items().size() != 2) return arguments[0].integer();
+  constexpr auto names =
+      std::to_array<std::string_view>({"disabled", "optimizer_states", "gradients", "weights"});
+  const auto* name = std::ranges::find(names, arguments[1].text());
+  if (name == names.end())
+    throw unimplemented("it has the unknown stage {}", in_quotes(arguments[1].text()));
+  return name - names.begin();
+}
+
 /// One rank's share of the float32 master weights, from its optimizer file.
 struct Masters {
   explicit Masters(const RankFile& file) {
@@ -69,9 +83,8 @@ struct Masters {
       const Value count = state.at("partition_count");
       ranks = std::ranges::max(
           count.is_sequence() && !count.items().empty() ? shape_in(count) : Shape{count.integer()});
-      // An enum is a call on its number. bfloat16 has masters at stage 0 too.
-      const Value number = stated(state, "zero_stage").value_or(Value::of_integer(0));
-      stage = (number.is(Type::object) ? number[pickle::arguments][0] : number).integer();
+      // bfloat16 has masters at stage 0 too.
+      stage = stage_in(stated(state, "zero_stage").value_or(Value::of_integer(0)));
       const std::optional<Value> listed =
           stated(state, stage == 3 ? "fp32_flat_groups" : "single_partition_of_fp32_groups");
       if (!listed) throw unimplemented("it has no float32 weights, as after an offload to NVMe");
