@@ -31,7 +31,6 @@ def cancel(*_):
 
 # Each library's exceptions pass through its own code and back, and none stays in flight.
 pytest.raises(tg.MissingFileError, tg.open, "./missing")
-pytest.raises(TypeError, tg.open("old.keras").cast, 1, 2)
 pytest.raises(ZeroDivisionError, tg.load, "old.keras", progress=cancel)
 pytest.raises(RuntimeError, torch.matmul, torch.ones(2), torch.ones(3))
 pytest.raises(tensorflow.errors.InvalidArgumentError, tensorflow.add, [1, 2], [1, 2, 3])

@@ -1,5 +1,6 @@
 """Has real ranks save a model in each layout that has a file for each of them."""
 
+import copyreg
 import os
 import sys
 from pathlib import Path
@@ -96,6 +97,12 @@ def start_deepspeed(model, stage, groups=None, *, is_narrow=True, **zero):
     return deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
 
 
+def pickle_stages(by_name):
+    """Python 3.11.2 pickles an enum by its name, and later releases by its number."""
+    kind = sys.modules["deepspeed.runtime.zero.config"].ZeroStageEnum
+    copyreg.pickle(kind, lambda e: (getattr, (kind, e.name)) if by_name else (kind, (e.value,)))
+
+
 def zero():
     """Trains a step at each stage. `zeroN.pt` has the float32 weights as the engine knows them."""
     for stage in range(4):
@@ -107,6 +114,7 @@ def zero():
         engine = start_deepspeed(model, stage, groups, sub_group_size=60)
         engine.backward(engine(torch.tensor([[1, 2], [3, 4 + dist.get_rank()]])))
         engine.step()
+        pickle_stages(by_name=True)
         engine.save_checkpoint(f"zero{stage}")
         for name, parameter in model.named_parameters(remove_duplicate=False):
             if parameter.requires_grad:
@@ -115,6 +123,7 @@ def zero():
                 before[name] = master.detach().clone()
         if dist.get_rank() == 0:
             torch.save(before, f"zero{stage}.pt")
+    pickle_stages(by_name=False)
     start_deepspeed(Model(is_tied=False), 3, is_narrow=False).save_checkpoint("plain")
 
 
