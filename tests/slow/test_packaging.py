@@ -131,7 +131,8 @@ def test_the_wheel_finds_the_certificates_of_other_distributions(site, bundle):
 
     def connect(**environment):
         script = 'mount -t tmpfs none /usr/lib/ssl && mount --bind etc /etc && exec "$@"'
-        command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
+        as_root = ["--map-root-user"] if os.geteuid() else []
+        command = ["unshare", *as_root, "--mount", "sh", "-c", script, "sh"]
         command += [site / "bin/tensorgraft", "embeddings", "versions"]
         command += [f"rediss://127.0.0.1:{server.other_port}"]
         environment["PATH"] = os.environ["PATH"]
